@@ -1,0 +1,17 @@
+"""Where nearproof's own files are, in a checkout, a wheel and the image alike."""
+
+import os
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+
+_BUNDLE = PACKAGE / "_project"
+PROJECT = _BUNDLE if _BUNDLE.is_dir() else PACKAGE.parents[1]
+"""The checkout's root or, in a wheel, a copy of its tasks and of all that the image build reads."""
+
+TASKS = PROJECT / "tasks"
+
+
+def cache_folder() -> Path:
+    """Where files that can be made or fetched again are kept. It may not exist yet."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nearproof"
