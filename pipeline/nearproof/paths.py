@@ -14,4 +14,6 @@ TASKS = PROJECT / "tasks"
 
 def cache_folder() -> Path:
     """Where files that can be made or fetched again are kept. It may not exist yet."""
+    if named := os.environ.get("NEARPROOF_CACHE"):
+        return Path(named).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nearproof"

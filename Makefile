@@ -1,0 +1,56 @@
+# Every target sets up what it needs in .venv. docs/install.md describes them.
+
+PYTHON ?= python3
+TASK ?= sift1m
+
+# Names and paths reach the shell through the environment, so spaces, quotes and $ stay text.
+$(foreach name,TASK DATASET SUBMISSION,$(eval override $(name) := $$(value $(name))))
+export TASK DATASET SUBMISSION
+unexport ARGS BENCH_ARGS
+MAKEOVERRIDES :=
+
+BIN := .venv/bin
+DONE := .venv/done
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+NATIVE := CMakeLists.txt $(shell find pipeline/native)
+LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
+
+.PHONY: run-task install test lint bench lock
+.NOTPARALLEL:
+
+run-task: $(DONE)/package
+	@$(BIN)/nearproof run "$$TASK" $${DATASET:+"--dataset=$$DATASET"} \
+	    $${SUBMISSION:+"--submission=$$SUBMISSION"} $(value ARGS)
+
+install: $(DONE)/package
+
+test: $(DONE)/package $(DONE)/dev.txt
+	$(BIN)/python -m pytest $(value ARGS)
+
+lint: $(DONE)/dev.txt
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+
+bench: $(DONE)/package $(DONE)/bench.txt
+	@$(BIN)/python -m benchmarks $${DATASET:+"$$DATASET"} $(value BENCH_ARGS)
+
+# Needs uv. Pins stay as they are unless pyproject.toml rules them out, or ARGS=--upgrade.
+lock:
+	$(LOCK) $(value ARGS) pyproject.toml -o requirements/runtime.txt
+	$(LOCK) $(value ARGS) --group build -c requirements/runtime.txt -o requirements/build.txt
+	$(LOCK) $(value ARGS) pyproject.toml --extra dev -c requirements/runtime.txt -o requirements/dev.txt
+	$(LOCK) $(value ARGS) pyproject.toml --extra bench -c requirements/runtime.txt -o requirements/bench.txt
+
+$(DONE)/venv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("nearproof needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	@mkdir -p $(DONE) && touch $@
+
+$(DONE)/%.txt: requirements/%.txt $(DONE)/venv
+	$(PIP) --require-hashes --requirement $<
+	@touch $@
+
+$(DONE)/package: $(DONE)/build.txt $(DONE)/runtime.txt pyproject.toml $(NATIVE)
+	$(PIP) --no-deps --no-build-isolation --config-settings 'build-dir=.venv/build' --editable .
+	@touch $@
