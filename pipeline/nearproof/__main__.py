@@ -1,0 +1,3 @@
+from nearproof.cli import main
+
+main(prog_name="nearproof")

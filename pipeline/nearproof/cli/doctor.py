@@ -1,0 +1,38 @@
+"""`nearproof doctor`."""
+
+import sys
+
+import click
+
+from nearproof.errors import MachineError
+
+
+@click.command()
+@click.option("--runner", type=click.Choice(["docker", "local"]), default="docker")
+def doctor(runner: str) -> None:
+    """Show which limits this machine really enforces.
+
+    Starts a small container, reads its limits back from inside, and then tries to break them.
+    """
+    from nearproof.report.display import make_console, printable, show_progress
+    from nearproof.report.terminal import limit_table
+    from nearproof.run.checkup import examine
+    from nearproof.runner.choose import choose_runner
+    from nearproof.spec.units import format_size
+
+    chosen = choose_runner(runner)
+    with show_progress() as progress:
+        checkup = examine(chosen, progress)
+    console, host = make_console(), chosen.host()
+    engine = checkup.environment.engine or "No engine"
+    summary = f"{engine}. CPUs: {host.cpus}. Memory: {format_size(host.memory_bytes)}."
+    console.print(printable(summary), style="bold")
+    console.print("", limit_table(checkup.limits))
+    console.print()
+    for trial, held in checkup.trials.items():
+        console.print(f"{'yes' if held else 'NO ':4} {trial}", style="" if held else "yellow")
+    for note in checkup.environment.notes:
+        console.print(f"Note: {printable(note)}", style="yellow", soft_wrap=True)
+    if not checkup.healthy:
+        console.print("Runs here work, but not under every limit. Each run.json says which held.")
+        sys.exit(MachineError.exit_status)

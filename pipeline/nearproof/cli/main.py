@@ -1,0 +1,50 @@
+"""The table of commands, and how an error becomes a message and an exit status."""
+
+import pkgutil
+from typing import Any
+
+import click
+
+from nearproof import __version__
+from nearproof.errors import MachineError, NearproofError
+
+COMMANDS = (
+    "run",
+    "tasks",
+    "doctor",
+)
+"""Each is the function of that name in the module of that name, here in cli/."""
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = pkgutil.resolve_name(f"nearproof.cli.{cmd_name}:{cmd_name}")
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (NearproofError, OSError) as error:
+            from nearproof.report.display import printable
+
+            click.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)
+            ctx.exit(getattr(error, "exit_status", MachineError.exit_status))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="nearproof")
+def main() -> None:
+    """Run vector-search challenge entries under their real limits, and judge them.
+
+    Exit status: 0 passed, 1 judged and failed, 2 bad usage or input, 3 the machine is at fault.
+    """

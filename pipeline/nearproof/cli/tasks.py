@@ -1,0 +1,29 @@
+"""`nearproof tasks`."""
+
+import click
+
+
+@click.command()
+@click.argument("task", required=False)
+def tasks(task: str | None) -> None:
+    """List the tasks, or print one task's YAML as a start for your own."""
+    from nearproof.report.display import make_console
+    from nearproof.report.terminal import new_table
+    from nearproof.spec.task import builtin_tasks, find_task, load_task
+    from nearproof.spec.units import format_duration, format_size
+
+    if task:
+        load_task(task)
+        click.echo(find_task(task).read_bytes(), nl=False)
+        return
+    table = new_table("task", "CPUs", "memory", "build", "")
+    for spec in map(load_task, builtin_tasks()):
+        limits = spec.limits
+        table.add_row(
+            spec.name,
+            f"{limits.cpus:g}" if limits.cpus else "all",
+            format_size(limits.memory_bytes) if limits.memory_bytes else "all",
+            format_duration(limits.build_timeout_s),
+            spec.title,
+        )
+    make_console().print(table)

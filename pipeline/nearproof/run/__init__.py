@@ -1,0 +1,1 @@
+"""One run from end to end: it joins spec, data, runner and judge, and writes run.json."""

@@ -1,0 +1,55 @@
+"""Copies a submission into the run's folder. What is hashed, run and kept is that one copy."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from nearproof.errors import InputError
+from nearproof.run.record import RUN_FILE
+from nearproof.spec.units import format_size
+
+MAX_FILES = 10_000
+MAX_BYTES = 1 << 30
+
+
+def snapshot(source: Path, target: Path, secrets: Collection[Path]) -> str:
+    """Returns the copy's SHA-256. `secrets` are files and folders that no stage may see."""
+    root = source if source.is_dir() else source.parent
+    hidden = {path.resolve() for path in secrets}
+    files, size = [], 0
+    for path in _files(source, hidden) if source.is_dir() else [source]:
+        files.append(path)
+        size += path.stat().st_size
+        if len(files) > MAX_FILES or size > MAX_BYTES:
+            raise InputError(
+                f"{source} holds over {MAX_FILES:,} files or {format_size(MAX_BYTES)}: "
+                "give the submission a folder of its own"
+            )
+    digest = hashlib.sha256()
+    for path in sorted(files):
+        relative = path.relative_to(root)
+        (target / relative).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            shutil.copy(path, target / relative)
+        except PermissionError:
+            raise InputError(f"{path} cannot be read: check its permissions") from None
+        with (target / relative).open("rb") as file:
+            digest.update(bytes(relative) + b"\0" + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _files(folder: Path, hidden: Collection[Path]) -> Iterator[Path]:
+    def wanted(path: Path) -> bool:
+        if path.name.startswith(".") or path.name == "__pycache__" or path.resolve() in hidden:
+            return False
+        if path.is_symlink():
+            raise InputError(f"{path} is a symlink: put the file itself in the submission")
+        # An earlier run holds answers, and a virtual environment is of no use in the image.
+        return not any(os.path.lexists(path / mark) for mark in (RUN_FILE, "pyvenv.cfg"))
+
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if wanted(Path(parent, name))]
+        paths = (Path(parent, name) for name in names)
+        yield from (path for path in paths if wanted(path) and path.is_file())

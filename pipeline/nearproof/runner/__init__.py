@@ -1,0 +1,1 @@
+"""Starts a stage, limits it and measures it. It knows nothing of tasks."""

@@ -1,0 +1,1 @@
+"""Tasks, submissions and limits, as typed values read from YAML."""

@@ -1,0 +1,117 @@
+"""Reads a YAML file that a person typed into a model, or says what is wrong with it."""
+
+import difflib
+import re
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from nearproof.errors import InputError
+
+MAX_BYTES = 256 << 10
+MAX_VALUES = 50_000
+MAX_DEPTH = 20
+
+
+class Model(BaseModel):
+    """An immutable value that refuses keys it does not know."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+# PyYAML follows YAML 1.1, in which 1e-3 is text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def _check_extent(data: bytes) -> None:
+    """Measure the document as it would be with its aliases expanded, without expanding them."""
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    values = 0
+    for event in yaml.parse(data, _Loader):
+        if isinstance(event, yaml.AliasEvent):
+            recursive = any(event.anchor == anchor for anchor, _ in opened)
+            values += MAX_VALUES if recursive else sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values - before
+        values += 1
+        if len(opened) > MAX_DEPTH:
+            raise yaml.YAMLError(f"it is nested more than {MAX_DEPTH} deep")
+        if values > MAX_VALUES:
+            raise yaml.YAMLError(f"it holds over {MAX_VALUES:,} values once its aliases expand")
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise yaml.YAMLError(f"it is larger than {MAX_BYTES >> 10} KiB")
+        _check_extent(data)
+        document = yaml.load(data, _Loader)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line}: {error.problem}") from None
+    except yaml.reader.ReaderError as error:
+        raise InputError(
+            f"{path}: {error.reason} at byte {error.position}: save it as UTF-8"
+        ) from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{path}: {error}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: expected lines of `key: value`")
+    return document
+
+
+def validate(model: type[M], document: Mapping[str, Any], path: Path) -> M:
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        # A mistyped key is also reported as a missing one, so it goes first.
+        faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        raise InputError(f"{path}: {_explain(faults[0], model)}") from None
+
+
+def _explain(fault: Mapping[str, Any], model: type[BaseModel]) -> str:
+    where = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(str(fault["loc"][-1]).lower(), _keys(model), n=1)
+        return f"unknown key {where!r}" + (f": did you mean {close[0]!r}?" if close else "")
+    if fault["type"] == "missing":
+        return f"the key {where!r} is missing"
+    message = fault["msg"].removeprefix("Value error, ")
+    return f"{where}: {message}" if where else str(message)
+
+
+def _keys(annotation: Any) -> list[str]:
+    """Every key of a model and of the models inside it."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = annotation.model_fields.items()
+        return [key for name, f in fields for key in (f.alias or name, *_keys(f.annotation))]
+    return [key for argument in get_args(annotation) for key in _keys(argument)]

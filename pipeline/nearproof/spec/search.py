@@ -1,0 +1,33 @@
+"""The rules of a task of kind `search`: build an index, then search it with each probe."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from nearproof.errors import InputError
+from nearproof.spec.scoring import Scoring
+from nearproof.spec.task import Task, load_task
+
+MAX_K = 1000
+
+
+class SearchTask(Task):
+    metric: Literal["l2", "ip"]
+    k: int = Field(ge=1, le=MAX_K)
+    demo: str
+    """The dataset of a run that names none."""
+    official_rows: int | None = Field(None, ge=1)
+    """The size of the real dataset, which a rehearsal scales the memory limit by."""
+    vectors: Literal["float32", "mapped"] = "float32"
+    """Whether `xb` is a float32 array in memory, or a memory map in the file's own type."""
+    dataset_in_search: bool = True
+    single_queries: int = Field(0, ge=0)
+    """How many queries are also timed one by one, for information."""
+    scoring: Scoring
+
+
+def load_search_task(name_or_path: str) -> SearchTask:
+    task = load_task(name_or_path)
+    if not isinstance(task, SearchTask):
+        raise InputError(f"{task.name} is a task of kind {task.kind}, and this needs a search task")
+    return task

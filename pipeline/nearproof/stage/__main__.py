@@ -1,0 +1,5 @@
+import sys
+
+from nearproof.stage.supervisor import supervise
+
+supervise(sys.argv[1])

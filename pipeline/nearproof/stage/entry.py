@@ -1,0 +1,65 @@
+"""Imports a submission's file and finds its index class."""
+
+import importlib.util
+import inspect
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from nearproof.stage.worker import InvalidOutput
+
+
+def import_file(path: Path) -> ModuleType:
+    """Import it so that the files beside it can be imported too, and its objects pickled."""
+    sys.path.append(str(path.parent))  # last, so that a faiss.py can still import faiss
+    name = path.stem
+    if not name.isidentifier() or name in sys.modules or not _resolves_to(name, path):
+        name = "submission"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _resolves_to(name: str, path: Path) -> bool:
+    found = importlib.util.find_spec(name)
+    return found is not None and found.origin == str(path)
+
+
+def find_class(path: Path, name: str | None, scratch: Path) -> tuple[Any, str | None]:
+    """The index class, and a warning if the choice may surprise its author."""
+    module = import_file(path)
+    chosen = getattr(module, name or "Solution", None)
+    if hasattr(chosen, "solve") and not _is_index(chosen):
+        module, name = _solve(chosen, scratch), None
+    elif name:
+        if not _is_index(chosen):
+            raise InvalidOutput(f"{path.name} has no class {name} with add and search")
+        return chosen, None
+
+    # The official evaluator takes the first in this order, wherever it was defined.
+    classes = {n: c for n, c in inspect.getmembers(module, _is_index) if not n.startswith("_")}
+    if not classes:
+        raise InvalidOutput(f"{path.name} has no public class with add and search")
+    name, chosen = next(iter(classes.items()))
+    taken = f"The official evaluator takes the alphabetically first class, so {name} was run"
+    if chosen.__module__ != module.__name__:
+        return chosen, f"{taken}, which is only imported. Import its module, not the class."
+    if len(classes) > 1:
+        return chosen, f"{taken}, not {' or '.join(list(classes)[1:])}."
+    return chosen, None
+
+
+def _is_index(candidate: object) -> bool:
+    return inspect.isclass(candidate) and all(hasattr(candidate, m) for m in ("add", "search"))
+
+
+def _solve(solution: Any, scratch: Path) -> ModuleType:
+    answer = solution().solve()
+    if not isinstance(answer, dict) or not isinstance(answer.get("code"), str):
+        raise InvalidOutput('Solution.solve() has to return {"code": "<a Python file>"}')
+    path = scratch / "solved_code.py"
+    path.write_text(answer["code"], encoding="utf-8")
+    return import_file(path)

@@ -1,0 +1,50 @@
+"""Runs a stage's program, and tells the host how far it is and why it failed."""
+
+import importlib
+import math
+import socket
+import time
+import traceback
+
+from nearproof.progress import Progress
+from nearproof.stage.channel import Channel, Message
+
+_PROGRESS_INTERVAL_S = 0.1
+
+
+class InvalidOutput(Exception):
+    """The submission returned something that cannot even be sent to the judge."""
+
+
+def run_program(module: str, connection: socket.socket) -> None:
+    channel = Channel(connection)
+    try:
+        importlib.import_module(module).serve(channel)
+    except InvalidOutput as error:
+        _fail(channel, "invalid_output", str(error))
+    except Exception as error:
+        traceback.print_exc()
+        status = "out_of_memory" if isinstance(error, MemoryError) else "crashed"
+        _fail(channel, status, f"{type(error).__name__}: {error}")
+
+
+def _fail(channel: Channel, status: str, error: str) -> None:
+    channel.send(Message("failed", {"status": status, "error": error[:1000]}))
+
+
+def progress_to(channel: Channel) -> Progress:
+    """A `Progress` that reaches the host's display. It may be called from any thread, and often."""
+    last_what, last_time = "", -math.inf
+
+    def report(what: str, done: float, total: float | None) -> None:
+        nonlocal last_what, last_time
+        if (
+            what != last_what
+            or done == total
+            or time.monotonic() > last_time + _PROGRESS_INTERVAL_S
+        ):
+            last_what, last_time = what, time.monotonic()
+            fields = {"what": str(what), "done": float(done), "total": float(total or 0) or None}
+            channel.send(Message("progress", fields))
+
+    return report
