@@ -1,0 +1,66 @@
+"""Files that are made once and kept: written whole or not at all, and named for their inputs."""
+
+import hashlib
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from nearproof.errors import MachineError
+from nearproof.paths import cache_folder
+
+_FORMAT_VERSION = 1
+
+
+def cache_name(*inputs: object) -> str:
+    """A file name that changes with any of `inputs`, and with the cache's format."""
+    return hashlib.sha256(repr((_FORMAT_VERSION, inputs)).encode()).hexdigest()[:24]
+
+
+def cache_path(kind: str, name: str) -> Path:
+    return cache_folder() / kind / name
+
+
+def stamp(path: Path) -> tuple[str, int, int, int]:
+    """What tells, without reading a file, that it is still the same."""
+    status = path.stat()
+    return str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ino
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Makes the folder of `path`, and blames the machine for any failure to write there."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise MachineError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Yields a file that takes the place of `path` only once it is complete and on disk."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with writing(path):
+            with draft.open("x+b") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def require_space(path: Path, needed_bytes: int, purpose: str) -> None:
+    with writing(path):
+        free_bytes = shutil.disk_usage(path.parent).free
+    if free_bytes < needed_bytes:
+        raise MachineError(
+            f"{purpose} needs {needed_bytes / 2**30:.2f} GiB, and {path.parent} has "
+            f"{free_bytes / 2**30:.2f} GiB free. Make room, or set NEARPROOF_CACHE to another disk."
+        )

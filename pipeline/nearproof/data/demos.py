@@ -1,0 +1,70 @@
+"""Small generated datasets, so that every task runs with nothing to download.
+
+Points are drawn from overlapping clusters in a few latent dimensions and bent into many. As in
+real embeddings, neighbours then cross any partition's borders, so recall varies with effort.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearproof.data.cache import cache_name, cache_path
+from nearproof.data.formats import Location
+from nearproof.data.prepare import write_vectors
+from nearproof.data.vectors import Array
+from nearproof.progress import Progress
+
+_CLUSTERS = 200
+
+
+def _like_sift(features: Array) -> Array:
+    """Whole numbers from 0 to 255, many of them 0."""
+    return np.asarray(np.clip(np.rint(20 + 60 * features), 0, 255), np.float32)
+
+
+def _like_clip(features: Array) -> Array:
+    """Unit vectors with a falling spectrum and a common direction."""
+    dim = features.shape[1]
+    spread = (1 + np.arange(dim, dtype=np.float32) / 8) ** -0.4
+    rows = features * (spread / np.linalg.norm(spread)) + 0.5 / dim**0.5
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Demo:
+    """The recipe of a demo. Any change to its numbers makes new files."""
+
+    rows: int
+    queries: int
+    dim: int
+    latent_dim: int
+    dtype: str
+    finish: Callable[[Array], Array]
+    seed: int = 0
+
+    def fetch(self, progress: Progress) -> tuple[Location, Location, None]:
+        recipe = (self.rows, self.queries, self.dim, self.latent_dim, self.dtype, self.seed)
+        folder = cache_path("demos", cache_name(recipe, self.finish.__name__))
+        base, queries = folder / "base.h5", folder / "queries.h5"
+        if not (base.exists() and queries.exists()):
+            progress("Generating demo data", 0, 1)
+            points = self._draw()
+            write_vectors(base, (self.rows, self.dim), self.dtype, [points[: self.rows]])
+            write_vectors(queries, (self.queries, self.dim), "float32", [points[self.rows :]])
+            progress("Generating demo data", 1, 1)
+        return Location(base), Location(queries), None
+
+    def _draw(self) -> Array:
+        rng, count = np.random.default_rng(self.seed), self.rows + self.queries
+        centres = 0.8 * rng.standard_normal((_CLUSTERS, self.latent_dim), np.float32)
+        latent = centres[rng.integers(_CLUSTERS, size=count)]
+        latent += rng.standard_normal(latent.shape, np.float32)
+        mixing = rng.standard_normal((self.latent_dim, self.dim), np.float32)
+        features = np.tanh(latent @ (mixing / self.latent_dim**0.5))
+        features += 0.4 * (rng.random(features.shape, np.float32) - 0.5)
+        return self.finish(features)
+
+
+SIFT_DEMO = Demo(50_000, 2_000, dim=128, latent_dim=16, dtype="float32", finish=_like_sift)
+LAION_DEMO = Demo(30_000, 1_000, dim=768, latent_dim=24, dtype="float16", finish=_like_clip)

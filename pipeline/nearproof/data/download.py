@@ -1,0 +1,112 @@
+"""Downloads that resume where they were cut, and never leave a bad file under the final name."""
+
+import fcntl
+import hashlib
+import os
+from http import HTTPStatus
+from http.client import HTTPException
+from pathlib import Path
+from typing import BinaryIO
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+from nearproof import __version__
+from nearproof.data.cache import require_space, writing
+from nearproof.errors import MachineError
+from nearproof.progress import Progress, silent
+
+_CHUNK_BYTES = 1 << 20
+_TIMEOUT_S = 60
+_FRUITLESS_ATTEMPTS = 3
+
+
+def download(
+    url: str, target: Path, *, checksum: str | None = None, progress: Progress = silent
+) -> Path:
+    """Fetches `url` unless `target` exists. `checksum` is "md5:HEX" or "sha256:HEX"."""
+    if target.exists():
+        return target
+    partial = target.with_name(target.name + ".part")
+    with writing(target), partial.open("a+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if target.exists():  # Another process fetched it while this one waited for the lock.
+            partial.unlink(missing_ok=True)
+            return target
+        _fetch(url, file, target, progress)
+        if checksum and (found := _checksum(file, checksum, target, progress)) != checksum.lower():
+            # Emptied and not removed: a process that waits for the lock has it open.
+            file.truncate(0)
+            raise MachineError(
+                f"{url} arrived corrupt, with {found} in place of {checksum}. "
+                "It was discarded: run the command again."
+            )
+        os.fsync(file.fileno())
+        partial.replace(target)
+    return target
+
+
+def _fetch(url: str, file: BinaryIO, target: Path, progress: Progress) -> None:
+    """Tries again for as long as attempts get further than any before."""
+    furthest, fruitless = _length(file), 0
+    while True:
+        try:
+            return _append_the_rest(url, file, target, progress)
+        except (OSError, HTTPException) as error:
+            if isinstance(error, HTTPError) and error.code < HTTPStatus.INTERNAL_SERVER_ERROR:
+                raise MachineError(
+                    f"{url} answered {error.code} {error.reason}. "
+                    f"If you can get the file another way, save it as {target}."
+                ) from error
+            fruitless = 0 if _length(file) > furthest else fruitless + 1
+            furthest = max(furthest, _length(file))
+            if fruitless == _FRUITLESS_ATTEMPTS:
+                raise MachineError(
+                    f"The download of {url} stopped after {_length(file):,} bytes "
+                    f"({getattr(error, 'reason', error)}). Run the command again to resume it, "
+                    f"or get the file another way and save it as {target}."
+                ) from error
+
+
+def _append_the_rest(url: str, file: BinaryIO, target: Path, progress: Progress) -> None:
+    done = _length(file)
+    headers = {"User-Agent": f"nearproof/{__version__}"}
+    if done:
+        headers["Range"] = f"bytes={done}-"
+    try:
+        response = urlopen(Request(url, headers=headers), timeout=_TIMEOUT_S)
+    except HTTPError as error:
+        if done and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            if error.headers.get("Content-Range") == f"bytes */{done}":
+                return None
+            file.truncate(0)
+            return _append_the_rest(url, file, target, progress)
+        raise
+    with response:
+        if response.status != HTTPStatus.PARTIAL_CONTENT:  # FTP, or a server that ignores ranges.
+            done = file.truncate(0)
+        announced = response.headers.get("Content-Length", "")
+        total = done + int(announced) if announced.isdigit() else None
+        if total:
+            require_space(target, total - done, f"Downloading {target.name}")
+        while chunk := response.read1(_CHUNK_BYTES):
+            with writing(target):
+                done += file.write(chunk)
+                file.flush()
+            progress(f"Downloading {target.name}", done, total)
+    if total is not None and done < total:
+        raise ConnectionError(f"the connection closed before all {total:,} had come")
+    return None
+
+
+def _length(file: BinaryIO) -> int:
+    return file.seek(0, os.SEEK_END)
+
+
+def _checksum(file: BinaryIO, like: str, target: Path, progress: Progress) -> str:
+    digest = hashlib.new(like.partition(":")[0], usedforsecurity=False)
+    total = _length(file)
+    file.seek(0)
+    while chunk := file.read(8 * _CHUNK_BYTES):
+        digest.update(chunk)
+        progress(f"Checking {target.name}", file.tell(), total)
+    return f"{digest.name}:{digest.hexdigest()}"

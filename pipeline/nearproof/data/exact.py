@@ -1,0 +1,93 @@
+"""Exact nearest neighbours, in one pass over a file of any size and in bounded memory.
+
+A float32 matrix product finds the rows that could be among a query's nearest, allowing for its
+own rounding. Only those get a float64 distance, so the order is that of exact arithmetic to about
+15 digits, whatever the BLAS, and ties go to the lower id. faiss promises neither.
+"""
+
+import numpy as np
+
+from nearproof.data.vectors import Array, Metric, VectorFile, block_rows, paired_distances
+from nearproof.progress import Progress, silent
+
+_QUERIES_AT_ONCE = 256
+_WORST_BYTES_PER_PAIR = 96  # When every row of a block is a candidate for every query.
+
+
+def exact_neighbours(
+    base: VectorFile,
+    queries: Array,
+    width: int,
+    metric: Metric,
+    *,
+    memory_bytes: int = 512 << 20,
+    progress: Progress = silent,
+) -> tuple[Array, Array]:
+    """Returns (ids from 0, distances), both (queries, width), nearest first.
+
+    `memory_bytes` bounds the working memory, beside the queries and the result.
+    """
+    ids = np.full((len(queries), width), -1, np.int64)
+    distances = np.full(ids.shape, np.inf)
+    step = max(1, memory_bytes // (_QUERIES_AT_ONCE * _WORST_BYTES_PER_PAIR + 24 * base.dim))
+    for start in range(0, base.rows, step):
+        block = base.block(start, start + step).astype(np.float32)
+        screen = _Screen(block, metric)
+        for first in range(0, len(queries), _QUERIES_AT_ONCE):
+            part = slice(first, first + _QUERIES_AT_ONCE)
+            owners, rows = screen.candidates(queries[part], distances[part, -1], width)
+            found = _measure(queries[part], owners, block, rows, metric)
+            _merge(ids[part], distances[part], owners, start + rows, found)
+        progress("Computing ground truth", start + len(block), base.rows)
+    return ids, distances
+
+
+class _Screen:
+    """A block of rows, set up so that one product ranks them, lower being nearer."""
+
+    def __init__(self, block: Array, metric: Metric) -> None:
+        self.is_l2 = metric == "l2"
+        # Far from the origin, |x|² - 2 q·x would cancel away its digits.
+        self.centre = block.mean(axis=0) if self.is_l2 else np.float32(0)
+        self.rows = block - self.centre
+        self.squares = np.einsum("ij,ij->i", self.rows, self.rows)
+        self.longest = np.sqrt(float(self.squares.max()))
+        self.rounding = (block.shape[1] + 8) * float(np.finfo(np.float32).eps)
+
+    def candidates(self, queries: Array, limits: Array, width: int) -> tuple[Array, ...]:
+        """The (query, row) pairs that may be within `limits` and among the `width` nearest."""
+        queries = queries - self.centre
+        squares = np.einsum("ij,ij->i", queries, queries, dtype=np.float64)
+        if self.is_l2:
+            scores = (-2 * queries) @ self.rows.T
+            scores += self.squares
+            bounds, error = limits**2 - squares, (np.sqrt(squares) + self.longest) ** 2
+        else:
+            scores = -queries @ self.rows.T
+            bounds, error = limits - 1, np.sqrt(squares) * self.longest
+        error *= self.rounding
+        if np.isinf(limits[0]) and len(self.rows) >= width:
+            bounds = np.partition(scores, width - 1, axis=1)[:, width - 1] + error
+        within = scores <= (bounds + error).astype(np.float32)[:, None]
+        return np.divmod(np.flatnonzero(within), len(self.rows))
+
+
+def _measure(queries: Array, owners: Array, block: Array, rows: Array, metric: Metric) -> Array:
+    found = np.empty(len(rows))
+    step = min(len(block), block_rows(block.shape[1]), 512)
+    for start in range(0, len(rows), step):
+        part = slice(start, start + step)
+        found[part] = paired_distances(queries[owners[part]], block[rows[part]], metric)
+    return found
+
+
+def _merge(ids: Array, distances: Array, owners: Array, new_ids: Array, found: Array) -> None:
+    """Updates the lists in place. New ids are the higher, so a stable sort settles ties."""
+    nearer = found < distances[owners, -1]
+    touched, width = np.unique(owners[nearer]), ids.shape[1]
+    owners = np.concatenate([np.repeat(touched, width), owners[nearer]])
+    all_ids = np.concatenate([ids[touched].ravel(), new_ids[nearer]])
+    all_distances = np.concatenate([distances[touched].ravel(), found[nearer]])
+    order = np.lexsort((all_distances, owners))
+    kept = order[np.searchsorted(owners[order], touched)[:, None] + np.arange(width)]
+    ids[touched], distances[touched] = all_ids[kept], all_distances[kept]

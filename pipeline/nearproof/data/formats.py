@@ -1,0 +1,222 @@
+"""Opens a matrix in any of the field's file formats, reading only its header."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any, Self
+
+import h5py
+import numpy as np
+
+from nearproof.data.vectors import Array, VectorFile
+from nearproof.errors import InputError
+
+_TEXMEX = {".fvecs": "float32", ".bvecs": "uint8", ".ivecs": "int32"}
+_BIG_ANN = {".fbin": "float32", ".f16bin": "float16", ".u8bin": "uint8", ".i8bin": "int8"}
+_BIG_ANN_TRUTH = (".ibin", ".bin")
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file and, if it is HDF5, perhaps one dataset in it."""
+
+    path: Path
+    key: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Reads PATH or PATH:KEY. A path that exists wins, so its name may hold a colon."""
+        for path, key in ((text, ""), text.rpartition(":")[::2]):
+            expanded = os.path.expanduser(path)  # noqa: PTH111 (Path's raises on an unknown ~user)
+            if os.path.exists(expanded):  # noqa: PTH110 (Path's raises on a name too long)
+                return cls(Path(expanded).absolute(), key.strip("/") or None)
+        raise InputError(f"{text}: no such file or folder.")
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.key}" if self.key else str(self.path)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A two-dimensional array of numbers in a file."""
+
+    location: Location
+    rows: int
+    dim: int
+    dtype: np.dtype[Any]
+    block: Callable[[int, int], Array]
+    alone: VectorFile | None = None
+    """Its plain rows, if it is stored that way and the file holds no other array."""
+
+
+def open_matrix(location: Location, usual_keys: Sequence[str] = ()) -> Matrix:
+    """In HDF5 without a key, takes the first of `usual_keys` that exists, or the only matrix."""
+    path, suffix = location.path, location.path.suffix.lower()
+    try:
+        if not path.is_file():
+            raise InputError(f"{path} is not a file.")
+        if path.stat().st_size == 0:
+            raise InputError(f"{path} is empty.")
+        if is_hdf5(path):
+            return _open_hdf5_matrix(location, usual_keys)
+        if location.key:
+            raise InputError(f"{path} is not an HDF5 file, so it has no key {location.key!r}.")
+        if suffix in _TEXMEX:
+            return _open_texmex(path, _TEXMEX[suffix])
+        if suffix in _BIG_ANN:
+            return _open_big_ann(path, _BIG_ANN[suffix], arrays=(1,))
+        if suffix in _BIG_ANN_TRUTH:  # The ids, which their distances may follow.
+            return _open_big_ann(path, "int32", arrays=(1, 2))
+        if suffix == ".npy":
+            return _open_npy(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
+    known = ", ".join([".npy", *_TEXMEX, *_BIG_ANN, *_BIG_ANN_TRUTH])
+    raise InputError(f"{path} is not an HDF5 file, and its name ends in none of {known}.")
+
+
+def is_hdf5(path: Path) -> bool:
+    return os.access(path, os.R_OK) and bool(h5py.is_hdf5(path))
+
+
+@contextmanager
+def open_hdf5(path: Path) -> Iterator[h5py.File]:
+    try:
+        # Locking fails on read-only mounts and on some network file systems.
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except InputError:
+        raise
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as HDF5: {error}") from error
+
+
+def own_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
+    """The datasets whose bytes lie in this very file. Nothing that points elsewhere is followed."""
+    found = {}
+
+    def visit(key: str, node: object) -> None:  # HDF5 visits hard links only.
+        if isinstance(node, h5py.Dataset) and not node.is_virtual and not node.external:
+            found[key] = node
+
+    file.visititems(visit)
+    return found
+
+
+def matrix_keys(path: Path) -> list[str]:
+    """The keys of the matrices in a file: none unless it is HDF5."""
+    if not is_hdf5(path):
+        return []
+    with open_hdf5(path) as file:
+        return [key for key, dataset in own_datasets(file).items() if dataset.ndim == 2]
+
+
+def _open_hdf5_matrix(location: Location, usual_keys: Sequence[str]) -> Matrix:
+    path, keys = location.path, matrix_keys(location.path)
+    wanted = [location.key] if location.key else [*usual_keys, *(keys if len(keys) == 1 else [])]
+    key = next((key for key in wanted if key in keys), None)
+    if key is None:
+        raise InputError(
+            f"{path} holds no matrix named {' or '.join(wanted)}. It holds: "
+            f"{', '.join(keys) or 'none (links and virtual datasets are not followed)'}. "
+            "Choose one with PATH:KEY."
+        )
+
+    def block(start: int, stop: int) -> Array:
+        with open_hdf5(path) as file:
+            return np.asarray(file[key][start:stop])
+
+    with open_hdf5(path) as file:
+        datasets = own_datasets(file)
+        dataset = datasets.pop(key)
+        matrix = _matrix(Location(path, key), dataset.shape, dataset.dtype, block)
+        if dataset.id.get_storage_size() == 0:
+            raise InputError(f"{matrix.location} was created but never written.")
+        offset = dataset.id.get_offset()  # None when chunked, and counts the user block.
+        if offset is None or any(other.ndim for other in datasets.values()):
+            return matrix
+        return _with_plain_rows(matrix, offset)
+
+
+def _open_texmex(path: Path, dtype: str) -> Matrix:
+    """Each row is its length as an int32, then its values."""
+    size = path.stat().st_size
+    dim = int(np.fromfile(path, "<i4", 1)[0]) if size >= 4 else 0
+    stride = 4 + dim * np.dtype(dtype).itemsize
+    if dim <= 0 or size % stride:
+        raise InputError(
+            f"{path} is truncated or not {path.suffix}: its first row claims {dim:,} values, "
+            f"and {size:,} bytes are not a whole number of such rows."
+        )
+    values = VectorFile(path, 4, size // stride, dim, dtype, stride)
+    lengths = replace(values, offset_bytes=0, dim=1, dtype="int32")
+
+    def block(start: int, stop: int) -> Array:
+        claimed = lengths.block(start, stop)[:, 0]
+        if len(odd := np.flatnonzero(claimed != dim)):
+            raise InputError(
+                f"{path}: row {start + odd[0]:,} claims {claimed[odd[0]]:,} values, "
+                f"and the first has {dim:,}. All rows must have one length."
+            )
+        return values.block(start, stop)
+
+    return Matrix(Location(path), values.rows, dim, np.dtype(dtype), block, values)
+
+
+def _open_big_ann(path: Path, dtype: str, arrays: tuple[int, ...]) -> Matrix:
+    """Rows and columns as two uint32, then the values."""
+    size = path.stat().st_size
+    rows, dim = map(int, np.fromfile(path, "<u4", 2)) if size >= 8 else (0, 0)
+    values = VectorFile(path, 8, rows, dim, dtype, dim * np.dtype(dtype).itemsize)
+    if size not in (8 + count * rows * values.stride_bytes for count in arrays):
+        raise InputError(
+            f"{path} is truncated or not {path.suffix}: its header announces {rows:,} x {dim:,} "
+            f"{dtype}, which takes {8 + rows * values.stride_bytes:,} bytes, and it has {size:,}."
+        )
+    return replace(
+        _matrix(Location(path), (rows, dim), np.dtype(dtype), values.block), alone=values
+    )
+
+
+def _open_npy(path: Path) -> Matrix:
+    try:
+        mapped = np.lib.format.open_memmap(path, "r")  # type: ignore[no-untyped-call]
+    except (ValueError, OverflowError, SyntaxError, TypeError, TokenError) as error:
+        raise InputError(f"{path} is truncated or not a numeric .npy file: {error}") from error
+
+    def block(start: int, stop: int) -> Array:
+        return np.array(np.load(path, mmap_mode="r")[start:stop])
+
+    matrix = _matrix(Location(path), mapped.shape, mapped.dtype, block)
+    # np.save can put several arrays in one file, and the later ones may be the answers.
+    is_alone = mapped.offset + mapped.nbytes == path.stat().st_size
+    return (
+        _with_plain_rows(matrix, mapped.offset)
+        if is_alone and mapped.flags.c_contiguous
+        else matrix
+    )
+
+
+def _matrix(
+    location: Location,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    block: Callable[[int, int], Array],
+) -> Matrix:
+    if len(shape) != 2 or 0 in shape:
+        raise InputError(f"{location} has shape {shape}, expected at least one row of values.")
+    if dtype.kind not in "fiu":
+        raise InputError(f"{location} holds {dtype}, expected real numbers.")
+    return Matrix(location, shape[0], shape[1], dtype, block)
+
+
+def _with_plain_rows(matrix: Matrix, offset_bytes: int) -> Matrix:
+    if not matrix.dtype.isnative or offset_bytes % matrix.dtype.itemsize:
+        return matrix
+    stride = matrix.dim * matrix.dtype.itemsize
+    path = matrix.location.path
+    plain = VectorFile(path, offset_bytes, matrix.rows, matrix.dim, matrix.dtype.name, stride)
+    return replace(matrix, block=plain.block, alone=plain)

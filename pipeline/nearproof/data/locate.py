@@ -1,0 +1,140 @@
+"""Finds the base vectors, queries and ground truth that a user's words stand for."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from nearproof.data.catalog import CATALOG, gold_name
+from nearproof.data.formats import Location, Matrix, is_hdf5, matrix_keys, open_hdf5, open_matrix
+from nearproof.errors import InputError
+from nearproof.progress import Progress
+
+EXACT = "exact"
+
+_BASE_KEYS = ("emb", "train")
+_QUERY_KEYS = ("test", "test/queries", "otest/queries", "queries")
+_SISAP_SIZE = re.compile(r"-n=(\d+[KMB]?)\.h5$", re.IGNORECASE)
+_TEXMEX_BASE = re.compile(r"(.*)base\.[fb]vecs")
+
+
+@dataclass(frozen=True)
+class Found:
+    name: str | None
+    label: str
+    size: str
+    base: Matrix
+    queries: Matrix
+    truth: Location | None
+    declared_distance: str | None
+
+
+def locate(dataset: str, queries: str | None, truth: str | None, progress: Progress) -> Found:
+    """What the user names is taken as it is. The rest is looked for in and beside the dataset."""
+    queries_at = Location.parse(queries) if queries else None
+    truth_at = Location.parse(truth) if truth and truth != EXACT else None
+    name = next((name for name in CATALOG if name.lower() == dataset.lower()), None)
+    if name:
+        base_at, own_queries, own_truth = CATALOG[name].fetch(progress)
+        label = name
+        if queries_at is None:
+            queries_at, truth_at = own_queries, truth_at or own_truth
+    else:
+        base_at = _parse_dataset(dataset)
+        path = base_at.path.resolve()
+        label = path.name if path.is_dir() else Path(_SISAP_SIZE.sub(".h5", base_at.path.name)).stem
+        if path.is_dir():
+            base_at = _texmex_base(base_at.path)
+
+    base = open_matrix(base_at, _BASE_KEYS)
+    query_matrix = open_matrix(queries_at or _find_queries(base), (*_QUERY_KEYS, "emb"))
+    if query_matrix.dim != base.dim:
+        raise InputError(
+            f"The queries in {query_matrix.location} have {query_matrix.dim:,} dimensions, and "
+            f"the vectors in {base.location} have {base.dim:,}."
+        )
+    truth_at = (
+        None if truth == EXACT else truth_at or _find_truth(base.location, query_matrix.location)
+    )
+    size = _size_in_name(base_at.path) or _rounded(base.rows)
+    return Found(name, label, size, base, query_matrix, truth_at, _declared_distance(base_at.path))
+
+
+def _declared_distance(path: Path) -> str | None:
+    """In ann-benchmarks' words. TEXMEX knows only one."""
+    if not is_hdf5(path):
+        return "euclidean" if _TEXMEX_BASE.fullmatch(path.name) else None
+    with open_hdf5(path) as file:
+        declared = file.attrs.get("distance")
+    return declared if isinstance(declared, str) else None
+
+
+def _parse_dataset(text: str) -> Location:
+    try:
+        return Location.parse(text)
+    except InputError:
+        raise InputError(
+            f"{text}: no such file or folder, nor one of the datasets {', '.join(CATALOG)}."
+        ) from None
+
+
+def _texmex_base(folder: Path) -> Location:
+    bases = [path for path in folder.glob("*") if _TEXMEX_BASE.fullmatch(path.name)]
+    if len(bases) != 1:
+        raise InputError(
+            f"{folder} is not a TEXMEX folder: expected one *base.fvecs or *base.bvecs in it, "
+            f"found {_listed(bases)}. Name the file of base vectors itself."
+        )
+    return Location(bases[0])
+
+
+def _find_queries(base: Matrix) -> Location:
+    path = base.location.path
+    keys = set(matrix_keys(path)) - {base.location.key}
+    if key := next((key for key in _QUERY_KEYS if key in keys), None):
+        return Location(path, key)
+    candidates = []
+    if texmex := _TEXMEX_BASE.fullmatch(path.name):
+        candidates = [path.with_name(f"{texmex[1]}query{path.suffix}")]
+    elif size := _size_in_name(path):
+        others = [p for p in path.parent.glob("*queries*.h5") if not p.name.startswith("gold-")]
+        with_gold = [p for p in others if p.with_name(gold_name(size, p.name)).exists()]
+        candidates = with_gold or others
+    candidates = [other for other in candidates if other != path and other.exists()]
+    if len(candidates) != 1:
+        raise InputError(
+            f"{path} holds no queries, and one file of them was expected beside it: "
+            f"found {_listed(candidates)}. Name them with --queries."
+        )
+    return Location(candidates[0])
+
+
+def _find_truth(base: Location, queries: Location) -> Location | None:
+    """Only truth that is filed under these very queries."""
+    if queries.key and queries.path.samefile(base.path):
+        beside = str(PurePosixPath(queries.key).with_name("knns"))
+        key = "neighbors" if queries.key == "test" else beside
+        return Location(base.path, key) if key in matrix_keys(base.path) else None
+    texmex, size = _TEXMEX_BASE.fullmatch(base.path.name), _size_in_name(base.path)
+    if texmex and queries.path == base.path.with_name(f"{texmex[1]}query{base.path.suffix}"):
+        path = base.path.with_name(f"{texmex[1]}groundtruth.ivecs")
+    elif size:
+        path = base.path.with_name(gold_name(size, queries.path.name))
+    else:
+        return None
+    return Location(path) if path.exists() else None
+
+
+def _size_in_name(path: Path) -> str | None:
+    return match[1] if (match := _SISAP_SIZE.search(path.name)) else None
+
+
+def _rounded(rows: int) -> str:
+    for unit, suffix in ((10**9, "B"), (10**6, "M"), (10**3, "K")):
+        if rows >= unit:
+            return f"{round(rows / unit, 1 if rows < 10 * unit else 0):g}{suffix}"
+    return str(rows)
+
+
+def _listed(paths: Iterable[Path]) -> str:
+    return ", ".join(sorted(path.name for path in paths)) or "none"

@@ -1,0 +1,139 @@
+"""Turns a matrix into vectors that can be trusted: checked, hashed, and alone in their file."""
+
+import hashlib
+import io
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from nearproof.data.cache import atomic_write, cache_name, cache_path, require_space, stamp
+from nearproof.data.formats import Location, Matrix, open_matrix
+from nearproof.data.vectors import Array, VectorFile, block_rows
+from nearproof.errors import InputError
+from nearproof.progress import Progress, silent
+
+MAX_DIM = 16_384
+MAX_ROWS = 2**31 - 1  # Result files hold int32 ids.
+MAX_QUERY_VALUES = 2**30
+MAX_VALUE = 1e15  # Its square, summed over MAX_DIM, is still a float32.
+
+_MOUNTABLE_DTYPES = ("float32", "float16", "uint8", "int8")
+_UNIT_TOLERANCE = 0.01
+_PAGE = 4096
+
+
+def prepare_base(matrix: Matrix, *, normalise: bool, progress: Progress) -> tuple[VectorFile, str]:
+    """Returns a file that a submission may see, and the SHA-256 of its vectors."""
+    if matrix.dim > MAX_DIM or matrix.rows > MAX_ROWS:
+        raise InputError(
+            f"{matrix.location} has {matrix.rows:,} rows of {matrix.dim:,} values. The limits are "
+            f"{MAX_ROWS:,} rows and {MAX_DIM:,} dimensions. Is it transposed?"
+        )
+    if normalise or matrix.alone is None or matrix.dtype.name not in _MOUNTABLE_DTYPES:
+        matrix = _extract(matrix, normalise, progress)
+    assert matrix.alone is not None
+    record = cache_path("hashes", cache_name(stamp(matrix.location.path)))
+    if not record.exists():
+        blocks = _checked_blocks(matrix, progress, f"Checking {matrix.location.path.name}")
+        digest = content_hash(blocks)
+        with atomic_write(record) as file:
+            file.write(digest.encode())
+    return matrix.alone, record.read_text()
+
+
+def read_queries(matrix: Matrix, *, normalise: bool) -> Array:
+    if matrix.rows * matrix.dim > MAX_QUERY_VALUES:
+        raise InputError(
+            f"{matrix.location} has {matrix.rows:,} rows of {matrix.dim:,} values, and queries may "
+            "take at most 4 GiB as float32. Are these the base vectors?"
+        )
+    blocks = _checked_blocks(matrix, silent, "", normalise=normalise)
+    queries = np.concatenate(list(blocks), dtype=np.float32)
+    queries.flags.writeable = False
+    return queries
+
+
+def content_hash(blocks: Iterable[Array]) -> str:
+    """Depends on the rows and their type alone, not on the file format that they came in."""
+    digest = hashlib.sha256()
+    for number, block in enumerate(blocks):
+        if number == 0:
+            digest.update(f"{block.dtype.name} {block.shape[1]}\n".encode())
+        digest.update(np.ascontiguousarray(block).data)
+    return f"sha256:{digest.hexdigest()}"
+
+
+def looks_unit(matrix: Matrix) -> bool:
+    """Whether a sample of the rows, from the start, middle and end, has unit length."""
+    starts = {0, matrix.rows // 2, max(0, matrix.rows - 128)}
+    sample = np.concatenate([matrix.block(start, start + 128) for start in starts], dtype=float)
+    with np.errstate(all="ignore"):
+        return bool(np.all(np.abs(np.linalg.norm(sample, axis=1) - 1) <= _UNIT_TOLERANCE))
+
+
+def write_vectors(path: Path, shape: tuple[int, int], dtype: str, blocks: Iterable[Array]) -> None:
+    """Writes the layout of a SISAP file: one contiguous HDF5 dataset, `emb`.
+
+    HDF5 lays out only the header, in memory: it cannot close a file cleanly on a full disk.
+    """
+    with atomic_write(path) as file:
+        header = _Header()
+        with h5py.File(header, "w", alignment_threshold=_PAGE, alignment_interval=_PAGE) as layout:
+            early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+            dataset = layout.create_dataset("emb", shape, dtype, dcpl=early, fill_time="never")
+            offset = dataset.id.get_offset()
+        file.write(header.getvalue())
+        file.seek(offset)
+        for block in blocks:
+            file.write(np.ascontiguousarray(block, dtype).data)
+
+
+class _Header(io.BytesIO):
+    def truncate(self, size: int | None = None) -> int:
+        """Ignores HDF5's request to grow to the length of the whole file."""
+        return 0
+
+
+def _extract(matrix: Matrix, normalise: bool, progress: Progress) -> Matrix:
+    source = matrix.location
+    family = cache_name(str(source.path.resolve()), source.key, normalise)
+    copy = cache_path("vectors", f"{family}-{cache_name(stamp(source.path))}.h5")
+    if not copy.exists():
+        for outdated in set(copy.parent.glob(f"{family}-*.h5")) - {copy}:
+            outdated.unlink(missing_ok=True)
+        kept = ("float16",) if normalise else _MOUNTABLE_DTYPES
+        dtype = matrix.dtype.name if matrix.dtype.name in kept else "float32"
+        size_bytes = matrix.rows * matrix.dim * np.dtype(dtype).itemsize
+        require_space(copy, size_bytes, f"A plain copy of the vectors in {source}")
+        what = f"Extracting {source.path.name}"
+        blocks = _checked_blocks(matrix, progress, what, normalise=normalise)
+        write_vectors(copy, (matrix.rows, matrix.dim), dtype, blocks)
+    return open_matrix(Location(copy))
+
+
+def _checked_blocks(
+    matrix: Matrix, progress: Progress, what: str, *, normalise: bool = False
+) -> Iterator[Array]:
+    step = block_rows(matrix.dim)
+    for start in range(0, matrix.rows, step):
+        block = matrix.block(start, start + step)
+        if not _is_in_range(block):
+            row, column = np.argwhere(~(np.abs(block.astype(float)) <= MAX_VALUE))[0]
+            raise InputError(
+                f"{matrix.location}: row {start + row:,}, column {column} (from 0) is "
+                f"{block[row, column]}. Expected finite values, at most {MAX_VALUE:g} in size."
+            )
+        if normalise:
+            lengths = np.linalg.norm(block.astype(float), axis=1, keepdims=True)
+            block = block / np.where(lengths > 0, lengths, 1)
+        yield block
+        progress(what, start + len(block), matrix.rows)
+
+
+def _is_in_range(block: Array) -> bool:
+    if block.dtype == np.float16:  # numpy compares float16 slowly, and its bits quickly.
+        return bool((block.view(np.uint16) & 0x7FFF).max() < 0x7C00)
+    return float(block.min()) >= -MAX_VALUE and float(block.max()) <= MAX_VALUE

@@ -1,0 +1,84 @@
+"""A matrix of vectors that lies in a file as plain rows, however large."""
+
+import mmap
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearproof.progress import Progress, silent
+
+Array = NDArray[Any]
+Metric = Literal["l2", "ip"]
+
+BLOCK_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class VectorFile:
+    """Row i is `dim` values of `dtype` at byte `offset_bytes + i * stride_bytes` of `path`.
+
+    No mapping outlives a call: the kernel does not evict pages that a process has mapped.
+    """
+
+    path: Path
+    offset_bytes: int
+    rows: int
+    dim: int
+    dtype: str
+    stride_bytes: int
+
+    def block(self, start: int, stop: int) -> Array:
+        """Rows `start` to `stop`, or to the end, in one sequential read."""
+        count = min(stop, self.rows) - start
+        length = (count - 1) * self.stride_bytes + self.dim * np.dtype(self.dtype).itemsize
+        offset = self.offset_bytes + start * self.stride_bytes
+        return self._view(np.fromfile(self.path, np.uint8, length, offset=offset), 0, count)
+
+    def take(self, ids: Array) -> Array:
+        """The rows numbered `ids`, reading no pages but theirs."""
+        with self.path.open("rb") as file:
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        mapping.madvise(mmap.MADV_RANDOM)
+        rows: Array = self._view(mapping, self.offset_bytes, self.rows)[ids]
+        return rows
+
+    def _view(self, buffer: Any, offset_bytes: int, rows: int) -> Array:
+        strides = (self.stride_bytes, np.dtype(self.dtype).itemsize)
+        return np.ndarray((rows, self.dim), self.dtype, buffer, offset_bytes, strides)
+
+
+def block_rows(dim: int) -> int:
+    """How many rows make a block that is quick to read and small even in float64."""
+    return max(1, BLOCK_BYTES // (8 * dim))
+
+
+def paired_distances(left: Array, right: Array, metric: Metric) -> Array:
+    """L2, or 1 - dot, between each row of `left` and the same row of `right`, in float64."""
+    if metric == "ip":
+        return np.asarray(1 - np.einsum("ij,ij->i", left, right, dtype=np.float64))
+    difference = np.subtract(left, right, dtype=np.float64)
+    return np.asarray(np.sqrt(np.einsum("ij,ij->i", difference, difference)))
+
+
+def distances_to(
+    base: VectorFile, queries: Array, ids: Array, metric: Metric, progress: Progress = silent
+) -> Array:
+    """The distance from query i to row `ids[i, j]`, or infinity where that id is negative."""
+    distances = np.full(ids.shape, np.inf)
+    owners, columns = np.nonzero(ids >= 0)
+    in_file_order = np.argsort(ids[owners, columns], kind="stable")
+    step = block_rows(base.dim)
+    for start in range(0, len(owners), step):
+        chosen = in_file_order[start : start + step]
+        slots = owners[chosen], columns[chosen]
+        distances[slots] = paired_distances(queries[slots[0]], base.take(ids[slots]), metric)
+        progress("Measuring the neighbours", start + len(chosen), len(owners))
+    return distances
+
+
+def distance_scale(distances: Array, metric: Metric) -> Array:
+    """The magnitude that the rounding error of each distance is proportional to."""
+    return np.asarray(distances if metric == "l2" else np.maximum(1, np.abs(1 - distances)))

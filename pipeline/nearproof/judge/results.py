@@ -1,0 +1,71 @@
+"""Result files, in the one form that all of an edition's official evaluators read."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from nearproof import __version__
+from nearproof.data.cache import atomic_write
+from nearproof.data.vectors import Array
+from nearproof.spec.scoring import Flavour
+
+FORMAT_VERSION = 1
+
+_COMMON_KEYS = ("algo", "params", "buildtime", "querytime")
+METADATA_KEYS: dict[Flavour, tuple[str, ...]] = {
+    "2024": ("data", "size", *_COMMON_KEYS),
+    "2025": ("dataset", "task", *_COMMON_KEYS),
+}
+"""An evaluator crashes on a root attribute that its edition does not list."""
+
+
+@dataclass(frozen=True)
+class Metadata:
+    algo: str
+    data: str
+    size: str
+    task: str
+    params: str
+    buildtime_s: float
+    querytime_s: float
+
+
+def write_result(
+    path: Path, ids: Array, distances: Array, metadata: Metadata, flavour: Flavour = "2024"
+) -> None:
+    """Takes (queries, k) arrays, with ids from 0 and -1 for padding. Writes all or nothing."""
+    values: dict[str, str | float] = {
+        "algo": _storable(metadata.algo),
+        "data": _storable(metadata.data),
+        "dataset": _storable(metadata.data),
+        "size": _storable(metadata.size),
+        "task": _storable(metadata.task),
+        "params": _storable(metadata.params),
+        "buildtime": float(metadata.buildtime_s),
+        "querytime": float(metadata.querytime_s),
+    }
+    image = io.BytesIO()  # HDF5 cannot close a file cleanly on a full disk.
+    with h5py.File(image, "w") as file:
+        # Row-major (queries, k) has the bytes of the rules' column-major k x queries.
+        file["knns"] = _official_ids(ids)
+        file["dists"] = distances.astype(np.float32)
+        for key in METADATA_KEYS[flavour]:
+            file.attrs[key] = file[key] = values[key]  # Python reads the one, Julia the other.
+        file.create_group("nearproof").attrs.update(
+            format_version=FORMAT_VERSION, version=__version__
+        )
+    with atomic_write(path) as target:
+        target.write(image.getvalue())
+
+
+def _official_ids(ids: Array) -> Array:
+    """From 1, which turns padding into 0."""
+    return (ids.astype(np.int64) + 1).astype(np.int32)
+
+
+def _storable(text: str) -> str:
+    """HDF5 text is UTF-8 that ends at the first NUL."""
+    return text.encode(errors="replace").decode().replace("\0", "?")
