@@ -34,10 +34,11 @@ RUN pip install --require-hashes --target /opt/dependencies --requirement /requi
 
 
 FROM dependencies AS submission
-COPY requirements/submission.txt /requirements/
+# Kept in the environment, because the classic builder fails after a COPY that changes nothing.
+COPY requirements/submission.txt /opt/venv/requirements.txt
 # pip says the same of a package that does not exist and of an index that does not answer. If one
 # of ours can still be fetched, the requirements are at fault, and status 65 says so.
-RUN pip --python /opt/venv/bin/python install --requirement /requirements/submission.txt \
+RUN pip --python /opt/venv/bin/python install --requirement /opt/venv/requirements.txt \
     || { pip download --quiet --no-deps --dest /tmp/control threadpoolctl && exit 65; }
 
 
