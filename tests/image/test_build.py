@@ -1,0 +1,93 @@
+"""The real Dockerfile, on the real engine."""
+
+import json
+import shutil
+import tarfile
+import uuid
+
+import pytest
+
+from nearproof.errors import InputError
+from nearproof.paths import PACKAGE
+from nearproof.runner.image import context, ensure_image
+from nearproof.runner.image.network import build_network
+
+pytestmark = pytest.mark.docker
+
+TASK = "Image's test"
+
+
+def run(engine, image, *command):
+    options = {"user": "4321:4321", "read_only": True, "network_mode": "none", "remove": True}
+    return engine.containers.run(image.id, list(command), **options).decode()
+
+
+@pytest.fixture(scope="module")
+def plain(engine):
+    yield ensure_image(engine, TASK)
+    for image in engine.images.list("nearproof-image-s-test"):
+        for tag in image.tags:
+            if tag.startswith("nearproof-image-s-test:"):
+                engine.images.remove(tag, noprune=True)
+
+
+def test_a_second_call_builds_nothing(engine, plain):
+    said = []
+    assert ensure_image(engine, TASK, [], lambda *report: said.append(report)) == plain
+    assert not [what for what, *_ in said if what.startswith("Building")]
+
+
+def test_any_user_can_run_it_on_a_read_only_root(engine, plain):
+    assert "Usage: nearproof" in run(engine, plain, "nearproof", "--help")
+    check = (
+        "import os, shutil, faiss, nearproof.index._native, nearproof.stage as stage\n"
+        "from nearproof.paths import TASKS\n"
+        "print(os.path.exists(stage.__cached__), (TASKS / 'sift1m/task.yaml').exists())\n"
+        "print(shutil.which('cc'), shutil.which('g++'))"
+    )
+    assert run(engine, plain, "python", "-c", check).split() == ["True", "True", "None", "None"]
+
+
+def test_a_python_edit_changes_only_the_top_layers(engine, plain, tmp_path, monkeypatch):
+    edited = shutil.copytree(PACKAGE, tmp_path / "nearproof")
+    (edited / "edit.py").write_text(f"print({uuid.uuid4().hex!r})")
+    monkeypatch.setattr(context, "PACKAGE", edited)
+
+    image = ensure_image(engine, TASK)
+
+    old, new = (engine.images.get(each.id).attrs["RootFS"]["Layers"] for each in (plain, image))
+    assert old[:-2] == new[:-2]
+    assert old[-2] != new[-2]
+
+
+def test_requirements_are_installed_and_no_setting_is_left(engine, plain, tmp_path, monkeypatch):
+    secret = uuid.uuid4().hex
+    monkeypatch.setenv("no_proxy", f"{secret}.example")
+    image = ensure_image(engine, TASK, ["# an older one than ours", "threadpoolctl==3.4.0"])
+
+    version = "import threadpoolctl; print(threadpoolctl.__version__)"
+    assert run(engine, image, "python", "-c", version) == "3.4.0\n"
+
+    built = engine.images.get(image.id)
+    metadata = json.dumps([built.attrs, built.history()])
+    assert secret not in metadata
+    assert "PIP_" not in metadata
+    with (tmp_path / "image.tar").open("wb") as saved:
+        saved.writelines(built.save())
+    settings = {name.removeprefix("requirements/") for name in build_network().files}
+    names = set(names_in_layers(tmp_path / "image.tar"))
+    assert "opt/venv/requirements.txt" in names
+    assert not [name for name in names if name.endswith(tuple(settings))]
+
+
+def names_in_layers(saved):
+    """Every file of every layer, also those that a later layer hides."""
+    with tarfile.open(saved) as archive:
+        for name in json.load(archive.extractfile("manifest.json"))[0]["Layers"]:
+            with tarfile.open(fileobj=archive.extractfile(name)) as layer:
+                yield from layer.getnames()
+
+
+def test_a_requirement_that_cannot_be_met_is_the_submissions_fault(engine, plain):
+    with pytest.raises(InputError, match=r"No matching distribution found for threadpoolctl==0\.0"):
+        ensure_image(engine, TASK, ["threadpoolctl==0.0"])
