@@ -1,6 +1,7 @@
 """The table of commands, and how an error becomes a message and an exit status."""
 
 import pkgutil
+import traceback
 from typing import Any
 
 import click
@@ -32,13 +33,17 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)
-        except BrokenPipeError:
-            raise  # click ends quietly
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
         except (NearproofError, OSError) as error:
             from nearproof.report.display import printable
 
             click.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)
             ctx.exit(getattr(error, "exit_status", MachineError.exit_status))
+        except Exception:
+            # Python's own status 1 would read as a verdict on the submission.
+            traceback.print_exc()
+            ctx.exit(MachineError.exit_status)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -16,7 +16,11 @@ _PATH = click.Path(path_type=Path)
 @click.argument("task")
 @click.option("--dataset", metavar="NAME|PATH[:KEY]", help="Base vectors. Default: a small demo.")
 @click.option("--queries", metavar="PATH[:KEY]", help="Queries, if the dataset has none.")
-@click.option("--truth", metavar="PATH[:KEY]", help="Ground truth. Computed if there is none.")
+@click.option(
+    "--truth",
+    metavar="PATH[:KEY]",
+    help="Ground truth. Computed if there is none, or if this is `exact`.",
+)
 @click.option("--submission", type=_PATH, help="A .py file or a folder. Default: nearproof's own.")
 @click.option(
     "--runner",

@@ -51,13 +51,16 @@ def examine(runner: Runner, progress: Progress) -> Checkup:
                 stopped = False
             except Failure as failure:
                 stopped = failure.status == "out_of_memory"
+    limits = records[0].limits
+    # On a busy machine threads get little anyway, so the measurement alone proves nothing.
+    throttled = limits["cpus"].enforced and found["cpus"] < 1.25 * _LIMITS.cpus
     trials = {
-        "Busy threads get no more than the CPU limit.": found["cpus"] < 1.25 * _LIMITS.cpus,
+        "Busy threads get no more than the CPU limit.": throttled,
         "Threads past the process limit are refused.": found["threads"] < _LIMITS.pids,
         "Taking too much memory ends the stage, and is recognised.": stopped,
         "A file can be evicted from the page cache.": evicts,
     }
-    return Checkup(environment, records[0].limits, trials)
+    return Checkup(environment, limits, trials)
 
 
 def _evicts(path: Path) -> bool:

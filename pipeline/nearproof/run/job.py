@@ -170,7 +170,7 @@ def _claim(out: Path | None, task: str) -> Path:
 
 def _release(out: Path) -> None:
     (out / RUN_FILE).unlink()
-    for name in (SUBMITTED, "logs", INDEX):
+    for name in (SUBMITTED, "logs"):
         shutil.rmtree(out / name, ignore_errors=True)
     if not any(out.iterdir()):
         out.rmdir()

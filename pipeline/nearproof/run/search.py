@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from nearproof.run.job import INDEX, SUBMITTED, Job
 from nearproof.run.record import DataRecord, ProbeRecord, SubmissionRecord
 from nearproof.run.snapshot import snapshot
 from nearproof.runner.base import Mount
-from nearproof.runner.files import cached_share, evict, regular_files
+from nearproof.runner.files import cached_share, evict, regular_files, work_folder
 from nearproof.runner.monitor import DISK_RESERVE_BYTES
 from nearproof.runner.outcome import Failure
 from nearproof.runner.session import Stage, parse_fields
@@ -65,7 +66,7 @@ def drive(task: SearchTask, job: Job) -> None:
         dim=dataset.base.dim,
         queries=len(dataset.queries),
         source=asdict(dataset.source),
-        hashes=dataset.hashes,
+        hashes=dict(dataset.hashes),
     )
     job.note(*dataset.notes)
     share = dataset.base.rows / task.official_rows if task.official_rows else None
@@ -136,8 +137,7 @@ class _SearchRun:
         reply_bytes = (64 << 20) + 16 * len(self.data.queries) * self.task.k
         code = {"submission": Mount(job.out / SUBMITTED)}
         dataset = {"dataset": Mount(self.data.base.path)}
-        self.index.mkdir()
-        try:
+        with work_folder(self.index):
             mounts = code | dataset | {"index": Mount(self.index, writable=True)}
             self._evict_files()
             with job.stage("build", PROGRAM, limits.build_timeout_s, mounts, reply_bytes) as stage:
@@ -163,8 +163,6 @@ class _SearchRun:
                     job.progress("Loading the index", 0, None)
                     stage.request(Message("load", {"folder": stage.paths["index"]}))
                     self._search(stage, probes)
-        finally:
-            shutil.rmtree(self.index, ignore_errors=True)
         self._conclude()
 
     def _evict_files(self) -> None:
@@ -172,7 +170,8 @@ class _SearchRun:
         if self.job.limits.memory_is_rule:
             evict(self.data.base.path.resolve())
             for path, _ in regular_files(self.index):
-                evict(path)
+                with suppress(PermissionError):  # then the stage cannot read it either
+                    evict(path)
 
     def _open(self, stage: Stage) -> bool:
         """Load the submission, and say whether it can save its index."""
@@ -253,10 +252,8 @@ class _SearchRun:
         except InvalidOutput as error:
             raise Failure("invalid_output", str(error)) from None
         self.judged.append(probe)
-        measured = {"number": number, "host_querytime": answer.host_s}
-        self.job.record.probes.append(
-            ProbeRecord(**probe.model_dump(mode="json") | measured, dataset_cached_share=cached)
-        )
+        seen = {"number": number, "host_querytime": answer.host_s, "dataset_cached_share": cached}
+        self.job.record.probes.append(ProbeRecord.model_validate(probe.model_dump() | seen))
 
     def _evict_dataset(self, stage: Stage) -> float | None:
         """Returns the share of the file that is cached all the same."""

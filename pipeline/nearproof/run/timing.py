@@ -40,8 +40,8 @@ class Answer:
         return Failure(
             "violation",
             f"Probe {number} claimed {format_duration(self.claimed_s)} where the host measured "
-            f"{format_duration(self.host_s)} and the hand-over takes {format_duration(handover_s)}, "
-            f"{ATTEMPTS} times in a row.",
+            f"{format_duration(self.host_s)} and the hand-over takes "
+            f"{format_duration(handover_s)}, {ATTEMPTS} times in a row.",
         )
 
 

@@ -4,7 +4,9 @@ import ctypes
 import mmap
 import os
 import stat
+import subprocess
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +29,18 @@ def regular_files(folder: Path) -> Iterator[tuple[Path, int]]:
 
 def folder_bytes(folder: Path) -> int:
     return sum(size for _, size in regular_files(folder))
+
+
+@contextmanager
+def work_folder(path: Path) -> Iterator[Path]:
+    """A new folder for a stage to write in, removed afterwards whatever was done to it."""
+    path.mkdir()
+    try:
+        yield path
+    finally:
+        # Unlike shutil, these two cope with locked folders and with any depth.
+        for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+            subprocess.run([*command, path.absolute()], stderr=subprocess.DEVNULL, check=False)
 
 
 def evict(path: Path) -> None:

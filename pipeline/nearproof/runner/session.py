@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
@@ -16,6 +15,7 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 from nearproof.errors import MachineError
 from nearproof.progress import Progress
 from nearproof.runner.base import Mount, Runner, Sandbox, StageSpec
+from nearproof.runner.files import work_folder
 from nearproof.runner.monitor import Monitor
 from nearproof.runner.outcome import Failure, StageRecord, Status, compare_limits
 from nearproof.spec.units import format_size
@@ -108,6 +108,7 @@ class Stage:
             return monitor.failure
         said = last_words.fields if last_words else {}
         error = " ".join(str(said.get("error")).split())[:400].rstrip(".")
+        error = error.encode(errors="replace").decode()
         death = self._sandbox.death() if monitor.exit_code is None else None
         if monitor.last.oom_kills or (death and death.out_of_memory):
             return self._out_of_memory()
@@ -123,7 +124,7 @@ class Stage:
             how = f"died of signal {-monitor.exit_code} ({signal.strsignal(-monitor.exit_code)})"
         else:
             how = f"exited by itself with status {monitor.exit_code}"
-        return Failure("crashed", f"The {name} stage {how}, with no out-of-memory kill.")
+        return Failure("crashed", f"The {name} stage {how}; no out-of-memory kill was seen.")
 
     def _out_of_memory(self) -> Failure:
         limits, peak = self._spec.limits, self._monitor.peak_bytes
@@ -144,14 +145,12 @@ class Stage:
 def parse_fields(model: type[M], message: Message) -> M:
     """A stage's fields as a typed value. The submission shares that process, so trust nothing."""
     try:
-        return model.model_validate(message.fields)
+        return model.model_validate_json(json.dumps(message.fields))
     except ValidationError as error:
         fault = error.errors()[0]
-        where = ".".join(map(str, fault["loc"]))[:80]
+        where = ".".join(map(str, fault["loc"]))[:80] or "reply"
         problem = fault["msg"].removeprefix("Value error, ")
-        raise Failure(
-            "invalid_output", f"The submission's {where} is refused: {problem}."
-        ) from None
+        raise Failure("invalid_output", f"Refused the submission's {where}: {problem}.") from None
 
 
 @contextmanager
@@ -167,8 +166,8 @@ def open_stage(
     (out / "logs").mkdir(exist_ok=True)
     progress(f"Starting the {spec.name} stage", 0, None)
     with ExitStack() as stack:
-        scratch = stack.enter_context(TemporaryDirectory(prefix="scratch-", dir=out))
-        spec = replace(spec, mounts={**spec.mounts, "scratch": Mount(Path(scratch), writable=True)})
+        scratch = stack.enter_context(work_folder(out / f".scratch-{spec.name}"))
+        spec = replace(spec, mounts={**spec.mounts, "scratch": Mount(scratch, writable=True)})
         sandbox = stack.enter_context(runner.launch(spec))
         connections = _accept(sandbox, stack)
         connections[0].sendall(_orders(spec, sandbox))

@@ -27,9 +27,9 @@ class Submission(Model):
     name: str = Field(min_length=1, max_length=100, coerce_numbers_to_str=True)
     entry: str
     """`file.py:Class`, or `file.py` to choose the class as the official evaluator does."""
-    settings: Params = {}
-    probes: Probes = []
-    requirements: list[str] = []
+    settings: Params = Field(default_factory=dict)
+    probes: Probes = Field(default_factory=list)
+    requirements: list[str] = Field(default_factory=list)
 
     @property
     def file(self) -> str:

@@ -100,6 +100,15 @@ def _work(orders: dict[str, Any], log: socket.socket, channel: socket.socket) ->
     os._exit(0)
 
 
+def _has_ended(worker: int) -> bool:
+    """Also reaps the orphans that process 1 inherits, which would count as processes for ever."""
+    while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        if ended.si_pid == worker:
+            return True
+        os.waitpid(ended.si_pid, 0)
+    return False
+
+
 def _watch(watch: socket.socket, worker: int, cgroup: Cgroup | None, cap_bytes: int | None) -> None:
     def measure() -> Usage:
         return (cgroup and cgroup.usage()) or process_usage(worker)
@@ -109,12 +118,14 @@ def _watch(watch: socket.socket, worker: int, cgroup: Cgroup | None, cap_bytes: 
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     over_cap = False
-    while not os.waitid(os.P_PID, worker, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+    while not _has_ended(worker):
         usage = measure()
         _report(watch, usage=asdict(usage))
         over_cap = cap_bytes is not None and usage.anonymous_bytes > cap_bytes
-        ready = [watch] if over_cap else select.select([watch, woken], [], [], SAMPLE_INTERVAL_S)[0]
-        if watch in ready:
+        if over_cap:
+            break
+        ready = select.select([watch.fileno(), woken], [], [], SAMPLE_INTERVAL_S)[0]
+        if watch.fileno() in ready:
             break
         if ready:
             os.read(woken, 4096)
