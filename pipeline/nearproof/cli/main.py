@@ -11,6 +11,10 @@ from nearproof.errors import MachineError, NearproofError
 
 COMMANDS = (
     "run",
+    "fit",
+    "validate",
+    "score",
+    "data",
     "tasks",
     "doctor",
 )

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,8 @@ from nearproof.errors import MachineError
 from nearproof.paths import cache_folder
 
 _FORMAT_VERSION = 1
+_DRAFT_SUFFIX = ".nearproof-draft"
+_ABANDONED_AFTER_S = 3600
 
 
 def cache_name(*inputs: object) -> str:
@@ -43,7 +46,7 @@ def writing(path: Path) -> Iterator[None]:
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yields a file that takes the place of `path` only once it is complete and on disk."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = path.with_name(f".{uuid.uuid4().hex}{_DRAFT_SUFFIX}")
     try:
         with writing(path):
             with draft.open("x+b") as file:
@@ -57,7 +60,12 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 def require_space(path: Path, needed_bytes: int, purpose: str) -> None:
+    """Checks the disk under `path`, after removing the drafts that killed processes left there."""
     with writing(path):
+        for draft in path.parent.glob(f".*{_DRAFT_SUFFIX}"):
+            with suppress(FileNotFoundError):
+                if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_S:
+                    draft.unlink()
         free_bytes = shutil.disk_usage(path.parent).free
     if free_bytes < needed_bytes:
         raise MachineError(

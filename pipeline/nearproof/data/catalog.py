@@ -44,6 +44,10 @@ class Entry:
     is_demo: bool = False
 
 
+def find_name(text: str) -> str | None:
+    return next((name for name in CATALOG if name.lower() == text.lower()), None)
+
+
 def gold_name(size: str, queries_name: str) -> str:
     return f"gold-standard-dbsize={size}--{queries_name}"
 

@@ -50,6 +50,8 @@ class Matrix:
     block: Callable[[int, int], Array]
     alone: VectorFile | None = None
     """Its plain rows, if it is stored that way and the file holds no other array."""
+    chunk_rows: int = 1
+    """Reading any row unpacks this many."""
 
 
 def open_matrix(location: Location, usual_keys: Sequence[str] = ()) -> Matrix:
@@ -137,7 +139,7 @@ def _open_hdf5_matrix(location: Location, usual_keys: Sequence[str]) -> Matrix:
             raise InputError(f"{matrix.location} was created but never written.")
         offset = dataset.id.get_offset()  # None when chunked, and counts the user block.
         if offset is None or any(other.ndim for other in datasets.values()):
-            return matrix
+            return replace(matrix, chunk_rows=dataset.chunks[0] if dataset.chunks else 1)
         return _with_plain_rows(matrix, offset)
 
 
@@ -183,7 +185,7 @@ def _open_big_ann(path: Path, dtype: str, arrays: tuple[int, ...]) -> Matrix:
 
 def _open_npy(path: Path) -> Matrix:
     try:
-        mapped = np.lib.format.open_memmap(path, "r")  # type: ignore[no-untyped-call]
+        mapped = np.lib.format.open_memmap(path, "r")
     except (ValueError, OverflowError, SyntaxError, TypeError, TokenError) as error:
         raise InputError(f"{path} is truncated or not a numeric .npy file: {error}") from error
 

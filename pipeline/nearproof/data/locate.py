@@ -1,11 +1,12 @@
 """Finds the base vectors, queries and ground truth that a user's words stand for."""
 
+import glob
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from nearproof.data.catalog import CATALOG, gold_name
+from nearproof.data.catalog import CATALOG, find_name, gold_name
 from nearproof.data.formats import Location, Matrix, is_hdf5, matrix_keys, open_hdf5, open_matrix
 from nearproof.errors import InputError
 from nearproof.progress import Progress
@@ -14,6 +15,7 @@ EXACT = "exact"
 
 _BASE_KEYS = ("emb", "train")
 _QUERY_KEYS = ("test", "test/queries", "otest/queries", "queries")
+_UNITS = {"B": 10**9, "M": 10**6, "K": 10**3}
 _SISAP_SIZE = re.compile(r"-n=(\d+[KMB]?)\.h5$", re.IGNORECASE)
 _TEXMEX_BASE = re.compile(r"(.*)base\.[fb]vecs")
 
@@ -33,7 +35,7 @@ def locate(dataset: str, queries: str | None, truth: str | None, progress: Progr
     """What the user names is taken as it is. The rest is looked for in and beside the dataset."""
     queries_at = Location.parse(queries) if queries else None
     truth_at = Location.parse(truth) if truth and truth != EXACT else None
-    name = next((name for name in CATALOG if name.lower() == dataset.lower()), None)
+    name = find_name(dataset)
     if name:
         base_at, own_queries, own_truth = CATALOG[name].fetch(progress)
         label = name
@@ -58,6 +60,25 @@ def locate(dataset: str, queries: str | None, truth: str | None, progress: Progr
     )
     size = _size_in_name(base_at.path) or _rounded(base.rows)
     return Found(name, label, size, base, query_matrix, truth_at, _declared_distance(base_at.path))
+
+
+def rows_beside(truth: Location) -> int | None:
+    """The number of base vectors, if one file of them lies in or beside this truth file."""
+    path, pattern = truth.path, None
+    if "train" in matrix_keys(path):
+        return open_matrix(Location(path, "train")).rows
+    if gold := re.match(r"gold-standard-dbsize=(\w+)--", path.name):
+        pattern = f"*-n={gold[1]}.h5"
+    elif path.name.endswith("groundtruth.ivecs"):
+        pattern = glob.escape(path.name.removesuffix("groundtruth.ivecs")) + "base.[fb]vecs"
+    bases = [p for p in path.parent.glob(pattern) if "queries" not in p.name] if pattern else []
+    return open_matrix(Location(bases[0]), _BASE_KEYS).rows if len(bases) == 1 else None
+
+
+def rows_in(size: str) -> int | None:
+    """What a size such as "10M" stands for, roughly."""
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)([KMB]?)", size.upper())
+    return round(float(match[1]) * _UNITS.get(match[2], 1)) if match else None
 
 
 def _declared_distance(path: Path) -> str | None:
@@ -130,7 +151,7 @@ def _size_in_name(path: Path) -> str | None:
 
 
 def _rounded(rows: int) -> str:
-    for unit, suffix in ((10**9, "B"), (10**6, "M"), (10**3, "K")):
+    for suffix, unit in _UNITS.items():
         if rows >= unit:
             return f"{round(rows / unit, 1 if rows < 10 * unit else 0):g}{suffix}"
     return str(rows)

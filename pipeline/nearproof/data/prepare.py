@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -22,6 +23,7 @@ MAX_VALUE = 1e15  # Its square, summed over MAX_DIM, is still a float32.
 _MOUNTABLE_DTYPES = ("float32", "float16", "uint8", "int8")
 _UNIT_TOLERANCE = 0.01
 _PAGE = 4096
+_MAX_READ_BLOCKS = 64
 
 
 def prepare_base(matrix: Matrix, *, normalise: bool, progress: Progress) -> tuple[VectorFile, str]:
@@ -117,9 +119,7 @@ def _extract(matrix: Matrix, normalise: bool, progress: Progress) -> Matrix:
 def _checked_blocks(
     matrix: Matrix, progress: Progress, what: str, *, normalise: bool = False
 ) -> Iterator[Array]:
-    step = block_rows(matrix.dim)
-    for start in range(0, matrix.rows, step):
-        block = matrix.block(start, start + step)
+    for start, block in _blocks(matrix):
         if not _is_in_range(block):
             row, column = np.argwhere(~(np.abs(block.astype(float)) <= MAX_VALUE))[0]
             raise InputError(
@@ -131,6 +131,18 @@ def _checked_blocks(
             block = block / np.where(lengths > 0, lengths, 1)
         yield block
         progress(what, start + len(block), matrix.rows)
+
+
+def _blocks(matrix: Matrix) -> Iterator[tuple[int, Array]]:
+    """Small blocks and their first rows, cut from reads that unpack each chunk only once."""
+    step = block_rows(matrix.dim)
+    read_rows = min(
+        math.ceil(step / matrix.chunk_rows) * matrix.chunk_rows, _MAX_READ_BLOCKS * step
+    )
+    for first in range(0, matrix.rows, read_rows):
+        rows = matrix.block(first, first + read_rows)
+        for start in range(0, len(rows), step):
+            yield first + start, rows[start : start + step]
 
 
 def _is_in_range(block: Array) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from nearproof import __version__
 from nearproof.data.cache import atomic_write
+from nearproof.data.truth import Truth
 from nearproof.data.vectors import Array
 from nearproof.spec.scoring import Flavour
 
@@ -47,18 +48,32 @@ def write_result(
         "buildtime": float(metadata.buildtime_s),
         "querytime": float(metadata.querytime_s),
     }
+    _write(path, ids, distances, {key: values[key] for key in METADATA_KEYS[flavour]})
+
+
+def write_gold(path: Path, truth: Truth) -> None:
+    """A SISAP gold file is a result file without the metadata."""
+    _write(path, truth.ids, truth.distances, {})
+
+
+def _write(path: Path, ids: Array, distances: Array, metadata: dict[str, str | float]) -> None:
     image = io.BytesIO()  # HDF5 cannot close a file cleanly on a full disk.
     with h5py.File(image, "w") as file:
         # Row-major (queries, k) has the bytes of the rules' column-major k x queries.
         file["knns"] = _official_ids(ids)
         file["dists"] = distances.astype(np.float32)
-        for key in METADATA_KEYS[flavour]:
-            file.attrs[key] = file[key] = values[key]  # Python reads the one, Julia the other.
+        for key, value in metadata.items():
+            file.attrs[key] = file[key] = value  # Python reads the one, Julia the other.
         file.create_group("nearproof").attrs.update(
             format_version=FORMAT_VERSION, version=__version__
         )
     with atomic_write(path) as target:
         target.write(image.getvalue())
+
+
+def ids_from_0(knns: Array) -> Array:
+    """The inverse of what `write_result` does to ids."""
+    return knns.astype(np.int64) - 1
 
 
 def _official_ids(ids: Array) -> Array:

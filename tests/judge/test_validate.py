@@ -1,0 +1,202 @@
+import json
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+METADATA = {
+    "algo": "a",
+    "data": "d",
+    "size": "1K",
+    "params": "p",
+    "buildtime": 1.0,
+    "querytime": 2.0,
+}
+
+
+@pytest.fixture
+def write(laion):
+    """Writes a sound result file of recall 0.9, but for the changes asked for."""
+    Path("entry").mkdir()
+
+    def write(name="a.h5", attributes=METADATA, datasets=METADATA, **changes):
+        arrays = {"knns": laion.ids[:, 3:33] + 1, "dists": laion.distances[:, 3:33].copy()}
+        with h5py.File(Path("entry", name), "w") as file:
+            file.attrs.update(attributes)
+            file.update(datasets)
+            for key, array in arrays.items():
+                file[key] = changes.get(key, np.asarray)(array)
+
+    return write
+
+
+@pytest.fixture
+def validate(laion, nearproof):
+    def validate(*options):
+        options = options or ("--truth", laion.gold)
+        result = nearproof("validate", "entry", "--task", "laion-task1", "--json", *options)
+        report = json.loads(result.stdout)
+        assert result.exit_code == (0 if report["verdict"]["passed"] else 1)
+        return report
+
+    return validate
+
+
+def faults(report, index=0):
+    return {(fault["severity"], fault["kind"]) for fault in report["files"][index]["faults"]}
+
+
+def put(value, column=5):
+    def change(array):
+        array[7, column] = value(array) if callable(value) else value
+        return array
+
+    return change
+
+
+ERRORS = {
+    "from 0": ({"knns": lambda a: a - 1}, "ids_from_0"),
+    "transposed": ({"knns": np.transpose, "dists": np.transpose}, "transposed"),
+    "extra columns": ({"knns": lambda a: np.hstack([a, a])}, "wrong_k"),
+    "fewer queries": ({"knns": lambda a: a[:40]}, "wrong_query_count"),
+    "float ids": ({"knns": np.float32}, "type"),
+    "duplicate": ({"knns": put(lambda a: a[7, 4])}, "duplicate_ids"),
+    "past the end": ({"knns": put(1001)}, "id_out_of_range"),
+    "negative": ({"knns": put(-(2**62))}, "id_out_of_range"),
+    "nan": ({"dists": put(np.nan)}, "not_finite"),
+    "unsorted": ({"dists": put(0)}, "distance_order"),
+    "similarities": ({"dists": lambda a: 1 - a}, "distance_order"),
+    "sorted similarities": (
+        {"dists": lambda a: np.sort(1 - a), "knns": np.fliplr},
+        "wrong_distances",
+    ),
+    "negated": ({"dists": lambda a: a - 1}, "wrong_distances"),
+    "zeros": ({"dists": np.zeros_like}, "wrong_distances"),
+    "no metadata": ({"attributes": {}, "datasets": {}}, "metadata"),
+    "extra attribute": ({"attributes": METADATA | {"k": 30}}, "metadata"),
+    "fixed-length text": ({"attributes": METADATA | {"size": np.bytes_("1K")}}, "metadata"),
+    "size as a number": ({"attributes": METADATA | {"size": 1000}}, "metadata"),
+    "no time": ({"attributes": METADATA | {"querytime": np.nan}}, "metadata"),
+    "two times": ({"attributes": METADATA | {"querytime": 0.1}}, "metadata"),
+}
+WARNINGS = {
+    "padded with 0": ({"knns": put(0, -1), "dists": put(np.inf, -1)}, "padding"),
+    "padded with -1": ({"knns": put(-1, -1), "dists": put(0, -1)}, "padding"),
+    "rough distances": ({"dists": lambda a: 1.3 * a}, "wrong_distances"),
+    "attributes only": ({"datasets": {}}, "metadata"),
+    "as Julia writes": (
+        {"attributes": {}, "datasets": METADATA | {"size": np.bytes_("1K")}},
+        "metadata",
+    ),
+}
+
+
+@pytest.mark.parametrize("options", [(), ("--dataset", "clip-n=1K.h5")], ids=["truth", "vectors"])
+@pytest.mark.parametrize("case", ERRORS | WARNINGS)
+def test_each_fault_is_named_alone_and_only_an_error_fails(write, validate, case, options):
+    changes, kind = (ERRORS | WARNINGS)[case]
+    write(**changes)
+    report = validate(*options)
+    assert faults(report) == {("error" if case in ERRORS else "warning", kind)}
+    assert report["verdict"]["passed"] == (case in WARNINGS)
+
+
+def test_sound_files_are_ranked_in_natural_order(write, validate):
+    for number in (10, 2, 1):
+        timed = METADATA | {"querytime": abs(number - 2.5)}
+        write(f"p{number}.h5", timed, timed)
+    report = validate()
+    assert [file["file"] for file in report["files"]] == [
+        "entry/p1.h5",
+        "entry/p2.h5",
+        "entry/p10.h5",
+    ]
+    assert (faults(report), report["files"][0]["probe"]["recall"]) == (set(), 0.9)
+    assert report["verdict"]["winner"] == 1
+
+
+def test_padding_in_place_of_a_true_neighbour_lowers_the_recall(write, validate):
+    write(knns=put(0, 0))
+    assert validate()["files"][0]["probe"]["recall"] == 1349 / 1500
+
+
+def test_a_31st_probe_is_refused(write, validate):
+    for number in range(31):
+        write(f"{number}.h5")
+    report = validate()
+    assert (faults(report, 29), faults(report, 30)) == (set(), {("error", "too_many_probes")})
+
+
+def test_without_the_vectors_the_size_bounds_the_ids(write, validate):
+    Path("clip-n=1K.h5").unlink()
+    write(knns=put(5000))
+    assert faults(validate()) == {("error", "id_out_of_range")}
+
+
+@pytest.mark.parametrize("link", ["external link", "soft link", "virtual", "external storage"])
+def test_ids_that_point_at_the_gold_file_are_not_followed(write, validate, laion, link):
+    write()
+    gold = str(Path(laion.gold).absolute())
+    with h5py.File("entry/a.h5", "r+") as file:
+        del file["knns"]
+        if link == "external link":
+            file["knns"] = h5py.ExternalLink(gold, "knns")
+        elif link == "soft link":
+            file["out"], file["knns"] = h5py.ExternalLink(gold, "/"), h5py.SoftLink("/out/knns")
+        elif link == "virtual":
+            layout = h5py.VirtualLayout((50, 30), "i8")
+            layout[:] = h5py.VirtualSource(gold, "knns", (50, 100))[:, :30]
+            file.create_virtual_dataset("knns", layout)
+        else:
+            file.create_dataset("knns", (50, 30), "i8", external=[(gold, 2048, 12_000)])
+    report = validate()
+    assert (faults(report), report["files"][0]["probe"]) == ({("error", "missing_array")}, None)
+
+
+def test_unreadable_files_are_named_and_the_rest_still_judged(write, validate):
+    write()
+    write("chunks.h5")
+    with h5py.File("entry/chunks.h5", "r+") as file:
+        del file["knns"]
+        file.create_dataset("knns", (50, 30), "i4", chunks=(2**24, 30), maxshape=(None, 30))
+    Path("entry/cut.h5").write_bytes(Path("entry/a.h5").read_bytes()[:3000])
+    Path("entry/link.h5").symlink_to("a.h5")
+    report = validate()
+    assert [faults(report, i) for i in range(4)] == [set(), *3 * [{("error", "unreadable")}]]
+
+
+def test_the_terminal_shows_the_fix_and_keeps_a_strangers_text_as_text(write, laion, nearproof):
+    write("[red]\x1b[2J.h5", knns=np.transpose)
+    result = nearproof("validate", "entry", "--task", "laion-task1", "--truth", laion.gold)
+    assert (
+        r"[red]\x1b[2J.h5: knns has shape (30, 50), expected (50, 30). "
+        "Julia's k x queries is (queries, k) in h5py: drop the transpose."
+    ) in result.stdout
+
+
+def test_a_file_name_that_is_not_utf_8_is_still_reported(write, validate):
+    write("caf\udce9.h5")
+    assert validate()["files"][0]["file"] == "entry/caf?.h5"
+
+
+def test_data_saves_a_gold_file_that_validate_reads_and_overwrites_none(write, validate, nearproof):
+    words = (
+        "data",
+        "clip-n=1K.h5",
+        "--task",
+        "laion-task1",
+        "--truth",
+        "exact",
+        "--save-truth",
+        "g.h5",
+    )
+    assert "1,000 x 16 float32" in nearproof(*words).stdout
+    write()
+    assert validate("--truth", "g.h5")["files"][0]["probe"]["recall"] == 0.9
+    assert nearproof(*words).exit_code == 2
+
+
+def test_data_lists_the_names_and_asks_a_path_for_its_task(laion, nearproof):
+    assert {"sift1m", "laion-100M", "multilingual"} <= set(nearproof("data").stdout.split())
+    assert "--task" in nearproof("data", "clip-n=1K.h5").stderr
