@@ -29,7 +29,7 @@ _PATH = click.Path(path_type=Path)
 )
 @click.option("--memory", metavar="SIZE", help="Replace the task's memory limit, like 2g.")
 @click.option(
-    "--cpus", type=click.FloatRange(0.01, 4096), metavar="N", help="Replace its CPU limit."
+    "--cpus", type=click.FloatRange(0, min_open=True), metavar="N", help="Replace its CPU limit."
 )
 @click.option("--timeout", metavar="TIME", help="Replace each stage's time limit, like 90s.")
 @click.option("--rehearse", is_flag=True, help="Shrink the memory limit with the dataset.")

@@ -35,6 +35,10 @@ def show_run(console: Console, record: RunRecord, out: Path) -> None:
     console.print(printable(_heading(record)), style="bold")
     if record.probes:
         console.print("", _probe_table(record))
+    if record.audit:
+        from nearproof.report.multilingual import show_transform  # only that task needs scipy
+
+        show_transform(console, record)
     if record.stages:
         console.print("", _stage_table(record.stages))
         console.print()
@@ -108,13 +112,12 @@ def _figures(record: RunRecord) -> str:
 
 
 def _probe_table(record: RunRecord) -> Table:
-    queries = record.data.queries if record.data else 0
     columns: dict[str, Callable[[ProbeRecord], str | None]] = {
         "recall": lambda p: _fixed(p.recall),
         "tie-aware": lambda p: _fixed(p.recall_tie_aware),
         "quality": lambda p: _fixed(p.quality),
         "time": lambda p: format_duration(p.querytime) if p.querytime else None,
-        "queries/s": lambda p: f"{queries / p.querytime:,.0f}" if p.querytime else None,
+        "queries/s": lambda p: f"{1000 / p.latency_ms:,.0f}" if p.latency_ms else None,
     }
     columns = {name: cell for name, cell in columns.items() if any(map(cell, record.probes))}
     table = new_table()

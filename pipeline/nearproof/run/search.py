@@ -31,6 +31,7 @@ from nearproof.stage.channel import Message
 PROGRAM = "nearproof.stage.search"
 WARM_UP_QUERIES = 256
 _TOLERATED_CACHED_SHARE = 0.01
+_QUOTA_PERIOD_S = 0.1  # a fraction of a CPU is a quota, which can stall a hand-over this long
 
 
 class _Opened(BaseModel):
@@ -177,6 +178,8 @@ class _SearchRun:
         """Load the submission, and say whether it can save its index."""
         task, limits, base = self.task, self.job.limits, self.data.base
         self.handover_s = timing.measure_handover(stage, self.data.queries.shape, task.k)
+        if limits.cpus < limits.threads:
+            self.handover_s += _QUOTA_PERIOD_S
         context = {
             "metric": task.metric,
             "k": task.k,

@@ -12,6 +12,7 @@ from nearproof.spec.units import Duration, Size, format_size
 REHEARSAL_ALLOWANCE_BYTES = 512 << 20
 """What does not shrink with the dataset: the interpreter, 100,000 queries and their results."""
 MIN_MEMORY_BYTES = 64 << 20
+MIN_CPUS = 0.1
 
 
 class TaskLimits(Model):
@@ -75,6 +76,8 @@ def resolve_limits(
     """`dataset_share` is this run's rows over the official dataset's, for a rehearsal."""
     notes = []
     cpus = overrides.cpus or task.cpus or host.cpus
+    if not cpus >= MIN_CPUS:
+        raise InputError(f"a limit of {cpus:g} CPUs cannot be set: give at least {MIN_CPUS}")
     if cpus > host.cpus:
         notes.append(f"The limit is {cpus:g} CPUs, and this host gives {host.cpus}.")
 

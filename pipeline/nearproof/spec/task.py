@@ -36,6 +36,9 @@ class Kind:
 
 KINDS = {
     "search": Kind("nearproof.spec.search:SearchTask", "nearproof.run.search:drive"),
+    "multilingual": Kind(
+        "nearproof.spec.multilingual:MultilingualTask", "nearproof.run.multilingual:drive"
+    ),
 }
 
 

@@ -1,0 +1,45 @@
+import os
+import socket
+
+import docker
+import pytest
+
+from nearproof.errors import MachineError
+from nearproof.progress import silent
+from nearproof.runner.docker import OWNER_LABEL, DockerRunner
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("docker"):
+        try:
+            DockerRunner()
+        except MachineError as error:
+            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tests neither read nor fill the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NEARPROOF_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def docker_runner():
+    """The real runner, with the image looked up once for all tests that need no requirements."""
+    runner = DockerRunner()
+    environment = runner.prepare("sift1m", (), silent)
+    runner.prepare = lambda *_: environment
+    return runner
+
+
+@pytest.fixture
+def leftover_containers():
+    """Lists the containers, running or not, that a process has made."""
+
+    def list_them(pid=None):
+        label = f"{OWNER_LABEL}={socket.gethostname()}:{pid or os.getpid()}"
+        return docker.from_env().api.containers(all=True, filters={"label": label})
+
+    return list_them

@@ -1,0 +1,123 @@
+"""What a submission is given, and the forms it may take."""
+
+import h5py
+import numpy as np
+import pytest
+
+from nearproof.errors import InputError
+from nearproof.spec.task import find_task
+
+
+def test_a_bare_file_gets_one_probe_and_an_official_result_file(run, submit, data):
+    result = run(submit())
+    assert (result.status, result.score, result.exit_status, result.winner) == ("ok", 100, 0, 1)
+    [probe] = result.probes
+    assert 0 < probe["querytime"] < probe["host_querytime"]
+    squares = ((data.queries[:, None] - data.base.astype(np.float64)) ** 2).sum(axis=2)
+    with h5py.File(result.out / probe["file"]) as file:
+        np.testing.assert_array_equal(file["knns"][:, 0], squares.argmin(axis=1) + 1)
+    kept = {path.name for path in result.out.iterdir()}
+    assert kept == {"run.json", "logs", "results", "submitted"}
+
+
+def test_sift_is_warmed_up_on_other_vectors_and_ends_with_single_queries(run, submit, data):
+    spy = """
+    def search(self, xq, k):
+        print(len(xq), xq[0, 0].item(), self.xb.dtype, self.xb.flags.writeable)
+        return super().search(xq, k)
+    """
+    result = run(submit(spy))
+    calls = [line.split() for line in result.log.splitlines()]
+    assert [call[0] for call in calls] == ["40", "40"] + ["1"] * 40
+    assert float(calls[0][1]) not in data.queries[:, 0]
+    assert calls[1][1:] == [str(data.queries[0, 0].item()), "float32", "False"]
+    assert result.single_query_ms > 0
+
+
+def test_a_folder_brings_settings_probes_and_its_own_modules(run, submit):
+    path = submit(
+        """
+        def search(self, xq, k, shift):
+            import helper
+            c = self.context
+            raw = np.fromfile(c.dataset_path, np.float16, 64, offset=c.dataset_offset_bytes)
+            print(type(self.xb).__name__, self.xb.dtype, (raw == self.xb[0]).all(), helper.WORD)
+            pool = os.environ["OMP_NUM_THREADS"]
+            print(c.metric, c.k, c.recall_gate, c.memory_bytes, c.seed, pool)
+            distances, ids = super().search(xq, k + shift)
+            return distances[:, shift:], ids[:, shift:]
+        def add(self, xb):
+            print(self.settings)
+            self.xb = xb
+        """,
+        saves=True,
+    )
+    (path.parent / "helper.py").write_text("WORD = 'beside'")
+    (path.parent / "submission.yaml").write_text(
+        "name: mine\nentry: mine.py:Mine\nsettings: {lists: 8}\nprobes: [{shift: 15}, {shift: 3}]"
+    )
+    result = run(path.parent, "laion-task2", {"memory_bytes": 2**30, "cpus": 1}, seed=7)
+    assert [probe["recall"] for probe in result.probes] == pytest.approx([0.5, 0.9], abs=0.002)
+    assert (result.status, result.winner) == ("ok", 2)
+    assert [stage["name"] for stage in result.stages] == ["build", "search"]
+    said = set(result.log.splitlines())
+    assert said == {"{'lists': 8}", "memmap float16 True beside", "ip 30 0.8 1073741824 7 1"}
+
+
+def test_strided_fvecs_reach_the_submission_as_their_vectors(run, submit, data, tmp_path):
+    rows = np.hstack([np.full((4000, 1), 64, np.int32).view(np.float32), data.base])
+    rows.tofile(tmp_path / "base.fvecs")
+    result = run(submit(), "laion-task1", dataset=str(tmp_path / "base.fvecs"))
+    assert result.probes[0]["recall"] > 0.998
+
+
+def test_the_solution_form_runs_the_code_that_it_returns(run, submit):
+    path = submit()
+    path.write_text(
+        "class Solution:\n    def solve(self, spec_path=None):\n"
+        f"        return {{'code': {path.read_text()!r}}}"
+    )
+    assert run(path).score == 100
+
+
+def test_an_imported_class_that_sorts_first_is_run_with_a_warning(run, submit):
+    path = submit("def add(self, xb): raise SystemExit", after="from library import Borrowed")
+    (path.parent / "library.py").write_text("import mine\nclass Borrowed(mine._Exact): pass")
+    (path.parent / "submission.yaml").write_text("name: mine\nentry: mine.py")
+    result = run(path.parent)
+    assert result.status == "ok"
+    assert any("Borrowed was run, which is only imported" in note for note in result.notes)
+
+
+def test_probes_are_asked_for_after_add_and_can_be_chosen(run, submit):
+    path = submit("def probes(self): return [{'n': n} for n in np.arange(3) + len(self.xb)]")
+    result = run(path, "laion-task1", probes=(3,))
+    assert [(p["number"], p["params"]) for p in result.probes] == [(3, {"n": 4002})]
+    assert result.winner == 3
+
+
+def test_a_users_task_file_sets_the_rules(run, submit, tmp_path):
+    text = find_task("laion-task1").read_text().replace("k: 30", "k: 5")
+    (tmp_path / "top5.yaml").write_text(text.replace("name: laion-task1", "name: top5"))
+    result = run(submit(), str(tmp_path / "top5.yaml"))
+    with h5py.File(result.out / result.probes[0]["file"]) as file:
+        assert (result.task, file["knns"].shape) == ("top5", (40, 5))
+
+
+def test_queries_and_earlier_runs_in_a_submissions_folder_are_not_copied(run, submit, data):
+    folder = submit().parent
+    (folder / "submission.yaml").write_text("name: mine\nentry: mine.py")
+    np.save(folder / "queries.npy", data.queries)
+    (folder / "earlier").mkdir()
+    (folder / "earlier" / "run.json").touch()
+    result = run(folder, queries=str(folder / "queries.npy"), out=folder / "out")
+    copied = {path.name for path in (result.out / "submitted").rglob("*")}
+    assert copied == {"mine.py", "submission.yaml"}
+
+
+def test_a_symlink_in_a_submission_is_refused(run, submit, data):
+    folder = submit().parent
+    (folder / "submission.yaml").write_text("name: mine\nentry: mine.py")
+    (folder / "link.py").symlink_to(folder / "mine.py")
+    with pytest.raises(InputError, match=r"link\.py is a symlink"):
+        run(folder)
