@@ -114,7 +114,10 @@ def test_tie_aware_recall_matches_brute_force_when_ties_outrun_the_truth(laion, 
     table = cdist(queries, base)
     ids = np.argsort(table + rng.normal(0, 0.5, table.shape), axis=1)[:, :k]
     expected = np.take_along_axis(table, ids, 1) <= np.sort(table, axis=1)[:, k - 1 : k]
-    assert judge(small(base, queries, k), None, ids, "sift1m").recall_tie_aware == expected.mean()
+    probe = judge(small(base, queries, k), None, ids, "sift1m")
+    assert probe.recall_tie_aware == expected.mean()
+    with h5py.File(probe.file) as file:
+        np.testing.assert_allclose(file["dists"], np.sort(np.take_along_axis(table, ids, 1)))
 
 
 def test_judging_reads_no_vector_when_the_truth_settles_the_ties(laion, monkeypatch):

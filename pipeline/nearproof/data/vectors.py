@@ -42,6 +42,10 @@ class VectorFile:
         with self.path.open("rb") as file:
             mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         mapping.madvise(mmap.MADV_RANDOM)
+        # Asked for together, cold rows are read in parallel and not one page fault at a time.
+        for row in np.unique(ids).tolist():
+            page, within = divmod(self.offset_bytes + row * self.stride_bytes, mmap.PAGESIZE)
+            mapping.madvise(mmap.MADV_WILLNEED, page * mmap.PAGESIZE, within + self.stride_bytes)
         rows: Array = self._view(mapping, self.offset_bytes, self.rows)[ids]
         return rows
 

@@ -5,6 +5,7 @@ import numpy as np
 from nearproof.data import Dataset
 from nearproof.data.truth import has_repeats
 from nearproof.data.vectors import Array, distances_to
+from nearproof.judge.recall import columns_in
 
 PADDING = -1
 
@@ -20,7 +21,7 @@ def accept(
     shape = (len(dataset.queries), dataset.k)
     ids = _checked_ids(ids, shape, dataset.base.rows)
     if recompute_distances:
-        distances = distances_to(dataset.base, dataset.queries, ids, dataset.metric)
+        distances = _true_distances(ids, dataset)
     else:
         distances = _checked_distances(distances, ids)
     order = np.argsort(distances, axis=1, kind="stable")
@@ -37,6 +38,14 @@ def is_descending(distances: Array, listed: Array) -> bool:
     """Whether rows fall all but everywhere, as similarities do. Mere disorder does not count."""
     rises = steps(distances, listed)
     return bool((rises < 0).sum() > 10 * (rises > 0).sum())
+
+
+def _true_distances(ids: Array, dataset: Dataset) -> Array:
+    """Reads only the rows that the truth does not list for that query."""
+    columns = columns_in(ids, dataset.truth.ids)
+    unlisted = np.where(columns < 0, ids, PADDING)
+    measured = distances_to(dataset.base, dataset.queries, unlisted, dataset.metric)
+    return np.where(columns < 0, measured, np.take_along_axis(dataset.truth.distances, columns, 1))
 
 
 def _checked_ids(ids: Array, shape: tuple[int, int], rows: int) -> Array:
