@@ -75,7 +75,8 @@ class Aligner:
         self.between = second_moment(self.centres)
         texts = {code: corpus.rescaled(text.covariance) for code, text in corpus.texts.items()}
         self.text: Floats = np.mean(list(texts.values()) or [corpus.covariance], axis=0)
-        self.own_texts: list[Floats] = [texts.get(code, self.text) for code in corpus.languages]
+        texts = dict.fromkeys(corpus.languages.tolist(), self.text) | texts
+        self.own_texts = [texts[code] for code in corpus.languages]
 
     def passages(self, weight: PassageNoise, *, rotate: bool) -> Passages:
         """Whitens the noise and, for `pool`, turns each language towards its families' means."""
