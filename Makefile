@@ -1,13 +1,14 @@
 # Every target sets up what it needs in .venv. docs/install.md describes them.
 
 PYTHON ?= python3
-TASK ?= sift1m
+COMPOSE ?= docker compose
 
 # Names and paths reach the shell through the environment, so spaces, quotes and $ stay text.
 $(foreach name,TASK DATASET SUBMISSION,$(eval override $(name) := $$(value $(name))))
 export TASK DATASET SUBMISSION
 unexport ARGS BENCH_ARGS
 MAKEOVERRIDES :=
+INPUTS := $${DATASET:+"--dataset=$$DATASET"} $${SUBMISSION:+"--submission=$$SUBMISSION"}
 
 BIN := .venv/bin
 DONE := .venv/done
@@ -15,12 +16,11 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE := CMakeLists.txt $(shell find pipeline/native)
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: run-task install test lint bench lock
+.PHONY: run-task install test lint bench up compose-env compose-file lock
 .NOTPARALLEL:
 
 run-task: $(DONE)/package
-	@$(BIN)/nearproof run "$$TASK" $${DATASET:+"--dataset=$$DATASET"} \
-	    $${SUBMISSION:+"--submission=$$SUBMISSION"} $(value ARGS)
+	@$(BIN)/nearproof run "$${TASK:-sift1m}" $(INPUTS) $(value ARGS)
 
 install: $(DONE)/package
 
@@ -34,6 +34,19 @@ lint: $(DONE)/dev.txt
 
 bench: $(DONE)/package $(DONE)/bench.txt
 	@$(BIN)/python -m benchmarks $${DATASET:+"$$DATASET"} $(value BENCH_ARGS)
+
+# A task's services are those that bear its name. `up` itself exits with 0 whatever the verdicts.
+up:
+	@services=$$($(COMPOSE) config --services | grep -E -x -e "$${TASK:-.*}(-[a-z]+(-[0-9]+)?)?") \
+	    || { echo "docker-compose.yml has no task named $$TASK" >&2; exit 2; }; \
+	    $(COMPOSE) up --no-deps setup $$services summary
+	@exit $$($(COMPOSE) ps --all --format '{{.ExitCode}}' summary)
+
+compose-env: $(DONE)/package
+	@$(BIN)/python -m nearproof.compose env $${TASK:+"$$TASK"} $(INPUTS) $(value ARGS)
+
+compose-file: $(DONE)/package
+	$(BIN)/python -m nearproof.compose file
 
 # Needs uv. Pins stay as they are unless pyproject.toml rules them out, or ARGS=--upgrade.
 lock:

@@ -1,0 +1,509 @@
+# Generated from tasks/*/task.yaml by `make compose-file`. docs/compose.md explains it.
+
+x-confined: &confined
+  image: ${NEARPROOF_IMAGE:-nearproof}
+  pull_policy: never
+  network_mode: none
+  read_only: true
+  tmpfs: ["/tmp:exec,mode=1777"]
+  security_opt: [no-new-privileges]
+  # The user's id is not known in advance. So a service starts as root, and at once becomes the
+  # owner of its working directory, giving up these last capabilities for good.
+  cap_drop: [ALL]
+  cap_add: [SETUID, SETGID, SETPCAP]
+  entrypoint:
+    - sh
+    - -c
+    - exec setpriv --reuid $$(stat -c %u .) --regid $$(stat -c %g .) --clear-groups
+      --bounding-set -all --inh-caps -all python -P -m "$$@"
+    - sh
+
+x-stage: &stage
+  <<: *confined
+  command: [nearproof.stage.lobby, /mnt/control]
+  working_dir: /mnt/control
+  init: false  # the supervisor has to be process 1, which the submission cannot kill
+
+x-runs: &runs ./runs:/nearproof/runs
+
+x-laion-task1-stage: &laion-task1-stage
+  <<: *stage
+  image: ${LAION_TASK1_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
+  cpus: ${LAION_TASK1_CPUS:-1}
+  cpuset: ${LAION_TASK1_CPUSET:-}
+  mem_limit: ${LAION_TASK1_MEMORY:-2g}
+  memswap_limit: ${LAION_TASK1_MEMORY:-2g}
+  shm_size: ${LAION_TASK1_MEMORY:-2g}
+  pids_limit: 4096
+  depends_on:
+    setup: {condition: service_completed_successfully}
+
+x-laion-task2-stage: &laion-task2-stage
+  <<: *stage
+  image: ${LAION_TASK2_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
+  cpus: ${LAION_TASK2_CPUS:-1}
+  cpuset: ${LAION_TASK2_CPUSET:-}
+  mem_limit: ${LAION_TASK2_MEMORY:-2g}
+  memswap_limit: ${LAION_TASK2_MEMORY:-2g}
+  shm_size: ${LAION_TASK2_MEMORY:-2g}
+  pids_limit: 4096
+  depends_on:
+    setup: {condition: service_completed_successfully}
+    laion-task1: {condition: service_completed_successfully}
+
+x-laion-task3-stage: &laion-task3-stage
+  <<: *stage
+  image: ${LAION_TASK3_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
+  cpus: ${LAION_TASK3_CPUS:-1}
+  cpuset: ${LAION_TASK3_CPUSET:-}
+  mem_limit: ${LAION_TASK3_MEMORY:-2g}
+  memswap_limit: ${LAION_TASK3_MEMORY:-2g}
+  shm_size: ${LAION_TASK3_MEMORY:-2g}
+  pids_limit: 4096
+  depends_on:
+    setup: {condition: service_completed_successfully}
+    laion-task1: {condition: service_completed_successfully}
+    laion-task2: {condition: service_completed_successfully}
+
+x-multilingual-stage: &multilingual-stage
+  <<: *stage
+  image: ${MULTILINGUAL_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
+  cpus: ${MULTILINGUAL_CPUS:-1}
+  cpuset: ${MULTILINGUAL_CPUSET:-}
+  mem_limit: ${MULTILINGUAL_MEMORY:-2g}
+  memswap_limit: ${MULTILINGUAL_MEMORY:-2g}
+  shm_size: ${MULTILINGUAL_MEMORY:-2g}
+  pids_limit: 512
+  depends_on:
+    setup: {condition: service_completed_successfully}
+    laion-task1: {condition: service_completed_successfully}
+    laion-task2: {condition: service_completed_successfully}
+    laion-task3: {condition: service_completed_successfully}
+
+x-sift1m-stage: &sift1m-stage
+  <<: *stage
+  image: ${SIFT1M_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
+  cpus: ${SIFT1M_CPUS:-1}
+  cpuset: ${SIFT1M_CPUSET:-}
+  mem_limit: ${SIFT1M_MEMORY:-2g}
+  memswap_limit: ${SIFT1M_MEMORY:-2g}
+  shm_size: ${SIFT1M_MEMORY:-2g}
+  pids_limit: 4096
+  depends_on:
+    setup: {condition: service_completed_successfully}
+    laion-task1: {condition: service_completed_successfully}
+    laion-task2: {condition: service_completed_successfully}
+    laion-task3: {condition: service_completed_successfully}
+    multilingual: {condition: service_completed_successfully}
+
+services:
+  # Builds the image, and makes the folders that the other services share.
+  setup:
+    image: ${NEARPROOF_IMAGE:-nearproof}
+    pull_policy: never
+    build:
+      context: .
+      args:
+        BASE_IMAGE: ${NEARPROOF_BASE_IMAGE:-debian:bookworm-slim}
+    network_mode: none
+    working_dir: /nearproof
+    command: [python, -P, -m, nearproof.compose, setup]
+    environment:
+      NEARPROOF_USER: ${NEARPROOF_USER:-}
+    volumes: [*runs, "./docker-compose.yml:/nearproof/docker-compose.yml:ro"]
+
+  # SISAP 2024, fastest at recall 0.8. This service drives the stages below it, and judges them.
+  laion-task1:
+    <<: *confined
+    working_dir: /nearproof/runs/.compose
+    command: [nearproof.compose, drive, laion-task1]
+    environment:
+      DATASET: ${LAION_TASK1_DATASET:-}
+      QUERIES: ${LAION_TASK1_QUERIES:-}
+      TRUTH: ${LAION_TASK1_TRUTH:-}
+      SUBMISSION: ${LAION_TASK1_SUBMISSION:-}
+      VECTORS: ${LAION_TASK1_VECTORS:-}
+      NEARPROOF_CACHE: ${LAION_TASK1_CACHE:-/nearproof/runs/.compose/cache}
+    volumes:
+      - *runs
+      - type: bind
+        source: ${LAION_TASK1_DATA:-./runs/.compose/unset}
+        target: ${LAION_TASK1_DATA:-/unset/data}
+        read_only: true
+        bind: {create_host_path: true}
+      - type: bind
+        source: ${LAION_TASK1_SUBMISSION:-./runs/.compose/unset}
+        target: ${LAION_TASK1_SUBMISSION:-/unset/submission}
+        read_only: true
+        bind: {create_host_path: true}
+      - type: bind
+        source: ${LAION_TASK1_CACHE:-./runs/.compose/unset}
+        target: ${LAION_TASK1_CACHE:-/unset/cache}
+        read_only: false
+        bind: {create_host_path: true}
+    depends_on:
+      - laion-task1-build
+      - laion-task1-search
+
+  laion-task1-build:
+    <<: *laion-task1-stage
+    volumes:
+      - ./runs/.compose/laion-task1/build/control:/mnt/control:ro
+      - ./runs/.compose/laion-task1/build/submission:/mnt/submission:ro
+      - type: bind
+        source: ${LAION_TASK1_VECTORS:-./runs/.compose/laion-task1/build/dataset}
+        target: /mnt/dataset
+        read_only: true
+        bind: {create_host_path: true}
+      - ./runs/.compose/laion-task1/build/index:/mnt/index
+      - ./runs/.compose/laion-task1/build/scratch:/mnt/scratch
+
+  laion-task1-search:
+    <<: *laion-task1-stage
+    volumes:
+      - ./runs/.compose/laion-task1/search/control:/mnt/control:ro
+      - ./runs/.compose/laion-task1/search/submission:/mnt/submission:ro
+      - type: bind
+        source: ${LAION_TASK1_VECTORS:-./runs/.compose/laion-task1/search/dataset}
+        target: /mnt/dataset
+        read_only: true
+        bind: {create_host_path: true}
+      - ./runs/.compose/laion-task1/search/index:/mnt/index:ro
+      - ./runs/.compose/laion-task1/search/scratch:/mnt/scratch
+
+  # SISAP 2024, fastest at recall 0.8 in little memory. This service drives the stages below it, and judges them.
+  laion-task2:
+    <<: *confined
+    working_dir: /nearproof/runs/.compose
+    command: [nearproof.compose, drive, laion-task2]
+    environment:
+      DATASET: ${LAION_TASK2_DATASET:-}
+      QUERIES: ${LAION_TASK2_QUERIES:-}
+      TRUTH: ${LAION_TASK2_TRUTH:-}
+      SUBMISSION: ${LAION_TASK2_SUBMISSION:-}
+      VECTORS: ${LAION_TASK2_VECTORS:-}
+      NEARPROOF_CACHE: ${LAION_TASK2_CACHE:-/nearproof/runs/.compose/cache}
+    volumes:
+      - *runs
+      - type: bind
+        source: ${LAION_TASK2_DATA:-./runs/.compose/unset}
+        target: ${LAION_TASK2_DATA:-/unset/data}
+        read_only: true
+        bind: {create_host_path: true}
+      - type: bind
+        source: ${LAION_TASK2_SUBMISSION:-./runs/.compose/unset}
+        target: ${LAION_TASK2_SUBMISSION:-/unset/submission}
+        read_only: true
+        bind: {create_host_path: true}
+      - type: bind
+        source: ${LAION_TASK2_CACHE:-./runs/.compose/unset}
+        target: ${LAION_TASK2_CACHE:-/unset/cache}
+        read_only: false
+        bind: {create_host_path: true}
+    depends_on:
+      - laion-task2-build
+      - laion-task2-search
+
+  laion-task2-build:
+    <<: *laion-task2-stage
+    volumes:
+      - ./runs/.compose/laion-task2/build/control:/mnt/control:ro
+      - ./runs/.compose/laion-task2/build/submission:/mnt/submission:ro
+      - type: bind
+        source: ${LAION_TASK2_VECTORS:-./runs/.compose/laion-task2/build/dataset}
+        target: /mnt/dataset
+        read_only: true
+        bind: {create_host_path: true}
+      - ./runs/.compose/laion-task2/build/index:/mnt/index
+      - ./runs/.compose/laion-task2/build/scratch:/mnt/scratch
+
+  laion-task2-search:
+    <<: *laion-task2-stage
+    volumes:
+      - ./runs/.compose/laion-task2/search/control:/mnt/control:ro
+      - ./runs/.compose/laion-task2/search/submission:/mnt/submission:ro
+      - type: bind
+        source: ${LAION_TASK2_VECTORS:-./runs/.compose/laion-task2/search/dataset}
+        target: /mnt/dataset
+        read_only: true
+        bind: {create_host_path: true}
+      - ./runs/.compose/laion-task2/search/index:/mnt/index:ro
+      - ./runs/.compose/laion-task2/search/scratch:/mnt/scratch
+
+  # SISAP 2024, fastest at recall 0.4 without the vectors. This service drives the stages below it, and judges them.
+  laion-task3:
+    <<: *confined
+    working_dir: /nearproof/runs/.compose
+    command: [nearproof.compose, drive, laion-task3]
+    environment:
+      DATASET: ${LAION_TASK3_DATASET:-}
+      QUERIES: ${LAION_TASK3_QUERIES:-}
+      TRUTH: ${LAION_TASK3_TRUTH:-}
+      SUBMISSION: ${LAION_TASK3_SUBMISSION:-}
+      VECTORS: ${LAION_TASK3_VECTORS:-}
+      NEARPROOF_CACHE: ${LAION_TASK3_CACHE:-/nearproof/runs/.compose/cache}
+    volumes:
+      - *runs
+      - type: bind
+        source: ${LAION_TASK3_DATA:-./runs/.compose/unset}
+        target: ${LAION_TASK3_DATA:-/unset/data}
+        read_only: true
+        bind: {create_host_path: true}
+      - type: bind
+        source: ${LAION_TASK3_SUBMISSION:-./runs/.compose/unset}
+        target: ${LAION_TASK3_SUBMISSION:-/unset/submission}
+        read_only: true
+        bind: {create_host_path: true}
+      - type: bind
+        source: ${LAION_TASK3_CACHE:-./runs/.compose/unset}
+        target: ${LAION_TASK3_CACHE:-/unset/cache}
+        read_only: false
+        bind: {create_host_path: true}
+    depends_on:
+      - laion-task3-build
+      - laion-task3-search
+
+  laion-task3-build:
+    <<: *laion-task3-stage
+    volumes:
+      - ./runs/.compose/laion-task3/build/control:/mnt/control:ro
+      - ./runs/.compose/laion-task3/build/submission:/mnt/submission:ro
+      - type: bind
+        source: ${LAION_TASK3_VECTORS:-./runs/.compose/laion-task3/build/dataset}
+        target: /mnt/dataset
+        read_only: true
+        bind: {create_host_path: true}
+      - ./runs/.compose/laion-task3/build/index:/mnt/index
+      - ./runs/.compose/laion-task3/build/scratch:/mnt/scratch
+
+  laion-task3-search:
+    <<: *laion-task3-stage
+    volumes:
+      - ./runs/.compose/laion-task3/search/control:/mnt/control:ro
+      - ./runs/.compose/laion-task3/search/submission:/mnt/submission:ro
+      - ./runs/.compose/laion-task3/search/index:/mnt/index:ro
+      - ./runs/.compose/laion-task3/search/scratch:/mnt/scratch
+
+  # Search-SWE, a frozen transform for cross-language retrieval. This service drives the stages below it, and judges them.
+  multilingual:
+    <<: *confined
+    working_dir: /nearproof/runs/.compose
+    command: [nearproof.compose, drive, multilingual]
+    environment:
+      DATASET: ${MULTILINGUAL_DATASET:-}
+      QUERIES: ${MULTILINGUAL_QUERIES:-}
+      TRUTH: ${MULTILINGUAL_TRUTH:-}
+      SUBMISSION: ${MULTILINGUAL_SUBMISSION:-}
+      VECTORS: ${MULTILINGUAL_VECTORS:-}
+      NEARPROOF_CACHE: ${MULTILINGUAL_CACHE:-/nearproof/runs/.compose/cache}
+    volumes:
+      - *runs
+      - type: bind
+        source: ${MULTILINGUAL_DATA:-./runs/.compose/unset}
+        target: ${MULTILINGUAL_DATA:-/unset/data}
+        read_only: true
+        bind: {create_host_path: true}
+      - type: bind
+        source: ${MULTILINGUAL_SUBMISSION:-./runs/.compose/unset}
+        target: ${MULTILINGUAL_SUBMISSION:-/unset/submission}
+        read_only: true
+        bind: {create_host_path: true}
+      - type: bind
+        source: ${MULTILINGUAL_CACHE:-./runs/.compose/unset}
+        target: ${MULTILINGUAL_CACHE:-/unset/cache}
+        read_only: false
+        bind: {create_host_path: true}
+    depends_on:
+      - multilingual-fit
+      - multilingual-verify
+      - multilingual-audit
+      - multilingual-fit-1
+      - multilingual-verify-1
+      - multilingual-audit-1
+      - multilingual-fit-2
+      - multilingual-verify-2
+      - multilingual-audit-2
+      - multilingual-fit-3
+      - multilingual-verify-3
+      - multilingual-audit-3
+
+  multilingual-fit:
+    <<: *multilingual-stage
+    volumes:
+      - ./runs/.compose/multilingual/fit/control:/mnt/control:ro
+      - ./runs/.compose/multilingual/fit/submission:/mnt/submission:ro
+      - type: bind
+        source: ${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit/dataset}
+        target: /mnt/dataset
+        read_only: true
+        bind: {create_host_path: true}
+      - ./runs/.compose/multilingual/fit/fitted:/mnt/fitted
+      - ./runs/.compose/multilingual/fit/scratch:/mnt/scratch
+
+  multilingual-verify:
+    <<: *multilingual-stage
+    volumes:
+      - ./runs/.compose/multilingual/verify/control:/mnt/control:ro
+      - ./runs/.compose/multilingual/verify/submission:/mnt/submission:ro
+      - ./runs/.compose/multilingual/verify/scratch:/mnt/scratch
+
+  multilingual-audit:
+    <<: *multilingual-stage
+    volumes:
+      - ./runs/.compose/multilingual/audit/control:/mnt/control:ro
+      - ./runs/.compose/multilingual/audit/submission:/mnt/submission:ro
+      - ./runs/.compose/multilingual/audit/scratch:/mnt/scratch
+
+  multilingual-fit-1:
+    <<: *multilingual-stage
+    volumes:
+      - ./runs/.compose/multilingual/fit-1/control:/mnt/control:ro
+      - ./runs/.compose/multilingual/fit-1/submission:/mnt/submission:ro
+      - type: bind
+        source: ${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit-1/dataset}
+        target: /mnt/dataset
+        read_only: true
+        bind: {create_host_path: true}
+      - ./runs/.compose/multilingual/fit-1/fitted:/mnt/fitted
+      - ./runs/.compose/multilingual/fit-1/scratch:/mnt/scratch
+
+  multilingual-verify-1:
+    <<: *multilingual-stage
+    volumes:
+      - ./runs/.compose/multilingual/verify-1/control:/mnt/control:ro
+      - ./runs/.compose/multilingual/verify-1/submission:/mnt/submission:ro
+      - ./runs/.compose/multilingual/verify-1/scratch:/mnt/scratch
+
+  multilingual-audit-1:
+    <<: *multilingual-stage
+    volumes:
+      - ./runs/.compose/multilingual/audit-1/control:/mnt/control:ro
+      - ./runs/.compose/multilingual/audit-1/submission:/mnt/submission:ro
+      - ./runs/.compose/multilingual/audit-1/scratch:/mnt/scratch
+
+  multilingual-fit-2:
+    <<: *multilingual-stage
+    volumes:
+      - ./runs/.compose/multilingual/fit-2/control:/mnt/control:ro
+      - ./runs/.compose/multilingual/fit-2/submission:/mnt/submission:ro
+      - type: bind
+        source: ${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit-2/dataset}
+        target: /mnt/dataset
+        read_only: true
+        bind: {create_host_path: true}
+      - ./runs/.compose/multilingual/fit-2/fitted:/mnt/fitted
+      - ./runs/.compose/multilingual/fit-2/scratch:/mnt/scratch
+
+  multilingual-verify-2:
+    <<: *multilingual-stage
+    volumes:
+      - ./runs/.compose/multilingual/verify-2/control:/mnt/control:ro
+      - ./runs/.compose/multilingual/verify-2/submission:/mnt/submission:ro
+      - ./runs/.compose/multilingual/verify-2/scratch:/mnt/scratch
+
+  multilingual-audit-2:
+    <<: *multilingual-stage
+    volumes:
+      - ./runs/.compose/multilingual/audit-2/control:/mnt/control:ro
+      - ./runs/.compose/multilingual/audit-2/submission:/mnt/submission:ro
+      - ./runs/.compose/multilingual/audit-2/scratch:/mnt/scratch
+
+  multilingual-fit-3:
+    <<: *multilingual-stage
+    volumes:
+      - ./runs/.compose/multilingual/fit-3/control:/mnt/control:ro
+      - ./runs/.compose/multilingual/fit-3/submission:/mnt/submission:ro
+      - type: bind
+        source: ${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit-3/dataset}
+        target: /mnt/dataset
+        read_only: true
+        bind: {create_host_path: true}
+      - ./runs/.compose/multilingual/fit-3/fitted:/mnt/fitted
+      - ./runs/.compose/multilingual/fit-3/scratch:/mnt/scratch
+
+  multilingual-verify-3:
+    <<: *multilingual-stage
+    volumes:
+      - ./runs/.compose/multilingual/verify-3/control:/mnt/control:ro
+      - ./runs/.compose/multilingual/verify-3/submission:/mnt/submission:ro
+      - ./runs/.compose/multilingual/verify-3/scratch:/mnt/scratch
+
+  multilingual-audit-3:
+    <<: *multilingual-stage
+    volumes:
+      - ./runs/.compose/multilingual/audit-3/control:/mnt/control:ro
+      - ./runs/.compose/multilingual/audit-3/submission:/mnt/submission:ro
+      - ./runs/.compose/multilingual/audit-3/scratch:/mnt/scratch
+
+  # Frontier-CS, best recall@1 under a latency gate. This service drives the stages below it, and judges them.
+  sift1m:
+    <<: *confined
+    working_dir: /nearproof/runs/.compose
+    command: [nearproof.compose, drive, sift1m]
+    environment:
+      DATASET: ${SIFT1M_DATASET:-}
+      QUERIES: ${SIFT1M_QUERIES:-}
+      TRUTH: ${SIFT1M_TRUTH:-}
+      SUBMISSION: ${SIFT1M_SUBMISSION:-}
+      VECTORS: ${SIFT1M_VECTORS:-}
+      NEARPROOF_CACHE: ${SIFT1M_CACHE:-/nearproof/runs/.compose/cache}
+    volumes:
+      - *runs
+      - type: bind
+        source: ${SIFT1M_DATA:-./runs/.compose/unset}
+        target: ${SIFT1M_DATA:-/unset/data}
+        read_only: true
+        bind: {create_host_path: true}
+      - type: bind
+        source: ${SIFT1M_SUBMISSION:-./runs/.compose/unset}
+        target: ${SIFT1M_SUBMISSION:-/unset/submission}
+        read_only: true
+        bind: {create_host_path: true}
+      - type: bind
+        source: ${SIFT1M_CACHE:-./runs/.compose/unset}
+        target: ${SIFT1M_CACHE:-/unset/cache}
+        read_only: false
+        bind: {create_host_path: true}
+    depends_on:
+      - sift1m-build
+      - sift1m-search
+
+  sift1m-build:
+    <<: *sift1m-stage
+    volumes:
+      - ./runs/.compose/sift1m/build/control:/mnt/control:ro
+      - ./runs/.compose/sift1m/build/submission:/mnt/submission:ro
+      - type: bind
+        source: ${SIFT1M_VECTORS:-./runs/.compose/sift1m/build/dataset}
+        target: /mnt/dataset
+        read_only: true
+        bind: {create_host_path: true}
+      - ./runs/.compose/sift1m/build/index:/mnt/index
+      - ./runs/.compose/sift1m/build/scratch:/mnt/scratch
+
+  sift1m-search:
+    <<: *sift1m-stage
+    volumes:
+      - ./runs/.compose/sift1m/search/control:/mnt/control:ro
+      - ./runs/.compose/sift1m/search/submission:/mnt/submission:ro
+      - type: bind
+        source: ${SIFT1M_VECTORS:-./runs/.compose/sift1m/search/dataset}
+        target: /mnt/dataset
+        read_only: true
+        bind: {create_host_path: true}
+      - ./runs/.compose/sift1m/search/index:/mnt/index:ro
+      - ./runs/.compose/sift1m/search/scratch:/mnt/scratch
+
+  # Prints the verdicts, and exits with the worst status.
+  summary:
+    <<: *confined
+    working_dir: /nearproof/runs/.compose
+    command: [nearproof.compose, summary]
+    volumes: [*runs]
+    depends_on:
+      setup: {condition: service_completed_successfully}
+      laion-task1: {condition: service_completed_successfully}
+      laion-task2: {condition: service_completed_successfully}
+      laion-task3: {condition: service_completed_successfully}
+      multilingual: {condition: service_completed_successfully}
+      sift1m: {condition: service_completed_successfully}

@@ -1,0 +1,1 @@
+"""`docker compose up`: its file, its .env, and the programs of its services."""

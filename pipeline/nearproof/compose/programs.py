@@ -1,0 +1,92 @@
+"""What the services that are not stages do. Their working directory is the checkout's mirror."""
+
+import os
+import signal
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from nearproof.compose.plan import SHARED, all_tasks, stage_folder, stages
+from nearproof.errors import InputError, MachineError, NearproofError
+from nearproof.report.display import make_console, printable, show_progress
+from nearproof.report.terminal import new_table, show_run
+from nearproof.run.job import Request, execute
+from nearproof.runner.compose import CONTROL, meet_services
+from nearproof.spec.task import Task
+
+
+class Verdict(BaseModel, frozen=True):
+    """What a driver leaves for the summary."""
+
+    exit_status: int
+    status: str
+    reason: str
+    out: str = ""
+
+
+def set_up(user: str) -> None:
+    """As root: make the shared folders, and give the user them and what the engine made for them.
+
+    `user` is UID:GID, or empty for the owner of the checkout.
+    """
+    checkout = Path("docker-compose.yml").stat()
+    try:
+        uid, gid = map(int, user.split(":")) if user else (checkout.st_uid, checkout.st_gid)
+    except ValueError:
+        raise InputError(f"NEARPROOF_USER is {user!r}, expected numbers like 1000:1000") from None
+    folders = [SHARED / "cache", SHARED / "unset"]
+    for task in all_tasks():
+        _verdict_file(task).unlink(missing_ok=True)
+        for stage, slots in stages(task).items():
+            folders += [stage_folder(task, stage) / key for key in (CONTROL, *slots)]
+    for folder in folders:
+        folder.mkdir(parents=True, exist_ok=True)
+    for folder in {part for leaf in folders for part in (leaf, *leaf.parents[:-1])}:
+        if folder.is_relative_to(SHARED) or folder.stat().st_uid == 0:
+            os.chown(folder, uid, gid)
+
+
+def drive(task: Task, request: Request, vectors: Path | None) -> Verdict:
+    """Run and judge one task. Whatever goes wrong becomes a verdict, so that the next task runs."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    console = make_console()
+    folders = {stage: stage_folder(task, stage) for stage in stages(task)}
+    try:
+        with meet_services(folders, vectors) as runner, show_progress() as progress:
+            job = execute(request, runner, progress)
+    except Exception as error:
+        if not isinstance(error, NearproofError | OSError):
+            console.print_exception()
+        console.print(f"Error: {printable(str(error))}", soft_wrap=True)
+        status = getattr(error, "exit_status", MachineError.exit_status)
+        verdict = Verdict(exit_status=status, status="not judged", reason=str(error))
+    else:
+        record = job.record
+        show_run(console, record, job.out)
+        verdict = Verdict(
+            exit_status=record.exit_status,
+            status=record.status,
+            reason=record.reason,
+            out=str(job.out),
+        )
+    _verdict_file(task).write_text(verdict.model_dump_json())
+    return verdict
+
+
+def summarise() -> int:
+    """Print the verdicts of the tasks that ran, and return the worst exit status."""
+    files = {task.name: _verdict_file(task) for task in all_tasks()}
+    verdicts = {
+        name: Verdict.model_validate_json(file.read_text())
+        for name, file in files.items()
+        if file.exists()
+    }
+    table = new_table("task", "status", "folder", "reason")
+    for name, verdict in verdicts.items():
+        table.add_row(name, verdict.status, verdict.out, printable(verdict.reason))
+    make_console().print(table)
+    return max((each.exit_status for each in verdicts.values()), default=MachineError.exit_status)
+
+
+def _verdict_file(task: Task) -> Path:
+    return SHARED / task.name / "verdict.json"
