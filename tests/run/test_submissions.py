@@ -104,10 +104,11 @@ def test_a_users_task_file_sets_the_rules(run, submit, tmp_path):
         assert (result.task, file["knns"].shape) == ("top5", (40, 5))
 
 
-def test_queries_and_earlier_runs_in_a_submissions_folder_are_not_copied(run, submit, data):
+def test_data_and_earlier_runs_in_a_submissions_folder_are_not_copied(run, submit, data):
     folder = submit().parent
     (folder / "submission.yaml").write_text("name: mine\nentry: mine.py")
     np.save(folder / "queries.npy", data.queries)
+    (folder / "sift_groundtruth.ivecs").touch()
     (folder / "earlier").mkdir()
     (folder / "earlier" / "run.json").touch()
     result = run(folder, queries=str(folder / "queries.npy"), out=folder / "out")

@@ -62,7 +62,7 @@ FAULTS = {
     "unknown key 'probs': did you mean 'probes'?": CLEAN + "probs: []",
     "unknown key 'entyr': did you mean 'entry'?": "name: a\nentyr: index.py",
     "line 4: 'name' is given twice": CLEAN + "name: b",
-    "line 5": CLEAN + "probes:\n\t- {}",
+    "the file has tabs": CLEAN + "probes:\n\t- {}",
     "31 probes, and at most 30": CLEAN + "probes:\n" + "- {}\n" * 31,
     "once its aliases expand": BOMB,
     "aliases expand": "a: &a [*a]",

@@ -1,5 +1,6 @@
 """Progress on standard error: a live bar on a terminal, and a plain line per step elsewhere."""
 
+import io
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ def printable(text: str) -> str:
 def make_console(stderr: bool = False) -> Console:
     """A console that reads no markup into text, and does not wrap a log at 80 columns."""
     console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if isinstance(console.file, io.TextIOWrapper):
+        console.file.reconfigure(errors="backslashreplace")
     if not console.is_terminal:
         console.width = 200
     return console

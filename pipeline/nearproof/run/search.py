@@ -4,7 +4,6 @@ import shutil
 import time
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +15,7 @@ from nearproof.judge import InvalidOutput, Judge, Probe, decide
 from nearproof.run import timing
 from nearproof.run.job import INDEX, SUBMITTED, Job
 from nearproof.run.record import DataRecord, ProbeRecord, SubmissionRecord
-from nearproof.run.snapshot import snapshot
+from nearproof.run.snapshot import data_files, snapshot
 from nearproof.runner.base import Mount
 from nearproof.runner.files import cached_share, evict, regular_files, work_folder
 from nearproof.runner.monitor import DISK_RESERVE_BYTES
@@ -74,10 +73,8 @@ def drive(task: SearchTask, job: Job) -> None:
     job.set_limits(share)
     _check_disk(job, dataset, share or 1)
 
-    # A source may be written PATH:KEY.
-    names = filter(None, asdict(dataset.source).values())
-    data_paths = [Path(path) for name in names for path in (name, name.rpartition(":")[0]) if path]
-    digest = snapshot(source, job.out / SUBMITTED, [job.out, *data_paths])
+    secrets = [job.out, *data_files(asdict(dataset.source).values())]
+    digest = snapshot(source, job.out / SUBMITTED, secrets)
     job.record.submission = SubmissionRecord(
         name=submission.name, source=str(source.resolve()), sha256=digest
     )

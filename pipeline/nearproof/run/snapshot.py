@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from nearproof.errors import InputError
@@ -12,6 +12,16 @@ from nearproof.spec.units import format_size
 
 MAX_FILES = 10_000
 MAX_BYTES = 1 << 30
+_COMPANION_SUFFIXES = (".h5", ".fvecs", ".bvecs", ".ivecs")
+
+
+def data_files(sources: Iterable[str | None]) -> Iterator[Path]:
+    """The files that `PATH[:KEY]` options name, and those beside them that may be their truth."""
+    for source in filter(None, sources):
+        for path in (Path(source), Path(source.rpartition(":")[0])):
+            if path.is_absolute():
+                yield path
+                yield from (p for p in path.parent.glob("*") if p.suffix in _COMPANION_SUFFIXES)
 
 
 def snapshot(source: Path, target: Path, secrets: Collection[Path]) -> str:

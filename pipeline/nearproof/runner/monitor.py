@@ -144,7 +144,7 @@ class Monitor(threading.Thread):
             if not mount.writable:
                 continue
             try:
-                size = folder_bytes(mount.source)
+                size = folder_bytes(mount.source.resolve())
             except OSError as error:
                 reason = f"The {name} folder cannot be measured: {error.strerror}."
                 return self.stop(Failure("violation", reason))

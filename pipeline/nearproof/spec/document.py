@@ -77,7 +77,9 @@ def read_mapping(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: {error.problem}") from None
+        blanks = b"\t" in data or "\N{NO-BREAK SPACE}".encode() in data
+        hint = ". YAML takes plain spaces, and the file has tabs or no-break spaces" * blanks
+        raise InputError(f"{path}{line}: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise InputError(
             f"{path}: {error.reason} at byte {error.position}: save it as UTF-8"
