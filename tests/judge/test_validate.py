@@ -5,6 +5,8 @@ import h5py
 import numpy as np
 import pytest
 
+from nearproof.judge import reading
+
 METADATA = {
     "algo": "a",
     "data": "d",
@@ -164,6 +166,15 @@ def test_unreadable_files_are_named_and_the_rest_still_judged(write, validate):
     Path("entry/link.h5").symlink_to("a.h5")
     report = validate()
     assert [faults(report, i) for i in range(4)] == [set(), *3 * [{("error", "unreadable")}]]
+
+
+def test_a_file_that_sends_hdf5_into_a_loop_is_given_up(write, validate, monkeypatch):
+    write()
+    whole = Path("entry/a.h5").read_bytes()
+    strings = whole.index(b"GCOL") + 16  # A heap object of size 0 is never stepped over.
+    Path("entry/a.h5").write_bytes(whole[:strings] + bytes(16) + whole[strings + 16 :])
+    monkeypatch.setattr(reading, "_TIMEOUT_S", 1)
+    assert faults(validate()) == {("error", "unreadable")}
 
 
 def test_the_terminal_shows_the_fix_and_keeps_a_strangers_text_as_text(write, laion, nearproof):

@@ -1,8 +1,10 @@
 """Reads a stranger's result file: nothing outside it, and no more than the task calls for."""
 
 import math
+import multiprocessing
 from collections.abc import Iterator
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import h5py
@@ -15,6 +17,7 @@ from nearproof.judge.faults import Fault
 from nearproof.judge.results import METADATA_KEYS
 
 _TIMES = ("buildtime", "querytime")
+_TIMEOUT_S = 60
 _MAX_METADATA_BYTES = 1 << 20
 _SPARE_CHUNK_BYTES = 64 << 20
 
@@ -32,17 +35,38 @@ class ResultFile:
 
 
 def read_result(path: Path, shape: tuple[int, int]) -> ResultFile:
-    """`shape` is (queries, k)."""
+    """`shape` is (queries, k). A child does the reading: a damaged file can hang or crash HDF5."""
     if path.is_symlink() or not path.is_file():
-        fix = "Links are not followed: put the file itself there."
-        return ResultFile((Fault.error("unreadable", "It is not a regular file.", fix),))
+        return _unreadable("it is not a regular file, and links are not followed")
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(target=_send, args=(path, shape, sender))
+    with receiver:
+        with sender:
+            child.start()
+        try:
+            if not receiver.poll(_TIMEOUT_S):
+                return _unreadable(f"the HDF5 library was still reading after {_TIMEOUT_S} s")
+            result: ResultFile = receiver.recv()
+            return result
+        except EOFError:
+            return _unreadable("it crashed the HDF5 library")
+        finally:
+            child.kill()
+            child.join()
+
+
+def _send(path: Path, shape: tuple[int, int], sender: Connection) -> None:
     try:
         with open_hdf5(path) as file:
-            return _read(file, shape)
+            result = _read(file, shape)
     except InputError as error:
-        fix = "Write it as HDF5, and close it before the program ends."
-        finding = f"It cannot be read: {error.__cause__}."
-        return ResultFile((Fault.error("unreadable", finding, fix),))
+        result = _unreadable(str(error.__cause__))
+    sender.send(result)
+
+
+def _unreadable(cause: str) -> ResultFile:
+    fix = "Write a plain HDF5 file, and close it before the program ends."
+    return ResultFile((Fault.error("unreadable", f"It cannot be read: {_plain(cause)}.", fix),))
 
 
 def _read(file: h5py.File, shape: tuple[int, int]) -> ResultFile:
