@@ -22,7 +22,7 @@ class _Exact:
         xb = np.asarray(self.xb, np.float32)
         distances = 1 - xq @ xb.T
         if self.context.metric == "l2":
-            distances = np.array([np.linalg.norm(xb - query, axis=1) for query in xq])
+            distances = np.sqrt(abs(2 * distances - 2 + (xb**2).sum(1) + (xq**2).sum(1)[:, None]))
         ids = np.argsort(distances, axis=1)[:, :k]
         return np.take_along_axis(distances, ids, axis=1), ids
 
@@ -46,8 +46,16 @@ def data(tmp_path_factory):
     np.save(folder / "base.npy", base)
     np.save(folder / "queries.npy", queries)
     paths = {"dataset": str(folder / "base.npy"), "queries": str(folder / "queries.npy")}
-    options = [f"--{name}={path}" for name, path in paths.items()]
-    return SimpleNamespace(base=base, queries=queries, paths=paths, options=options)
+    # With this tier for sift1m, no verdict depends on how busy the machine is.
+    scoring = {"latency_threshold_ms": 60_000, "recall_lower_threshold": 0.5}
+    config = {
+        "baseline": {"recall_at_1": 0.9914, "avg_query_time_ms": 3.85},
+        "scoring": {"mode": "latency_gated_recall", **scoring},
+    }
+    tier = folder / "patient.json"
+    tier.write_text(json.dumps(config))
+    options = [f"--{name}={path}" for name, path in {**paths, "tier": tier}.items()]
+    return SimpleNamespace(base=base, queries=queries, paths=paths, tier=str(tier), options=options)
 
 
 @pytest.fixture
@@ -76,6 +84,7 @@ def run(tmp_path, data, runner):
 
     def run_it(submission, task="sift1m", limits=None, **options):
         options = {"out": tmp_path / "out", **data.paths, **options}
+        options["tier"] = data.tier if task == "sift1m" else None
         overrides = Overrides(**limits or {})
         job = execute(Request(task, submission=submission, overrides=overrides, **options), runner)
         record = json.loads((job.out / "run.json").read_text())

@@ -7,8 +7,7 @@ import click
 @click.argument("task", required=False)
 def tasks(task: str | None) -> None:
     """List the tasks, or print one task's YAML as a start for your own."""
-    from nearproof.report.display import make_console
-    from nearproof.report.terminal import new_table
+    from nearproof.report.display import make_console, new_table
     from nearproof.spec.task import builtin_tasks, find_task, load_task
     from nearproof.spec.units import format_duration, format_size
 

@@ -1,12 +1,14 @@
-"""Progress on standard error: a live bar on a terminal, and a plain line per step elsewhere."""
+"""The console, and progress on it: a live bar on a terminal, a plain line per step elsewhere."""
 
 import io
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rich import box
 from rich import progress as bars
 from rich.console import Console
+from rich.table import Table
 
 from nearproof.progress import Progress
 
@@ -27,6 +29,10 @@ def make_console(stderr: bool = False) -> Console:
     if not console.is_terminal:
         console.width = 200
     return console
+
+
+def new_table(*headers: str) -> Table:
+    return Table(*headers, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
 
 
 @contextmanager

@@ -7,8 +7,7 @@ from rich.console import Console
 
 from nearproof.align import Fit
 from nearproof.judge.multilingual import Scorecard
-from nearproof.report.display import printable
-from nearproof.report.terminal import new_table
+from nearproof.report.display import new_table, printable
 from nearproof.run.multilingual.audit import Audit
 from nearproof.run.record import RunRecord
 

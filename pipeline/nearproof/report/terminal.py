@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from nearproof.report.display import new_table as new_table
 from nearproof.report.display import printable
 from nearproof.run.record import RUN_FILE, ProbeRecord, RunRecord
 from nearproof.runner.outcome import LimitRecord, StageRecord
@@ -25,10 +25,6 @@ _LIMITS: dict[str, tuple[str, Callable[[float], str]]] = {
     "no_capabilities": ("capabilities", lambda holds: "none" if holds else "kept"),
     "private_mounts": ("host's files", lambda holds: "hidden" if holds else "visible"),
 }
-
-
-def new_table(*headers: str) -> Table:
-    return Table(*headers, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
 
 
 def show_run(console: Console, record: RunRecord, out: Path) -> None:

@@ -24,7 +24,13 @@ def data_files(sources: Iterable[str | None]) -> Iterator[Path]:
                 yield from (p for p in path.parent.glob("*") if p.suffix in _COMPANION_SUFFIXES)
 
 
-def snapshot(source: Path, target: Path, secrets: Collection[Path]) -> str:
+def snapshot(
+    source: Path,
+    target: Path,
+    secrets: Collection[Path],
+    max_bytes: int = MAX_BYTES,
+    max_files: int = MAX_FILES,
+) -> str:
     """Returns the copy's SHA-256. `secrets` are files and folders that no stage may see."""
     root = source if source.is_dir() else source.parent
     hidden = {path.resolve() for path in secrets}
@@ -32,9 +38,9 @@ def snapshot(source: Path, target: Path, secrets: Collection[Path]) -> str:
     for path in _files(source, hidden) if source.is_dir() else [source]:
         files.append(path)
         size += path.stat().st_size
-        if len(files) > MAX_FILES or size > MAX_BYTES:
+        if len(files) > max_files or size > max_bytes:
             raise InputError(
-                f"{source} holds over {MAX_FILES:,} files or {format_size(MAX_BYTES)}: "
+                f"{source} holds over {max_files:,} files or {format_size(max_bytes)}: "
                 "give the submission a folder of its own"
             )
     digest = hashlib.sha256()

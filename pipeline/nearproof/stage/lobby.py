@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from nearproof.stage.cgroup import Cgroup, read_text
-from nearproof.stage.supervisor import _connect, supervise
+from nearproof.stage.supervisor import connect, supervise
 
 LOBBY_SOCKET = "lobby"
 STAGE_SOCKET = "socket"
@@ -18,7 +18,7 @@ STAGE_SOCKET = "socket"
 
 def wait_for_turn(control: Path) -> None:
     """The connection stays open for as long as this process lives, so the driver sees it end."""
-    lobby = _connect(str(control / LOBBY_SOCKET))
+    lobby = connect(str(control / LOBBY_SOCKET))
     os.register_at_fork(after_in_child=lobby.close)
     cgroup = Cgroup()
     offer = {

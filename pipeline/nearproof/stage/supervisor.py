@@ -27,7 +27,7 @@ _IFF_UP = 1
 
 
 def supervise(socket_path: str) -> NoReturn:
-    watch, log, channel = (_connect(socket_path) for _ in range(3))
+    watch, log, channel = (connect(socket_path) for _ in range(3))
     orders = json.loads(watch.makefile("rb").readline())
     # A process that is not dumpable cannot be traced, nor its descriptors opened, by its own uid.
     ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
@@ -50,7 +50,7 @@ def supervise(socket_path: str) -> NoReturn:
     os._exit(0)
 
 
-def _connect(path: str) -> socket.socket:
+def connect(path: str) -> socket.socket:
     deadline = time.monotonic() + _CONNECT_TIMEOUT_S
     connection = socket.socket(socket.AF_UNIX)
     while connection.connect_ex(path):
