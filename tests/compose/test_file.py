@@ -1,0 +1,47 @@
+"""docker-compose.yml, as it is committed."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from nearproof.compose.file import compose_file
+from nearproof.compose.plan import all_tasks
+
+TEXT = (Path(__file__).parents[2] / "docker-compose.yml").read_text()
+SERVICES = yaml.safe_load(TEXT)["services"]
+
+
+def mounts(service):
+    """Each target, and whether it is writable."""
+    found = {}
+    for volume in SERVICES[service]["volumes"]:
+        if isinstance(volume, str):
+            found[volume.split(":")[1]] = not volume.endswith(":ro")
+        else:
+            found[volume["target"]] = not volume["read_only"]
+    return found
+
+
+def test_the_file_is_not_stale():
+    assert compose_file(all_tasks()) == TEXT, "run `make compose-file`"
+
+
+def test_no_service_has_the_engines_socket_or_a_network():
+    assert "docker.sock" not in TEXT
+    assert {service["network_mode"] for service in SERVICES.values()} == {"none"}
+
+
+@pytest.mark.parametrize(
+    ("service", "read_only", "writable"),
+    [
+        ("laion-task2-build", "submission dataset", "index"),
+        ("laion-task2-search", "submission dataset index", ""),
+        ("laion-task3-search", "submission index", ""),
+        ("multilingual-verify", "submission", ""),
+    ],
+)
+def test_a_stage_has_only_its_own_mounts(service, read_only, writable):
+    expected = {f"/mnt/{name}": False for name in ["control", *read_only.split()]}
+    expected |= {f"/mnt/{name}": True for name in ["scratch", *writable.split()]}
+    assert mounts(service) == expected
