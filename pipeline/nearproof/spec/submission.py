@@ -1,9 +1,22 @@
 """A search submission: one Python file, or a folder with a submission.yaml."""
 
+import math
+import re
+from collections.abc import Mapping
+from itertools import product
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, JsonValue, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    JsonValue,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
 from nearproof.errors import InputError
 from nearproof.spec.document import Model, read_mapping, validate
@@ -11,24 +24,74 @@ from nearproof.spec.scoring import MAX_PROBES
 
 MANIFEST = "submission.yaml"
 Params = dict[str, JsonValue]
+Placeholder = Literal["dataset", "queries", "index", "results"]
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # ${name} is a shell's
 
 
-def _within_allowance(probes: list[Params]) -> list[Params]:
-    if len(probes) > MAX_PROBES:
-        raise ValueError(f"{len(probes)} probes, and at most {MAX_PROBES} are allowed")
+def _check_count(count: int) -> None:
+    if count > MAX_PROBES:
+        raise ValueError(f"{count} probes, and at most {MAX_PROBES} are allowed")
+
+
+def _listed(probes: object) -> object:
+    """A mapping is a grid: every combination of its lists, with the last key changing fastest."""
+    if isinstance(probes, dict):
+        axes = {key: axis if isinstance(axis, list) else [axis] for key, axis in probes.items()}
+        if empty := [key for key, axis in axes.items() if not axis]:
+            raise ValueError(f"the grid has no value for {empty[0]!r}")
+        _check_count(math.prod(map(len, axes.values())))
+        return [dict(zip(axes, point, strict=True)) for point in product(*axes.values()) if point]
+    if isinstance(probes, list):
+        _check_count(len(probes))
     return probes
 
 
-Probes = Annotated[list[Params], AfterValidator(_within_allowance)]
+Probes = Annotated[list[Params], BeforeValidator(_listed)]
 
 
-class Submission(Model):
+class Range(Model):
+    """A search parameter that takes any value between its ends: whole ones, if both are."""
+
+    min: int | float
+    max: int | float
+
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.min, int) and isinstance(self.max, int)
+
+    @model_validator(mode="after")
+    def _ascends(self) -> Self:
+        if self.min > self.max:
+            raise ValueError(f"min is {self.min}, which is above max")
+        return self
+
+
+Parameter = Annotated[
+    Annotated[Range, Tag("range")] | Annotated[list[JsonValue], Field(min_length=1), Tag("list")],
+    Discriminator(lambda value: "list" if isinstance(value, list) else "range"),
+]
+
+
+def _check_inside(path: str) -> str:
+    if path.startswith("/") or ".." in PurePosixPath(path).parts:
+        raise ValueError(f"{path!r} is outside the submission's folder")
+    return path
+
+
+class _Manifest(Model):
     format_version: Literal[1] = 1
     name: str = Field(min_length=1, max_length=100, coerce_numbers_to_str=True)
+
+
+class Submission(_Manifest):
+    """A Python class, which nearproof calls."""
+
     entry: str
     """`file.py:Class`, or `file.py` to choose the class as the official evaluator does."""
     settings: Params = Field(default_factory=dict)
     probes: Probes = Field(default_factory=list)
+    parameters: dict[str, Parameter] = Field(default_factory=dict)
+    """The keywords of `search` that `tune` may set."""
     requirements: list[str] = Field(default_factory=list)
 
     @property
@@ -45,12 +108,83 @@ class Submission(Model):
         stem, _, rest = entry.rpartition(".py")
         if not stem or (rest and not (rest[0] == ":" and rest[1:].isidentifier())):
             raise ValueError(f"{entry!r} should look like index.py:MyIndex")
-        if stem.startswith("/") or ".." in PurePosixPath(stem).parts:
-            raise ValueError(f"{entry!r} is outside the submission's folder")
-        return entry
+        return _check_inside(entry)
+
+
+def _as_arguments(command: object) -> object:
+    if isinstance(command, str):
+        raise ValueError('expected a list of arguments, like [./search, "{dataset}"]')
+    if not isinstance(command, list):
+        return command
+    # Without quotes, YAML reads {dataset} as a mapping with one empty key.
+    return [
+        f"{{{next(iter(word))}}}" if isinstance(word, dict) and [*word.values()] == [None] else word
+        for word in command
+    ]
+
+
+def _check_placeholders(word: str) -> str:
+    known = (*get_args(Placeholder), "k", "size")
+    if unknown := [name for name in _PLACEHOLDER.findall(word) if name not in known]:
+        raise ValueError(f"{{{unknown[0]}}} is none of the placeholders {', '.join(known)}")
+    return word
+
+
+def fill(word: str, values: Mapping[str, str]) -> str:
+    """Replace the placeholders that have a value."""
+    return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), word)
+
+
+def _check_mount(path: str) -> str:
+    if not path.startswith("/") or not path.strip("/") or ".." in PurePosixPath(path).parts:
+        raise ValueError(f"{path!r} should be an absolute path in the container, like /data/x.h5")
+    return path
+
+
+_Word = Annotated[
+    str,
+    Field(coerce_numbers_to_str=True, pattern=r"^[^\x00]*$"),
+    AfterValidator(_check_placeholders),
+]
+Command = Annotated[list[_Word], Field(min_length=1), BeforeValidator(_as_arguments)]
+
+
+class Program(_Manifest):
+    """An entry in any language, which has its own image and writes its own result files."""
+
+    dockerfile: Annotated[str, AfterValidator(_check_inside)] = "Dockerfile"
+    command: Command | None = None
+    build_command: Command | None = None
+    search_command: Command | None = None
+    mounts: dict[Placeholder, Annotated[_Word, AfterValidator(_check_mount)]] = Field(
+        default_factory=dict
+    )
+    """Where the entry expects a placeholder's file or folder."""
+
+    @property
+    def file(self) -> str:
+        return self.dockerfile
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        given = (bool(self.command), bool(self.build_command), bool(self.search_command))
+        if given not in ((True, False, False), (False, True, True)):
+            raise ValueError("give either command, or both build_command and search_command")
+        for name in ("queries", "results"):
+            if any(name in _PLACEHOLDER.findall(word) for word in self.build_command or ()):
+                raise ValueError(f"build_command has no {{{name}}}: only the search has")
+        return self
 
 
 def load_submission(path: Path) -> tuple[Submission, Path]:
+    """As `load_entry`, for what works on a Python class only."""
+    submission, source = load_entry(path)
+    if isinstance(submission, Program):
+        raise InputError(f"{path} has its own Dockerfile, and this needs a Python class as `entry`")
+    return submission, source
+
+
+def load_entry(path: Path) -> tuple[Submission | Program, Path]:
     """The submission, and the file or folder that holds all of it."""
     if path.suffix == ".py" and path.is_file():
         return Submission(name=path.stem[:100], entry=path.name), path
@@ -60,7 +194,14 @@ def load_submission(path: Path) -> tuple[Submission, Path]:
         raise InputError(f"{path} {found}: expected a .py file, or a folder with a {MANIFEST}")
     # A key left with no value means the same as no key.
     document: dict[str, Any] = {k: v for k, v in read_mapping(manifest).items() if v is not None}
-    submission = validate(Submission, document, manifest)
+    own_keys = sorted(document.keys() & Program.model_fields.keys() - _Manifest.model_fields.keys())
+    if own_keys and "entry" in document:
+        raise InputError(f"{manifest}: give either entry or {own_keys[0]}, not both")
+    submission: Submission | Program = (
+        validate(Program, document, manifest)
+        if own_keys
+        else validate(Submission, document, manifest)
+    )
     if not (manifest.parent / submission.file).is_file():
-        raise InputError(f"{manifest}: entry names {submission.file!r}, which does not exist")
+        raise InputError(f"{manifest}: it names {submission.file!r}, which does not exist")
     return submission, manifest.parent
