@@ -2,12 +2,15 @@
 
 import json
 import shutil
+import threading
 import uuid
+from base64 import b64encode
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 
-from nearproof.errors import InputError
+from nearproof.errors import InputError, MachineError
 from nearproof.paths import PACKAGE
 from nearproof.runner.image import context, ensure_image
 from nearproof.runner.image.network import build_network
@@ -81,3 +84,22 @@ def test_requirements_are_installed_and_no_setting_is_left(engine, plain, monkey
 def test_a_requirement_that_cannot_be_met_is_the_submissions_fault(engine, plain):
     with pytest.raises(InputError, match=r"No matching distribution found for threadpoolctl==0\.0"):
         ensure_image(engine, TASK, ["threadpoolctl==0.0"])
+
+
+def test_the_users_index_is_asked_and_its_refusal_is_the_machines_fault(engine, plain, monkeypatch):
+    logins = []
+
+    class Refuses(BaseHTTPRequestHandler):
+        def do_GET(self):
+            logins.append(self.headers["Authorization"])
+            self.send_error(403)
+
+    with HTTPServer(("127.0.0.1", 0), Refuses) as index:
+        threading.Thread(target=index.serve_forever, daemon=True).start()
+        monkeypatch.setenv("PIP_INDEX_URL", f"http://ann:hunter2@127.0.0.1:{index.server_port}")
+        with pytest.raises(MachineError, match="No matching distribution") as raised:
+            ensure_image(engine, TASK, ["threadpoolctl"])
+        index.shutdown()
+
+    assert f"Basic {b64encode(b'ann:hunter2').decode()}" in logins
+    assert "hunter2" not in str(raised.value)
