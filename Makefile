@@ -37,9 +37,10 @@ bench: $(DONE)/package $(DONE)/bench.txt
 
 # A task's services are those that bear its name. `up` itself exits with 0 whatever the verdicts.
 up:
-	@services=$$($(COMPOSE) config --services | grep -E -x -e "$${TASK:-.*}(-[a-z]+(-[0-9]+)?)?") \
-	    || { echo "docker-compose.yml has no task named $$TASK" >&2; exit 2; }; \
-	    $(COMPOSE) up --no-deps setup $$services summary
+	@all=$$($(COMPOSE) config --services) || exit; \
+	    for name in $$all; do case $$name- in "$${TASK:+$$TASK-}"*) set -- "$$@" $$name;; esac; done; \
+	    [ $$# -gt 0 ] || { printf 'docker-compose.yml has no task %s\n' "$$TASK" >&2; exit 2; }; \
+	    $(COMPOSE) up --no-deps setup "$$@" summary
 	@exit $$($(COMPOSE) ps --all --format '{{.ExitCode}}' summary)
 
 compose-env: $(DONE)/package

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from nearproof.compose.plan import SHARED, all_tasks, stage_folder, stages
 from nearproof.errors import InputError, MachineError, NearproofError
-from nearproof.report.display import make_console, printable, show_progress
-from nearproof.report.terminal import new_table, show_run
+from nearproof.report.display import make_console, new_table, printable, show_progress
+from nearproof.report.terminal import show_run
 from nearproof.run.job import Request, execute
 from nearproof.runner.compose import CONTROL, meet_services
 from nearproof.spec.task import Task
