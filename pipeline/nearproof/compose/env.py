@@ -90,7 +90,7 @@ def _dry_run(request: Request, progress: Progress) -> Settings:
         if not (runner.first_stage and record.data and record.submission):
             raise InputError(record.reason)
         dataset = runner.first_stage.mounts.get("dataset")
-        vectors = dataset.source.resolve() if dataset and dataset.source.is_file() else None
+        vectors = str(dataset.source.resolve()) if dataset and dataset.source.is_file() else None
 
     found: Settings = {"IMAGE": runner.image_tag}
     if request.submission:
@@ -110,7 +110,7 @@ def _dry_run(request: Request, progress: Progress) -> Settings:
             "a service: put the dataset, the queries and the truth in a folder of their own"
         )
     found["DATA"] = None if data == found.get("SUBMISSION") else data
-    return found | {"CACHE": str(cache_folder().resolve()), "VECTORS": vectors and str(vectors)}
+    return found | {"CACHE": str(cache_folder().resolve()), "VECTORS": vectors}
 
 
 def _of_task(task: Task, settings: Settings) -> Settings:
