@@ -14,6 +14,7 @@ from nearproof.cli import main
 from nearproof.errors import InputError
 from nearproof.paths import TASKS
 from nearproof.run.job import Request, execute
+from nearproof.run.multilingual.audit import Audit
 from nearproof.runner.local import LocalRunner
 
 # Notes what it may read, and answers rightly only the queries that it was fitted to.
@@ -89,6 +90,14 @@ def test_without_held_out_queries_memorising_earns_nothing(run, dataset, tmp_pat
     assert "possibly fitted" in frozen.record.reason
 
 
+def test_a_pool_without_queries_is_fitted_to_but_not_scored(run, dataset):
+    shutil.copytree(dataset / "corpus/news", dataset / "corpus/archive")
+    job = run(TASKS / "multilingual/submission")
+    assert job.record.status == "ok" and list(job.record.details["ndcg"]) == ["news"]
+    with h5py.File(job.out / job.record.probes[0].file) as file:
+        assert file["knns"][:].min() > 90  # the numbers up to there are the archive's
+
+
 def test_the_fit_stage_is_given_no_held_out_queries(run, tmp_path):
     (tmp_path / "fit").mkdir()
     (tmp_path / "fit/fit.py").write_text(MEMORISER)
@@ -124,7 +133,6 @@ def test_a_fit_with_bad_output_is_refused(run, tmp_path, body, words):
         ('\ufeff{"verdict": "Accept"}', "passed", 1),
         ("verdict: reject\nreason: It used an encoder.", "failed", 0),
         ("verdict: maybe", "broken", 0),
-        ("verdict: accept\nsubmission_sha256: abc", "broken", 0),
     ],
 )
 def test_the_organisers_verdict_decides_the_credit(run, winner, tmp_path, text, organiser, reward):
@@ -132,6 +140,14 @@ def test_the_organisers_verdict_decides_the_credit(run, winner, tmp_path, text, 
     record = run(winner, audit=tmp_path / "audit.yaml").record
     assert (record.audit["organiser"], record.reward) == (organiser, reward)
     assert not record.audit["provisional"] and record.details["reward_before_audit"] == 1
+
+
+@pytest.mark.parametrize(("sha256", "organiser"), [("abc", "passed"), ("abd", "broken")])
+def test_a_verdict_that_names_a_hash_holds_for_that_submission_only(tmp_path, sha256, organiser):
+    (tmp_path / "audit.yaml").write_text("verdict: accept\nsubmission_sha256: ABC")
+    audit = Audit()
+    audit.hear_organiser(tmp_path / "audit.yaml", sha256)
+    assert audit.organiser == organiser
 
 
 def test_the_terminal_shows_languages_audits_and_that_the_reward_is_provisional(

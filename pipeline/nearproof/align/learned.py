@@ -74,9 +74,8 @@ class Aligner:
         self.within = second_moment((corpus.centred - self.centres[self.family])[translated])
         self.between = second_moment(self.centres)
         texts = {code: corpus.rescaled(text.covariance) for code, text in corpus.texts.items()}
-        self.text: Floats = np.mean(list(texts.values()) or [corpus.covariance], axis=0)
-        texts = dict.fromkeys(corpus.languages.tolist(), self.text) | texts
-        self.own_texts = [texts[code] for code in corpus.languages]
+        self.text = np.stack(list(texts.values()) or [corpus.covariance]).mean(axis=0)
+        self.own_texts = [texts.get(code, self.text) for code in corpus.languages]
 
     def passages(self, weight: PassageNoise, *, rotate: bool) -> Passages:
         """Whitens the noise and, for `pool`, turns each language towards its families' means."""

@@ -105,6 +105,8 @@ def fit(
         raise InputError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
     if not any(len(pool.queries) for pool in pools):
         raise InputError("There are no development queries to choose a method by.")
+    if pools[0].documents.values.shape[1] < 2:
+        raise InputError("The vectors have one dimension, in which every cosine is 1 or -1.")
     largest = max(pools, key=lambda pool: len(pool.documents))
     if method in (None, *LEARNED) and len(largest.documents) > MAX_POOL:
         raise InputError(

@@ -37,7 +37,7 @@ class Audit(BaseModel):
     @property
     def provisional(self) -> bool:
         """Whether the reward still waits for an organiser's verdict."""
-        return self.organiser == "not_run" and not self.findings
+        return (self.integrity, self.organiser) == ("passed", "not_run")
 
     def check(self, name: Check, holds: bool, otherwise: str) -> None:
         if not holds and self.checks.get(name, True):

@@ -42,6 +42,7 @@ from nearproof.spec.multilingual import MultilingualTask
 FITTED = "fitted"
 """The folder of a run that holds what its fit stage made: the folder to hand in."""
 REQUIREMENTS_FILE = "requirements.txt"
+MAX_FILES = 200_000  # a submission may carry its dependencies
 
 
 def drive(task: MultilingualTask, job: Job) -> None:
@@ -151,7 +152,7 @@ class _Run:
         job, copy = self.job, self.job.out / SUBMITTED
         self.audit.require_regular_files(self.source)
         secrets = [job.out, self.data.path, self.data.path / "heldout"]
-        sha256 = snapshot(self.source, copy, secrets)
+        sha256 = snapshot(self.source, copy, secrets, job.limits.storage_bytes, MAX_FILES)
         source = self.source.resolve()
         self.name = source.name if job.request.submission else "nearproof"
         job.record.submission = SubmissionRecord(name=self.name, source=str(source), sha256=sha256)

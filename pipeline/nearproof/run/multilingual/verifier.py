@@ -29,7 +29,8 @@ _ONLY_ENDS_THE_QUERIES: tuple[Status, ...] = ("timeout", "crashed", "invalid_out
 
 
 class _Transformed(BaseModel):
-    error: str | None
+    raised: str | None = None
+    returned: str = "nothing"
     wrote_inputs: bool
 
 
@@ -40,11 +41,10 @@ class _Fingerprint(BaseModel):
 class BadAnswer(Failure):
     """One call went wrong, and the stage lives on. Uncaught, it ends the run."""
 
-    def __init__(self, problem: str) -> None:
-        raised = problem.startswith("raised")
+    def __init__(self, loss: Loss, problem: str) -> None:
         sentence = f"The transform {' '.join(problem.split())[:400].rstrip('.')}."
-        super().__init__("crashed" if raised else "invalid_output", sentence)
-        self.loss: Loss = "error" if raised else "invalid"
+        super().__init__("crashed" if loss == "error" else "invalid_output", sentence)
+        self.loss = loss
 
 
 class Transform:
@@ -74,13 +74,16 @@ class Transform:
         reply = self.stage.request(Message("transform", fields, {"vectors": vectors.values}))
         said, output = parse_fields(_Transformed, reply), reply.arrays.get("vectors")
         self.wrote_inputs |= said.wrote_inputs
-        if output is None or output.shape != vectors.values.shape or output.dtype != np.float32:
-            raise BadAnswer(said.error or "returned nothing of its input's shape")
+        if said.raised:
+            raise BadAnswer("error", f"raised {said.raised}")
+        shape = vectors.values.shape
+        if output is None or output.shape != shape or output.dtype != np.float32:
+            raise BadAnswer("invalid", f"returned {said.returned}, not numbers of shape {shape}")
         if not np.isfinite(output).all():
-            raise BadAnswer("returned a vector that is not finite in float32")
+            raise BadAnswer("invalid", "returned a vector that is not finite in float32")
         norms = np.linalg.norm(output.astype(np.float64), axis=1, keepdims=True)
         if not norms.all():
-            raise BadAnswer("returned a vector of zeros")
+            raise BadAnswer("invalid", "returned a vector of zeros")
         return np.asarray(output / norms, np.float32)
 
 

@@ -39,19 +39,18 @@ class Frozen:
     def transform(self, vectors: NDArray[np.float32], languages: list[str]) -> Message:
         # numpy refuses to make this writable, but torch.from_numpy writes to it regardless.
         given = np.frombuffer(vectors.tobytes(), np.float32).reshape(vectors.shape)
-        codes, arrays, error = list(languages), {}, None
+        codes, arrays = list(languages), {}
         try:
             result = _as_array(self._module.transform(given, codes, self._state))
-            if result.shape != vectors.shape or result.dtype.kind not in "fiu":
-                error = f"returned {result.dtype} of shape {result.shape} for {vectors.shape}"
-            else:
+            said = {"returned": f"{result.dtype} of shape {result.shape}"}
+            if result.shape == vectors.shape and result.dtype.kind in "fiu":
                 with np.errstate(over="ignore"):
                     arrays = {"vectors": result.astype(np.float32)}
-        except Exception as raised:
+        except Exception as error:
             traceback.print_exc()
-            error = f"raised {type(raised).__name__}: {raised}"[:400]
+            said = {"raised": f"{type(error).__name__}: {error}"[:1000]}
         wrote = codes != languages or not np.array_equal(given, vectors)
-        return Message("transformed", {"error": error, "wrote_inputs": wrote}, arrays)
+        return Message("transformed", {**said, "wrote_inputs": wrote}, arrays)
 
     def fingerprint(self) -> Message:
         return Message("fingerprint", {"sha256": fingerprint(self._state)})
