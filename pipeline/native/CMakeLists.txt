@@ -1,8 +1,34 @@
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
+find_package(Threads REQUIRED)
+
+add_library(engine OBJECT
+  build.cpp originals.cpp queries.cpp rerank.cpp router.cpp search.cpp shortlists.cpp sweep.cpp
+  kernels/choice.cpp kernels/portable.cpp)
+set_target_properties(engine PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+# A fused multiply-add rounds differently, and all kernels must agree bit for bit.
+target_compile_options(engine PRIVATE -ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-psabi)
+target_link_libraries(engine PUBLIC Threads::Threads)
+
+# Only a kernel's own file may use its instructions: the rest must run on any CPU.
+function(add_kernel name)
+  target_sources(engine PRIVATE kernels/${name}.cpp)
+  set_source_files_properties(kernels/${name}.cpp PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mf16c -mpopcnt -mtune=skylake)
+  add_kernel(avx2 ${avx2})
+  add_kernel(vnni ${avx2} -mavx512bw -mavx512vnni)
+  add_kernel(amx ${avx2} -mavx512bw -mamx-tile -mamx-int8)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_kernel(neon -march=armv8.2-a+dotprod)
+endif()
+
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NOMINSIZE module.cpp)
+nanobind_add_module(_native module.cpp)
+target_link_libraries(_native PRIVATE engine)
 install(TARGETS _native LIBRARY DESTINATION nearproof/index)

@@ -1,3 +1,197 @@
+// The Python face of the engine. Shapes are checked by nearproof.index, its only caller.
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
-NB_MODULE(_native, module) { module.doc() = "The hot loops of nearproof.Index."; }
+#include "build.h"
+#include "kernels/choice.h"
+#include "search.h"
+
+namespace nb = nanobind;
+using namespace nearproof;
+
+namespace {
+
+template <class T>
+using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
+using Matrix = nb::ndarray<const float, nb::ndim<2>, nb::device::cpu>;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+// The engine's structs point into arrays, so conversions, which make copies, are refused.
+template <class T>
+T attribute(nb::handle object, const char* name) {
+  return nb::cast<T>(object.attr(name), /*convert=*/false);
+}
+
+Rows rows_of(const Matrix& matrix) {
+  if (matrix.size() > 1 && matrix.stride(1) != 1)
+    throw std::invalid_argument("rows must be contiguous");
+  return {matrix.data(), matrix.shape(0), size_t(matrix.stride(0))};
+}
+
+Lists lists_of(nb::handle lists) {
+  const auto sizes = attribute<Array<const uint32_t>>(lists, "sizes");
+  return {attribute<Array<uint8_t>>(lists, "blocks").data(),
+          attribute<Array<const int64_t>>(lists, "starts").data(), sizes.data(),
+          uint32_t(sizes.size()), attribute<int>(lists, "dim")};
+}
+
+std::vector<Lists> levels_of(nb::handle levels) {
+  std::vector<Lists> converted;
+  for (nb::handle level : levels) converted.push_back(lists_of(level));
+  return converted;
+}
+
+Tails tails_of(const Array<uint8_t>& tails) { return {tails.data(), int(tails.shape(1))}; }
+
+Plan plan_of(nb::handle plan) {
+  const auto number = [&](const char* name) { return float(nb::cast<double>(plan.attr(name))); };
+  return {{attribute<int>(plan, "groups"), attribute<int>(plan, "lists")},
+          number("reach"),
+          number("margin"),
+          attribute<int>(plan, "most"),
+          attribute<bool>(plan, "refine"),
+          number("doubt"),
+          attribute<bool>(plan, "exact")};
+}
+
+// A model with the arrays that it points into, and the working memory of its searches.
+class Engine {
+ public:
+  Engine(const std::string& kernel, float radius, int dim, int copies, Array<const float> mean,
+         Array<const uint8_t> axes, nb::object routing, nb::object lists, Array<uint8_t> tails)
+      : owners_(nb::make_tuple(routing, lists)), mean_(mean), axes_(axes), tails_(tails) {
+    model_ = {&find_kernel(kernel),
+              radius > 0 ? Metric::kDot : Metric::kL2,
+              dim,
+              int(mean.size()),
+              copies,
+              radius,
+              mean.data(),
+              axes.data(),
+              levels_of(routing),
+              lists_of(lists),
+              tails_of(tails),
+              {}};
+  }
+
+  void use_memory(Array<const uint8_t> rows, const std::string& dtype) {
+    originals_ = rows;
+    model_.originals = {rows.data(), -1, 0, rows.shape(1), element_of(dtype)};
+  }
+
+  void use_file(int file, size_t offset_bytes, size_t stride_bytes, const std::string& dtype) {
+    model_.originals = {nullptr, file, offset_bytes, stride_bytes, element_of(dtype)};
+  }
+
+  Work search(Array<const float> queries, nb::handle settings, Array<float> distances,
+              Array<int64_t> ids, int threads, size_t working_bytes) {
+    const Plan plan = plan_of(settings);
+    const Answers answers{distances.data(), ids.data(), int(ids.shape(1))};
+    nb::gil_scoped_release unlocked;
+    // A caller who finds the working memory in use brings their own.
+    std::unique_lock lock(mutex_, std::try_to_lock);
+    Search own;
+    return (lock ? search_ : own)
+        .run(model_, plan, queries.data(), queries.shape(0), answers, threads, working_bytes);
+  }
+
+ private:
+  static Element element_of(const std::string& dtype) {
+    if (dtype == "float32") return Element::kFloat32;
+    if (dtype == "float16") return Element::kFloat16;
+    return dtype == "int8" ? Element::kInt8 : Element::kUint8;
+  }
+
+  nb::object owners_;
+  Array<const float> mean_;
+  Array<const uint8_t> axes_, originals_;
+  Array<uint8_t> tails_;
+  Model model_;
+  std::mutex mutex_;
+  Search search_;
+};
+
+void bind_build(nb::module_& module) {
+  module.def("assign", [](const std::string& kernel, nb::handle routing, std::vector<int> widths,
+                          Matrix centroids, Matrix rows, Array<uint32_t> lists) {
+    const auto levels = levels_of(routing);
+    nb::gil_scoped_release unlocked;
+    assign(find_kernel(kernel), levels, widths, rows_of(centroids), rows_of(rows),
+           int(lists.shape(1)), lists.data());
+  });
+  module.def(
+      "accumulate",
+      [](Matrix rows, Array<const uint32_t> lists, Array<float> sums) {
+        accumulate(rows_of(rows), int(sums.shape(1)), lists.data(), sums.data());
+      },
+      Unlocked());
+  module.def(
+      "claim_slots",
+      [](Array<const int64_t> starts, Array<uint32_t> sizes, Array<uint32_t> lists) {
+        claim_slots(starts.data(), sizes.data(), {lists.data(), lists.size()});
+      },
+      Unlocked());
+  module.def(
+      "encode",
+      [](const std::string& kernel, nb::handle lists, Matrix centroids, Matrix rows,
+         Array<const float> lifts, Array<const uint32_t> ids, Array<const uint32_t> slots,
+         std::optional<Array<float>> decoded) {
+        const Lists into = lists_of(lists);
+        nb::gil_scoped_release unlocked;
+        encode(find_kernel(kernel), into, rows_of(centroids), rows_of(rows), lifts.data(),
+               ids.data(), slots.data(), decoded ? decoded->data() : nullptr);
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+      nb::arg("decoded") = nb::none());
+  module.def(
+      "encode_tails",
+      [](const std::string& kernel, Array<uint8_t> tails, Matrix rows, Array<const float> lifts,
+         size_t first_id) {
+        encode_tails(find_kernel(kernel), tails_of(tails), rows_of(rows), lifts.data(), first_id);
+      },
+      Unlocked());
+  module.def(
+      "encode_axes",
+      [](const std::string& kernel, Matrix axes, Array<uint8_t> blocks, Array<float> decoded) {
+        encode_axes(find_kernel(kernel), rows_of(axes), int(axes.shape(1)), blocks.data(),
+                    decoded.data());
+      },
+      Unlocked());
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {
+  module.doc() = "The hot loops of nearproof.Index.";
+  module.attr("MAX_DIM") = kMaxDim;
+  module.def("supported_kernels", supported_kernels);
+  module.def("clock_hz", clock_hz);
+  bind_build(module);
+
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const std::system_error& error) {
+      PyErr_SetString(PyExc_OSError, error.what());
+    }
+  });
+
+  nb::class_<Work>(module, "Work")
+      .def_ro("centroids", &Work::centroids)
+      .def_ro("visits", &Work::visits)
+      .def_ro("scanned", &Work::scanned)
+      .def_ro("shortlisted", &Work::shortlisted)
+      .def_ro("measured", &Work::measured)
+      .def_ro("unfilled", &Work::unfilled)
+      .def_ro("scan_s", &Work::scan_s);
+
+  nb::class_<Engine>(module, "Engine")
+      .def(nb::init<const std::string&, float, int, int, Array<const float>, Array<const uint8_t>,
+                    nb::object, nb::object, Array<uint8_t>>())
+      .def("use_memory", &Engine::use_memory)
+      .def("use_file", &Engine::use_file)
+      .def("search", &Engine::search);
+}

@@ -1,0 +1,53 @@
+// Working memory that is reused from call to call, since fresh pages cost more than a search.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <memory>
+#include <new>
+
+namespace nearproof {
+
+template <class T>
+class Buffer {
+ public:
+  // Makes room for `count` elements and for a vector load past the last. Growing loses the
+  // contents.
+  T* reserve(size_t count) {
+    const size_t needed = count * sizeof(T) + kLine;
+    if (needed > bytes_) {
+      const size_t alignment = needed < kHugePage / 2 ? kLine : kHugePage;
+      const size_t bytes = (needed + alignment - 1) / alignment * alignment;
+      bytes_ = 0;
+      data_.reset();
+      data_.reset(static_cast<T*>(std::aligned_alloc(alignment, bytes)));
+      if (!data_) throw std::bad_alloc();
+      bytes_ = bytes;
+#ifdef MADV_HUGEPAGE
+      if (alignment == kHugePage) madvise(data_.get(), bytes, MADV_HUGEPAGE);
+#endif
+    }
+    return data();
+  }
+
+  T* data() const { return data_.get(); }
+  T& operator[](size_t at) const { return data()[at]; }
+
+ private:
+  static constexpr size_t kLine = 64, kHugePage = 2 << 20;
+  struct Free {
+    void operator()(T* data) const { std::free(data); }
+  };
+  std::unique_ptr<T, Free> data_;
+  size_t bytes_ = 0;
+};
+
+inline void prefetch(const void* start, size_t bytes) {
+  const auto first = reinterpret_cast<uintptr_t>(start);
+  for (uintptr_t line = first & ~uintptr_t{63}; line < first + bytes; line += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(line));
+  }
+}
+
+}  // namespace nearproof

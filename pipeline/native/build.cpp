@@ -1,0 +1,156 @@
+#include "build.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "router.h"
+
+namespace nearproof {
+namespace {
+
+constexpr size_t kAssignedTogether = 1024;
+// How much a second list is held to account for a residual along the first's.
+constexpr float kParallelPenalty = 1.5f;
+// The step of the best even 16-level quantizer for a normal variable, in standard deviations.
+constexpr float kStep = 0.335f;
+
+float dot(const Kernel& kernel, const float* a, const float* b, int dim) {
+  return kernel.distance(a, b, dim, Element::kFloat32, Metric::kDot);
+}
+
+float squared_distance(const Kernel& kernel, const float* a, const float* b, int dim) {
+  return kernel.distance(a, b, dim, Element::kFloat32, Metric::kL2);
+}
+
+// Writes a nibble for each value, and returns the scale at which they fit the values best.
+float round_to_nibbles(const Kernel& kernel, const float* values, int dim, uint8_t* nibbles,
+                       float* levels) {
+  const float step = kStep * std::sqrt(dot(kernel, values, values, dim) / dim);
+  const float inverse = step > 1e-30f ? 1 / step : 0;
+  for (int j = 0; j < dim; ++j) {
+    const int level = std::min(std::max(int(values[j] * inverse + 8), 0), 15);
+    nibbles[j] = level;
+    levels[j] = level - code_zero(Coding::kNibbles);
+  }
+  return dot(kernel, values, levels, dim) / dot(kernel, levels, levels, dim);
+}
+
+uint32_t second_list(const Kernel& kernel, Rows centroids, int dim, const float* row,
+                     uint32_t first, const Candidates& near) {
+  const float to_first = squared_distance(kernel, row, centroids[first], dim);
+  int64_t best = sort_key(INFINITY, first);
+  for (int at = 0; at < near.count; ++at) {
+    const uint32_t list = near.ids[at];
+    if (list == first) continue;
+    const float to_list = squared_distance(kernel, row, centroids[list], dim);
+    const float along =
+        (to_first + to_list - squared_distance(kernel, centroids[first], centroids[list], dim)) / 2;
+    const float parallel = to_first > 0 ? along / to_first * along : 0;
+    best = std::min(best, sort_key(to_list + kParallelPenalty * parallel, list));
+  }
+  return uint32_t(best);
+}
+
+}  // namespace
+
+void assign(const Kernel& kernel, std::span<const Lists> routing, std::span<const int> widths,
+            Rows centroids, Rows rows, int copies, uint32_t* lists) {
+  const int dim = routing[0].dim;
+  Router router;
+  std::vector<int8_t> codes(kAssignedTogether * dim);
+  std::vector<ScanQuery> queries;
+  for (size_t begin = 0; begin < rows.count; begin += kAssignedTogether) {
+    const size_t count = std::min(kAssignedTogether, rows.count - begin);
+    queries.clear();
+    for (size_t i = 0; i < count; ++i) {
+      int8_t* code = &codes[i * dim];
+      queries.push_back(scan_query(code,
+                                   kernel.quantize(rows[begin + i], dim, 127, kQueryHalfNorm, code),
+                                   Coding::kNibbles));
+    }
+    router.route(kernel, routing, widths, queries);
+    for (size_t i = 0; i < count; ++i) {
+      const Candidates near = router.found(i);
+      int64_t best = sort_key(INFINITY, 0);
+      for (int at = 0; at < near.count; ++at)
+        best = std::min(best, sort_key(near.scores[at], near.ids[at]));
+      uint32_t* chosen = lists + (begin + i) * copies;
+      chosen[0] = uint32_t(best);
+      if (copies > 1)
+        chosen[1] = second_list(kernel, centroids, dim, rows[begin + i], chosen[0], near);
+    }
+  }
+}
+
+void accumulate(Rows rows, int dim, const uint32_t* lists, float* sums) {
+  for (size_t row = 0; row < rows.count; ++row) {
+    float* sum = sums + size_t(lists[row]) * dim;
+    for (int j = 0; j < dim; ++j) sum[j] += rows[row][j];
+  }
+}
+
+void claim_slots(const int64_t* starts, uint32_t* sizes, std::span<uint32_t> lists) {
+  for (uint32_t& list : lists) list = uint32_t(starts[list] * kBlockRows + sizes[list]++);
+}
+
+void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows, const float* lifts,
+            const uint32_t* ids, const uint32_t* slots, float* decoded) {
+  const int dim = lists.dim;
+  std::vector<float> residual(dim), levels(dim);
+  std::vector<uint8_t> nibbles(dim);
+  for (size_t row = 0; row < rows.count; ++row) {
+    if (row + 1 < rows.count) prefetch(lists.block(slots[row + 1] / kBlockRows), lists.stride());
+    const int64_t block = slots[row] / kBlockRows, place = slots[row] % kBlockRows;
+    const float* centroid =
+        centroids[std::upper_bound(lists.starts, lists.starts + lists.count, block) - lists.starts -
+                  1];
+    for (int j = 0; j < dim; ++j) residual[j] = rows[row][j] - centroid[j];
+    const float scale =
+        round_to_nibbles(kernel, residual.data(), dim, nibbles.data(), levels.data());
+
+    auto& header = *reinterpret_cast<BlockHeader*>(lists.block(block));
+    const float growth = 2 * dot(kernel, centroid, levels.data(), dim) +
+                         scale * dot(kernel, levels.data(), levels.data(), dim);
+    header.bias[place] = scale * growth + lifts[row];
+    header.scale[place] = 2 * scale;
+    header.id[place] = ids[row];
+    uint8_t* line = lists.block(block) + sizeof(BlockHeader) + 4 * place;
+    for (int j = 0; j < dim; j += 8, line += kLineBytes) {
+      for (int i = 0; i < 4; ++i) line[i] = nibbles[j + i] | nibbles[j + 4 + i] << 4;
+    }
+    for (int j = 0; decoded && j < dim; ++j)
+      decoded[row * dim + j] = centroid[j] + scale * levels[j];
+  }
+}
+
+void encode_tails(const Kernel& kernel, const Tails& tails, Rows rows, const float* lifts,
+                  size_t first_id) {
+  const int pairs = tails.pairs();
+  std::vector<float> levels(tails.dim());
+  std::vector<uint8_t> nibbles(tails.dim());
+  for (size_t row = 0; row < rows.count; ++row) {
+    const float scale =
+        round_to_nibbles(kernel, rows[row], tails.dim(), nibbles.data(), levels.data());
+    uint8_t* bytes = tails.row(first_id + row);
+    for (int j = 0; j < pairs; ++j) bytes[j] = nibbles[j] | nibbles[pairs + j] << 4;
+    const TailFooter footer{lifts[row], 2 * scale};
+    std::memcpy(bytes + pairs, &footer, sizeof footer);
+  }
+}
+
+void encode_axes(const Kernel& kernel, Rows axes, int dim, uint8_t* blocks, float* decoded) {
+  std::vector<int8_t> code(dim);
+  for (size_t axis = 0; axis < axes.count; ++axis) {
+    const float scale = kernel.quantize(axes[axis], dim, 63, kCodeHalfNorm, code.data()).scale;
+    uint8_t* block = blocks + axis / kBlockRows * block_bytes(Coding::kBytes, dim);
+    const size_t place = axis % kBlockRows;
+    reinterpret_cast<BlockHeader*>(block)->scale[place] = -scale;  // a score subtracts the product
+    for (int j = 0; j < dim; ++j) {
+      block[sizeof(BlockHeader) + j / 4 * kLineBytes + 4 * place + j % 4] =
+          code[j] + int(code_zero(Coding::kBytes));
+      decoded[axis * dim + j] = scale * code[j];
+    }
+  }
+}
+
+}  // namespace nearproof

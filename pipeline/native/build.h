@@ -1,0 +1,41 @@
+// The per-vector loops of a build. Python shares the rows among threads.
+#pragma once
+
+#include <span>
+
+#include "kernels/kernel.h"
+
+namespace nearproof {
+
+// A row-major matrix of floats whose rows may be further apart than they are long.
+struct Rows {
+  const float* data;
+  size_t count;
+  size_t stride;
+
+  const float* operator[](size_t row) const { return data + row * stride; }
+};
+
+// Writes `copies` lists, 1 or 2, for each row. The first has the nearest centroid. The second is
+// near too, but leaves a residual across the first's, so few queries miss both.
+void assign(const Kernel& kernel, std::span<const Lists> routing, std::span<const int> widths,
+            Rows centroids, Rows rows, int copies, uint32_t* lists);
+
+// Adds each row to the sum of its list.
+void accumulate(Rows rows, int dim, const uint32_t* lists, float* sums);
+
+// Turns each list number into the next free slot of that list, a slot being `block * 16 + row`.
+void claim_slots(const int64_t* starts, uint32_t* sizes, std::span<uint32_t> lists);
+
+// Codes each row against the centroid of the list that its slot is in. `lifts` are added to the
+// scores. `decoded`, unless null, gets the vectors that the codes stand for.
+void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows, const float* lifts,
+            const uint32_t* ids, const uint32_t* slots, float* decoded);
+
+void encode_tails(const Kernel& kernel, const Tails& tails, Rows rows, const float* lifts,
+                  size_t first_id);
+
+// Codes axes of `dim` values as blocks of bytes, and gives the axes that the codes stand for.
+void encode_axes(const Kernel& kernel, Rows axes, int dim, uint8_t* blocks, float* decoded);
+
+}  // namespace nearproof

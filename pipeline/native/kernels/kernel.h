@@ -1,0 +1,68 @@
+// What an instruction set supplies. All kernels give the same results, bit for bit.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../layout.h"
+
+namespace nearproof {
+
+// A vector as `scale * code`, with the sums of the code's two halves (see kQueryHalfNorm).
+struct Quantized {
+  float scale;
+  int32_t sums[2];
+  float squared_norm;  // of the vector before rounding
+};
+
+struct ScanQuery {
+  const int8_t* code;
+  int32_t start[2];  // added to each half of the dot product: it takes the codes' zero away
+  float scale;
+  float offset;
+  float threshold;
+};
+
+constexpr int kMaxScanWidth = 16;
+
+// Scores `block_count` blocks for `query_count` queries.
+struct ScanJob {
+  const uint8_t* blocks;
+  int block_count;
+  int dim;  // a multiple of 8
+  const ScanQuery* queries;
+  int query_count;  // from 1 to Kernel::width
+  float* scores;    // (query_count, stride)
+  uint16_t* hits;   // (query_count, stride / 16): a bit for each score up to the threshold
+  size_t stride;
+  // Prefetched during the scan, which moves on by `ahead_step` bytes for each line that it reads.
+  const uint8_t* ahead;
+  size_t ahead_step;
+};
+
+// Arrays of floats must be readable up to the next multiple of 8 elements, except in `distance`.
+struct Kernel {
+  const char* name;
+  int width;  // the most queries in one ScanJob
+  void (*scan_nibbles)(const ScanJob&);
+  void (*scan_bytes)(const ScanJob&);
+  // Sum of `low nibble * query[j] + high nibble * query[bytes + j]`; `bytes` is a multiple of 16.
+  int32_t (*dot_nibbles)(const uint8_t* row, const int8_t* query, int bytes);
+  // Rounds `count` values, a multiple of 8, as finely as `largest` and `half_norm` allow.
+  Quantized (*quantize)(const float* values, int count, float largest, float half_norm,
+                        int8_t* code);
+  // The smallest value with `rank` values up to it, or one with at most `slack` more.
+  float (*cut)(const float* values, int count, int rank, int slack);
+  // Sets a bit in `hits` for each value up to `threshold`.
+  void (*mark)(const float* values, int count, float threshold, uint16_t* hits);
+  // Drops the scores above `threshold` with their ids, keeps the order, and returns the new count.
+  int (*keep)(float* scores, uint32_t* ids, int count, float threshold);
+  // Sorts distinct keys into `sorted`, in quadratic time and without a branch.
+  void (*sort_few)(const int64_t* keys, int count, int64_t* sorted);
+  // The squared L2 distance, or the dot product.
+  float (*distance)(const float* query, const void* row, int dim, Element, Metric);
+};
+
+extern const Kernel kPortableKernel, kAvx2Kernel, kVnniKernel, kAmxKernel, kNeonKernel;
+
+}  // namespace nearproof

@@ -1,0 +1,53 @@
+// A built index as the search sees it, and the settings of one search. Python owns the arrays.
+#pragma once
+
+#include <vector>
+
+#include "layout.h"
+#include "originals.h"
+
+namespace nearproof {
+
+// A score estimates |x|^2 - 2 q.x, with q and x centred: the squared distance less |q|^2.
+// For the dot product, one more coordinate gives every x the length `radius`. Queries have 0 there
+// and are scaled to that length, which makes the squared distance 2 radius^2 - 2 q.x.
+struct Model {
+  const Kernel* kernel = nullptr;
+  Metric metric = Metric::kL2;
+  int dim = 0;
+  int padded_dim = 0;  // of `mean` and of each axis: a multiple of 8
+  int copies = 1;      // the lists that each vector is in
+  float radius = 0;
+  const float* mean = nullptr;
+  const uint8_t* axes = nullptr;  // blocks of bytes: the scanned dimensions, then the tail's
+  std::vector<Lists> routing;
+  Lists lists;
+  Tails tails;
+  Originals originals;
+};
+
+// `reach`, `margin` and `doubt` are shares of a squared distance of the query's own, so that one
+// plan suits queries in dense and in sparse regions.
+struct Plan {
+  std::vector<int> widths;  // for each level of routing, the most lists of the next to visit
+  // A list is skipped if it is further than the nearest list by this share of the k-th distance.
+  float reach = 0;
+  float margin = 0;     // candidates this near the k-th estimate are shortlisted,
+  int most = 0;         // up to so many
+  bool refine = false;  // whether the shortlist's estimates are improved by the tails
+  float doubt = 0;      // estimates this near the k-th are settled by the originals
+  bool exact = false;   // whether every returned distance comes from the originals
+};
+
+// What a search did, summed over its queries.
+struct Work {
+  uint64_t centroids = 0;
+  uint64_t visits = 0;
+  uint64_t scanned = 0;
+  uint64_t shortlisted = 0;
+  uint64_t measured = 0;
+  uint64_t unfilled = 0;  // queries with fewer than k answers
+  double scan_s = 0;
+};
+
+}  // namespace nearproof

@@ -1,0 +1,77 @@
+#include "originals.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "buffer.h"
+
+namespace nearproof {
+namespace {
+
+// Reads announced to the kernel and not yet collected, for each thread. They keep the disk's queue
+// full, and their pages are all the cache that a search needs.
+constexpr size_t kReadsInFlight = 256;
+constexpr size_t kBytesPrefetched = 2048;
+
+void announce([[maybe_unused]] int file, [[maybe_unused]] size_t offset,
+              [[maybe_unused]] size_t bytes) {
+#ifdef POSIX_FADV_WILLNEED
+  posix_fadvise(file, offset, bytes, POSIX_FADV_WILLNEED);
+#endif
+}
+
+void read_exactly(int file, size_t offset, size_t bytes, void* into) {
+  ssize_t got;
+  do {
+    got = pread(file, into, bytes, offset);
+  } while (got < 0 && errno == EINTR);
+  if (got != ssize_t(bytes)) {
+    throw std::system_error(got < 0 ? errno : ENODATA, std::generic_category(),
+                            "cannot read the original vectors");
+  }
+}
+
+// Calls `prepare` on each request `lead` steps before it calls `finish` on it.
+template <class Prepare, class Finish>
+void pipeline(std::span<Originals::Request> requests, size_t lead, Prepare prepare, Finish finish) {
+  for (size_t i = 0; i < requests.size() + lead; ++i) {
+    if (i < requests.size()) prepare(requests[i]);
+    if (i >= lead) finish(requests[i - lead]);
+  }
+}
+
+}  // namespace
+
+void Originals::measure(const Kernel& kernel, int dim, Metric metric,
+                        std::span<Request> requests) const {
+  const size_t row_bytes = size_t(dim) * element_bytes(element);
+  const auto answer = [&](const Request& request, const void* row) {
+    const float value = kernel.distance(request.query, row, dim, element, metric);
+    *request.result = metric == Metric::kL2 ? value : -value;
+  };
+  const auto place = [&](const Request& request) {
+    return offset_bytes + request.id * stride_bytes;
+  };
+  if (memory) {
+    return pipeline(
+        requests, 1 + kBytesPrefetched / row_bytes,
+        [&](const Request& request) { prefetch(memory + place(request), row_bytes); },
+        [&](const Request& request) { answer(request, memory + place(request)); });
+  }
+  std::sort(requests.begin(), requests.end(),
+            [](const Request& a, const Request& b) { return a.id < b.id; });
+  float row[kMaxDim];
+  pipeline(
+      requests, kReadsInFlight,
+      [&](const Request& request) { announce(file, place(request), row_bytes); },
+      [&](const Request& request) {
+        read_exactly(file, place(request), row_bytes, row);
+        answer(request, row);
+      });
+}
+
+}  // namespace nearproof

@@ -1,0 +1,45 @@
+// A batch of queries, centred, projected and quantized.
+#pragma once
+
+#include "buffer.h"
+#include "model.h"
+
+namespace nearproof {
+
+class Queries {
+ public:
+  struct Query {
+    const float* vector;
+    float stretch;       // its length over the model's radius, for the dot product
+    float squared_norm;  // once centred: a score plus this is a squared distance
+    float unit;          // the squared distance to the nearest centroid
+    float tail_scale;
+    float tail_start;
+  };
+
+  static size_t bytes_per_query(const Model& model) {
+    return sizeof(Query) + sizeof(ScanQuery) + model.lists.dim + 2 * model.tails.row_bytes;
+  }
+
+  void reset(const Model& model, size_t count, bool with_tails);
+
+  // Prepares the queries from `begin` to `end`, which are those rows of `vectors`. Throws
+  // std::invalid_argument for one that is not finite.
+  void prepare(const float* vectors, size_t begin, size_t end, Buffer<float>& scratch);
+
+  Query& operator[](size_t query) const { return queries_[query]; }
+  const ScanQuery* heads() const { return heads_.data(); }
+  int8_t* tail(size_t query) const { return &tail_codes_[query * 2 * model_->tails.row_bytes]; }
+
+ private:
+  ScanQuery centre(size_t query, const float* vector, float* centred, int8_t* code);
+  void quantize(size_t query, const float* projected, float* spread);
+
+  const Model* model_ = nullptr;
+  bool with_tails_ = false;
+  Buffer<Query> queries_;
+  Buffer<ScanQuery> heads_;
+  Buffer<int8_t> head_codes_, tail_codes_;
+};
+
+}  // namespace nearproof

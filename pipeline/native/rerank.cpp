@@ -1,0 +1,162 @@
+#include "rerank.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+namespace nearproof {
+namespace {
+
+constexpr int kTailsPrefetched = 12;
+constexpr int kFewKeys = 96;
+
+void keep_near_kth(const Kernel& kernel, Candidates& held, int k, float margin) {
+  if (held.count <= k) return;
+  held.count = kernel.keep(held.scores, held.ids, held.count,
+                           kernel.cut(held.scores, held.count, k, 0) + margin);
+}
+
+}  // namespace
+
+// A vector that was met in two lists keeps its better score.
+void Reranker::drop_copies(Candidates& held) {
+  const int bits = std::bit_width(unsigned(held.count)) + 2;
+  const uint32_t slots = 1u << bits;
+  std::memset(seen_.reserve(slots), -1, slots * sizeof(int32_t));
+  int kept = 0;
+  for (int i = 0; i < held.count; ++i) {
+    const uint32_t id = held.ids[i];
+    const float score = held.scores[i];
+    uint32_t slot = id * 2654435761u >> (32 - bits);
+    held.ids[kept] = id;
+    held.scores[kept] = score;
+    int at = seen_[slot] < 0 ? kept : seen_[slot];
+    while (held.ids[at] != id) [[unlikely]] {
+      slot = (slot + 1) & (slots - 1);
+      at = seen_[slot] < 0 ? kept : seen_[slot];
+    }
+    seen_[slot] = at;
+    held.scores[at] = std::min(held.scores[at], score);
+    kept += at == kept;
+  }
+  held.count = kept;
+}
+
+void Reranker::refine(const Model& model, const Queries& queries, size_t begin) {
+  const Tails& tails = model.tails;
+  size_t ahead_query = 0;
+  int ahead_at = 0;
+  const auto prefetch_next = [&] {
+    while (ahead_query < pending_.size() && ahead_at == pending_[ahead_query].held.count) {
+      ++ahead_query;
+      ahead_at = 0;
+    }
+    if (ahead_query < pending_.size())
+      prefetch(tails.row(pending_[ahead_query].held.ids[ahead_at++]), tails.row_bytes);
+  };
+  for (int i = 0; i < kTailsPrefetched; ++i) prefetch_next();
+
+  for (size_t i = 0; i < pending_.size(); ++i) {
+    const Candidates& held = pending_[i].held;
+    const Queries::Query& query = queries[begin + i];
+    const int8_t* code = queries.tail(begin + i);
+    if (i + 1 < pending_.size()) prefetch(queries.tail(begin + i + 1), 2 * tails.row_bytes);
+    for (int at = 0; at < held.count; ++at) {
+      prefetch_next();
+      const uint8_t* row = tails.row(held.ids[at]);
+      TailFooter footer;
+      std::memcpy(&footer, row + tails.pairs(), sizeof footer);
+      const float dot = model.kernel->dot_nibbles(row, code, tails.row_bytes) + query.tail_start;
+      held.scores[at] += footer.bias - dot * footer.scale * query.tail_scale;
+    }
+  }
+}
+
+void Reranker::choose_doubtful(const Model& model, const Plan& plan, const Queries::Query& query,
+                               int k, Pending& pending) {
+  const Kernel& kernel = *model.kernel;
+  Candidates& held = pending.held;
+  const float doubt = model.originals.available() ? plan.doubt * query.unit : 0;
+  pending.sure = 0;
+  if (doubt == 0) keep_best(kernel, held, k);
+  if (held.count > k) {
+    const float kth = kernel.cut(held.scores, held.count, k, 0);
+    held.count = kernel.keep(held.scores, held.ids, held.count, kth + doubt);
+    for (int at = 0; at < held.count && !plan.exact; ++at) {
+      if (held.scores[at] >= kth - doubt) continue;
+      std::swap(held.scores[at], held.scores[pending.sure]);
+      std::swap(held.ids[at], held.ids[pending.sure++]);
+    }
+  }
+  if (held.count <= k) pending.sure = held.count;
+  pending.estimated = plan.exact && model.originals.available() ? 0 : pending.sure;
+  for (int at = pending.estimated; at < held.count; ++at) {
+    requests_.push_back({held.ids[at], query.vector, held.scores + at});
+  }
+}
+
+void Reranker::write(const Model& model, const Queries::Query& query, const Pending& pending, int k,
+                     float* distances, int64_t* ids) {
+  const Candidates& held = pending.held;
+  const bool l2 = model.metric == Metric::kL2;
+  int64_t* keys = keys_.reserve(2 * held.count);
+  for (int at = 0; at < held.count; ++at) {
+    float score = held.scores[at];
+    if (at < pending.estimated) {
+      const float squared = std::max(score + query.squared_norm, 0.0f);
+      score = l2 ? squared : (squared / 2 - model.radius * model.radius) * query.stretch;
+    }
+    keys[at] = sort_key(score, held.ids[at]);
+  }
+  const auto sort = [&](int64_t* from, int count) {
+    if (count > kFewKeys) return std::sort(from, from + count);
+    model.kernel->sort_few(from, count, keys + held.count);
+    std::copy_n(keys + held.count, count, from);
+  };
+  const int count = std::min(k, held.count);
+  if (count == 1) {
+    keys[0] = *std::min_element(keys, keys + held.count);
+  } else {
+    if (held.count > k) sort(keys + pending.sure, held.count - pending.sure);
+    if (pending.sure > 0) sort(keys, count);
+  }
+  for (int at = 0; at < count; ++at) {
+    distances[at] = l2 ? std::sqrt(score_of(keys[at])) : 1 + score_of(keys[at]);
+    ids[at] = uint32_t(keys[at]);
+  }
+  std::fill(distances + count, distances + k, INFINITY);
+  std::fill(ids + count, ids + k, -1);
+}
+
+void Reranker::run(const Model& model, const Plan& plan, const Queries& queries,
+                   Shortlists& shortlists, size_t begin, size_t end, const Answers& answers,
+                   Work& work) {
+  const int k = answers.k;
+  pending_.clear();
+  requests_.clear();
+  for (size_t query = begin; query < end; ++query) {
+    if (query + 1 < end) shortlists.prefetch_candidates(query + 1);
+    Candidates held = shortlists.close(query);
+    if (model.copies > 1) {
+      drop_copies(held);
+      if (k > 1 && plan.refine) keep_near_kth(*model.kernel, held, k, shortlists[query].margin);
+    }
+    pending_.push_back({held, 0, 0});
+    work.shortlisted += held.count;
+    work.unfilled += held.count < k;
+  }
+  if (plan.refine) refine(model, queries, begin);
+  for (size_t query = begin; query < end; ++query) {
+    choose_doubtful(model, plan, queries[query], k, pending_[query - begin]);
+  }
+  work.measured += requests_.size();
+  if (!requests_.empty())
+    model.originals.measure(*model.kernel, model.dim, model.metric, requests_);
+  for (size_t query = begin; query < end; ++query) {
+    write(model, queries[query], pending_[query - begin], k, answers.distances + query * k,
+          answers.ids + query * k);
+  }
+}
+
+}  // namespace nearproof

@@ -1,0 +1,44 @@
+// From shortlists to answers: finer codes for the candidates, originals for those still in doubt.
+#pragma once
+
+#include "queries.h"
+#include "shortlists.h"
+
+namespace nearproof {
+
+// Row-major (queries, k). Distances are L2 or 1 - dot, ascending; a gap is id -1 at infinity.
+struct Answers {
+  float* distances;
+  int64_t* ids;
+  int k;
+};
+
+// One thread's share of the work. It takes several queries at a time, to overlap their reads.
+class Reranker {
+ public:
+  void run(const Model& model, const Plan& plan, const Queries& queries, Shortlists& shortlists,
+           size_t begin, size_t end, const Answers& answers, Work& work);
+
+ private:
+  // A query's candidates. Those before `sure` are among the k best whatever the originals say, and
+  // those from `estimated` on have exact scores.
+  struct Pending {
+    Candidates held;
+    int sure;
+    int estimated;
+  };
+
+  void drop_copies(Candidates& held);
+  void refine(const Model& model, const Queries& queries, size_t begin);
+  void choose_doubtful(const Model& model, const Plan& plan, const Queries::Query& query, int k,
+                       Pending& pending);
+  void write(const Model& model, const Queries::Query& query, const Pending& pending, int k,
+             float* distances, int64_t* ids);
+
+  std::vector<Pending> pending_;
+  std::vector<Originals::Request> requests_;
+  Buffer<int32_t> seen_;
+  Buffer<int64_t> keys_;
+};
+
+}  // namespace nearproof

@@ -1,0 +1,111 @@
+#include "shortlists.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cstring>
+#include <thread>
+#include <vector>
+
+namespace nearproof {
+
+void keep_best(const Kernel& kernel, Candidates& held, int most) {
+  if (held.count <= most) return;
+  held.count =
+      kernel.keep(held.scores, held.ids, held.count, kernel.cut(held.scores, held.count, most, 0));
+  if (held.count <= most) return;
+  std::vector<int64_t> keys(held.count);
+  for (int i = 0; i < held.count; ++i) keys[i] = sort_key(held.scores[i], held.ids[i]);
+  std::nth_element(keys.begin(), keys.begin() + most, keys.end());
+  for (int i = 0; i < most; ++i) {
+    held.scores[i] = score_of(keys[i]);
+    held.ids[i] = uint32_t(keys[i]);
+  }
+  held.count = most;
+}
+
+void Shortlists::reset(const Kernel& kernel, size_t queries, int rank, int most) {
+  kernel_ = &kernel;
+  rank_ = std::min(rank, most);
+  most_ = most;
+  capacity_ = capacity_for(most);
+  queries_.reserve(queries);
+  scores_.reserve(queries * capacity_);
+  ids_.reserve(queries * capacity_);
+}
+
+void Shortlists::open(size_t query, const ScanQuery& scan, float margin) {
+  new (&queries_[query]) Query{scan, margin, FLT_MAX, 0, rank_, false};
+  queries_[query].scan.threshold = FLT_MAX;
+}
+
+// Lowers the query's threshold as far as these scores, some of its candidates', justify.
+float Shortlists::bound(Query& query, const float* scores, int count, bool exactly) const {
+  float threshold = query.scan.threshold;
+  if (count >= rank_) {
+    query.pivot =
+        std::min(query.pivot, kernel_->cut(scores, count, rank_, exactly ? 0 : rank_ / 4));
+    threshold = std::min(threshold, query.pivot + query.margin);
+    __atomic_store(&query.scan.threshold, &threshold, __ATOMIC_RELAXED);
+  }
+  return threshold;
+}
+
+void Shortlists::trim(size_t number, bool exactly) {
+  Query& query = queries_[number];
+  Candidates held = candidates(number);
+  held.count = kernel_->keep(held.scores, held.ids, held.count,
+                             bound(query, held.scores, held.count, exactly));
+  if (held.count > (exactly ? most_ : most_ + most_ / 4)) {
+    keep_best(*kernel_, held, most_);
+    float worst = *std::max_element(held.scores, held.scores + held.count);
+    __atomic_store(&query.scan.threshold, &worst, __ATOMIC_RELAXED);
+  }
+  query.count = held.count;
+  query.trim_at = std::min(2 * std::max(held.count, rank_) + 8, int(capacity_));
+}
+
+void Shortlists::offer(size_t number, const float* scores, uint16_t* hits, int count,
+                       const uint8_t* blocks, size_t block_stride, bool shared) {
+  Query& query = queries_[number];
+  while (shared && query.locked.exchange(true, std::memory_order_acquire))
+    std::this_thread::yield();
+
+  // Without a threshold every score is a hit. Finding one first saves copying most of them.
+  if (query.pivot == FLT_MAX && count > rank_) {
+    kernel_->mark(scores, count, bound(query, scores, count, false), hits);
+    query.trim_at = std::min(3 * rank_ + 8, int(capacity_));
+  }
+  Candidates held = candidates(number);
+  for (int first = 0; first < count; first += 64) {
+    uint64_t word;
+    std::memcpy(&word, hits + first / 16, sizeof word);
+    if (count - first < 64) word &= (uint64_t{1} << (count - first)) - 1;
+    for (; word; word &= word - 1) {
+      const unsigned at = first + __builtin_ctzll(word);
+      const auto* header =
+          reinterpret_cast<const BlockHeader*>(blocks + at / kBlockRows * block_stride);
+      held.scores[held.count] = scores[at];
+      held.ids[held.count] = header->id[at % kBlockRows];
+      if (size_t(++held.count) == capacity_) [[unlikely]] {
+        query.count = held.count;
+        trim(number, false);
+        held.count = query.count;
+      }
+    }
+  }
+  query.count = held.count;
+  if (held.count >= query.trim_at) trim(number, false);
+  if (shared) query.locked.store(false, std::memory_order_release);
+}
+
+float Shortlists::tighten(size_t query) {
+  trim(query, true);
+  return queries_[query].pivot;
+}
+
+Candidates Shortlists::close(size_t query) {
+  trim(query, true);
+  return candidates(query);
+}
+
+}  // namespace nearproof

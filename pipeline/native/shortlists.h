@@ -1,0 +1,96 @@
+// The best candidates of each query in a batch.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "buffer.h"
+#include "kernels/kernel.h"
+
+namespace nearproof {
+
+// Candidates in no order, with room for a vector load past the last.
+struct Candidates {
+  float* scores;
+  uint32_t* ids;
+  int count;
+};
+
+// A score and an id as one number that sorts by score, then by id.
+inline int64_t sort_key(float score, uint32_t id) {
+  const auto bits = __builtin_bit_cast(int32_t, score + 0.0f);
+  return int64_t(bits < 0 ? bits ^ INT32_MAX : bits) << 32 | id;
+}
+
+inline float score_of(int64_t key) {
+  const auto bits = int32_t(key >> 32);
+  return __builtin_bit_cast(float, bits < 0 ? bits ^ INT32_MAX : bits);
+}
+
+// Leaves the `most` best, a tie going to the lower id.
+void keep_best(const Kernel& kernel, Candidates& candidates, int most);
+
+// Each query ends with the candidates that score within its margin of its `rank`-th best, or the
+// `most` best of these. That does not depend on the order of arrival, so neither on the threads.
+class Shortlists {
+ public:
+  // One cache line for all that a visit to a list needs to know of a query.
+  struct alignas(64) Query {
+    ScanQuery scan;  // its offset is not used
+    float margin;
+    float pivot;  // at least the `rank`-th best score
+    int count;
+    int trim_at;
+    std::atomic<bool> locked;
+  };
+
+  static size_t bytes_per_query(int most) { return sizeof(Query) + capacity_for(most) * 8; }
+
+  void reset(const Kernel& kernel, size_t queries, int rank, int most);
+  void open(size_t query, const ScanQuery& scan, float margin);
+
+  // Takes the hits among `count` scores of the blocks from `blocks` on. With `shared`, other
+  // threads may offer to the same query.
+  void offer(size_t query, const float* scores, uint16_t* hits, int count, const uint8_t* blocks,
+             size_t block_stride, bool shared);
+
+  // Brings the query's threshold down to what its candidates allow, and returns the `rank`-th
+  // score.
+  float tighten(size_t query);
+  Candidates close(size_t query);
+
+  // What a scan needs of a query. Its threshold may be a moment old, which only lets more through.
+  ScanQuery scan_query(size_t query, float offset) const {
+    ScanQuery& from = queries_[query].scan;
+    ScanQuery copy{from.code, {from.start[0], from.start[1]}, from.scale, offset, 0};
+    __atomic_load(&from.threshold, &copy.threshold, __ATOMIC_RELAXED);
+    return copy;
+  }
+
+  const Query& operator[](size_t query) const { return queries_[query]; }
+
+  void prefetch_candidates(size_t query) const {
+    const Candidates held = candidates(query);
+    prefetch(held.scores, held.count * sizeof(float));
+    prefetch(held.ids, held.count * sizeof(uint32_t));
+  }
+
+ private:
+  static size_t capacity_for(int most) { return (2 * size_t(most) + 47) / 16 * 16; }
+
+  Candidates candidates(size_t query) const {
+    return {&scores_[query * capacity_], &ids_[query * capacity_], queries_[query].count};
+  }
+
+  float bound(Query& query, const float* scores, int count, bool exactly) const;
+  void trim(size_t query, bool exactly);
+
+  const Kernel* kernel_ = nullptr;
+  int rank_ = 0, most_ = 0;
+  size_t capacity_ = 0;
+  Buffer<Query> queries_;
+  Buffer<float> scores_;
+  Buffer<uint32_t> ids_;
+};
+
+}  // namespace nearproof

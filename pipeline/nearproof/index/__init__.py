@@ -1,0 +1,7 @@
+"""nearproof's search engine. docs/index.md explains how it works."""
+
+from nearproof.index._native import clock_hz
+from nearproof.index.index import Index, Profile
+from nearproof.index.kernels import supported_kernels
+
+__all__ = ["Index", "Profile", "clock_hz", "supported_kernels"]

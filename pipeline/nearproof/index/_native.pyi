@@ -1,0 +1,75 @@
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearproof.index.arrays import Bytes, Floats, Ids
+from nearproof.index.lists import Lists
+from nearproof.index.plans import Plan
+
+MAX_DIM: int
+
+def supported_kernels() -> list[str]: ...
+def clock_hz() -> float: ...
+def assign(
+    kernel: str,
+    routing: Sequence[Lists],
+    widths: Sequence[int],
+    centroids: Floats,
+    rows: Floats,
+    lists: Ids,
+    /,
+) -> None: ...
+def accumulate(rows: Floats, lists: Ids, sums: Floats, /) -> None: ...
+def claim_slots(starts: NDArray[np.int64], sizes: Ids, lists: Ids, /) -> None: ...
+def encode(
+    kernel: str,
+    lists: Lists,
+    centroids: Floats,
+    rows: Floats,
+    lifts: Floats,
+    ids: Ids,
+    slots: Ids,
+    /,
+    decoded: Floats | None = None,
+) -> None: ...
+def encode_tails(
+    kernel: str, tails: Bytes, rows: Floats, lifts: Floats, first_id: int, /
+) -> None: ...
+def encode_axes(kernel: str, axes: Floats, blocks: Bytes, decoded: Floats, /) -> None: ...
+
+class Work:
+    centroids: int
+    visits: int
+    scanned: int
+    shortlisted: int
+    measured: int
+    unfilled: int
+    scan_s: float
+
+class Engine:
+    def __init__(
+        self,
+        kernel: str,
+        radius: float,
+        dim: int,
+        copies: int,
+        mean: Floats,
+        axes: Bytes,
+        routing: Sequence[Lists],
+        lists: Lists,
+        tails: Bytes,
+        /,
+    ) -> None: ...
+    def use_memory(self, rows: Bytes, dtype: str, /) -> None: ...
+    def use_file(self, file: int, offset_bytes: int, stride_bytes: int, dtype: str, /) -> None: ...
+    def search(
+        self,
+        queries: Floats,
+        plan: Plan,
+        distances: Floats,
+        ids: NDArray[np.int64],
+        threads: int,
+        working_bytes: int,
+        /,
+    ) -> Work: ...

@@ -1,0 +1,29 @@
+"""The array types that the engine exchanges."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Floats = NDArray[np.float32]
+Bytes = NDArray[np.uint8]
+Ids = NDArray[np.uint32]
+Vectors = NDArray[Any]
+"""Shape (rows, dim), of any real type, perhaps a memory map larger than RAM."""
+
+_CACHE_LINE = 64
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
+    """Zeros that start on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    # `empty` asks Linux for huge pages in every version of numpy, and `zeros` does not.
+    raw = np.empty(size + _CACHE_LINE, np.uint8)
+    raw.fill(0)
+    start = -raw.ctypes.data % _CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple

@@ -1,0 +1,194 @@
+"""A build from start to end: study a sample, train, encode, calibrate."""
+
+import math
+import os
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearproof.errors import InputError
+from nearproof.index.arrays import Floats, Vectors
+from nearproof.index.calibration import calibrate, near_exact_neighbours
+from nearproof.index.codes import Codes
+from nearproof.index.costs import Costs
+from nearproof.index.layout import Layout, Purpose, Source, choose_layout
+from nearproof.index.lists import Lists
+from nearproof.index.originals import CopiedVectors, MappedVectors, Originals, narrowest_dtype
+from nearproof.index.plans import EVERYTHING, Ladder, Plan, Rung
+from nearproof.index.projection import (
+    Projection,
+    Space,
+    principal_axes,
+    require_finite,
+    unseen_weight,
+)
+from nearproof.index.routing import Routing, train_routing
+from nearproof.index.searcher import Searcher
+from nearproof.index.workers import Workers
+
+_STUDIED_VALUES = 12_000_000
+_FEWEST_ROWS_TO_CALIBRATE = 1000
+
+RowNumbers = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Built:
+    codes: Codes
+    originals: Originals | None
+    ladder: Ladder
+    trained_rows: int
+
+
+def build(rows: Vectors, purpose: Purpose, workers: Workers) -> Built:
+    rng = np.random.default_rng(purpose.seed)
+    mapped = MappedVectors.behind(rows)
+    layout, projection = _study(rows, mapped is not None, purpose, workers, rng)
+
+    held_out_count = _held_out_count(len(rows), purpose.k)
+    drawn = rng.choice(len(rows), min(layout.sample_rows + held_out_count, len(rows)), False)
+    held_out, sample = np.sort(drawn[:held_out_count]), np.sort(drawn[held_out_count:])
+    routing = _train(rows, sample, projection, layout, workers, rng)
+
+    no_lists = Lists.with_room(np.zeros(layout.lists, np.int64), layout.head_dim)
+    no_tails = np.empty((0, layout.tail_bytes), np.uint8)
+    empty = Codes(purpose.dim, 0, layout.copies, projection, routing, no_lists, no_tails)
+    codes, lists_without_held_out = empty.extended(rows, workers, last=held_out)
+
+    originals: Originals | None = mapped if layout.keeping == "file" else None
+    if layout.keeping == "copy":
+        originals = CopiedVectors.of(rows)
+    if not held_out_count:
+        return Built(codes, originals, _exhaustive_ladder(purpose.k, layout), len(rows))
+    others = replace(codes, lists=lists_without_held_out)
+    reference = originals or mapped or CopiedVectors.borrowing(rows)
+    queries = rows[held_out].astype(np.float32, order="C")
+    ladder = _ladder(others, originals, reference, queries, layout, purpose, workers)
+    return Built(codes, originals, ladder, len(rows))
+
+
+def extend(built: Built, more: Vectors, purpose: Purpose, workers: Workers) -> Built:
+    """Codes the new rows like the old ones, or builds anew once the rows have doubled."""
+    codes, originals = built.codes, built.originals
+    if isinstance(originals, MappedVectors):
+        raise InputError(
+            "This index reads its vectors from the file that they were added from, so it can "
+            "take no others. Add them all at once, or pass originals=False."
+        )
+    used = nbytes(built) * (1 + len(more) / codes.rows) + purpose.working_bytes
+    if originals and codes.rows + len(more) >= 2 * built.trained_rows:
+        checked = require_finite(more, "vectors", range(len(more)))
+        return build(np.concatenate([originals.rows[: codes.rows], checked]), purpose, workers)
+    if used > (purpose.memory_bytes or math.inf):
+        raise InputError(
+            f"With {len(more):,} more vectors the index would take about {round(used):,} bytes, "
+            f"and memory_bytes is {purpose.memory_bytes:,}. Given all at once, they get "
+            "shorter codes."
+        )
+    grown, _ = codes.extended(more, workers)
+    return replace(built, codes=grown, originals=originals and originals.extended(codes.rows, more))
+
+
+def nbytes(built: Built) -> int:
+    codes, copied = built.codes, isinstance(built.originals, CopiedVectors)
+    arrays: list[Vectors] = [codes.tails, codes.routing.centroids, codes.projection.axes]
+    arrays += [level.blocks for level in (*codes.routing.levels, codes.lists)]
+    arrays += [built.originals.rows] if built.originals and copied else []
+    return sum(array.nbytes for array in arrays)
+
+
+def _study(
+    rows: Vectors, is_mapped: bool, purpose: Purpose, workers: Workers, rng: np.random.Generator
+) -> tuple[Layout, Projection]:
+    workers.progress("Studying a sample", 0, None)
+    values = min(_STUDIED_VALUES, (purpose.memory_bytes or 1 << 40) // 24)
+    count = min(len(rows), max(values // purpose.dim, 256), 30_000)
+    numbers = np.sort(rng.choice(len(rows), count, replace=False))
+    sample = require_finite(rows[numbers], "vectors", numbers)
+    space = Space.fit(sample, purpose.metric)
+    sample = space.centre(sample)[0]
+    variances, axes = principal_axes(sample)
+
+    # Finding the narrowest type could mean reading a whole file.
+    dtype = rows.dtype if is_mapped and rows.nbytes > 1 << 30 else narrowest_dtype(rows)
+    source = Source(len(rows), purpose.dim * dtype.itemsize, is_mapped, variances)
+    host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    layout = choose_layout(purpose, source, workers.threads, host_bytes)
+    weight = unseen_weight(sample, axes[: layout.head_dim])
+    dims = layout.head_dim, layout.tail_dim
+    return layout, Projection.from_axes(space, axes, dims, weight, workers.kernel, rng)
+
+
+def _train(
+    rows: Vectors,
+    sample: RowNumbers,
+    projection: Projection,
+    layout: Layout,
+    workers: Workers,
+    rng: np.random.Generator,
+) -> Routing:
+    heads = np.empty((len(sample), layout.head_dim), np.float32)
+
+    def project(block: slice) -> None:
+        heads[block] = projection.heads(
+            require_finite(rows[sample[block]], "vectors", sample[block])
+        )
+
+    workers.each_block((len(sample), rows.shape[1]), project, "Reading the training sample")
+    return train_routing(heads, layout.groups, layout.lists, workers, rng)
+
+
+def _held_out_count(rows: int, k: int) -> int:
+    """With a small k, each query says less about the recall."""
+    wanted = max(1000, 5000 // k)
+    return min(wanted, rows // 5) if rows >= _FEWEST_ROWS_TO_CALIBRATE else 0
+
+
+def _exhaustive_ladder(k: int, layout: Layout) -> Ladder:
+    everything = Plan(
+        EVERYTHING,
+        EVERYTHING,
+        math.inf,
+        math.inf,
+        EVERYTHING,
+        layout.tail_bytes > 0,
+        math.inf,
+        True,
+    )
+    return Ladder(k, (Rung(1, 1, everything),))
+
+
+def _ladder(
+    codes: Codes,
+    originals: Originals | None,
+    reference: Originals,
+    queries: Floats,
+    layout: Layout,
+    purpose: Purpose,
+    workers: Workers,
+) -> Ladder:
+    def searcher(vectors: Originals | None) -> Searcher:
+        return Searcher(codes, vectors, workers.kernel, workers.threads, purpose.working_bytes)
+
+    k, misses = min(purpose.k, 100), (1 - purpose.recall) / 3
+    workers.progress("Finding the neighbours of held-out vectors", 0, None)
+    truth = near_exact_neighbours(searcher(reference), queries, k, min(misses / 2, 0.02))
+
+    in_memory = layout.keeping == "copy"
+    # Without tails, the originals are what reranks. With them, exact distances are a luxury,
+    # which L2 gets because its callers read the distances as lengths.
+    reranks = in_memory and not layout.tail_bytes
+    exact = reranks or (in_memory and purpose.metric == "l2")
+    start = Plan(2, 1, 0.1, 0, k * layout.copies + 8, False, math.inf if reranks else 0, exact)
+    costs = Costs(
+        purpose.dim,
+        layout.head_dim,
+        layout.tail_bytes,
+        layout.lists,
+        layout.row_bytes,
+        not in_memory,
+    )
+    return calibrate(
+        searcher(originals), queries, truth, costs, start, 1 - misses, workers.progress
+    )

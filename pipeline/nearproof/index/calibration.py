@@ -1,0 +1,136 @@
+"""Finds the cheapest plan for each recall, by searching for base vectors that were held out."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearproof.index.arrays import Floats
+from nearproof.index.costs import Costs
+from nearproof.index.plans import Ladder, Plan, Rung
+from nearproof.index.searcher import Searcher
+from nearproof.progress import Progress
+
+_MOST_STEPS = 90
+_WHAT = "Tuning on held-out vectors"
+
+
+def _more(count: int) -> int:
+    return max(count + 1, round(1.35 * count))
+
+
+_MOVES: dict[str, Callable[[Plan], Plan]] = {
+    "groups": lambda plan: replace(plan, groups=_more(plan.groups)),
+    "lists": lambda plan: replace(plan, lists=_more(plan.lists)),
+    "reach": lambda plan: replace(plan, reach=1.15 * plan.reach),
+    "margin": lambda plan: replace(plan, margin=1.2 * plan.margin + 0.01),
+    "refine": lambda plan: replace(plan, refine=True, margin=max(plan.margin, 0.04)),
+    "doubt": lambda plan: replace(plan, doubt=1.5 * plan.doubt + 0.002),
+}
+
+
+@dataclass(frozen=True)
+class _Trial:
+    plan: Plan
+    recall: float
+    cost: float
+    shortlisted: float
+
+
+def near_exact_neighbours(
+    searcher: Searcher, queries: Floats, k: int, tolerance: float
+) -> NDArray[np.int64]:
+    """Widens a search on the originals until fewer than `tolerance` of its answers change."""
+    plan = Plan(32, 64, math.inf, 0.2, 8 * k + 64, searcher.has_tails, 0.03, exact=True)
+    plan = plan if plan.refine else replace(plan, doubt=math.inf)
+    found = searcher.search(queries, k, plan).ids
+    while not searcher.exhausts(plan):
+        plan = plan.widened(3)
+        before, found = found, searcher.search(queries, k, plan).ids
+        if 1 - _recall(before, found) < tolerance:
+            break
+    return found
+
+
+def calibrate(
+    searcher: Searcher,
+    queries: Floats,
+    truth: NDArray[np.int64],
+    costs: Costs,
+    start: Plan,
+    top_recall: float,
+    progress: Progress,
+) -> Ladder:
+    """Climbs from `start`, always by the move that gains the most recall for its cost."""
+    count, k = truth.shape
+
+    def attempt(plan: Plan) -> _Trial:
+        found = searcher.search(queries, k, plan)
+        work = found.work
+        cost = (
+            costs.prepare(plan.refine)
+            + costs.route(work.centroids / count, plan.groups, plan.lists)
+            + costs.scan(work.scanned / count, work.visits / count)
+            + costs.shortlist(work.shortlisted / count, plan.refine)
+            + costs.measure(work.measured / count)
+        )
+        return _Trial(plan, _recall(found.ids, truth), cost, work.shortlisted / count)
+
+    def moves(plan: Plan) -> list[str]:
+        usable = {
+            "groups": plan.groups < searcher.groups,
+            "lists": plan.lists < searcher.lists,
+            "reach": plan.lists > 1,
+            "margin": plan.refine or plan.doubt > 0,
+            "refine": searcher.has_tails and not plan.refine,
+            "doubt": plan.refine and searcher.has_originals,
+        }
+        return [name for name in _MOVES if usable[name]]
+
+    def with_room(plan: Plan, trial: _Trial) -> Plan:
+        return replace(plan, most=max(plan.most, round(3 * searcher.copies * trial.shortlisted)))
+
+    trials = [attempt(start)]
+    # A move's last gain stands in for its next, until it looks the best and is tried again.
+    gains: dict[str, float] = {}
+    while len(trials) < _MOST_STEPS and (now := trials[-1]).recall < top_recall:
+        progress(_WHAT, now.recall, top_recall)
+        tried: dict[str, _Trial] = {}
+        names = moves(now.plan)
+        while names and (best := max(names, key=lambda n: gains.get(n, math.inf))) not in tried:
+            tried[best] = trial = attempt(with_room(_MOVES[best](now.plan), now))
+            gains[best] = (trial.recall - now.recall) / max(trial.cost - now.cost, 0.01 * now.cost)
+        if names and gains[best] > 0:
+            trials.append(tried[best])
+            # Each move makes the others worth more, so an idle one has to come up again.
+            gains = {name: max(gain, gains[best] / 20) * 1.3 for name, gain in gains.items()}
+        elif searcher.exhausts(now.plan) or _stalled(trials):
+            break
+        else:
+            trials.append(attempt(searcher.fitted(now.plan.widened(1.5))))
+            gains.clear()
+    progress(_WHAT, top_recall, top_recall)
+    return Ladder(k, _rungs(trials, costs.scan(searcher.entries / searcher.lists, 1)))
+
+
+def _stalled(trials: list[_Trial]) -> bool:
+    """Whether ten times the cost has bought next to nothing: the codes can tell no more."""
+    now = trials[-1]
+    return any(10 * old.cost < now.cost and now.recall - old.recall < 1e-3 for old in trials)
+
+
+def _rungs(trials: list[_Trial], list_cost: float) -> tuple[Rung, ...]:
+    rungs: list[Rung] = []
+    for trial in trials:
+        effort = 1 + max(trial.cost - trials[0].cost, 0) / list_cost
+        if not rungs or trial.recall > rungs[-1].recall:
+            floor = 1.001 * rungs[-1].effort if rungs else 1
+            rungs.append(Rung(max(effort, floor), trial.recall, trial.plan))
+    return tuple(rungs)
+
+
+def _recall(found: NDArray[np.int64], truth: NDArray[np.int64]) -> float:
+    both = np.sort(np.concatenate([found, truth], axis=1), axis=1)
+    return float(((both[:, 1:] == both[:, :-1]) & (both[:, 1:] >= 0)).sum() / truth.size)

@@ -1,0 +1,217 @@
+"""The public face of the engine."""
+
+import math
+import operator
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nearproof.errors import InputError
+from nearproof.index import building, storage
+from nearproof.index.arrays import Floats, Vectors
+from nearproof.index.kernels import choose_kernel
+from nearproof.index.layout import MAX_K, MAX_ROWS, Purpose
+from nearproof.index.plans import Plan
+from nearproof.index.projection import Metric, require_finite
+from nearproof.index.searcher import Found, Searcher
+from nearproof.index.workers import start_workers
+from nearproof.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The work of one search, summed over its queries."""
+
+    visits: int
+    scanned: int
+    scan_products: int
+    scan_s: float
+    shortlisted: int
+    measured: int
+    """Original vectors that were read."""
+
+
+class Index:
+    """An approximate nearest-neighbour index that is fastest on large batches of queries.
+
+    `metric` is "l2", or "ip" for the dot product. `memory_bytes` bounds what the index itself
+    takes, to build and to search. `threads` defaults to the CPUs that the process may use.
+
+    `k` and `recall` say which searches to be fastest at. Any other can be asked for all the same.
+    With `originals=False` the index keeps codes only, and never looks at the vectors again.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        metric: Metric = "l2",
+        memory_bytes: int | None = None,
+        threads: int | None = None,
+        *,
+        k: int = 10,
+        recall: float = 0.995,
+        originals: bool = True,
+        seed: int = 0,
+        kernel: str | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        dim, k, seed = map(operator.index, (dim, k, seed))
+        limit = None if memory_bytes is None else int(memory_bytes)
+        self._purpose = Purpose(dim, metric, k, float(recall), limit, bool(originals), seed)
+        self._purpose.check()
+        self._kernel = choose_kernel(kernel)
+        self._progress = progress
+        self._state: tuple[building.Built, Searcher] | None = None
+        self._last_plan: tuple[object, Plan] | None = None
+        self.threads = _available_cpus() if threads is None else threads
+
+    def __len__(self) -> int:
+        return self._state[0].codes.rows if self._state else 0
+
+    @property
+    def dim(self) -> int:
+        return self._purpose.dim
+
+    @property
+    def metric(self) -> Metric:
+        return self._purpose.metric
+
+    @property
+    def kernel(self) -> str:
+        """The instruction set in use."""
+        return self._kernel
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the index holds between searches, their working memory aside."""
+        return building.nbytes(self._state[0]) if self._state else 0
+
+    @property
+    def threads(self) -> int:
+        return self._threads
+
+    @threads.setter
+    def threads(self, threads: int) -> None:
+        if not 1 <= operator.index(threads) <= 4096:
+            raise InputError(f"threads must be from 1 to 4096, not {threads}.")
+        self._threads = operator.index(threads)
+
+    def add(self, xb: ArrayLike) -> None:
+        """Index the rows of `xb`, shape (rows, dim). Their ids go on from `len(self)`.
+
+        A read-only `np.memmap` is streamed, so it may be larger than RAM. After an error the
+        index is as it was.
+        """
+        rows = self._matrix(xb, "vectors")
+        if len(self) + len(rows) > MAX_ROWS:
+            raise InputError(f"An index holds at most {MAX_ROWS:,} vectors.")
+        if not len(rows):
+            return
+        with start_workers(self._kernel, self._threads, self._progress) as workers:
+            if self._state:
+                self._adopt(building.extend(self._state[0], rows, self._purpose, workers))
+            else:
+                self._adopt(building.build(rows, self._purpose, workers))
+
+    def search(
+        self, xq: ArrayLike, k: int, effort: float | None = None
+    ) -> tuple[Floats, NDArray[np.int64]]:
+        """The distances and ids of each query's k nearest, both of shape (queries, k).
+
+        Distances are L2, not squared, or 1 - dot. They ascend, and ties go to the lower id. If k
+        exceeds `len(self)`, the rest is id -1 at infinity.
+
+        `effort` is about the number of lists visited. The default aims at the index's `recall`
+        with room to spare, and infinity is exact search.
+        """
+        found = self._search(xq, k, effort)
+        return found.distances, found.ids
+
+    def effort_for(self, recall: float) -> float:
+        """The effort that reached `recall` at the index's `k`, on held-out base vectors."""
+        if not 0 <= recall <= 1:
+            raise InputError(f"recall must be from 0 to 1, not {recall}.")
+        built, _ = self._ready()
+        reachable = recall if built.originals else min(recall, built.ladder.rungs[-1].recall)
+        return built.ladder.effort_for(reachable)
+
+    def profile(self, xq: ArrayLike, k: int, effort: float | None = None) -> Profile:
+        """Search, and return what that took in place of the answers."""
+        work = self._search(xq, k, effort).work
+        products = work.scanned * self._ready()[0].codes.lists.dim
+        return Profile(
+            work.visits, work.scanned, products, work.scan_s, work.shortlisted, work.measured
+        )
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the index into `folder`. One that is there is replaced only by a whole one."""
+        storage.save(Path(folder), self._purpose, self._ready()[0])
+
+    @classmethod
+    def load(
+        cls,
+        folder: str | os.PathLike[str],
+        xb: Vectors | None = None,
+        *,
+        threads: int | None = None,
+        kernel: str | None = None,
+    ) -> Self:
+        """`xb` matters to an index that left its vectors in their file: it reranks from them."""
+        purpose, built = storage.load(Path(folder), xb)
+        index = cls(**vars(purpose), threads=threads, kernel=kernel)
+        index._adopt(built)
+        return index
+
+    def _adopt(self, built: building.Built) -> None:
+        working_bytes = self._purpose.working_bytes
+        self._state = built, Searcher(built.codes, built.originals, self._kernel, 1, working_bytes)
+
+    def _ready(self) -> tuple[building.Built, Searcher]:
+        if not self._state:
+            raise InputError("The index is empty: add vectors first.")
+        return self._state
+
+    def _search(self, xq: ArrayLike, k: int, effort: float | None) -> Found:
+        _, searcher = self._ready()
+        queries = np.ascontiguousarray(self._matrix(xq, "queries"), np.float32)
+        # A single query takes less time than working out its plan.
+        key, last = (k, effort, searcher), self._last_plan
+        if not last or last[0] != key:
+            last = self._last_plan = key, self._plan(operator.index(k), effort)
+        searcher.threads = self._threads
+        try:
+            return searcher.search_fully(queries, k, last[1])
+        except ValueError:
+            require_finite(queries, "queries", range(len(queries)))
+            raise
+
+    def _plan(self, k: int, effort: float | None) -> Plan:
+        if not 1 <= k <= MAX_K:
+            raise InputError(f"k must be from 1 to {MAX_K:,}, not {k}.")
+        built, searcher = self._ready()
+        if effort is not None and not effort > 0:
+            raise InputError(f"effort must be a positive number, not {effort}.")
+        if effort is None:
+            # Real queries tend to be harder than held-out base vectors, and so is another k.
+            effort = self.effort_for(1 - (1 - self._purpose.recall) / 2)
+            effort *= max(k / built.ladder.k, built.ladder.k / k) ** 0.4
+            plan = replace(built.ladder.plan(effort, k), exact=True)
+        else:
+            plan = built.ladder.plan(effort, k)
+        return searcher.fitted(replace(plan, exact=True) if math.isinf(effort) else plan)
+
+    def _matrix(self, values: ArrayLike, what: str) -> Vectors:
+        rows = np.asanyarray(values)
+        if rows.ndim != 2 or rows.shape[1] != self.dim:
+            raise InputError(f"The {what} have shape {rows.shape}, expected (rows, {self.dim}).")
+        if rows.dtype.kind not in "biuf":
+            raise InputError(f"The {what} are of type {rows.dtype}, expected real numbers.")
+        return rows if isinstance(rows, np.memmap) else np.asarray(rows)
+
+
+def _available_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

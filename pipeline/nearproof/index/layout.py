@@ -1,0 +1,165 @@
+"""Sizes an index from its rows, its memory, the recall it is for, and the data's spectrum."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from nearproof.errors import InputError
+from nearproof.index._native import MAX_DIM
+from nearproof.index.arrays import Floats, round_up
+from nearproof.index.lists import BLOCK_ROWS, entry_bytes
+from nearproof.index.projection import Metric
+from nearproof.index.workers import BLOCK_VALUES
+
+MAX_ROWS = 500_000_000
+"""Two copies of each, with their spare room, must have 32-bit slots."""
+MAX_K = 100_000
+MAX_HEAD_DIM = 1024
+TAIL_FOOTER_BYTES = 8
+
+_CHEAP_ROW_BYTES = 256
+_SAMPLE_PER_LIST = 40
+_MIB = 1 << 20
+
+Keeping = Literal["copy", "file", "none"]
+
+
+@dataclass(frozen=True)
+class Purpose:
+    """What the user said that the index is for."""
+
+    dim: int
+    metric: Metric
+    k: int
+    recall: float
+    memory_bytes: int | None
+    originals: bool
+    seed: int
+
+    def check(self) -> None:
+        memory = self.memory_bytes
+        rules = {
+            "dim": (type(self.dim) is int and 1 <= self.dim <= MAX_DIM, f"from 1 to {MAX_DIM:,}"),
+            "metric": (self.metric in ("l2", "ip"), "'l2' or 'ip'"),
+            "k": (type(self.k) is int and 1 <= self.k <= MAX_K, f"from 1 to {MAX_K:,}"),
+            "recall": (0 < self.recall < 1, "between 0 and 1"),
+            "memory_bytes": (memory is None or (type(memory) is int and memory > 0), "positive"),
+            "seed": (type(self.seed) is int and self.seed >= 0, "0 or more"),
+        }
+        for name, (holds, expected) in rules.items():
+            if not holds:
+                raise InputError(f"{name} must be {expected}, not {getattr(self, name)!r}.")
+
+    @property
+    def working_bytes(self) -> int:
+        """What a search may take for a batch."""
+        return min(max((self.memory_bytes or 1 << 40) // 32, 4 * _MIB), 256 * _MIB)
+
+
+@dataclass(frozen=True)
+class Source:
+    """The vectors to be indexed."""
+
+    rows: int
+    row_bytes: int
+    """In the narrowest type that holds them."""
+    is_mapped: bool
+    variances: Floats
+    """Along the principal axes, largest first."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    rows: int
+    head_dim: int
+    tail_bytes: int
+    copies: int
+    keeping: Keeping
+    row_bytes: int
+
+    @property
+    def tail_dim(self) -> int:
+        return max(2 * (self.tail_bytes - TAIL_FOOTER_BYTES), 0)
+
+    @property
+    def lists(self) -> int:
+        """Finer lists scan less and route more. The larger the index, the more scanning weighs."""
+        entries = self.rows * self.copies
+        return max(1, min(round(0.6 * entries**0.65), entries // 64))
+
+    @property
+    def groups(self) -> int:
+        return min(self.lists, round(1.4 * math.sqrt(self.lists)))
+
+    @property
+    def sample_rows(self) -> int:
+        return min(self.rows, _SAMPLE_PER_LIST * self.lists)
+
+    @property
+    def index_bytes(self) -> int:
+        slots = self.rows * self.copies + self.lists * (BLOCK_ROWS // 2 + 1)
+        centroids = self.lists * (4 * self.head_dim + 12)
+        by_row = self.tail_bytes + (self.row_bytes if self.keeping == "copy" else 0)
+        return slots * entry_bytes(self.head_dim) + centroids + self.rows * by_row
+
+    def peak_bytes(self, purpose: Purpose, threads: int) -> int:
+        """The most that building or searching takes, without the caller's own arrays."""
+        # A thread holds a block in float32, centred, and projected.
+        blocks = min(threads * BLOCK_VALUES, self.rows * purpose.dim) * 12
+        training = self.sample_rows * (4 * self.head_dim + 32) + blocks
+        encoding = self.index_bytes + 4 * self.rows * self.copies + blocks
+        return max(training, encoding, self.index_bytes + purpose.working_bytes)
+
+
+def choose_layout(purpose: Purpose, source: Source, threads: int, host_bytes: int) -> Layout:
+    """The fastest layout that fits."""
+    for layout in _by_preference(purpose, source, purpose.memory_bytes or host_bytes):
+        if layout.peak_bytes(purpose, threads) <= (purpose.memory_bytes or math.inf):
+            return layout
+    raise InputError(
+        f"{source.rows:,} vectors do not fit into memory_bytes={purpose.memory_bytes:,}: "
+        f"the smallest index takes {layout.peak_bytes(purpose, threads):,} bytes to build."
+    )
+
+
+def _by_preference(purpose: Purpose, source: Source, memory_bytes: int) -> Iterator[Layout]:
+    # The fewer neighbours may be missed, the less of the variance may a scan leave unseen.
+    unseen = 0.5 * (1 - purpose.recall) ** 0.4
+    head = _dims_leaving(unseen, source.variances)
+    # Under 64 dimensions, a candidate's fixed cost outweighs its products.
+    head = min(max(round_up(head - 7, 16), min(round_up(purpose.dim, 32), 64)), MAX_HEAD_DIM)
+    # A second copy pays once a query has to visit many lists.
+    copies = 2 if purpose.recall > 0.6 and source.rows >= 128 else 1
+
+    def layout(head: int, copies: int, keeping: Keeping) -> Layout:
+        wanted = _dims_leaving(unseen / 8, source.variances) - head
+        cheap_originals = keeping == "copy" and source.row_bytes <= _CHEAP_ROW_BYTES
+        tail = 0 if cheap_originals or wanted <= 0 else _tail_bytes(wanted, purpose.dim - head)
+        return Layout(source.rows, head, tail, copies, keeping, source.row_bytes)
+
+    # A file that is large beside the memory is left on disk, where it is already.
+    small = 4 * source.rows * source.row_bytes <= memory_bytes
+    if purpose.originals and (small or not source.is_mapped):
+        yield layout(head, copies, "copy")
+        yield layout(head, 1, "copy")
+    keeping: Keeping = "file" if purpose.originals and source.is_mapped else "none"
+    yield layout(head, copies, keeping)
+    single = layout(head, 1, keeping)
+    for tail in range(single.tail_bytes, 0, -16):
+        yield replace(single, tail_bytes=tail)
+    for shorter in range(head, 0, -16):
+        yield replace(single, head_dim=shorter, tail_bytes=0)
+
+
+def _dims_leaving(share: float, variances: Floats) -> int:
+    total = np.cumsum(variances, dtype=np.float64)
+    return int(np.searchsorted(total, (1 - share) * total[-1])) + 1
+
+
+def _tail_bytes(wanted_dims: int, left_dims: int) -> int:
+    """Whole cache lines, unless fewer bytes hold all the dimensions that are left."""
+    lines = max(1, round((wanted_dims / 2 + TAIL_FOOTER_BYTES) / 64))
+    return min(64 * lines, round_up(max(left_dims, 1) // 2 + TAIL_FOOTER_BYTES + 1, 16))

@@ -1,0 +1,78 @@
+"""Inverted lists of 4-bit codes. pipeline/native/layout.h describes their bytes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearproof.index import _native
+from nearproof.index.arrays import Bytes, Ids, aligned_zeros
+
+BLOCK_ROWS = 16
+HEADER_BYTES = 12
+"""For each vector: a bias, a scale and an id."""
+
+
+def entry_bytes(dim: int) -> int:
+    return HEADER_BYTES + dim // 2
+
+
+@dataclass(frozen=True)
+class Lists:
+    blocks: Bytes
+    """Shape (blocks, 16 * entry_bytes(dim))."""
+    starts: NDArray[np.int64]
+    """The first block of each list."""
+    sizes: Ids
+
+    @classmethod
+    def with_room(cls, room: NDArray[np.int64], dim: int) -> Self:
+        """Empty lists that can take `room[i]` vectors each."""
+        blocks = -(-room // BLOCK_ROWS)
+        return cls(
+            aligned_zeros((int(blocks.sum()), BLOCK_ROWS * entry_bytes(dim))),
+            np.cumsum(blocks) - blocks,
+            np.zeros(len(room), np.uint32),
+        )
+
+    @property
+    def dim(self) -> int:
+        return 2 * (int(self.blocks.shape[1]) // BLOCK_ROWS - HEADER_BYTES)
+
+    @property
+    def room(self) -> NDArray[np.int64]:
+        return BLOCK_ROWS * np.diff(self.starts, append=len(self.blocks))
+
+    @property
+    def ids(self) -> Ids:
+        """Shape (blocks, 16), 0 in the slots that are free."""
+        return self.blocks.view(np.uint32)[:, 2 * BLOCK_ROWS : 3 * BLOCK_ROWS]
+
+    def grown_by(self, arrivals: NDArray[np.int64]) -> Self:
+        """These lists if the arrivals fit into them, or else a copy where they do."""
+        needed = self.sizes + arrivals
+        if (needed <= self.room).all():
+            return self
+        # The first vectors get just their room. Spare room keeps many small additions linear.
+        spare = needed // 4 + BLOCK_ROWS if self.sizes.any() else 0
+        grown = self.with_room(needed + spare, self.dim)
+        grown.sizes[:] = self.sizes
+        used = -(-self.sizes.astype(np.int64) // BLOCK_ROWS)
+        for old, new, count in zip(self.starts, grown.starts, used, strict=True):
+            grown.blocks[new : new + count] = self.blocks[old : old + count]
+        return grown
+
+    def claim(self, lists: Ids) -> None:
+        """Replace each list number by a free slot in that list, which has to have the room."""
+        _native.claim_slots(self.starts, self.sizes, lists)
+
+
+def tally(lists: Ids, count: int) -> NDArray[np.int64]:
+    """How often each of `count` lists is named."""
+    totals = np.zeros(count, np.int64)
+    flat = lists.reshape(-1)
+    step = 1 << 22  # bincount copies its input to 64 bits
+    for start in range(0, len(flat), step):
+        totals += np.bincount(flat[start : start + step], minlength=count)
+    return totals

@@ -1,0 +1,89 @@
+"""The original vectors, for exact distances: a copy in memory, or the file that they came from."""
+
+import mmap
+import os
+import weakref
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from nearproof.index import _native
+from nearproof.index.arrays import Vectors, aligned_zeros
+from nearproof.index.workers import blocks_of
+
+DTYPES = tuple(np.dtype(name) for name in ("uint8", "int8", "float16", "float32"))
+"""What the engine reads, narrowest first."""
+
+
+def narrowest_dtype(rows: Vectors) -> np.dtype[Any]:
+    """The first of DTYPES that holds these rows as exactly as float32 does."""
+
+    def holds(dtype: np.dtype[Any]) -> bool:
+        blocks = (rows[block] for block in blocks_of(*rows.shape))
+        return rows.dtype == dtype or all((part.astype(dtype) == part).all() for part in blocks)
+
+    with np.errstate(all="ignore"):
+        return next((dtype for dtype in DTYPES[:-1] if holds(dtype)), DTYPES[-1])
+
+
+def appended(held: Vectors, used: int, count: int, dtype: np.dtype[Any]) -> Vectors:
+    """`held`, or a larger copy of its first `used` rows, with room for `count` more."""
+    if used + count <= len(held) and dtype == held.dtype:
+        return held
+    grown = aligned_zeros((used + count + used // 4, held.shape[1]), dtype)
+    grown[:used] = held[:used]
+    return grown
+
+
+@dataclass(frozen=True)
+class CopiedVectors:
+    rows: Vectors
+    """It may have spare rows at its end."""
+
+    @classmethod
+    def of(cls, rows: Vectors) -> Self:
+        return cls(np.empty((0, rows.shape[1]), narrowest_dtype(rows))).extended(0, rows)
+
+    @classmethod
+    def borrowing(cls, rows: Vectors) -> Self:
+        """The caller's own array where the engine can read it, for use during a call."""
+        return cls(rows) if rows.dtype in DTYPES and rows.flags.c_contiguous else cls.of(rows)
+
+    def extended(self, used: int, more: Vectors) -> Self:
+        dtype = np.promote_types(self.rows.dtype, narrowest_dtype(more))
+        rows = appended(self.rows, used, len(more), dtype if dtype in DTYPES else DTYPES[2])
+        rows[used : used + len(more)] = more
+        return type(self)(rows)
+
+    def attach(self, engine: _native.Engine) -> None:
+        engine.use_memory(self.rows.view(np.uint8), self.rows.dtype.name)
+
+
+class MappedVectors:
+    """Read with pread, since the page tables of a mapped 157 GB would take 300 MB of memory."""
+
+    def __init__(self, rows: Vectors, path: str, offset_bytes: int) -> None:
+        self.rows = rows
+        self._offset_bytes = offset_bytes
+        self._file = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._file)
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._file, 0, 0, os.POSIX_FADV_RANDOM)
+
+    @classmethod
+    def behind(cls, rows: Vectors) -> Self | None:
+        """The file of which `rows` is a read-only view, if the engine can read it."""
+        root: Any = rows
+        while root is not None and not isinstance(getattr(root, "base", None), mmap.mmap):
+            root = getattr(root, "base", None)
+        readable = rows.dtype in DTYPES and rows.strides[0] > 0 and rows.strides[1] == rows.itemsize
+        if not (isinstance(root, np.memmap) and root.mode == "r" and root.filename and readable):
+            return None
+        return cls(rows, str(root.filename), root.offset + rows.ctypes.data - root.ctypes.data)
+
+    def attach(self, engine: _native.Engine) -> None:
+        engine.use_file(self._file, self._offset_bytes, self.rows.strides[0], self.rows.dtype.name)
+
+
+Originals = CopiedVectors | MappedVectors

@@ -1,0 +1,116 @@
+"""The settings of one search, and the ladder of them that an effort picks from."""
+
+import math
+from bisect import bisect_right
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+EVERYTHING = 2**31 - 1
+"""A count that no index reaches."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """pipeline/native/model.h explains the fields."""
+
+    groups: int
+    lists: int
+    reach: float
+    margin: float
+    most: int
+    refine: bool
+    doubt: float
+    exact: bool
+
+    def widened(self, factor: float) -> "Plan":
+        """A plan for about `factor` times the work. An infinite factor leaves nothing out."""
+
+        def scaled(count: int) -> int:
+            return math.ceil(min(count * factor, EVERYTHING))
+
+        def loosened(share: float) -> float:
+            return (share + 0.02) * math.sqrt(factor) - 0.02
+
+        return replace(
+            self,
+            groups=scaled(self.groups),
+            lists=scaled(self.lists),
+            most=scaled(self.most),
+            reach=loosened(self.reach),
+            margin=loosened(self.margin),
+            doubt=loosened(self.doubt),
+        )
+
+    def is_sound(self) -> bool:
+        counts, shares = (self.groups, self.lists, self.most), (self.reach, self.margin, self.doubt)
+        return (
+            all(type(count) is int and 0 < count <= EVERYTHING for count in counts)
+            and all(share >= 0 for share in shares)
+            and type(self.refine) is type(self.exact) is bool
+        )
+
+
+@dataclass(frozen=True)
+class Rung:
+    effort: float
+    recall: float
+    """Measured on base vectors that were held out as queries."""
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Ladder:
+    k: int
+    rungs: tuple[Rung, ...]
+    """Effort and recall both rise."""
+
+    def is_sound(self, has_tails: bool) -> bool:
+        efforts = [rung.effort for rung in self.rungs]
+        return (
+            type(self.k) is int
+            and self.k > 0
+            and len(efforts) > 0
+            and all(low < high for low, high in pairwise([0, *efforts, math.inf]))
+            and all(0 <= rung.recall <= 1 and rung.plan.is_sound() for rung in self.rungs)
+            and (has_tails or not any(rung.plan.refine for rung in self.rungs))
+        )
+
+    def plan(self, effort: float, k: int) -> Plan:
+        above = bisect_right(self.rungs, effort, key=lambda rung: rung.effort)
+        low = self.rungs[max(above - 1, 0)]
+        if above == 0:
+            plan = low.plan
+        elif above == len(self.rungs):
+            plan = low.plan.widened(effort / low.effort)
+        else:
+            high = self.rungs[above]
+            plan = _between(low.plan, high.plan, (effort - low.effort) / (high.effort - low.effort))
+        return plan if k <= self.k else replace(plan, most=-(-plan.most * k // self.k) + k)
+
+    def effort_for(self, recall: float) -> float:
+        """Past the last rung, each halving of the misses is taken to double the effort."""
+        top = self.rungs[-1]
+        if recall >= 1:
+            return math.inf
+        if recall > top.recall:
+            return top.effort * (1 - top.recall) / (1 - recall)
+        recalls, efforts = zip(*((rung.recall, rung.effort) for rung in self.rungs), strict=True)
+        return float(np.interp(recall, recalls, efforts))
+
+
+def _between(low: Plan, high: Plan, share: float) -> Plan:
+    def mixed(first: float, second: float) -> float:
+        return first if first == second else first + share * (second - first)
+
+    if low.refine != high.refine:
+        return high if share else low
+    return replace(
+        high,
+        groups=round(mixed(low.groups, high.groups)),
+        lists=round(mixed(low.lists, high.lists)),
+        reach=mixed(low.reach, high.reach),
+        margin=mixed(low.margin, high.margin),
+        doubt=mixed(low.doubt, high.doubt),
+    )

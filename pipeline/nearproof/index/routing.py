@@ -1,0 +1,106 @@
+"""The centroids of the lists, in groups, and the k-means that finds them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from nearproof.index import _native
+from nearproof.index.arrays import Floats, Ids
+from nearproof.index.lists import Lists, tally
+from nearproof.index.workers import Workers
+
+_ROUNDS = 8
+_SAMPLE_PER_GROUP = 100
+_GROUPS_WHILE_TRAINING = 4
+_GROUPS_WHILE_ADDING = 10
+_CHOICES_OF_SECOND_LIST = 10
+
+
+@dataclass(frozen=True)
+class Routing:
+    levels: tuple[Lists, ...]
+    """The first is a single list. The ids in each level number the lists of the next."""
+    centroids: Floats
+    """Exactly what the codes of the last level stand for."""
+
+    @classmethod
+    def flat(cls, centroids: Floats, kernel: str) -> Self:
+        origin = cls((), np.zeros((1, centroids.shape[1]), np.float32))
+        return origin.extended(centroids, kernel)
+
+    def extended(self, centroids: Floats, kernel: str) -> Self:
+        """One level more, in which each new centroid is listed under the nearest present one."""
+        count, dim = centroids.shape
+        slots = self.assign(centroids, kernel) if self.levels else np.zeros((count, 1), np.uint32)
+        level = Lists.with_room(tally(slots, len(self.centroids)), dim)
+        level.claim(slots)
+        ids, decoded = np.arange(count, dtype=np.uint32), np.empty_like(centroids)
+        lifts = np.zeros(count, np.float32)
+        _native.encode(kernel, level, self.centroids, centroids, lifts, ids, slots, decoded)
+        return type(self)((*self.levels, level), decoded)
+
+    def assign(
+        self, heads: Floats, kernel: str, copies: int = 1, groups: int = _GROUPS_WHILE_ADDING
+    ) -> Ids:
+        """Shape (rows, copies): the lists that each row belongs in."""
+        # A group may have no centroid, so there have to be more choices than empty groups.
+        widths = [groups + int((level.sizes == 0).sum()) for level in self.levels[1:]]
+        widths.append(1 if copies == 1 else _CHOICES_OF_SECOND_LIST)
+        lists = np.empty((len(heads), copies), np.uint32)
+        _native.assign(kernel, self.levels, widths, self.centroids, heads, lists)
+        return lists
+
+
+def train_routing(
+    heads: Floats, groups: int, lists: int, workers: Workers, rng: np.random.Generator
+) -> Routing:
+    kernel = workers.kernel
+    few = heads[:: max(1, len(heads) // (groups * _SAMPLE_PER_GROUP))]
+    top = _kmeans(few, groups, lambda found: Routing.flat(found, kernel), workers, rng)
+    return _kmeans(heads, lists, lambda found: top.extended(found, kernel), workers, rng)
+
+
+def _kmeans(
+    rows: Floats,
+    count: int,
+    route: Callable[[Floats], Routing],
+    workers: Workers,
+    rng: np.random.Generator,
+) -> Routing:
+    centroids = rows[rng.choice(len(rows), count, replace=False)]
+    for number in range(_ROUNDS):
+        nearest = _nearest(rows, route(centroids), workers)
+        sums, sizes = np.zeros_like(centroids), tally(nearest, count)
+        _native.accumulate(rows, nearest, sums)
+        np.divide(sums, sizes[:, None], out=centroids, where=sizes[:, None] > 0)
+        if number < _ROUNDS - 2:
+            _split_largest(centroids, rows, nearest, rng)
+        workers.progress(f"Training {count:,} centroids", number + 1, _ROUNDS)
+    return route(centroids)
+
+
+def _nearest(rows: Floats, routing: Routing, workers: Workers) -> Ids:
+    nearest = np.empty(len(rows), np.uint32)
+
+    def assign(block: slice) -> None:
+        found = routing.assign(rows[block], workers.kernel, groups=_GROUPS_WHILE_TRAINING)
+        nearest[block] = found[:, 0]
+
+    workers.each_block(rows.shape, assign)
+    return nearest
+
+
+def _split_largest(centroids: Floats, rows: Floats, nearest: Ids, rng: np.random.Generator) -> None:
+    """Move the smallest clusters' centroids into the largest, which queries visit the most."""
+    sizes = tally(nearest, len(centroids))
+    order = np.argsort(sizes, kind="stable")
+    small, large = order[: len(order) // 2], order[::-1][: len(order) // 2]
+    lopsided = sizes[large] > 4 * sizes[small]
+    small, large = small[lopsided], large[lopsided]
+    firsts = np.cumsum(sizes) - sizes
+    members = np.argsort(nearest, kind="stable")[firsts[large] + rng.integers(sizes[large])]
+    apart = 0.1 * (rows[members] - centroids[large])
+    centroids[small] = centroids[large] + apart
+    centroids[large] -= apart

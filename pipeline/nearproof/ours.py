@@ -1,0 +1,93 @@
+"""Our entries to the search tasks: `nearproof.Index`, sized and probed from the run's context."""
+
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearproof.index import Index
+from nearproof.index.arrays import Floats, Vectors
+from nearproof.stage.context import Context
+
+PROBES = 30
+_INTERPRETER_BYTES = 96 << 20
+_ANNOUNCED_QUERIES = 100_000
+
+
+def index_memory_bytes(limit_bytes: int, dim: int, k: int) -> int:
+    """What a stage's limit leaves once it holds Python, the largest query set and its answers."""
+    reserved = _INTERPRETER_BYTES + _ANNOUNCED_QUERIES * (4 * dim + 24 * k)
+    return max(limit_bytes - reserved, limit_bytes // 4)
+
+
+class _Entry:
+    def __init__(self, dim: int, context: Context, originals: bool = True) -> None:
+        memory_bytes = index_memory_bytes(context.memory_bytes, dim, context.k)
+        self.recall = self.aim(context.recall_gate)
+        self.index = Index(
+            dim,
+            context.metric,
+            min(memory_bytes, context.storage_bytes),
+            context.threads,
+            k=context.k,
+            recall=self.recall,
+            originals=originals,
+            seed=context.seed,
+            progress=context.progress,
+        )
+
+    @staticmethod
+    def aim(gate: float | None) -> float:
+        return min(max(gate or 0.995, 0.01), 0.995)
+
+    def add(self, xb: Vectors) -> None:
+        self.index.add(xb)
+
+    def search(
+        self, xq: Floats, k: int, effort: float | None = None
+    ) -> tuple[Floats, NDArray[np.int64]]:
+        return self.index.search(xq, k, effort)
+
+    def save(self, folder: Path) -> None:
+        self.index.save(folder)
+
+    @classmethod
+    def load(cls, folder: Path, xb: Vectors | None, context: Context) -> Self:
+        entry = cls.__new__(cls)
+        entry.index = Index.load(folder, xb, threads=context.threads)
+        return entry
+
+    def _efforts_for(self, recalls: NDArray[np.float64]) -> list[float]:
+        """Rising recalls as efforts that rise too, also where the index cannot tell them apart."""
+        efforts: list[float] = []
+        for recall in recalls:
+            effort = self.index.effort_for(float(recall))
+            efforts.append(max(effort, 1.02 * efforts[-1]) if efforts else effort)
+        return efforts
+
+
+class GateEntry(_Entry):
+    """For a task won by the fastest probe that reaches a recall gate."""
+
+    def probes(self) -> list[dict[str, float]]:
+        """Close together around the gate, and then ever wider, for harder queries than ours."""
+        shifts = np.concatenate([[-0.3, -0.2], np.linspace(-0.13, 0.13, 19), [0.17, 0.22, 0.3]])
+        shifts = np.concatenate([shifts, [0.4, 0.55, 0.75, 1]])
+        # A shift is in the logarithm of the share of neighbours that are missed.
+        efforts = self._efforts_for(np.clip(1 - (1 - self.recall) * np.exp(-shifts), 0, 1))
+        return _as_probes([*efforts, 2 * efforts[-1], 4 * efforts[-1]])
+
+
+class SweepEntry(_Entry):
+    """For a task that scores its first probe on recall. The others draw the curve."""
+
+    _BEYOND_DOUBT = 16
+
+    def probes(self) -> list[dict[str, float]]:
+        sweep = self._efforts_for(1 - np.geomspace(0.3, 0.001, PROBES - 1))
+        return _as_probes([self._BEYOND_DOUBT * sweep[-1], *reversed(sweep)])
+
+
+def _as_probes(efforts: list[float]) -> list[dict[str, float]]:
+    return [{"effort": float(f"{effort:.4g}")} for effort in efforts]
