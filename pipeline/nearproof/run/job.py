@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nearproof.errors import InputError, MachineError
 from nearproof.progress import Progress, silent
-from nearproof.run.record import RUN_FILE, MachineRecord, RunRecord
+from nearproof.run.record import RUN_FILE, MachineRecord, OptionsRecord, RunRecord
 from nearproof.runner.base import Mount, Runner, StageSpec
 from nearproof.runner.outcome import Failure, StageRecord
 from nearproof.runner.session import Stage, open_stage
@@ -41,6 +41,18 @@ class Request:
     seed: int = 0
     audit: Path | None = None
 
+    @property
+    def options(self) -> OptionsRecord:
+        file = self.submission if self.submission and self.submission.is_file() else None
+        return OptionsRecord(
+            cpus=self.overrides.cpus,
+            memory_bytes=self.overrides.memory_bytes,
+            timeout_s=self.overrides.timeout_s,
+            flavour=self.flavour,
+            probes=self.probes,
+            submission_file=file.name if file else None,
+        )
+
 
 class Job:
     """A run in progress. A driver calls `prepare`, opens stages, and ends with `conclude`.
@@ -60,6 +72,7 @@ class Job:
             runner=runner.name,
             seed=request.seed,
             rehearsal=request.overrides.rehearse,
+            options=request.options,
             machine=MachineRecord.here(self._host.cpus, self._host.memory_bytes),
             rules=task.model_dump(mode="json", by_alias=True),
         )

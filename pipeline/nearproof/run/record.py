@@ -12,6 +12,7 @@ from pydantic import BaseModel, JsonValue
 
 from nearproof import __version__
 from nearproof.runner.outcome import StageRecord, Status
+from nearproof.spec.scoring import Flavour
 from nearproof.stage.cgroup import read_text
 
 RUN_FILE = "run.json"
@@ -71,6 +72,18 @@ class MachineRecord(BaseModel, frozen=True):
         return cls(cpu=cpu, cpus=cpus, memory_bytes=memory_bytes, versions=versions)
 
 
+class OptionsRecord(BaseModel, frozen=True):
+    """The options of `nearproof run` that no other key holds."""
+
+    cpus: float | None = None
+    memory_bytes: int | None = None
+    timeout_s: float | None = None
+    flavour: Flavour = "2024"
+    probes: tuple[int, ...] = ()
+    submission_file: str | None = None
+    """The name of the file that --submission gave, if it was not a folder."""
+
+
 class RunRecord(BaseModel):
     """Filled in as the run goes, and saved at each step, so that a killed run leaves a true one."""
 
@@ -104,6 +117,7 @@ class RunRecord(BaseModel):
     image_id: str | None = None
     seed: int
     rehearsal: bool
+    options: OptionsRecord = OptionsRecord()
     submission: SubmissionRecord | None = None
     data: DataRecord | None = None
     machine: MachineRecord
