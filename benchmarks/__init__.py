@@ -1,0 +1,1 @@
+"""Our index beside the fastest public libraries. docs/benchmarks.md gives the method."""

@@ -1,0 +1,54 @@
+"""Measures our index, built afresh for a goal as a task would build it."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from threadpoolctl import threadpool_limits
+
+from benchmarks.builds import measure_build
+from benchmarks.curve import Curve, geometric_ladder
+from benchmarks.process import resident_bytes
+from benchmarks.results import OURS, Entry, Goal, Scan
+from benchmarks.timing import time_crossing
+from benchmarks.workload import Workload
+from nearproof.data.vectors import Array
+from nearproof.index import Index, clock_hz
+
+PRODUCTS_PER_CYCLE = {"avx2": 64, "avx512-vnni": 128, "amx": 1024, "neon": 64}
+"""The 8-bit multiplies that one core is assumed to manage at best."""
+
+EFFORT_RANGE = 64
+
+
+def measure_ours(workload: Workload, goal: Goal, thread_counts: Sequence[int]) -> Entry:
+    threadpool_limits(1)
+    idle_bytes = resident_bytes()
+    index = Index(workload.base.dim, workload.metric, threads=1, k=goal.k, recall=goal.recall)
+    _, cost = measure_build(partial(index.add, workload.read_base(dtype=workload.base.dtype)))
+    entry = Entry(library=OURS, goal=goal, build=cost)
+
+    def search(queries: Array, effort: float) -> Array:
+        return index.search(queries, goal.k, effort=effort)[1]
+
+    expected = index.effort_for(goal.recall)
+    ladder = geometric_ladder(expected / EFFORT_RANGE, expected * EFFORT_RANGE)
+    curve = Curve(search, ladder, workload.queries, partial(workload.recall, k=goal.k))
+    if crossing := curve.cross(goal.recall, start=len(ladder) // 2):
+        use_threads = partial(setattr, index, "threads")
+        time_crossing(entry, curve, crossing, search, use_threads, thread_counts)
+        effort = ladder[crossing.upper]
+        entry.setting = f"effort {effort:.3g}"
+        entry.scan = _profile_scan(index, workload.queries, goal.k, effort)
+    entry.resident_bytes = resident_bytes() - idle_bytes
+    return entry
+
+
+def _profile_scan(index: Index, queries: Array, k: int, effort: float) -> Scan:
+    profile, clock = index.profile(queries, k, effort), clock_hz()
+    peak = PRODUCTS_PER_CYCLE.get(index.kernel)
+    return Scan(
+        kernel=index.kernel,
+        clock_hz=clock,
+        candidates_per_query=profile.scanned / len(queries),
+        share_of_peak=profile.scan_products / (profile.scan_s * clock * peak) if peak else None,
+    )

@@ -1,0 +1,58 @@
+"""A dataset as the benchmark sees it: small enough to hand to another process."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nearproof.data import VectorFile, load_dataset
+from nearproof.data.locate import locate
+from nearproof.data.prepare import looks_unit
+from nearproof.data.vectors import Array, Metric, block_rows
+from nearproof.progress import silent
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Under "ip" the vectors have unit length, so a peer that knows only L2 ranks them alike."""
+
+    name: str
+    source: str
+    is_demo: bool
+    metric: Metric
+    base: VectorFile
+    base_hash: str
+    queries: Array
+    truth: Array
+
+    def read_base(self, rows: int | None = None, dtype: str = "float32") -> Array:
+        """The first `rows` vectors, or all, with no second copy on the way."""
+        rows = min(rows or self.base.rows, self.base.rows)
+        vectors = np.empty((rows, self.base.dim), dtype)
+        step = block_rows(self.base.dim)
+        for start in range(0, rows, step):
+            vectors[start : start + step] = self.base.block(start, min(start + step, rows))
+        return vectors
+
+    def recall(self, found: Array, k: int) -> float:
+        """The share of the true k nearest that `found` holds. It may have fewer than k columns."""
+        return float((self.truth[:, :k, None] == found[:, None, :k]).any(axis=2).mean())
+
+
+def choose_metric(dataset: str) -> Metric:
+    found = locate(dataset, None, None, silent)
+    return "ip" if found.declared_distance == "angular" or looks_unit(found.base) else "l2"
+
+
+def load_workload(dataset: str, metric: Metric, k: int) -> Workload:
+    data = load_dataset(dataset, metric=metric, k=k)
+    return Workload(
+        name=Path(data.source.dataset).stem,
+        source=data.source.dataset,
+        is_demo=data.is_demo,
+        metric=data.metric,
+        base=data.base,
+        base_hash=data.hashes["base"],
+        queries=data.queries,
+        truth=data.truth.ids[:, :k],
+    )
