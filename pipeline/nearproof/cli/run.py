@@ -21,7 +21,11 @@ _PATH = click.Path(path_type=Path)
     metavar="PATH[:KEY]",
     help="Ground truth. Computed if there is none, or if this is `exact`.",
 )
-@click.option("--submission", type=_PATH, help="A .py file or a folder. Default: nearproof's own.")
+@click.option(
+    "--submission",
+    type=_PATH,
+    help="A .py file, a folder, or a baseline such as faiss-ivfpq. Default: nearproof's own.",
+)
 @click.option(
     "--runner",
     type=click.Choice(["docker", "local"]),

@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from nearproof.errors import InputError
+from nearproof.paths import TASKS
 from nearproof.spec.document import Model, read_mapping, validate
 from nearproof.spec.scoring import MAX_PROBES
 
@@ -176,6 +177,10 @@ class Program(_Manifest):
         return self
 
 
+def builtin_baselines() -> dict[str, Path]:
+    return {path.parent.name: path.parent for path in sorted(TASKS.glob(f"baselines/*/{MANIFEST}"))}
+
+
 def load_submission(path: Path) -> tuple[Submission, Path]:
     """As `load_entry`, for what works on a Python class only."""
     submission, source = load_entry(path)
@@ -185,13 +190,18 @@ def load_submission(path: Path) -> tuple[Submission, Path]:
 
 
 def load_entry(path: Path) -> tuple[Submission | Program, Path]:
-    """The submission, and the file or folder that holds all of it."""
+    """The submission, and the file or folder that holds all of it. A path may name a baseline."""
+    baselines = builtin_baselines()
+    path = path if path.exists() else baselines.get(str(path), path)
     if path.suffix == ".py" and path.is_file():
         return Submission(name=path.stem[:100], entry=path.name), path
     manifest = path / MANIFEST if path.is_dir() else path
     if manifest.suffix not in (".yaml", ".yml") or not manifest.is_file():
         found = "is not a submission" if path.exists() else "does not exist"
-        raise InputError(f"{path} {found}: expected a .py file, or a folder with a {MANIFEST}")
+        raise InputError(
+            f"{path} {found}: expected a .py file, or a folder with a {MANIFEST}, "
+            f"or one of the baselines {', '.join(baselines)}"
+        )
     # A key left with no value means the same as no key.
     document: dict[str, Any] = {k: v for k, v in read_mapping(manifest).items() if v is not None}
     own_keys = sorted(document.keys() & Program.model_fields.keys() - _Manifest.model_fields.keys())

@@ -1,0 +1,3 @@
+from nearproof.baselines import Flat
+
+__all__ = ["Flat"]

@@ -1,0 +1,2 @@
+name: faiss-flat
+entry: index.py:Flat

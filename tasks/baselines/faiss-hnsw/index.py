@@ -1,0 +1,3 @@
+from nearproof.baselines import Hnsw
+
+__all__ = ["Hnsw"]

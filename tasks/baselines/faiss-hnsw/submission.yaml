@@ -1,0 +1,2 @@
+name: faiss-hnsw
+entry: index.py:Hnsw

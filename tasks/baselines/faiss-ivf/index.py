@@ -1,0 +1,3 @@
+from nearproof.baselines import Ivf
+
+__all__ = ["Ivf"]

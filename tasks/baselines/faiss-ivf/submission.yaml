@@ -1,0 +1,2 @@
+name: faiss-ivf
+entry: index.py:Ivf

@@ -1,0 +1,3 @@
+from nearproof.baselines import IvfPq
+
+__all__ = ["IvfPq"]

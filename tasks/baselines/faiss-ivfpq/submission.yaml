@@ -1,0 +1,2 @@
+name: faiss-ivfpq
+entry: index.py:IvfPq

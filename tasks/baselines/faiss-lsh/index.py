@@ -1,0 +1,3 @@
+from nearproof.baselines import Lsh
+
+__all__ = ["Lsh"]

@@ -1,0 +1,2 @@
+name: faiss-lsh
+entry: index.py:Lsh
