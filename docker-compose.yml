@@ -144,6 +144,7 @@ services:
     depends_on:
       - laion-task1-build
       - laion-task1-search
+      - laion-task1-recheck
 
   laion-task1-build:
     <<: *laion-task1-stage
@@ -170,6 +171,19 @@ services:
         bind: {create_host_path: true}
       - ./runs/.compose/laion-task1/search/index:/mnt/index:ro
       - ./runs/.compose/laion-task1/search/scratch:/mnt/scratch
+
+  laion-task1-recheck:
+    <<: *laion-task1-stage
+    volumes:
+      - ./runs/.compose/laion-task1/recheck/control:/mnt/control:ro
+      - ./runs/.compose/laion-task1/recheck/submission:/mnt/submission:ro
+      - type: bind
+        source: ${LAION_TASK1_VECTORS:-./runs/.compose/laion-task1/recheck/dataset}
+        target: /mnt/dataset
+        read_only: true
+        bind: {create_host_path: true}
+      - ./runs/.compose/laion-task1/recheck/index:/mnt/index:ro
+      - ./runs/.compose/laion-task1/recheck/scratch:/mnt/scratch
 
   # SISAP 2024, fastest at recall 0.8 in little memory. This service drives the stages below it, and judges them.
   laion-task2:
@@ -203,6 +217,7 @@ services:
     depends_on:
       - laion-task2-build
       - laion-task2-search
+      - laion-task2-recheck
 
   laion-task2-build:
     <<: *laion-task2-stage
@@ -229,6 +244,19 @@ services:
         bind: {create_host_path: true}
       - ./runs/.compose/laion-task2/search/index:/mnt/index:ro
       - ./runs/.compose/laion-task2/search/scratch:/mnt/scratch
+
+  laion-task2-recheck:
+    <<: *laion-task2-stage
+    volumes:
+      - ./runs/.compose/laion-task2/recheck/control:/mnt/control:ro
+      - ./runs/.compose/laion-task2/recheck/submission:/mnt/submission:ro
+      - type: bind
+        source: ${LAION_TASK2_VECTORS:-./runs/.compose/laion-task2/recheck/dataset}
+        target: /mnt/dataset
+        read_only: true
+        bind: {create_host_path: true}
+      - ./runs/.compose/laion-task2/recheck/index:/mnt/index:ro
+      - ./runs/.compose/laion-task2/recheck/scratch:/mnt/scratch
 
   # SISAP 2024, fastest at recall 0.4 without the vectors. This service drives the stages below it, and judges them.
   laion-task3:
@@ -262,6 +290,7 @@ services:
     depends_on:
       - laion-task3-build
       - laion-task3-search
+      - laion-task3-recheck
 
   laion-task3-build:
     <<: *laion-task3-stage
@@ -283,6 +312,14 @@ services:
       - ./runs/.compose/laion-task3/search/submission:/mnt/submission:ro
       - ./runs/.compose/laion-task3/search/index:/mnt/index:ro
       - ./runs/.compose/laion-task3/search/scratch:/mnt/scratch
+
+  laion-task3-recheck:
+    <<: *laion-task3-stage
+    volumes:
+      - ./runs/.compose/laion-task3/recheck/control:/mnt/control:ro
+      - ./runs/.compose/laion-task3/recheck/submission:/mnt/submission:ro
+      - ./runs/.compose/laion-task3/recheck/index:/mnt/index:ro
+      - ./runs/.compose/laion-task3/recheck/scratch:/mnt/scratch
 
   # Search-SWE, a frozen transform for cross-language retrieval. This service drives the stages below it, and judges them.
   multilingual:
@@ -467,6 +504,7 @@ services:
     depends_on:
       - sift1m-build
       - sift1m-search
+      - sift1m-recheck
 
   sift1m-build:
     <<: *sift1m-stage
@@ -493,6 +531,19 @@ services:
         bind: {create_host_path: true}
       - ./runs/.compose/sift1m/search/index:/mnt/index:ro
       - ./runs/.compose/sift1m/search/scratch:/mnt/scratch
+
+  sift1m-recheck:
+    <<: *sift1m-stage
+    volumes:
+      - ./runs/.compose/sift1m/recheck/control:/mnt/control:ro
+      - ./runs/.compose/sift1m/recheck/submission:/mnt/submission:ro
+      - type: bind
+        source: ${SIFT1M_VECTORS:-./runs/.compose/sift1m/recheck/dataset}
+        target: /mnt/dataset
+        read_only: true
+        bind: {create_host_path: true}
+      - ./runs/.compose/sift1m/recheck/index:/mnt/index:ro
+      - ./runs/.compose/sift1m/recheck/scratch:/mnt/scratch
 
   # Prints the verdicts, and exits with the worst status.
   summary:

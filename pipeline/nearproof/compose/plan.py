@@ -37,9 +37,11 @@ def variable(task: Task, setting: str) -> str:
 
 def _search_stages(task: SearchTask) -> dict[str, Slots]:
     dataset = {"dataset": False} if task.dataset_in_search else {}
+    searching = {"submission": False, **dataset, "index": False}
     return {
         "build": {"submission": False, "dataset": False, "index": True},
-        "search": {"submission": False, **dataset, "index": False},
+        "search": searching,
+        "recheck": searching,
     }
 
 
