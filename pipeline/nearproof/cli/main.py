@@ -10,8 +10,13 @@ from nearproof import __version__
 from nearproof.errors import MachineError, NearproofError
 
 COMMANDS = (
+    "init",
     "run",
+    "tune",
+    "export",
     "fit",
+    "report",
+    "reproduce",
     "validate",
     "score",
     "data",

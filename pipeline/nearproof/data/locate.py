@@ -13,8 +13,9 @@ from nearproof.progress import Progress
 
 EXACT = "exact"
 
-_BASE_KEYS = ("emb", "train")
-_QUERY_KEYS = ("test", "test/queries", "otest/queries", "queries")
+BASE_KEYS = ("emb", "train")
+_QUERY_KEYS_BESIDE_BASE = ("test", "test/queries", "otest/queries", "queries")
+QUERY_KEYS = (*_QUERY_KEYS_BESIDE_BASE, "emb")
 _UNITS = {"B": 10**9, "M": 10**6, "K": 10**3}
 _SISAP_SIZE = re.compile(r"-n=(\d+[KMB]?)\.h5$", re.IGNORECASE)
 _TEXMEX_BASE = re.compile(r"(.*)base\.[fb]vecs")
@@ -44,12 +45,12 @@ def locate(dataset: str, queries: str | None, truth: str | None, progress: Progr
     else:
         base_at = _parse_dataset(dataset)
         path = base_at.path.resolve()
-        label = path.name if path.is_dir() else Path(_SISAP_SIZE.sub(".h5", base_at.path.name)).stem
+        label = path.name if path.is_dir() else label_of(base_at.path)
         if path.is_dir():
             base_at = _texmex_base(base_at.path)
 
-    base = open_matrix(base_at, _BASE_KEYS)
-    query_matrix = open_matrix(queries_at or _find_queries(base), (*_QUERY_KEYS, "emb"))
+    base = open_matrix(base_at, BASE_KEYS)
+    query_matrix = open_matrix(queries_at or _find_queries(base), QUERY_KEYS)
     if query_matrix.dim != base.dim:
         raise InputError(
             f"The queries in {query_matrix.location} have {query_matrix.dim:,} dimensions, and "
@@ -58,8 +59,16 @@ def locate(dataset: str, queries: str | None, truth: str | None, progress: Progr
     truth_at = (
         None if truth == EXACT else truth_at or _find_truth(base.location, query_matrix.location)
     )
-    size = _size_in_name(base_at.path) or _rounded(base.rows)
+    size = size_of(base)
     return Found(name, label, size, base, query_matrix, truth_at, _declared_distance(base_at.path))
+
+
+def label_of(file: Path) -> str:
+    return Path(_SISAP_SIZE.sub(".h5", file.name)).stem
+
+
+def size_of(base: Matrix) -> str:
+    return _size_in_name(base.location.path) or _rounded(base.rows)
 
 
 def rows_beside(truth: Location) -> int | None:
@@ -72,7 +81,7 @@ def rows_beside(truth: Location) -> int | None:
     elif path.name.endswith("groundtruth.ivecs"):
         pattern = glob.escape(path.name.removesuffix("groundtruth.ivecs")) + "base.[fb]vecs"
     bases = [p for p in path.parent.glob(pattern) if "queries" not in p.name] if pattern else []
-    return open_matrix(Location(bases[0]), _BASE_KEYS).rows if len(bases) == 1 else None
+    return open_matrix(Location(bases[0]), BASE_KEYS).rows if len(bases) == 1 else None
 
 
 def rows_in(size: str) -> int | None:
@@ -112,7 +121,7 @@ def _texmex_base(folder: Path) -> Location:
 def _find_queries(base: Matrix) -> Location:
     path = base.location.path
     keys = set(matrix_keys(path)) - {base.location.key}
-    if key := next((key for key in _QUERY_KEYS if key in keys), None):
+    if key := next((key for key in _QUERY_KEYS_BESIDE_BASE if key in keys), None):
         return Location(path, key)
     candidates = []
     if texmex := _TEXMEX_BASE.fullmatch(path.name):

@@ -49,15 +49,12 @@ class Judge:
     ) -> None:
         self._dataset, self._scoring, self._out = dataset, scoring, out
         self._algo, self._flavour = algo, flavour
-        self._task = task.rpartition("-")[2]  # The evaluators know laion-task1 as task1.
-        self._folder = (
-            _RESULTS_FOLDER_2025 if flavour == "2025" else scoring.results_folder
-        ).format(
-            data=_folder_name(dataset.label),
-            size=dataset.size,
-            task=_folder_name(self._task),
-            timestamp=f"{started or datetime.now(UTC):%Y%m%d-%H%M%S}",
-        )
+        self._task = official_task(task)
+        self._folder = result_folder(scoring, flavour, dataset.label, dataset.size, task, started)
+
+    def file(self, number: int) -> Path:
+        """Where a probe's result lies, relative to `out`."""
+        return Path(self._folder, f"probe-{number:02}.h5")
 
     def probe(
         self,
@@ -73,7 +70,7 @@ class Judge:
         dataset = self._dataset
         recompute = self._scoring.recompute_distances
         distances, ids = accept(distances, ids, dataset, recompute_distances=recompute)
-        file = Path(self._folder, f"probe-{number:02}.h5")
+        file = self.file(number)
         metadata = Metadata(
             algo=self._algo,
             data=dataset.label,
@@ -95,6 +92,22 @@ class Judge:
             latency_ms=1000 * querytime_s / len(ids),
             missing=int((ids == PADDING).sum()),
         )
+
+
+def official_task(task: str) -> str:
+    """The evaluators know laion-task1 as task1."""
+    return task.rpartition("-")[2]
+
+
+def result_folder(
+    scoring: Scoring, flavour: Flavour, data: str, size: str, task: str, started: datetime | None
+) -> str:
+    return (_RESULTS_FOLDER_2025 if flavour == "2025" else scoring.results_folder).format(
+        data=_folder_name(data),
+        size=size,
+        task=_folder_name(official_task(task)),
+        timestamp=f"{started or datetime.now(UTC):%Y%m%d-%H%M%S}",
+    )
 
 
 def _folder_name(text: str) -> str:

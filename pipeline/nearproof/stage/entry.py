@@ -9,6 +9,8 @@ from typing import Any
 
 from nearproof.stage.worker import InvalidOutput
 
+SOLVED_FILE = "solved_code.py"
+
 
 def import_file(path: Path) -> ModuleType:
     """Import it so that the files beside it can be imported too, and its objects pickled."""
@@ -52,6 +54,13 @@ def find_class(path: Path, name: str | None, scratch: Path) -> tuple[Any, str | 
     return chosen, None
 
 
+def names_context(function: Any) -> bool:
+    try:
+        return "context" in inspect.signature(function).parameters
+    except ValueError:  # a compiled class has no signature
+        return False
+
+
 def _is_index(candidate: object) -> bool:
     return inspect.isclass(candidate) and all(hasattr(candidate, m) for m in ("add", "search"))
 
@@ -60,6 +69,6 @@ def _solve(solution: Any, scratch: Path) -> ModuleType:
     answer = solution().solve()
     if not isinstance(answer, dict) or not isinstance(answer.get("code"), str):
         raise InvalidOutput('Solution.solve() has to return {"code": "<a Python file>"}')
-    path = scratch / "solved_code.py"
+    path = scratch / SOLVED_FILE
     path.write_text(answer["code"], encoding="utf-8")
     return import_file(path)

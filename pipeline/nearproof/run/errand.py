@@ -1,0 +1,44 @@
+"""A job whose stages serve another command, and of which no run is kept."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
+
+from nearproof.errors import MachineError, NearproofError
+from nearproof.progress import Progress
+from nearproof.run.job import Job, Request, execute
+from nearproof.runner.base import Runner
+from nearproof.spec.search import SearchTask
+
+_LOG_LINES = 12
+T = TypeVar("T")
+
+
+class SubmissionError(NearproofError):
+    """The submission failed outside a run, where no run.json could say so."""
+
+    exit_status = 1
+
+
+def run_errand(
+    request: Request, runner: Runner, progress: Progress, work: Callable[[SearchTask, Job], T]
+) -> T:
+    """Its folder is hidden in the current one, so that an index lies on the disk of a run's."""
+    results: list[T] = []
+    with TemporaryDirectory(prefix=".nearproof-", dir=".", ignore_cleanup_errors=True) as folder:
+        job = execute(
+            replace(request, out=Path(folder)),
+            runner,
+            progress,
+            drive=lambda task, job: results.append(work(task, job)),
+        )
+        record = job.record
+        if results:
+            return results[0]
+        if record.status == "interrupted" and not record.machine_fault:
+            raise KeyboardInterrupt
+        log = "".join((job.out / stage.log).read_text(errors="replace") for stage in record.stages)
+        message = "\n".join([record.reason, *log.splitlines()[-_LOG_LINES:]])
+        raise (MachineError if record.machine_fault else SubmissionError)(message)

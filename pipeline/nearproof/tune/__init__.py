@@ -1,0 +1,1 @@
+"""Finds a submission's probes, and shows that its gate will hold on queries it has not seen."""
