@@ -3,6 +3,7 @@
 import math
 import operator
 import os
+import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -20,6 +21,8 @@ from nearproof.index.projection import Metric, require_finite
 from nearproof.index.searcher import Found, Searcher
 from nearproof.index.workers import start_workers
 from nearproof.progress import Progress, silent
+
+_MOST_QUERIES_CONVERTED = 10_000
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,11 @@ class Index:
     takes, to build and to search. `threads` defaults to the CPUs that the process may use.
 
     `k` and `recall` say which searches to be fastest at. Any other can be asked for all the same.
-    With `originals=False` the index keeps codes only, and never looks at the vectors again.
+    With `originals=False` the index keeps codes only, and never looks at the vectors again. So
+    does one whose `memory_bytes` has no room for them, unless they are in a memory-mapped file.
+    Such an index learns its codes from the first `add` alone, which should be a fair sample.
+
+    Any number of threads may search at once, each with its own working memory, also during `add`.
     """
 
     def __init__(
@@ -67,6 +74,7 @@ class Index:
         self._progress = progress
         self._state: tuple[building.Built, Searcher] | None = None
         self._last_plan: tuple[object, Plan] | None = None
+        self._writing = threading.Lock()
         self.threads = _available_cpus() if threads is None else threads
 
     def __len__(self) -> int:
@@ -107,11 +115,11 @@ class Index:
         index is as it was.
         """
         rows = self._matrix(xb, "vectors")
-        if len(self) + len(rows) > MAX_ROWS:
-            raise InputError(f"An index holds at most {MAX_ROWS:,} vectors.")
         if not len(rows):
             return
-        with start_workers(self._kernel, self._threads, self._progress) as workers:
+        with self._writing, start_workers(self._kernel, self._threads, self._progress) as workers:
+            if len(self) + len(rows) > MAX_ROWS:
+                raise InputError(f"An index holds at most {MAX_ROWS:,} vectors.")
             if self._state:
                 self._adopt(building.extend(self._state[0], rows, self._purpose, workers))
             else:
@@ -126,10 +134,20 @@ class Index:
         exceeds `len(self)`, the rest is id -1 at infinity.
 
         `effort` is about the number of lists visited. The default aims at the index's `recall`
-        with room to spare, and infinity is exact search.
+        with room to spare, and infinity is exact search. Both measure their distances on the
+        originals, if the index has them. Any other search may return estimates from the codes.
         """
-        found = self._search(xq, k, effort)
-        return found.distances, found.ids
+        queries = self._matrix(xq, "queries")
+        if len(queries) <= _MOST_QUERIES_CONVERTED or _needs_no_copy(queries):
+            found = self._search(queries, k, effort)
+            return found.distances, found.ids
+        shape = len(queries), _checked_k(k)
+        distances, ids = np.empty(shape, np.float32), np.empty(shape, np.int64)
+        for first in range(0, len(queries), _MOST_QUERIES_CONVERTED):
+            part = slice(first, first + _MOST_QUERIES_CONVERTED)
+            found = self._search(queries[part], k, effort, first)
+            distances[part], ids[part] = found.distances, found.ids
+        return distances, ids
 
     def effort_for(self, recall: float) -> float:
         """The effort that reached `recall` at the index's `k`, on held-out base vectors."""
@@ -141,7 +159,7 @@ class Index:
 
     def profile(self, xq: ArrayLike, k: int, effort: float | None = None) -> Profile:
         """Search, and return what that took in place of the answers."""
-        work = self._search(xq, k, effort).work
+        work = self._search(self._matrix(xq, "queries"), k, effort).work
         products = work.scanned * self._ready()[0].codes.lists.dim
         return Profile(
             work.visits, work.scanned, products, work.scan_s, work.shortlisted, work.measured
@@ -149,19 +167,20 @@ class Index:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the index into `folder`. One that is there is replaced only by a whole one."""
-        storage.save(Path(folder), self._purpose, self._ready()[0])
+        with self._writing:
+            storage.save(Path(folder), self._purpose, self._ready()[0])
 
     @classmethod
     def load(
         cls,
         folder: str | os.PathLike[str],
-        xb: Vectors | None = None,
+        xb: ArrayLike | None = None,
         *,
         threads: int | None = None,
         kernel: str | None = None,
     ) -> Self:
         """`xb` matters to an index that left its vectors in their file: it reranks from them."""
-        purpose, built = storage.load(Path(folder), xb)
+        purpose, built = storage.load(Path(folder), None if xb is None else np.asanyarray(xb))
         index = cls(**vars(purpose), threads=threads, kernel=kernel)
         index._adopt(built)
         return index
@@ -169,30 +188,32 @@ class Index:
     def _adopt(self, built: building.Built) -> None:
         working_bytes = self._purpose.working_bytes
         self._state = built, Searcher(built.codes, built.originals, self._kernel, 1, working_bytes)
+        self._last_plan = None  # it would keep the former arrays alive
 
     def _ready(self) -> tuple[building.Built, Searcher]:
         if not self._state:
             raise InputError("The index is empty: add vectors first.")
         return self._state
 
-    def _search(self, xq: ArrayLike, k: int, effort: float | None) -> Found:
-        _, searcher = self._ready()
-        queries = np.ascontiguousarray(self._matrix(xq, "queries"), np.float32)
+    def _search(self, queries: Vectors, k: int, effort: float | None, first: int = 0) -> Found:
+        built, searcher = self._ready()
+        if not _needs_no_copy(queries):
+            with np.errstate(over="ignore"):  # the engine refuses the infinities that result
+                queries = queries.astype(np.float32, order="C")
         # A single query takes less time than working out its plan.
-        key, last = (k, effort, searcher), self._last_plan
+        key, last = (_checked_k(k), effort, searcher), self._last_plan
         if not last or last[0] != key:
-            last = self._last_plan = key, self._plan(operator.index(k), effort)
+            last = self._last_plan = key, self._plan(built, searcher, key[0], effort)
         searcher.threads = self._threads
         try:
             return searcher.search_fully(queries, k, last[1])
         except ValueError:
-            require_finite(queries, "queries", range(len(queries)))
+            require_finite(queries, "queries", range(first, first + len(queries)))
             raise
 
-    def _plan(self, k: int, effort: float | None) -> Plan:
-        if not 1 <= k <= MAX_K:
-            raise InputError(f"k must be from 1 to {MAX_K:,}, not {k}.")
-        built, searcher = self._ready()
+    def _plan(
+        self, built: building.Built, searcher: Searcher, k: int, effort: float | None
+    ) -> Plan:
         if effort is not None and not effort > 0:
             raise InputError(f"effort must be a positive number, not {effort}.")
         if effort is None:
@@ -201,7 +222,7 @@ class Index:
             effort *= max(k / built.ladder.k, built.ladder.k / k) ** 0.4
             plan = replace(built.ladder.plan(effort, k), exact=True)
         else:
-            plan = built.ladder.plan(effort, k)
+            plan = built.ladder.plan(float(effort), k)
         return searcher.fitted(replace(plan, exact=True) if math.isinf(effort) else plan)
 
     def _matrix(self, values: ArrayLike, what: str) -> Vectors:
@@ -211,6 +232,16 @@ class Index:
         if rows.dtype.kind not in "biuf":
             raise InputError(f"The {what} are of type {rows.dtype}, expected real numbers.")
         return rows if isinstance(rows, np.memmap) else np.asarray(rows)
+
+
+def _checked_k(k: int) -> int:
+    if not 1 <= operator.index(k) <= MAX_K:
+        raise InputError(f"k must be from 1 to {MAX_K:,}, not {k}.")
+    return operator.index(k)
+
+
+def _needs_no_copy(queries: Vectors) -> bool:
+    return queries.dtype == np.float32 and queries.flags.c_contiguous
 
 
 def _available_cpus() -> int:

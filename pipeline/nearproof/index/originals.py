@@ -9,11 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from nearproof.index import _native
-from nearproof.index.arrays import Vectors, aligned_zeros
+from nearproof.index.arrays import DTYPES, Vectors, aligned_zeros
 from nearproof.index.workers import blocks_of
-
-DTYPES = tuple(np.dtype(name) for name in ("uint8", "int8", "float16", "float32"))
-"""What the engine reads, narrowest first."""
 
 
 def narrowest_dtype(rows: Vectors) -> np.dtype[Any]:
@@ -25,6 +22,11 @@ def narrowest_dtype(rows: Vectors) -> np.dtype[Any]:
 
     with np.errstate(all="ignore"):
         return next((dtype for dtype in DTYPES[:-1] if holds(dtype)), DTYPES[-1])
+
+
+def spot_checks(rows: int) -> list[int]:
+    """Rows that tell one dataset from another, without reading all of it."""
+    return [step * (rows - 1) // 63 for step in range(64)]
 
 
 def appended(held: Vectors, used: int, count: int, dtype: np.dtype[Any]) -> Vectors:
@@ -63,10 +65,10 @@ class CopiedVectors:
 class MappedVectors:
     """Read with pread, since the page tables of a mapped 157 GB would take 300 MB of memory."""
 
-    def __init__(self, rows: Vectors, path: str, offset_bytes: int) -> None:
+    def __init__(self, rows: Vectors, file: int, offset_bytes: int) -> None:
         self.rows = rows
         self._offset_bytes = offset_bytes
-        self._file = os.open(path, os.O_RDONLY)
+        self._file = file
         weakref.finalize(self, os.close, self._file)
         if hasattr(os, "posix_fadvise"):
             os.posix_fadvise(self._file, 0, 0, os.POSIX_FADV_RANDOM)
@@ -80,10 +82,22 @@ class MappedVectors:
         readable = rows.dtype in DTYPES and rows.strides[0] > 0 and rows.strides[1] == rows.itemsize
         if not (isinstance(root, np.memmap) and root.mode == "r" and root.filename and readable):
             return None
-        return cls(rows, str(root.filename), root.offset + rows.ctypes.data - root.ctypes.data)
+        # Since it was mapped, the file may have lost its name, perhaps to another file.
+        try:
+            file = os.open(root.filename, os.O_RDONLY)
+        except OSError:
+            return None
+        mapped = cls(rows, file, root.offset + rows.ctypes.data - root.ctypes.data)
+        return mapped if all(map(mapped._file_has_row, spot_checks(len(rows)))) else None
 
     def attach(self, engine: _native.Engine) -> None:
         engine.use_file(self._file, self._offset_bytes, self.rows.strides[0], self.rows.dtype.name)
+
+    def _file_has_row(self, number: int) -> bool:
+        row: bytes = self.rows[number].tobytes()
+        return row == os.pread(
+            self._file, len(row), self._offset_bytes + number * self.rows.strides[0]
+        )
 
 
 Originals = CopiedVectors | MappedVectors

@@ -8,6 +8,7 @@ import json
 import math
 import os
 import struct
+import threading
 import zlib
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -18,14 +19,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.errors import InputError
-from nearproof.index.arrays import Vectors, aligned_zeros, round_up
+from nearproof.index.arrays import DTYPES, Vectors, aligned_zeros, round_up
 from nearproof.index.building import Built
 from nearproof.index.codes import Codes
 from nearproof.index.layout import MAX_HEAD_DIM, TAIL_FOOTER_BYTES, Purpose
 from nearproof.index.lists import BLOCK_ROWS, Lists, entry_bytes
-from nearproof.index.originals import DTYPES, CopiedVectors, MappedVectors, Originals
+from nearproof.index.originals import CopiedVectors, MappedVectors, Originals, spot_checks
 from nearproof.index.plans import Ladder, Plan, Rung
-from nearproof.index.projection import Projection, Space, coded_axes_shape
+from nearproof.index.projection import LARGEST_NORM, Projection, Space, coded_axes_shape
 from nearproof.index.routing import Routing
 
 FILE_NAME = "index.nearproof"
@@ -73,7 +74,7 @@ def save(folder: Path, purpose: Purpose, built: Built) -> None:
     }
     text = json.dumps(header).encode()
     folder.mkdir(parents=True, exist_ok=True)
-    partial = folder / f".{FILE_NAME}.{os.getpid()}"
+    partial = folder / f".{FILE_NAME}.{threading.get_native_id()}"
     try:
         with partial.open("wb") as file:
             file.write(_PREAMBLE.pack(_MAGIC, FORMAT_VERSION, len(text), zlib.crc32(text)) + text)
@@ -173,14 +174,21 @@ def _read_header(file: BinaryIO, path: Path) -> dict[str, Any]:
         )
     text = file.read(min(length, _MAX_HEADER_BYTES))
     _require(len(text) == length and zlib.crc32(text) == crc, "its header fails its checksum")
-    return dict(json.loads(text))
+    return dict(json.loads(text, parse_int=_bounded_int))
+
+
+def _bounded_int(digits: str) -> int:
+    """Python's whole numbers have no limit, and the floats that they are mixed with have one."""
+    _require(len(digits) < 100, "its header holds an impossible number")
+    return int(digits)
 
 
 def _read_arrays(file: BinaryIO, listed: list[dict[str, Any]]) -> Arrays:
     for entry in listed:
         allowed = DTYPES if entry["name"] == "vectors" else [np.dtype(_DTYPES[entry["name"]])]
         known = entry["dtype"] in [dtype.name for dtype in allowed]
-        _require(known and min(entry["shape"]) >= 0, f"{entry['name']} has an impossible form")
+        shaped = len(entry["shape"]) <= 2 and min(entry["shape"]) >= 0
+        _require(known and shaped, f"{entry['name']} has an impossible form")
     size = sum(math.prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize for entry in listed)
     left = os.fstat(file.fileno()).st_size - file.tell()
     _require(size == left, f"it has {left:,} bytes of arrays, and its header lists {size:,}")
@@ -205,6 +213,8 @@ def _require_sound(purpose: Purpose, codes: Codes, ladder: Ladder, vectors: Vect
         and codes.copies in (1, 2)
         and len(codes.tails) == codes.rows > 0
         and projection.space.mean.shape == (padded,)
+        and codes.lists.sizes.sum() == codes.rows * codes.copies
+        and 0 <= projection.space.radius <= 2 * LARGEST_NORM
         and (projection.space.radius > 0) == (purpose.metric == "ip")
         and projection.axes.shape == (axes, padded)
         and projection.coded_axes.shape == coded_axes_shape(axes, padded)
@@ -218,16 +228,24 @@ def _require_sound(purpose: Purpose, codes: Codes, ladder: Ladder, vectors: Vect
         _require(
             level.blocks.shape[1:] == (BLOCK_ROWS * entry_bytes(head),)
             and level.starts.shape == level.sizes.shape == (count,)
-            and level.starts[0]
-            == 0
-            <= level.starts.min()
-            <= level.starts.max()
-            <= len(level.blocks)
+            and level.starts[0] == level.starts.min() == 0
+            and level.starts.max() <= len(level.blocks)
             and (level.sizes <= level.room).all()
-            and level.ids.max() < id_count,
+            and _ids_are_below(level, id_count),
             "its lists point outside the index",
         )
     _require(ladder.is_sound(has_tails=tail_bytes > 0), "its search settings are impossible")
+
+
+def _ids_are_below(lists: Lists, limit: int) -> bool:
+    """Free slots do not count: an `add` that failed may have left its ids in them."""
+    if lists.ids.max() < limit:
+        return True
+    blocks, places = np.nonzero(lists.ids >= limit)
+    owners = np.searchsorted(lists.starts, blocks, "right") - 1
+    return bool(
+        (BLOCK_ROWS * (blocks - lists.starts[owners]) + places >= lists.sizes[owners]).all()
+    )
 
 
 def _require(condition: object, otherwise: str) -> None:
@@ -245,6 +263,4 @@ def _crc(array: NDArray[Any]) -> int:
 
 
 def _fingerprint(vectors: Vectors) -> int:
-    """Tells another dataset from the right one, without reading all of it."""
-    numbers = np.arange(64) * (len(vectors) - 1) // 63
-    return _crc(vectors[numbers].astype(np.float32, order="C"))
+    return _crc(vectors[spot_checks(len(vectors))].astype(np.float32, order="C"))

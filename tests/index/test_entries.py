@@ -1,0 +1,36 @@
+"""Our own submissions, run as anyone's are."""
+
+import h5py
+import numpy as np
+import pytest
+
+from nearproof.data import load_dataset
+from nearproof.run.job import Request, execute
+from nearproof.runner.local import LocalRunner
+from nearproof.spec.search import load_search_task
+from tests.index.reference import assert_exact
+
+
+def run_on_demo(task, out):
+    record = execute(Request(task, out), LocalRunner()).record
+    assert record.status == "ok", record.reason
+    assert len({probe.params["effort"] for probe in record.probes}) == len(record.probes) == 30
+    return record
+
+
+@pytest.mark.parametrize(
+    ("task", "gate"), [("laion-task1", 0.8), ("laion-task2", 0.8), ("laion-task3", 0.4)]
+)
+def test_a_laion_entry_passes_with_probes_on_both_sides_of_the_gate(tmp_path, task, gate):
+    recalls = np.array([probe.recall for probe in run_on_demo(task, tmp_path / "out").probes])
+    assert recalls.min() < gate <= recalls[recalls >= gate].min() < gate + 0.02
+    assert recalls.max() > gate + 0.1
+
+
+def test_the_sift_entry_starts_with_exact_search_and_sweeps_down(tmp_path):
+    probes = run_on_demo("sift1m", tmp_path / "out").probes
+    demo = load_dataset(load_search_task("sift1m").demo, metric="l2", k=1)
+    with h5py.File(tmp_path / "out" / probes[0].file) as file:
+        found = file["dists"][:], file["knns"][:] - 1
+    assert_exact(demo.base.block(0, demo.base.rows), demo.queries, found)
+    assert probes[-1].recall < 0.8

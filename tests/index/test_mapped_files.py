@@ -1,0 +1,86 @@
+import os
+from math import inf
+
+import numpy as np
+import pytest
+
+from nearproof import Index
+from nearproof.errors import InputError
+from tests.index.reference import assert_exact, assert_same, built, clustered, recall
+
+ROWS, DIM = 16_000, 128
+# Under four times the vectors' size, so that the index leaves them in their file.
+MEMORY_BYTES = 31 << 20
+
+
+def mapped(path, rows):
+    """As in an fvecs file behind a header: each row follows 4 bytes that are no part of it."""
+    path.write_bytes(b"header!!" + np.pad(rows, ((0, 0), (1, 0)), constant_values=99).tobytes())
+    return np.ndarray(rows.shape, np.float32, np.memmap(path, mode="r"), 12, (4 * DIM + 4, 4))
+
+
+@pytest.fixture(scope="module")
+def base():
+    return clustered(ROWS, DIM)
+
+
+@pytest.fixture(scope="module")
+def queries():
+    return clustered(20, DIM, seed=1)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory, base):
+    folder = tmp_path_factory.mktemp("mapped")
+    index = built(mapped(folder / "base", base), memory_bytes=MEMORY_BYTES, recall=0.9)
+    index.save(folder)
+    return index, folder
+
+
+def test_a_strided_file_is_reranked_from_and_not_copied(saved, base, queries):
+    index, folder = saved
+    assert max(index.nbytes, (folder / "index.nearproof").stat().st_size) < base.nbytes / 2
+    assert_exact(base, queries, index.search(queries, 10, inf))
+
+
+def test_a_loaded_index_reranks_from_the_vectors_that_it_is_given(saved, base, queries, tmp_path):
+    index, folder = saved
+    np.save(tmp_path / "longer.npy", np.concatenate([queries, base]))
+    sliced = np.load(tmp_path / "longer.npy", mmap_mode="r")[len(queries) :]
+    for vectors, copied in [(sliced, False), (base, True)]:
+        loaded = Index.load(folder, vectors)
+        assert (loaded.nbytes > base.nbytes) == copied
+        assert_same(loaded.search(queries, 10), index.search(queries, 10))
+
+
+def test_without_its_vectors_a_loaded_index_answers_from_its_codes(saved, base, queries):
+    index = Index.load(saved[1])
+    assert index.profile(queries, 10).measured == 0
+    assert recall(base, queries, index.search(queries, 10)[1]) >= 0.7
+
+
+def test_other_vectors_than_those_indexed_are_refused(saved, base):
+    for others in (base[:-1], base[::-1]):
+        with pytest.raises(InputError, match="xb is not the 16,000 vectors"):
+            Index.load(saved[1], others)
+
+
+@pytest.mark.parametrize("replaced", [False, True], ids=["deleted", "replaced"])
+def test_a_mapping_counts_and_not_what_its_path_holds_now(saved, base, queries, tmp_path, replaced):
+    vectors = mapped(tmp_path / "base", base)
+    (tmp_path / "base").unlink()
+    if replaced:
+        mapped(tmp_path / "base", base[::-1])
+    assert_exact(base, queries, Index.load(saved[1], vectors).search(queries, 10, inf))
+
+
+def test_a_file_cut_short_under_a_search_is_an_error(saved, base, queries, tmp_path):
+    index = Index.load(saved[1], mapped(tmp_path / "base", base))
+    os.truncate(tmp_path / "base", 1000)
+    with pytest.raises(OSError, match="cannot read the original vectors"):
+        index.search(queries, 10)
+
+
+def test_an_index_that_reads_a_file_refuses_more_vectors(saved, queries):
+    with pytest.raises(InputError, match="Add them all at once"):
+        saved[0].add(queries)

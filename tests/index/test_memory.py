@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+from nearproof import Index
+from nearproof.errors import InputError
+from tests.index.reference import built, clustered, recall
+
+MIB = 1 << 20
+
+BUILD_AND_SEARCH = """
+    import sys
+    import numpy as np
+    from nearproof import Index
+    from nearproof.errors import InputError
+    from tests.index.peak import Peak
+
+    folder, memory_bytes, form = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+    base = np.load(f"{folder}/base.npy", mmap_mode="r" if form == "mapped" else None)
+    queries = base[:2000].astype(np.float32)
+    base.max()  # a mapped file's pages, which cost no memory of the process's own, are all in
+    index = Index(base.shape[1], "l2", memory_bytes, threads=2, recall=0.8)
+    peak = Peak()
+    try:
+        for part in np.split(base, 4) if form == "in parts" else [base]:
+            index.add(part)
+    except InputError:
+        assert form == "in parts"
+    index.search(queries, 10)
+    print(peak.bytes)
+"""
+
+
+@pytest.mark.parametrize(
+    ("form", "shape", "dtype", "memory_bytes"),
+    [
+        ("mapped", (60_000, 768), np.float16, 64 * MIB),
+        ("whole", (80_000, 256), np.float64, 64 * MIB),
+        ("in parts", (80_000, 128), np.float32, 80 * MIB),
+    ],
+)
+def test_memory_bytes_is_kept(in_new_process, tmp_path, form, shape, dtype, memory_bytes):
+    np.save(tmp_path / "base.npy", clustered(*shape).astype(dtype))
+    [peak_bytes] = in_new_process(BUILD_AND_SEARCH, memory_bytes, form)
+    (tmp_path / "base.npy").unlink()
+    assert MIB < peak_bytes <= memory_bytes
+
+
+def test_too_little_memory_is_refused(base):
+    with pytest.raises(InputError, match="do not fit into memory_bytes=100,000"):
+        Index(96, memory_bytes=100_000).add(base)
+
+
+def test_without_originals_the_index_holds_codes_only(base, queries, tmp_path):
+    index = built(base, originals=False)
+    index.save(tmp_path)
+    saved = (tmp_path / "index.nearproof").read_bytes()
+    assert max(index.nbytes, len(saved)) < base.nbytes / 2
+    assert base[0].tobytes() not in saved
+    assert index.profile(queries, 10).measured == 0
+    assert recall(base, queries, index.search(queries, 10)[1]) >= 0.8
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_100_000_queries_need_no_more_working_memory_than_10_000(in_new_process, tmp_path, dtype):
+    built(clustered(3000, 96), recall=0.8).save(tmp_path)
+    few, many = in_new_process(
+        """
+        import sys
+        import numpy as np
+        from nearproof import Index
+        from tests.index.peak import Peak
+        from tests.index.reference import clustered
+
+        index = Index.load(sys.argv[1], threads=2)
+        queries = np.tile(clustered(1000, 96, seed=1).astype(sys.argv[2]), (100, 1))
+        peak = Peak()
+        for count in (10_000, 100_000):
+            answers = index.search(queries[:count], 1, 3)
+            print(peak.bytes - sum(array.nbytes for array in answers))
+        """,
+        dtype,
+    )
+    assert few > MIB
+    assert many <= few + 3 * MIB

@@ -1,0 +1,108 @@
+import os
+import shutil
+from math import inf
+
+import numpy as np
+import pytest
+
+from nearproof import Index
+from nearproof.errors import InputError
+from nearproof.index.storage import FORMAT_VERSION
+from tests.index.reference import assert_exact, assert_same, built, clustered, recall
+from tests.index.write_samples import CONTENTS, SAMPLES
+
+FILE_NAME = "index.nearproof"
+every_format = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+
+
+@pytest.fixture
+def path(tmp_path):
+    built(clustered(200, 10)).save(tmp_path)
+    return tmp_path / FILE_NAME
+
+
+def test_a_loaded_index_is_the_saved_one(index, queries, tmp_path):
+    index.save(tmp_path / "new" / "folder")
+    loaded = Index.load(str(tmp_path / "new" / "folder"))
+    assert (len(loaded), loaded.dim, loaded.metric) == (6000, 96, index.metric)
+    assert loaded.effort_for(0.9) == index.effort_for(0.9)
+    for effort in (1, None):
+        assert_same(loaded.search(queries, 10, effort), index.search(queries, 10, effort))
+
+
+def test_adding_goes_on_after_loading(tmp_path):
+    base, queries = clustered(1500, 80), clustered(30, 80, seed=1)
+    built(base[:1100], base[1100:1200]).save(tmp_path)
+    index = Index.load(tmp_path)
+    index.add(base[1200:])
+    assert_exact(base, queries, index.search(queries, 10, inf))
+
+
+def test_a_failed_save_leaves_the_former_index_and_nothing_else(path, monkeypatch):
+    def no_room(_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", no_room)
+    with pytest.raises(OSError, match="No space"):
+        built(clustered(50, 10)).save(path.parent)
+    assert list(path.parent.iterdir()) == [path]
+    assert len(Index.load(path.parent)) == 200
+
+
+def test_a_folder_without_an_index_is_named(tmp_path):
+    with pytest.raises(InputError, match="holds no saved index"):
+        Index.load(tmp_path)
+
+
+def test_a_file_of_any_other_length_is_refused(path):
+    data = path.read_bytes()
+    for length in [*range(40), *range(40, len(data), 499), len(data) - 1, len(data) + 1]:
+        path.write_bytes((data + b"\0")[:length])
+        with pytest.raises(InputError, match=f"{FILE_NAME} is damaged"):
+            Index.load(path.parent)
+
+
+def test_a_flipped_bit_anywhere_is_refused(path):
+    data = path.read_bytes()
+    for at in [*range(40), *range(40, len(data), 101), len(data) - 1]:
+        path.write_bytes(data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :])
+        with pytest.raises(InputError, match="damaged"):
+            Index.load(path.parent)
+
+
+def test_a_later_format_is_named(path):
+    data = path.read_bytes()
+    path.write_bytes(data[:16] + (99).to_bytes(4, "little") + data[20:])
+    with pytest.raises(InputError, match=r"format version 99.*later release"):
+        Index.load(path.parent)
+
+
+@pytest.mark.parametrize("metric", CONTENTS)
+def test_a_file_with_forged_checksums_never_crashes_or_hangs(in_new_process, tmp_path, metric):
+    shutil.copy(SAMPLES / f"format-{FORMAT_VERSION}" / metric / FILE_NAME, tmp_path)
+    [loaded] = in_new_process(
+        """
+        import sys
+        from pathlib import Path
+        from tests.index.forgery import fuzz
+
+        print(fuzz(Path(sys.argv[1], "index.nearproof"), rounds=300))
+        """
+    )
+    assert 30 < loaded < 270
+
+
+@every_format
+def test_a_stored_sample_still_finds_the_exact_neighbours(version):
+    index, base = Index.load(SAMPLES / f"format-{version}" / "l2"), CONTENTS["l2"][0]
+    queries = base[:100, ::-1]
+    assert_exact(base, queries, index.search(queries, 5, inf))
+    assert recall(base, queries, index.search(queries, 5)[1]) >= 0.98
+
+
+@every_format
+def test_the_codes_of_a_stored_sample_still_mean_the_same(version):
+    index, base = Index.load(SAMPLES / f"format-{version}" / "ip"), CONTENTS["ip"][0]
+    distances, ids = index.search(base, 1, inf)
+    assert ids[:, 0].tolist() == list(range(len(base)))
+    np.testing.assert_allclose(1 - distances[:, 0], (base.astype(float) ** 2).sum(1), rtol=0.1)

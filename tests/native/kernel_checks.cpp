@@ -1,0 +1,254 @@
+// Holds each function of a Kernel to a plain loop. Arrays have only the room that kernel.h
+// promises, so that a sanitizer sees any access past it.
+#include <algorithm>
+#include <cmath>
+
+#include "check.h"
+
+using namespace nearproof;
+using std::vector;
+
+namespace {
+
+int padded(int count) { return (count + 7) / 8 * 8; }
+int half_of(int dimension) { return dimension / 2 % 2; }
+bool bit(const uint16_t* bits, size_t at) { return bits[at / 16] >> at % 16 & 1; }
+
+enum class Fill { kRandom, kHighest, kLowest, kAlternating };
+
+// Whole numbers from `low` to `high`, with each half as far from `zero` as `half_norm` allows.
+// The extreme fills are parallel or opposite, which takes their products to the limit of 16 bits.
+vector<int> bounded(int dim, int low, int high, float zero, float half_norm, Fill fill) {
+  const float even = half_norm / std::sqrt(dim / 2.0f);
+  low = std::max(low, int(std::ceil(zero - even)));
+  high = std::min(high, int(std::floor(zero + even)));
+  vector<int> values(dim);
+  for (int j = 0; j < dim; ++j) {
+    const bool up = fill == Fill::kHighest || (fill == Fill::kAlternating && half_of(j));
+    values[j] = fill == Fill::kRandom ? random_int(low, high) : up ? high : low;
+  }
+  return values;
+}
+
+void check_scan(const Kernel& kernel, Coding coding, int dim, int query_count, int block_count) {
+  const bool nibbles = coding == Coding::kNibbles;
+  const float zero = code_zero(coding);
+  const size_t rows = block_count * kBlockRows, stride = rows + kBlockRows;
+  vector<uint8_t> blocks(block_count * block_bytes(coding, dim));
+  const auto block_of = [&](size_t row) {
+    return &blocks[row / kBlockRows * block_bytes(coding, dim)];
+  };
+  vector<vector<int>> codes;
+  for (size_t row = 0; row < rows; ++row) {
+    const Fill fill = row % 5 < 4 ? Fill(row % 5) : Fill::kRandom;
+    codes.push_back(bounded(dim, nibbles ? 0 : 1, nibbles ? 15 : 127, zero, kCodeHalfNorm, fill));
+    auto& header = *reinterpret_cast<BlockHeader*>(block_of(row));
+    header.bias[row % kBlockRows] = random_float();
+    header.scale[row % kBlockRows] = 1.5f + random_float();
+    uint8_t* lines = block_of(row) + sizeof header + row % kBlockRows * 4;
+    for (int j = 0; j < dim; ++j) {
+      lines[j / (nibbles ? 8 : 4) * kLineBytes + j % 4] |= codes[row][j] << (nibbles ? j & 4 : 0);
+    }
+  }
+
+  vector<vector<int8_t>> held(query_count);
+  vector<ScanQuery> queries;
+  for (int query = 0; query < query_count; ++query) {
+    const Fill fill = Fill((query + query_count) % 4);
+    const vector<int> code = bounded(dim, -127, 127, 0, kQueryHalfNorm, fill);
+    held[query] = vector<int8_t>(code.begin(), code.end());
+    int sums[2] = {};
+    for (int j = 0; j < dim; ++j) sums[half_of(j)] += code[j];
+    queries.push_back({held[query].data(),
+                       {int32_t(-zero * sums[0]), int32_t(-zero * sums[1])},
+                       1.5f + random_float(),
+                       random_float(),
+                       100 * random_float()});
+  }
+
+  const float untouched = 12345;
+  vector<float> scores(query_count * stride, untouched);
+  vector<uint16_t> hits(query_count * stride / 16);
+  (nibbles ? kernel.scan_nibbles
+           : kernel.scan_bytes)({blocks.data(), block_count, dim, queries.data(), query_count,
+                                 scores.data(), hits.data(), stride, blocks.data(), 8});
+  for (int query = 0; query < query_count; ++query) {
+    const ScanQuery& from = queries[query];
+    for (size_t row = 0; row < rows; ++row) {
+      int dot = from.start[0] + from.start[1];
+      for (int j = 0; j < dim; ++j) dot += codes[row][j] * from.code[j];
+      const auto& header = *reinterpret_cast<BlockHeader*>(block_of(row));
+      const float score = (header.bias[row % kBlockRows] + from.offset) -
+                          dot * header.scale[row % kBlockRows] * from.scale;
+      CHECK(scores[query * stride + row] == score);
+      CHECK(bit(hits.data(), query * stride + row) == (score <= from.threshold));
+    }
+    CHECK(scores[query * stride + rows] == untouched);
+  }
+}
+
+void check_dot_nibbles(const Kernel& kernel, int bytes, Fill fill) {
+  const vector<int> values = bounded(2 * bytes, -127, 127, 0, 1e6f, fill);
+  const vector<int8_t> query(values.begin(), values.end());
+  vector<uint8_t> row(bytes);
+  int expected = 0;
+  for (int j = 0; j < bytes; ++j) {
+    row[j] = fill == Fill::kRandom ? random_int(0, 255) : 255;
+    expected += row[j] % 16 * query[j] + row[j] / 16 * query[bytes + j];
+  }
+  CHECK(kernel.dot_nibbles(row.data(), query.data(), bytes) == expected);
+}
+
+void check_quantize(const Kernel& kernel, const vector<float>& values, float largest,
+                    float half_norm) {
+  const int count = values.size();
+  vector<int8_t> code(count);
+  const Quantized found = kernel.quantize(values.data(), count, largest, half_norm, code.data());
+  int sums[2] = {}, squares[2] = {}, peak = 0;
+  double squared_norm = 0;
+  for (int j = 0; j < count; ++j) {
+    CHECK(std::abs(values[j] / found.scale - code[j]) < 0.501f);
+    sums[half_of(j)] += code[j];
+    squares[half_of(j)] += code[j] * code[j];
+    peak = std::max(peak, std::abs(code[j]));
+    squared_norm += double(values[j]) * values[j];
+  }
+  CHECK(found.sums[0] == sums[0] && found.sums[1] == sums[1]);
+  CHECK(std::abs(found.squared_norm - squared_norm) <= 1e-4 * squared_norm);
+  const float longest = std::sqrt(std::max(squares[0], squares[1]));
+  CHECK(peak <= largest && longest <= half_norm);
+  CHECK(squared_norm == 0 || peak == largest || longest > half_norm - std::sqrt(count / 2.0f) - 1);
+}
+
+void check_selection(const Kernel& kernel, const vector<float>& values) {
+  const int count = values.size();
+  vector<float> sorted = values, scores(padded(count), -1e38f);  // the padding must not count
+  std::sort(sorted.begin(), sorted.end());
+  std::copy(values.begin(), values.end(), scores.begin());
+  for (int rank : {1, random_int(1, count), random_int(1, count), count}) {
+    CHECK(kernel.cut(scores.data(), count, rank, 0) == sorted[rank - 1]);
+    const float loose = kernel.cut(scores.data(), count, rank, 5);
+    CHECK(sorted[rank - 1] <= loose && loose <= sorted[std::min(rank + 5, count) - 1]);
+  }
+
+  const float threshold = values[random_int(0, count - 1)];
+  vector<uint16_t> hits((count + 15) / 16);
+  kernel.mark(scores.data(), count, threshold, hits.data());
+  vector<uint32_t> ids(padded(count));
+  for (int at = 0; at < count; ++at) ids[at] = at;
+  const int kept = kernel.keep(scores.data(), ids.data(), count, threshold);
+  int next = 0;
+  for (int at = 0; at < count; ++at) {
+    CHECK(bit(hits.data(), at) == (values[at] <= threshold));
+    if (values[at] > threshold) continue;
+    CHECK(ids[next] == uint32_t(at) && scores[next] == values[at]);
+    ++next;
+  }
+  CHECK(kept == next);
+}
+
+void check_sort_few(const Kernel& kernel, int count) {
+  vector<int64_t> keys(count), sorted(count);
+  for (int at = 0; at < count; ++at) keys[at] = random_int(-9, 9) * (int64_t{1} << 59) + at;
+  kernel.sort_few(keys.data(), count, sorted.data());
+  std::sort(keys.begin(), keys.end());
+  CHECK(sorted == keys);
+}
+
+double from_float16(uint16_t bits) {
+  const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+  const double size = std::ldexp(exponent ? 1024 + fraction : 2 * fraction, exponent - 25);
+  return bits >> 15 ? -size : size;
+}
+
+template <class T>
+void check_distance(const Kernel& kernel, Element element, const vector<T>& row) {
+  vector<float> query(row.size());
+  double squared = 0, dot = 0, dot_size = 0;
+  for (size_t j = 0; j < row.size(); ++j) {
+    const double value = element == Element::kFloat16 ? from_float16(row[j]) : row[j];
+    query[j] = value * random_float() + random_float();
+    squared += (query[j] - value) * (query[j] - value);
+    dot += query[j] * value;
+    dot_size += std::abs(query[j] * value);
+  }
+  const auto distance = [&](Metric metric) {
+    return kernel.distance(query.data(), row.data(), row.size(), element, metric);
+  };
+  CHECK(std::abs(distance(Metric::kL2) - squared) <= 1e-5 * squared);
+  CHECK(std::abs(distance(Metric::kDot) - dot) <= 1e-5 * dot_size);
+}
+
+template <class T, class Make>
+vector<T> filled(int count, Make make) {
+  vector<T> values(count);
+  for (int at = 0; at < count; ++at) values[at] = make(at);
+  return values;
+}
+
+void check_scans(const Kernel& kernel) {
+  for (Coding coding : {Coding::kNibbles, Coding::kBytes}) {
+    for (int queries = 1; queries <= kernel.width; ++queries) {
+      for (int dim : {8, 72, 128}) check_scan(kernel, coding, dim, queries, 1 + queries % 3);
+    }
+    // At 16, 32, 512 and 2048, equal values come nearest to both norm bounds.
+    for (int dim : {16, 32, 56, 64, 512, 776, 2048, kMaxDim + 8})
+      check_scan(kernel, coding, dim, kernel.width, 1);
+  }
+  for (int bytes : {16, 32, 48, 64, 400, 4096}) {
+    for (Fill fill : {Fill::kRandom, Fill::kHighest, Fill::kLowest})
+      check_dot_nibbles(kernel, bytes, fill);
+  }
+}
+
+void check_quantizing(const Kernel& kernel) {
+  for (int count : {8, 64, 776, kMaxDim + 8}) {
+    for (float size : {0.0f, 1e-12f, 1.0f, 1e15f}) {
+      for (const auto& values : {filled<float>(count, [&](int) { return size * random_float(); }),
+                                 filled<float>(count, [&](int) { return -size; }),
+                                 filled<float>(count, [&](int at) { return size * half_of(at); }),
+                                 filled<float>(count, [&](int at) { return size * (at == 3); })}) {
+        check_quantize(kernel, values, 127, kQueryHalfNorm);
+        check_quantize(kernel, values, 63, kCodeHalfNorm);
+        check_quantize(kernel, values, 127, INFINITY);
+      }
+    }
+  }
+}
+
+void check_ordering(const Kernel& kernel) {
+  for (int count = 1; count < 300; count += 1 + count / 20) {
+    check_selection(kernel, filled<float>(count, [](int) { return random_float(); }));
+    check_selection(kernel, filled<float>(count, [](int) { return random_int(-2, 2); }));
+    check_selection(kernel, filled<float>(count, [](int) { return 3e38f * random_float(); }));
+    check_selection(kernel, filled<float>(count, [](int) {
+                      return std::ldexp(random_float(), random_int(-140, 120));
+                    }));
+    check_selection(kernel, filled<float>(count, [](int) { return 1e6f + random_float(); }));
+    check_sort_few(kernel, count);
+  }
+}
+
+void check_distances(const Kernel& kernel) {
+  const auto any_byte = [](int) { return random_int(0, 255); };
+  const auto any_finite_half = [](int) { return random_int(0, 0x7bff) | random_int(0, 1) << 15; };
+  for (int dim : {1, 7, 8, 15, 16, 17, 31, 100, 769}) {
+    check_distance(kernel, Element::kFloat32,
+                   filled<float>(dim, [](int) { return random_float(); }));
+    check_distance(kernel, Element::kFloat16, filled<uint16_t>(dim, any_finite_half));
+    check_distance(kernel, Element::kFloat16, filled<uint16_t>(dim, any_byte));  // subnormal
+    check_distance(kernel, Element::kUint8, filled<uint8_t>(dim, any_byte));
+    check_distance(kernel, Element::kInt8, filled<int8_t>(dim, any_byte));
+  }
+}
+
+}  // namespace
+
+int main(int, char** arguments) {
+  const Kernel& kernel = linked_kernel(arguments[1]);
+  check_scans(kernel);
+  check_quantizing(kernel);
+  check_ordering(kernel);
+  check_distances(kernel);
+  std::puts("passed");
+}

@@ -1,0 +1,164 @@
+// Builds a small index and searches it on several threads, for the sanitizers to watch.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <stdexcept>
+
+#include "build.h"
+#include "check.h"
+#include "search.h"
+
+using namespace nearproof;
+using std::vector;
+
+namespace {
+
+constexpr int kHeadDim = 32, kTailBytes = 16, kDim = 48;
+constexpr int kRows = 1500, kGroups = 3, kLists = 9, kCopies = 2, kQueries = 600, kK = 5;
+
+// Small whole numbers: their distances are exact in float32, and often tied.
+vector<float> random_vectors(int count) {
+  vector<float> values(count * kDim);
+  for (float& value : values) value = random_int(-2, 2);
+  return values;
+}
+
+// Lists that own their arrays, with row i in the lists `chosen[i * copies]` and on.
+struct Level {
+  Level(const Kernel& kernel, Rows centroids, Rows rows, vector<uint32_t> chosen, int copies)
+      : starts(centroids.count), sizes(centroids.count), decoded(rows.count * kHeadDim) {
+    int64_t block_count = 0;
+    for (uint32_t list = 0; list < centroids.count; ++list) {
+      starts[list] = block_count;
+      block_count += (std::count(chosen.begin(), chosen.end(), list) + kBlockRows - 1) / kBlockRows;
+    }
+    blocks.resize(block_count * block_bytes(Coding::kNibbles, kHeadDim));
+    lists = {blocks.data(), starts.data(), sizes.data(), uint32_t(sizes.size()), kHeadDim};
+    claim_slots(starts.data(), sizes.data(), chosen);
+    const vector<float> lifts(rows.count);
+    vector<uint32_t> ids(rows.count), slots(rows.count);
+    std::iota(ids.begin(), ids.end(), 0);
+    for (int copy = 0; copy < copies; ++copy) {
+      for (uint32_t id : ids) slots[id] = chosen[id * copies + copy];
+      encode(kernel, lists, centroids, rows, lifts.data(), ids.data(), slots.data(),
+             decoded.data());
+    }
+  }
+
+  Rows as_centroids() const { return {decoded.data(), decoded.size() / kHeadDim, kHeadDim}; }
+
+  vector<uint8_t> blocks;
+  vector<int64_t> starts;
+  vector<uint32_t> sizes;
+  vector<float> decoded;
+  Lists lists;
+};
+
+struct Found {
+  vector<float> distances;
+  vector<int64_t> ids;
+  bool operator==(const Found&) const = default;
+};
+
+Found search(const Model& model, const Plan& plan, const vector<float>& queries, size_t count,
+             int threads, size_t working_bytes = 1 << 26) {
+  static Search reused;
+  Found found{vector<float>(count * kK), vector<int64_t>(count * kK)};
+  reused.run(model, plan, queries.data(), count, {found.distances.data(), found.ids.data(), kK},
+             threads, working_bytes);
+  return found;
+}
+
+Found exact_search(const vector<float>& base, const vector<float>& queries, int count) {
+  Found found;
+  for (int query = 0; query < count; ++query) {
+    vector<std::pair<float, int>> all;
+    for (int id = 0; id < kRows; ++id) {
+      float squared = 0;
+      for (int j = 0; j < kDim; ++j) {
+        const float gap = base[id * kDim + j] - queries[query * kDim + j];
+        squared += gap * gap;
+      }
+      all.emplace_back(squared, id);
+    }
+    std::partial_sort(all.begin(), all.begin() + kK, all.end());
+    for (int at = 0; at < kK; ++at) {
+      found.distances.push_back(std::sqrt(all[at].first));
+      found.ids.push_back(all[at].second);
+    }
+  }
+  return found;
+}
+
+void check_searches(Model model, const vector<float>& base) {
+  vector<float> queries = random_vectors(kQueries);
+  const Plan everything{{kGroups, kLists}, INFINITY, INFINITY, kCopies * kRows, true,
+                        INFINITY,          true};
+  const Plan cramped{{2, 4}, 0.3f, 0.5f, 12, true, 0.02f, false};
+
+  const Found exact = exact_search(base, queries, 64);
+  CHECK(search(model, everything, queries, 64, 4) == exact);
+  const Found alone = search(model, cramped, queries, kQueries, 1);
+  CHECK(search(model, cramped, queries, kQueries, 4) == alone);
+  CHECK(search(model, cramped, queries, kQueries, 3, 50'000) == alone);
+  CHECK(std::equal(alone.ids.begin(), alone.ids.begin() + kK,
+                   search(model, cramped, queries, 1, 4).ids.begin()));
+
+  std::FILE* file = std::tmpfile();
+  CHECK(std::fwrite(base.data(), sizeof(float), base.size(), file) == base.size());
+  std::fflush(file);
+  model.originals.memory = nullptr;
+  model.originals.file = fileno(file);
+  CHECK(search(model, cramped, queries, kQueries, 4) == alone);
+
+  // An error on any thread reaches the caller, and leaves the working memory usable.
+  queries.back() = NAN;
+  bool refused = false;
+  try {
+    search(model, cramped, queries, kQueries, 4);
+  } catch (const std::invalid_argument&) {
+    refused = true;
+  }
+  CHECK(refused);
+  CHECK(search(model, everything, queries, 1, 4) == exact_search(base, queries, 1));
+  std::fclose(file);
+}
+
+}  // namespace
+
+int main(int, char** arguments) {
+  const Kernel& kernel = linked_kernel(arguments[1]);
+  const vector<float> base = random_vectors(kRows), zeros(kRows);
+
+  // The first rows serve as centroids, and the coordinates as axes.
+  const Level groups(kernel, {zeros.data(), 1, kHeadDim}, {base.data(), kGroups, kDim},
+                     vector<uint32_t>(kGroups), 1);
+  const Level centroids(kernel, groups.as_centroids(), {base.data(), kLists, kDim},
+                        {0, 1, 2, 0, 1, 2, 0, 1, 2}, 1);
+  const vector<Lists> routing{groups.lists, centroids.lists};
+  const Rows rows{base.data(), kRows, kDim};
+  vector<uint32_t> chosen(kRows * kCopies);
+  assign(kernel, routing, vector{kGroups, kLists}, centroids.as_centroids(), rows, kCopies,
+         chosen.data());
+  const Level vectors(kernel, centroids.as_centroids(), rows, chosen, kCopies);
+
+  vector<uint8_t> tails(kRows * kTailBytes);
+  encode_tails(kernel, {tails.data(), kTailBytes}, {base.data() + kHeadDim, kRows, kDim},
+               zeros.data(), 0);
+  vector<float> identity(kDim * kDim);
+  for (int j = 0; j < kDim; ++j) identity[j * kDim + j] = 1;
+  vector<uint8_t> axes(kDim / kBlockRows * block_bytes(Coding::kBytes, kDim));
+  encode_axes(kernel, {identity.data(), kDim, kDim}, kDim, axes.data());
+
+  Model model;
+  model.kernel = &kernel;
+  model.projection = {kDim, kDim, 0, zeros.data(), axes.data()};
+  model.copies = kCopies;
+  model.routing = routing;
+  model.lists = vectors.lists;
+  model.tails = {tails.data(), kTailBytes};
+  model.originals.memory = reinterpret_cast<const uint8_t*>(base.data());
+  model.originals.stride_bytes = kDim * sizeof(float);
+  check_searches(model, base);
+  std::puts("passed");
+}
