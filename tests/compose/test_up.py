@@ -61,7 +61,8 @@ def project(tmp_path_factory):
         run(sys.executable, "-m", "nearproof.compose", "env", task, *inputs)
     settings["NEARPROOF_USER"] = f"{OWNER}:{os.getgid()}"
     run("chown", "-R", str(OWNER), "cache")
-    services = [task + stage for task in TASKS for stage in ("", "-build", "-search")]
+    stages = ("", "-build", "-search", "-recheck")
+    services = [task + stage for task in TASKS for stage in stages]
     try:
         run("docker", "compose", "up", "--no-deps", "setup", *services)
     finally:
