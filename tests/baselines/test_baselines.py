@@ -87,14 +87,16 @@ def test_probes_lie_on_both_sides_of_the_gate():
     assert min(recalls) < 0.8 < sorted(recalls)[-2]
 
 
-def test_the_two_level_quantizer_finds_nearly_the_nearest_lists(monkeypatch):
+def test_many_lists_are_found_through_a_two_level_quantizer(monkeypatch, tmp_path):
     monkeypatch.setattr(partition, "FLAT_VALUES", 0)
     xb, xq = vectors(32, unit=False)
-    quantizer = partition.train_quantizer(xb, 2048, faiss.METRIC_L2, seed=0)
-    centroids = quantizer.reconstruct_n(0, 2048)
-    partition.aim_quantizer(quantizer, K)
+    built = IvfPq(32, context("l2"), lists=256)
+    built.add(xb)
+    built.save(tmp_path)
+    loaded = IvfPq.load(tmp_path, None, context("l2"))
+    quantizer = faiss.downcast_index(faiss.extract_index_ivf(loaded.index).quantizer)
     assert isinstance(quantizer, faiss.IndexRefine)
-    assert recall(quantizer.search(xq, K)[1], exact_distances(centroids, xq, "l2")) > 0.85
+    assert recall(loaded.search(xq, K, effort=40)[1], exact_distances(xb, xq, "l2")) > 0.9
 
 
 @pytest.mark.parametrize("baseline", ALL)

@@ -9,6 +9,7 @@ from nearproof.baselines.partition import (
     TRAINING_ROWS_PER_LIST,
     aim_quantizer,
     list_count,
+    sharpen_quantizer,
     train_quantizer,
 )
 from nearproof.baselines.space import Storage
@@ -52,10 +53,15 @@ class IvfPq(Baseline):
         self._scanned.train(points)
         del points
 
-        leading = faiss.RemapDimensionsTransform(storage.width, width, False)
+        # False takes the leading coordinates. faiss's stubs lack this form.
+        leading = faiss.RemapDimensionsTransform(storage.width, width, False)  # type: ignore[arg-type]
         self._store = self.new_store(xb, storage)
         self._first = faiss.IndexPreTransform(leading, self._scanned)
         self.index = faiss.IndexRefine(self._first, self._store)
+
+    def add(self, xb: Array) -> None:
+        super().add(xb)
+        self._quantizer = self._scanned.quantizer = sharpen_quantizer(self._scanned.quantizer)
 
     def insert(self, block: Array) -> None:
         coarse, fine = self.space.points(block, self._scanned.d, self._store.d)
