@@ -8,7 +8,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.builds import CachedIndex
 from benchmarks.curve import Crossing, Curve, Search, geometric_ladder
-from benchmarks.peers import PEERS, Peer
+from benchmarks.peers import PEERS
+from benchmarks.peers.base import Peer
 from benchmarks.process import resident_bytes
 from benchmarks.results import Entry, Goal
 from benchmarks.timing import time_crossing
