@@ -53,6 +53,36 @@ uint32_t second_list(const Kernel& kernel, Rows centroids, int dim, const float*
 
 }  // namespace
 
+void project_rows(const Kernel& kernel, const Projection& projection, const uint8_t* rows,
+                  Element element, size_t count, int outputs, float* coordinates,
+                  float* squared_norms, float* lifts) {
+  const int dim = projection.dim, padded = projection.padded_dim;
+  const size_t row_bytes = size_t(dim) * element_bytes(element);
+  std::vector<float> values(padded);
+  std::vector<int8_t> codes(kernel.width * padded);
+  for (size_t first = 0; first < count; first += kernel.width) {
+    const size_t end = std::min(count, first + kernel.width);
+    ScanQuery group[kMaxScanWidth];
+    for (size_t row = first; row < end; ++row) {
+      kernel.to_floats(rows + row * row_bytes, dim, element, values.data());
+      std::fill(values.begin() + dim, values.end(), 0.0f);
+      lifts[row] = 0;
+      if (projection.metric() == Metric::kDot) {
+        const float missing =
+            projection.radius * projection.radius - dot(kernel, values.data(), values.data(), dim);
+        values[dim] = std::sqrt(std::max(missing, 0.0f));
+        lifts[row] = std::min(missing, 0.0f);
+      }
+      int8_t* code = &codes[(row - first) * padded];
+      const Quantized quantized = projection.centre(kernel, values.data(), code);
+      squared_norms[row] = quantized.squared_norm;
+      group[row - first] = scan_query(code, quantized, Coding::kBytes);
+    }
+    const std::span next(rows + end * row_bytes, std::min(end - first, count - end) * row_bytes);
+    projection.project(kernel, {group, end - first}, outputs, coordinates + first * outputs, next);
+  }
+}
+
 void assign(const Kernel& kernel, std::span<const Lists> routing, std::span<const int> widths,
             Rows centroids, Rows rows, int copies, uint32_t* lists) {
   const int dim = routing[0].dim;
@@ -138,7 +168,7 @@ void encode_tails(const Kernel& kernel, const Tails& tails, Rows rows, const flo
   }
 }
 
-void encode_axes(const Kernel& kernel, Rows axes, int dim, uint8_t* blocks, float* decoded) {
+void encode_axes(const Kernel& kernel, Rows axes, int dim, uint8_t* blocks) {
   std::vector<int8_t> code(dim);
   for (size_t axis = 0; axis < axes.count; ++axis) {
     const float scale = kernel.quantize(axes[axis], dim, 63, kCodeHalfNorm, code.data()).scale;
@@ -148,7 +178,6 @@ void encode_axes(const Kernel& kernel, Rows axes, int dim, uint8_t* blocks, floa
     for (int j = 0; j < dim; ++j) {
       block[sizeof(BlockHeader) + j / 4 * kLineBytes + 4 * place + j % 4] =
           code[j] + int(code_zero(Coding::kBytes));
-      decoded[axis * dim + j] = scale * code[j];
     }
   }
 }

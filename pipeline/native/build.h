@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "kernels/kernel.h"
+#include "projection.h"
 
 namespace nearproof {
 
@@ -15,6 +15,12 @@ struct Rows {
 
   const float* operator[](size_t row) const { return data + row * stride; }
 };
+
+// Writes `outputs` coordinates for each of `count` contiguous rows, with the squared length of the
+// centred row, and what its distances need added if it is longer than the radius.
+void project_rows(const Kernel& kernel, const Projection& projection, const uint8_t* rows,
+                  Element element, size_t count, int outputs, float* coordinates,
+                  float* squared_norms, float* lifts);
 
 // Writes `copies` lists, 1 or 2, for each row. The first has the nearest centroid. The second is
 // near too, but leaves a residual across the first's, so few queries miss both.
@@ -35,7 +41,7 @@ void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows,
 void encode_tails(const Kernel& kernel, const Tails& tails, Rows rows, const float* lifts,
                   size_t first_id);
 
-// Codes axes of `dim` values as blocks of bytes, and gives the axes that the codes stand for.
-void encode_axes(const Kernel& kernel, Rows axes, int dim, uint8_t* blocks, float* decoded);
+// Codes axes of `dim` values as blocks of bytes.
+void encode_axes(const Kernel& kernel, Rows axes, int dim, uint8_t* blocks);
 
 }  // namespace nearproof

@@ -12,6 +12,7 @@ namespace nearproof {
 constexpr int kBlockRows = 16;
 constexpr int kLineBytes = 64;
 constexpr int kMaxDim = 8192;
+constexpr int kMaxAxes = kMaxDim + 64;  // a head and a tail, each rounded up
 
 // A vector scores `bias - dot(code, query) * scale * query.scale + query.offset`; lower is nearer.
 struct BlockHeader {

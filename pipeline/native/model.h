@@ -5,21 +5,15 @@
 
 #include "layout.h"
 #include "originals.h"
+#include "projection.h"
 
 namespace nearproof {
 
 // A score estimates |x|^2 - 2 q.x, with q and x centred: the squared distance less |q|^2.
-// For the dot product, one more coordinate gives every x the length `radius`. Queries have 0 there
-// and are scaled to that length, which makes the squared distance 2 radius^2 - 2 q.x.
 struct Model {
   const Kernel* kernel = nullptr;
-  Metric metric = Metric::kL2;
-  int dim = 0;
-  int padded_dim = 0;  // of `mean` and of each axis: a multiple of 8
-  int copies = 1;      // the lists that each vector is in
-  float radius = 0;
-  const float* mean = nullptr;
-  const uint8_t* axes = nullptr;  // blocks of bytes: the scanned dimensions, then the tail's
+  Projection projection;
+  int copies = 1;  // the lists that each vector is in
   std::vector<Lists> routing;
   Lists lists;
   Tails tails;

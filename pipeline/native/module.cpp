@@ -17,7 +17,6 @@ namespace {
 template <class T>
 using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 using Matrix = nb::ndarray<const float, nb::ndim<2>, nb::device::cpu>;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
 // The engine's structs point into arrays, so conversions, which make copies, are refused.
 template <class T>
@@ -57,25 +56,28 @@ Plan plan_of(nb::handle plan) {
           attribute<bool>(plan, "exact")};
 }
 
+Element element_of(const std::string& dtype) {
+  if (dtype == "float32") return Element::kFloat32;
+  if (dtype == "float16") return Element::kFloat16;
+  return dtype == "int8" ? Element::kInt8 : Element::kUint8;
+}
+
+Projection projection_of(nb::handle projection) {
+  const auto mean = attribute<Array<const float>>(projection, "mean");
+  return {attribute<int>(projection, "dim"), int(mean.size()),
+          float(attribute<double>(projection, "radius")), mean.data(),
+          attribute<Array<const uint8_t>>(projection, "coded_axes").data()};
+}
+
 // A model with the arrays that it points into, and the working memory of its searches.
 class Engine {
  public:
-  Engine(const std::string& kernel, float radius, int dim, int copies, Array<const float> mean,
-         Array<const uint8_t> axes, nb::object routing, nb::object lists, Array<uint8_t> tails)
-      : owners_(nb::make_tuple(routing, lists)), mean_(mean), axes_(axes), tails_(tails) {
-    model_ = {&find_kernel(kernel),
-              radius > 0 ? Metric::kDot : Metric::kL2,
-              dim,
-              int(mean.size()),
-              copies,
-              radius,
-              mean.data(),
-              axes.data(),
-              levels_of(routing),
-              lists_of(lists),
-              tails_of(tails),
-              {}};
-  }
+  Engine(const std::string& kernel, nb::object projection, int copies, nb::object routing,
+         nb::object lists, Array<uint8_t> tails)
+      : owners_(nb::make_tuple(projection, routing, lists)),
+        tails_(tails),
+        model_{&find_kernel(kernel), projection_of(projection), copies, levels_of(routing),
+               lists_of(lists),      tails_of(tails),           {}} {}
 
   void use_memory(Array<const uint8_t> rows, const std::string& dtype) {
     originals_ = rows;
@@ -99,67 +101,63 @@ class Engine {
   }
 
  private:
-  static Element element_of(const std::string& dtype) {
-    if (dtype == "float32") return Element::kFloat32;
-    if (dtype == "float16") return Element::kFloat16;
-    return dtype == "int8" ? Element::kInt8 : Element::kUint8;
-  }
-
   nb::object owners_;
-  Array<const float> mean_;
-  Array<const uint8_t> axes_, originals_;
+  Array<const uint8_t> originals_;
   Array<uint8_t> tails_;
   Model model_;
   std::mutex mutex_;
   Search search_;
 };
 
+void project_block(const std::string& kernel, nb::handle projection, Array<const uint8_t> rows,
+                   const std::string& dtype, Array<float> coordinates, Array<float> squared_norms,
+                   Array<float> lifts) {
+  const Projection onto = projection_of(projection);
+  nb::gil_scoped_release unlocked;
+  project_rows(find_kernel(kernel), onto, rows.data(), element_of(dtype), rows.shape(0),
+               int(coordinates.shape(1)), coordinates.data(), squared_norms.data(), lifts.data());
+}
+
+void assign_block(const std::string& kernel, nb::handle routing, std::vector<int> widths,
+                  Matrix centroids, Matrix rows, Array<uint32_t> lists) {
+  const auto levels = levels_of(routing);
+  nb::gil_scoped_release unlocked;
+  assign(find_kernel(kernel), levels, widths, rows_of(centroids), rows_of(rows),
+         int(lists.shape(1)), lists.data());
+}
+
+void encode_block(const std::string& kernel, nb::handle lists, Matrix centroids, Matrix rows,
+                  Array<const float> lifts, Array<const uint32_t> ids, Array<const uint32_t> slots,
+                  std::optional<Array<float>> decoded) {
+  const Lists into = lists_of(lists);
+  nb::gil_scoped_release unlocked;
+  encode(find_kernel(kernel), into, rows_of(centroids), rows_of(rows), lifts.data(), ids.data(),
+         slots.data(), decoded ? decoded->data() : nullptr);
+}
+
 void bind_build(nb::module_& module) {
-  module.def("assign", [](const std::string& kernel, nb::handle routing, std::vector<int> widths,
-                          Matrix centroids, Matrix rows, Array<uint32_t> lists) {
-    const auto levels = levels_of(routing);
+  const nb::arg any;
+  module.def("project", project_block);
+  module.def("assign", assign_block);
+  module.def("encode", encode_block, any, any, any, any, any, any, any,
+             nb::arg("decoded") = nb::none());
+  module.def("accumulate", [](Matrix rows, Array<const uint32_t> lists, Array<float> sums) {
     nb::gil_scoped_release unlocked;
-    assign(find_kernel(kernel), levels, widths, rows_of(centroids), rows_of(rows),
-           int(lists.shape(1)), lists.data());
+    accumulate(rows_of(rows), int(sums.shape(1)), lists.data(), sums.data());
   });
-  module.def(
-      "accumulate",
-      [](Matrix rows, Array<const uint32_t> lists, Array<float> sums) {
-        accumulate(rows_of(rows), int(sums.shape(1)), lists.data(), sums.data());
-      },
-      Unlocked());
-  module.def(
-      "claim_slots",
-      [](Array<const int64_t> starts, Array<uint32_t> sizes, Array<uint32_t> lists) {
-        claim_slots(starts.data(), sizes.data(), {lists.data(), lists.size()});
-      },
-      Unlocked());
-  module.def(
-      "encode",
-      [](const std::string& kernel, nb::handle lists, Matrix centroids, Matrix rows,
-         Array<const float> lifts, Array<const uint32_t> ids, Array<const uint32_t> slots,
-         std::optional<Array<float>> decoded) {
-        const Lists into = lists_of(lists);
-        nb::gil_scoped_release unlocked;
-        encode(find_kernel(kernel), into, rows_of(centroids), rows_of(rows), lifts.data(),
-               ids.data(), slots.data(), decoded ? decoded->data() : nullptr);
-      },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-      nb::arg("decoded") = nb::none());
-  module.def(
-      "encode_tails",
-      [](const std::string& kernel, Array<uint8_t> tails, Matrix rows, Array<const float> lifts,
-         size_t first_id) {
-        encode_tails(find_kernel(kernel), tails_of(tails), rows_of(rows), lifts.data(), first_id);
-      },
-      Unlocked());
-  module.def(
-      "encode_axes",
-      [](const std::string& kernel, Matrix axes, Array<uint8_t> blocks, Array<float> decoded) {
-        encode_axes(find_kernel(kernel), rows_of(axes), int(axes.shape(1)), blocks.data(),
-                    decoded.data());
-      },
-      Unlocked());
+  module.def("claim_slots",
+             [](Array<const int64_t> starts, Array<uint32_t> sizes, Array<uint32_t> lists) {
+               nb::gil_scoped_release unlocked;
+               claim_slots(starts.data(), sizes.data(), {lists.data(), lists.size()});
+             });
+  module.def("encode_tails", [](const std::string& kernel, Array<uint8_t> tails, Matrix rows,
+                                Array<const float> lifts, size_t first_id) {
+    nb::gil_scoped_release unlocked;
+    encode_tails(find_kernel(kernel), tails_of(tails), rows_of(rows), lifts.data(), first_id);
+  });
+  module.def("encode_axes", [](const std::string& kernel, Matrix axes, Array<uint8_t> blocks) {
+    encode_axes(find_kernel(kernel), rows_of(axes), int(axes.shape(1)), blocks.data());
+  });
 }
 
 }  // namespace
@@ -189,8 +187,7 @@ NB_MODULE(_native, module) {
       .def_ro("scan_s", &Work::scan_s);
 
   nb::class_<Engine>(module, "Engine")
-      .def(nb::init<const std::string&, float, int, int, Array<const float>, Array<const uint8_t>,
-                    nb::object, nb::object, Array<uint8_t>>())
+      .def(nb::init<const std::string&, nb::object, int, nb::object, nb::object, Array<uint8_t>>())
       .def("use_memory", &Engine::use_memory)
       .def("use_file", &Engine::use_file)
       .def("search", &Engine::search);

@@ -1,21 +1,9 @@
 #include "queries.h"
 
+#include <algorithm>
 #include <cmath>
-#include <stdexcept>
-
-#include "router.h"
 
 namespace nearproof {
-namespace {
-
-// Beyond this, sums of squares could overflow float32.
-constexpr float kLargestSquaredNorm = 1e36f;
-
-void require_finite(float squared_norm) {
-  if (!(squared_norm < kLargestSquaredNorm)) throw std::invalid_argument("a query is not finite");
-}
-
-}  // namespace
 
 void Queries::reset(const Model& model, size_t count, bool with_tails) {
   model_ = &model;
@@ -27,22 +15,21 @@ void Queries::reset(const Model& model, size_t count, bool with_tails) {
 }
 
 ScanQuery Queries::centre(size_t number, const float* vector, float* centred, int8_t* code) {
-  const Model& model = *model_;
+  const Kernel& kernel = *model_->kernel;
+  const Projection& projection = model_->projection;
+  const int dim = projection.dim;
   Query& query = queries_[number];
   query.vector = vector;
   float factor = 1;
-  if (model.metric == Metric::kDot) {
-    const float squared =
-        model.kernel->distance(vector, vector, model.dim, Element::kFloat32, Metric::kDot);
+  if (projection.metric() == Metric::kDot) {
+    const float squared = kernel.distance(vector, vector, dim, Element::kFloat32, Metric::kDot);
     require_finite(squared);
-    query.stretch = std::sqrt(squared) / model.radius;
-    factor = query.stretch > 0 ? 1 / query.stretch : 0;
+    query.stretch = std::sqrt(squared) / projection.radius;
+    factor = query.stretch > 1e-30f ? 1 / query.stretch : 0;
   }
-  for (int j = 0; j < model.dim; ++j) centred[j] = vector[j] * factor - model.mean[j];
-  for (int j = model.dim; j < model.padded_dim; ++j) centred[j] = -model.mean[j];
-  const Quantized quantized =
-      model.kernel->quantize(centred, model.padded_dim, 127, kQueryHalfNorm, code);
-  require_finite(quantized.squared_norm);
+  for (int j = 0; j < dim; ++j) centred[j] = vector[j] * factor;
+  std::fill(centred + dim, centred + projection.padded_dim, 0.0f);
+  const Quantized quantized = projection.centre(kernel, centred, code);
   query.squared_norm = quantized.squared_norm;
   return scan_query(code, quantized, Coding::kBytes);
 }
@@ -70,28 +57,23 @@ void Queries::quantize(size_t query, const float* projected, float* spread) {
 void Queries::prepare(const float* vectors, size_t begin, size_t end, Buffer<float>& scratch) {
   const Model& model = *model_;
   const Kernel& kernel = *model.kernel;
-  const size_t padded = model.padded_dim;
+  const size_t dim = model.projection.dim, padded = model.projection.padded_dim;
   const size_t outputs = model.lists.dim + (with_tails_ ? model.tails.dim() : 0);
   const size_t spare = std::max<size_t>(padded, 2 * model.tails.row_bytes);
 
-  float* projected = scratch.reserve(spare + kMaxScanWidth * (outputs + padded / 4 + outputs / 16));
+  float* projected = scratch.reserve(spare + kMaxScanWidth * (outputs + padded / 4));
   float* values = projected + kMaxScanWidth * outputs;
   auto* codes = reinterpret_cast<int8_t*>(values + spare);
-  auto* unused_hits = reinterpret_cast<uint16_t*>(codes + kMaxScanWidth * padded);
-
-  // Projecting is a scan too: the axes are its vectors, and their scores are the coordinates.
   for (size_t first = begin; first < end; first += kernel.width) {
-    const int count = std::min<size_t>(kernel.width, end - first);
+    const size_t count = std::min<size_t>(kernel.width, end - first);
     ScanQuery group[kMaxScanWidth];
-    for (int i = 0; i < count; ++i) {
-      group[i] = centre(first + i, vectors + (first + i) * model.dim, values, codes + i * padded);
+    for (size_t i = 0; i < count; ++i) {
+      group[i] = centre(first + i, vectors + (first + i) * dim, values, codes + i * padded);
     }
-    const auto* next = reinterpret_cast<const uint8_t*>(vectors + (first + count) * model.dim);
-    const size_t lines = outputs / kBlockRows * (padded / 8);
-    const size_t step = (count * model.dim * sizeof(float) + lines - 1) / lines;
-    kernel.scan_bytes({model.axes, int(outputs / kBlockRows), int(padded), group, count, projected,
-                       unused_hits, outputs, next, step});
-    for (int i = 0; i < count; ++i) quantize(first + i, projected + i * outputs, values);
+    const auto* next = reinterpret_cast<const uint8_t*>(vectors + (first + count) * dim);
+    const size_t next_bytes = std::min(count, end - first - count) * dim * sizeof(float);
+    model.projection.project(kernel, {group, count}, outputs, projected, {next, next_bytes});
+    for (size_t i = 0; i < count; ++i) quantize(first + i, projected + i * outputs, values);
   }
 }
 

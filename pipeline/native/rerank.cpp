@@ -99,13 +99,13 @@ void Reranker::choose_doubtful(const Model& model, const Plan& plan, const Queri
 void Reranker::write(const Model& model, const Queries::Query& query, const Pending& pending, int k,
                      float* distances, int64_t* ids) {
   const Candidates& held = pending.held;
-  const bool l2 = model.metric == Metric::kL2;
+  const bool l2 = model.projection.metric() == Metric::kL2;
   int64_t* keys = keys_.reserve(2 * held.count);
   for (int at = 0; at < held.count; ++at) {
     float score = held.scores[at];
     if (at < pending.estimated) {
-      const float squared = std::max(score + query.squared_norm, 0.0f);
-      score = l2 ? squared : (squared / 2 - model.radius * model.radius) * query.stretch;
+      const float squared = score + query.squared_norm, radius = model.projection.radius;
+      score = l2 ? std::max(squared, 0.0f) : (squared / 2 - radius * radius) * query.stretch;
     }
     keys[at] = sort_key(score, held.ids[at]);
   }
@@ -152,7 +152,8 @@ void Reranker::run(const Model& model, const Plan& plan, const Queries& queries,
   }
   work.measured += requests_.size();
   if (!requests_.empty())
-    model.originals.measure(*model.kernel, model.dim, model.metric, requests_);
+    model.originals.measure(*model.kernel, model.projection.dim, model.projection.metric(),
+                            requests_);
   for (size_t query = begin; query < end; ++query) {
     write(model, queries[query], pending_[query - begin], k, answers.distances + query * k,
           answers.ids + query * k);

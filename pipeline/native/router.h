@@ -7,11 +7,6 @@
 
 namespace nearproof {
 
-inline ScanQuery scan_query(const int8_t* code, const Quantized& quantized, Coding coding) {
-  const auto start = [&](int half) { return int32_t(-code_zero(coding) * quantized.sums[half]); };
-  return {code, {start(0), start(1)}, quantized.scale, 0, 0};
-}
-
 class Router {
  public:
   // `levels[0]` is a single list, and the ids in each level are the lists of the next. Each query

@@ -88,7 +88,6 @@ void Search::run_batch(const Model& model, const Plan& plan, const float* vector
   if (stride_ > 1) {
     team.share(count, 128, [&](size_t begin, size_t end, int) {
       for (size_t query = begin; query < end; ++query) {
-        if (query + 2 < end) shortlists_.prefetch_candidates(query + 2);
         drop_far_lists(query, plan);
       }
     });
@@ -119,7 +118,7 @@ Work Search::run(const Model& model, const Plan& plan, const float* vectors, siz
     const size_t begin = count * batch / batches, end = count * (batch + 1) / batches;
     const Answers part{answers.distances + begin * answers.k, answers.ids + begin * answers.k,
                        answers.k};
-    run_batch(model, plan, vectors + begin * model.dim, end - begin, part, team);
+    run_batch(model, plan, vectors + begin * model.projection.dim, end - begin, part, team);
   }
 
   Work total = workers_[0].work;

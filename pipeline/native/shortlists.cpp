@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cfloat>
-#include <cstring>
 #include <thread>
 #include <vector>
 
@@ -34,7 +33,7 @@ void Shortlists::reset(const Kernel& kernel, size_t queries, int rank, int most)
 }
 
 void Shortlists::open(size_t query, const ScanQuery& scan, float margin) {
-  new (&queries_[query]) Query{scan, margin, FLT_MAX, 0, rank_, false};
+  new (&queries_[query]) Query{scan, margin, FLT_MAX, 0, 0, false};
   queries_[query].scan.threshold = FLT_MAX;
 }
 
@@ -60,47 +59,39 @@ void Shortlists::trim(size_t number, bool exactly) {
     float worst = *std::max_element(held.scores, held.scores + held.count);
     __atomic_store(&query.scan.threshold, &worst, __ATOMIC_RELAXED);
   }
-  query.count = held.count;
-  query.trim_at = std::min(2 * std::max(held.count, rank_) + 8, int(capacity_));
+  query.count = query.trimmed = held.count;
 }
 
-void Shortlists::offer(size_t number, const float* scores, uint16_t* hits, int count,
-                       const uint8_t* blocks, size_t block_stride, bool shared) {
+void Shortlists::offer(size_t number, const Segment& segment, bool shared) {
   Query& query = queries_[number];
   while (shared && query.locked.exchange(true, std::memory_order_acquire))
     std::this_thread::yield();
 
   // Without a threshold every score is a hit. Finding one first saves copying most of them.
-  if (query.pivot == FLT_MAX && count > rank_) {
-    kernel_->mark(scores, count, bound(query, scores, count, false), hits);
-    query.trim_at = std::min(3 * rank_ + 8, int(capacity_));
+  const bool first = query.pivot == FLT_MAX && segment.rows > rank_;
+  if (first) {
+    kernel_->mark(segment.scores, segment.rows, bound(query, segment.scores, segment.rows, false),
+                  segment.hits);
+    segment.clear_padding();
   }
-  Candidates held = candidates(number);
-  for (int first = 0; first < count; first += 64) {
-    uint64_t word;
-    std::memcpy(&word, hits + first / 16, sizeof word);
-    if (count - first < 64) word &= (uint64_t{1} << (count - first)) - 1;
-    for (; word; word &= word - 1) {
-      const unsigned at = first + __builtin_ctzll(word);
-      const auto* header =
-          reinterpret_cast<const BlockHeader*>(blocks + at / kBlockRows * block_stride);
-      held.scores[held.count] = scores[at];
-      held.ids[held.count] = header->id[at % kBlockRows];
-      if (size_t(++held.count) == capacity_) [[unlikely]] {
-        query.count = held.count;
-        trim(number, false);
-        held.count = query.count;
-      }
-    }
+  const Candidates held = candidates(number);
+  const int capacity = int(capacity_);
+  while ((query.count = kernel_->collect(segment, held.scores, held.ids, query.count, capacity)) >
+         capacity - 8) {
+    trim(number, false);
   }
-  query.count = held.count;
-  if (held.count >= query.trim_at) trim(number, false);
+  if (first && held.count == 0) {
+    query.trimmed = query.count;
+  } else if (query.count >= 2 * std::max(query.trimmed, rank_) + 8) {
+    trim(number, false);
+  }
   if (shared) query.locked.store(false, std::memory_order_release);
 }
 
-float Shortlists::tighten(size_t query) {
-  trim(query, true);
-  return queries_[query].pivot;
+float Shortlists::tighten(size_t number) {
+  const Query& query = queries_[number];
+  if (query.count > query.trimmed) trim(number, false);
+  return query.pivot;
 }
 
 Candidates Shortlists::close(size_t query) {

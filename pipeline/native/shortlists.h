@@ -40,7 +40,7 @@ class Shortlists {
     float margin;
     float pivot;  // at least the `rank`-th best score
     int count;
-    int trim_at;
+    int trimmed;  // the count when the threshold was last brought down
     std::atomic<bool> locked;
   };
 
@@ -49,13 +49,10 @@ class Shortlists {
   void reset(const Kernel& kernel, size_t queries, int rank, int most);
   void open(size_t query, const ScanQuery& scan, float margin);
 
-  // Takes the hits among `count` scores of the blocks from `blocks` on. With `shared`, other
-  // threads may offer to the same query.
-  void offer(size_t query, const float* scores, uint16_t* hits, int count, const uint8_t* blocks,
-             size_t block_stride, bool shared);
+  // Takes the segment's hits. With `shared`, other threads may offer to the same query.
+  void offer(size_t query, const Segment& segment, bool shared);
 
-  // Brings the query's threshold down to what its candidates allow, and returns the `rank`-th
-  // score.
+  // Brings the query's threshold down to about what its candidates allow, and returns its pivot.
   float tighten(size_t query);
   Candidates close(size_t query);
 
@@ -68,6 +65,13 @@ class Shortlists {
   }
 
   const Query& operator[](size_t query) const { return queries_[query]; }
+
+  // Only for a thread that has the shortlists to itself.
+  void prefetch_end(size_t query) const {
+    const Candidates held = candidates(query);
+    __builtin_prefetch(held.scores + held.count);
+    __builtin_prefetch(held.ids + held.count);
+  }
 
   void prefetch_candidates(size_t query) const {
     const Candidates held = candidates(query);

@@ -5,9 +5,6 @@
 namespace nearproof {
 namespace {
 
-// Lists are scanned in segments whose codes and scores stay in the first-level cache.
-constexpr int kSegmentRows = 256;
-
 template <class Act>
 void for_each_visit(const Itinerary& itinerary, size_t begin, size_t end, Act&& act) {
   for (size_t query = begin; query < end; ++query) {
@@ -100,6 +97,7 @@ void Sweep::scan(const Kernel& kernel, const Lists& lists, size_t stop, Shortlis
         queries[i] = shortlists.scan_query(visits[i].query, visits[i].offset);
         std::memset(hits[i], 0, sizeof hits[i]);
         if (row > 0) continue;
+        if (!shared) shortlists.prefetch_end(visits[i].query);
         const uint32_t visit = first + done + i;
         __builtin_prefetch(
             &shortlists[visits_[std::min(visit + 3 * kernel.width, last_visit)].query]);
@@ -109,8 +107,9 @@ void Sweep::scan(const Kernel& kernel, const Lists& lists, size_t stop, Shortlis
       kernel.scan_nibbles({blocks, block_count, lists.dim, queries, count, scores[0], hits[0],
                            kSegmentRows, ahead, step});
       for (int i = 0; i < count; ++i) {
-        if (any_hit(hits[i]))
-          shortlists.offer(visits[i].query, scores[i], hits[i], rows, blocks, stride, shared);
+        const Segment segment{blocks, stride, rows, scores[i], hits[i]};
+        segment.clear_padding();
+        if (any_hit(hits[i])) shortlists.offer(visits[i].query, segment, shared);
       }
     }
   }

@@ -23,6 +23,11 @@ struct ScanQuery {
   float threshold;
 };
 
+static inline ScanQuery scan_query(const int8_t* code, const Quantized& quantized, Coding coding) {
+  const auto start = [&](int half) { return int32_t(-code_zero(coding) * quantized.sums[half]); };
+  return {code, {start(0), start(1)}, quantized.scale, 0, 0};
+}
+
 constexpr int kMaxScanWidth = 16;
 
 // Scores `block_count` blocks for `query_count` queries.
@@ -40,7 +45,23 @@ struct ScanJob {
   size_t ahead_step;
 };
 
-// Arrays of floats must be readable up to the next multiple of 8 elements, except in `distance`.
+// Lists are scanned in segments whose codes and scores stay in the first-level cache.
+constexpr int kSegmentRows = 256;
+
+// A scanned segment of a list, as one query saw it.
+struct Segment {
+  const uint8_t* blocks;
+  size_t block_stride;
+  int rows;
+  const float* scores;
+  uint16_t* hits;  // kSegmentRows bits
+
+  void clear_padding() const {
+    if (rows % kBlockRows) hits[rows / kBlockRows] &= (1 << rows % kBlockRows) - 1;
+  }
+};
+
+// Arrays of floats must be readable up to the next multiple of 8 elements, except in the last two.
 struct Kernel {
   const char* name;
   int width;  // the most queries in one ScanJob
@@ -55,10 +76,14 @@ struct Kernel {
   float (*cut)(const float* values, int count, int rank, int slack);
   // Sets a bit in `hits` for each value up to `threshold`.
   void (*mark)(const float* values, int count, float threshold, uint16_t* hits);
+  // Appends the segment's hits to `count` scores and ids, and returns the new count. If that is
+  // over `capacity - 8` it may have stopped early, and has cleared the hits that it took.
+  int (*collect)(const Segment&, float* scores, uint32_t* ids, int count, int capacity);
   // Drops the scores above `threshold` with their ids, keeps the order, and returns the new count.
   int (*keep)(float* scores, uint32_t* ids, int count, float threshold);
   // Sorts distinct keys into `sorted`, in quadratic time and without a branch.
   void (*sort_few)(const int64_t* keys, int count, int64_t* sorted);
+  void (*to_floats)(const void* row, int dim, Element, float* values);
   // The squared L2 distance, or the dot product.
   float (*distance)(const float* query, const void* row, int dim, Element, Metric);
 };

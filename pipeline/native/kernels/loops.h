@@ -110,6 +110,7 @@ inline Quantized quantize(const float* values, int count, float largest, float h
   }
   const float first = (squares[0] + squares[1]) + (squares[4] + squares[5]);
   const float second = (squares[2] + squares[3]) + (squares[6] + squares[7]);
+  if (!(first + second < kInfinity)) return {0, {0, 0}, kInfinity};
   // Rounding lengthens a half by at most 0.5 in each of its dimensions.
   const float room = half_norm - 0.5f * __builtin_sqrtf(count / 2.0f);
   const float by_norm = __builtin_sqrtf(first > second ? first : second) / room;
@@ -152,24 +153,35 @@ inline float cut(const float* values, int count, int rank, int slack) {
   float low = -largest_of(lows), high = largest_of(highs);
   if (rank == 1) return low;
 
-  const auto count_up_to = [&](float bound) {
-    Ints counts = last <= bound;
-    for (int i = 0; i < whole; i += 8) counts += load<Floats>(values + i) <= bound;
-    return -sum(counts);
-  };
-  int at_low = count_up_to(low), at_high = count;
-  if (at_low >= rank) return low;
+  // Three bounds at a time, close around the expected place, since a count is mostly latency.
+  int at_low = 0, at_high = count;
+  bool low_counted = false;
   while (at_high > rank + slack) {
-    const float share = (rank + 0.5f * slack + 0.5f - at_low) / (at_high - at_low);
-    float middle = low + (high - low) * (0.15f + 0.7f * share);
-    if (!(low < middle && middle < high)) middle = 0.5f * low + 0.5f * high;
-    if (!(low < middle && middle < high)) break;  // the values around `rank` are tied
-    const int at_middle = count_up_to(middle);
-    const bool enough = at_middle >= rank;
-    high = enough ? middle : high;
-    low = enough ? low : middle;
-    at_high = enough ? at_middle : at_high;
-    at_low = enough ? at_low : at_middle;
+    const float share = (rank + 0.5f * slack + 0.5f - at_low) / (at_high - at_low + 1);
+    // The first values of a bell curve lie further apart than the rest.
+    const float place = at_low ? 0.2f + 0.6f * share : 0.12f + 0.7f * share;
+    const float step = high - low;
+    float bounds[3] = {low + step * (place - 0.11f), low + step * place,
+                       low + step * (place + 0.11f)};
+    if (!(low < bounds[0] && bounds[2] < high)) [[unlikely]] {
+      const float middle = 0.5f * low + 0.5f * high;
+      const bool apart = low < middle && middle < high;
+      if (!apart && low_counted) break;  // the values around `rank` are tied
+      bounds[0] = bounds[1] = bounds[2] = apart ? middle : low;
+      low_counted = !apart;
+    }
+    Ints counts[3];
+    for (int b = 0; b < 3; ++b) counts[b] = last <= bounds[b];
+    for (int i = 0; i < whole; i += 8) {
+      for (int b = 0; b < 3; ++b) counts[b] += load<Floats>(values + i) <= bounds[b];
+    }
+    const float places[5] = {low, bounds[0], bounds[1], bounds[2], high};
+    const int totals[5] = {at_low, -sum(counts[0]), -sum(counts[1]), -sum(counts[2]), at_high};
+    const int under = (totals[1] < rank) + (totals[2] < rank) + (totals[3] < rank);
+    low = places[under];
+    high = places[under + 1];
+    at_low = totals[under];
+    at_high = totals[under + 1];
   }
   highs = last <= high ? last : lowest;
   for (int i = 0; i < whole; i += 8) {
@@ -200,27 +212,56 @@ struct Compaction {
 constexpr Compaction kCompaction;
 #endif
 
+// Appends the lanes in `mask` of 8 scores and ids, and may write to all 8 places after `count`.
+inline int append(Floats from_scores, Ints from_ids, unsigned mask, float* scores, uint32_t* ids,
+                  int count) {
+#if defined(__AVX2__)
+  const __m256i order =
+      _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(kCompaction.lanes[mask])));
+  const __m256i ordered_ids = _mm256_permutevar8x32_epi32(__m256i(from_ids), order);
+  _mm256_storeu_ps(scores + count, _mm256_permutevar8x32_ps(from_scores, order));
+  __builtin_memcpy(ids + count, &ordered_ids, sizeof ordered_ids);
+  return count + __builtin_popcount(mask);
+#else
+  for (; mask; mask &= mask - 1, ++count) {
+    scores[count] = from_scores[__builtin_ctz(mask)];
+    ids[count] = from_ids[__builtin_ctz(mask)];
+  }
+  return count;
+#endif
+}
+
+inline int collect(const Segment& shared, float* scores, uint32_t* ids, int count, int capacity) {
+  static_assert(kSegmentRows == 32 * 8);
+  const Segment segment = shared;  // a copy, which the stores cannot alias
+  auto* masks = reinterpret_cast<uint8_t*>(segment.hits);
+  uint32_t pending = 0;
+#if defined(__AVX2__)
+  pending = ~_mm256_movemask_epi8(_mm256_cmpeq_epi8(load<__m256i>(masks), __m256i{}));
+#else
+  for (int at = 0; at < 32; ++at) pending |= uint32_t(masks[at] != 0) << at;
+#endif
+  for (; pending; pending &= pending - 1) {
+    const unsigned at = __builtin_ctz(pending);
+    const auto* header =
+        reinterpret_cast<const BlockHeader*>(segment.blocks + at / 2 * segment.block_stride);
+    count = append(load<Floats>(segment.scores + 8 * at), load<Ints>(header->id + at % 2 * 8),
+                   masks[at], scores, ids, count);
+    if (count > capacity - 8) [[unlikely]] {
+      __builtin_memset(masks, 0, at + 1);
+      break;
+    }
+  }
+  return count;
+}
+
 inline int keep(float* scores, uint32_t* ids, int count, float threshold) {
   int kept = 0;
-#if defined(__AVX2__)
   for (int i = 0; i < count; i += 8) {
     const Floats v = load<Floats>(scores + i);
-    const unsigned mask = bits_of((v <= threshold) & inside(count - i));
-    const __m256i order =
-        _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(kCompaction.lanes[mask])));
-    const __m256i kept_ids = _mm256_permutevar8x32_epi32(load<__m256i>(ids + i), order);
-    _mm256_storeu_ps(scores + kept, _mm256_permutevar8x32_ps(v, order));
-    __builtin_memcpy(ids + kept, &kept_ids, sizeof kept_ids);
-    kept += __builtin_popcount(mask);
+    kept = append(v, load<Ints>(ids + i), bits_of((v <= threshold) & inside(count - i)), scores,
+                  ids, kept);
   }
-#else
-  for (int i = 0; i < count; ++i) {
-    const float score = scores[i];
-    scores[kept] = score;
-    ids[kept] = ids[i];
-    kept += score <= threshold;
-  }
-#endif
   return kept;
 }
 
@@ -256,7 +297,8 @@ inline Floats widen(const uint16_t* row) {
 #else
   // A finite float16 is the float32 with the same bits further left, times 2^112.
   const Ints bits = __builtin_convertvector(load<Halves>(row), Ints);
-  const Floats size = Floats((bits & 0x7fff) << 13) * 0x1p112f;
+  const Floats finite = Floats((bits & 0x7fff) << 13) * 0x1p112f;
+  const Floats size = (bits & 0x7c00) == 0x7c00 ? Floats{} + kInfinity : finite;
   return bits > 0x7fff ? -size : size;
 #endif
 }
@@ -283,16 +325,35 @@ float distance_to(const float* query, const T* row, int dim) {
   return sum(even + odd);
 }
 
+template <class Use>
+auto with_type(const void* row, Element element, Use use) {
+  if (element == Element::kFloat32) return use(static_cast<const float*>(row));
+  if (element == Element::kFloat16) return use(static_cast<const uint16_t*>(row));
+  if (element == Element::kInt8) return use(static_cast<const int8_t*>(row));
+  return use(static_cast<const uint8_t*>(row));
+}
+
+inline void to_floats(const void* row, int dim, Element element, float* values) {
+  with_type(row, element, [&]<class T>(const T* typed) {
+    int i = 0;
+    for (; i + 8 <= dim; i += 8) {
+      const Floats eight = widen(typed + i);
+      __builtin_memcpy(values + i, &eight, sizeof eight);
+    }
+    if (i == dim) return;
+    T end[8] = {};
+    __builtin_memcpy(end, typed + i, (dim - i) * sizeof(T));
+    const Floats eight = widen(end);
+    __builtin_memcpy(values + i, &eight, (dim - i) * sizeof(float));
+  });
+}
+
 inline float distance(const float* query, const void* row, int dim, Element element,
                       Metric metric) {
-  const auto to = [&](const auto* typed) {
+  return with_type(row, element, [&](const auto* typed) {
     return metric == Metric::kL2 ? distance_to<Metric::kL2>(query, typed, dim)
                                  : distance_to<Metric::kDot>(query, typed, dim);
-  };
-  if (element == Element::kFloat32) return to(static_cast<const float*>(row));
-  if (element == Element::kFloat16) return to(static_cast<const uint16_t*>(row));
-  if (element == Element::kInt8) return to(static_cast<const int8_t*>(row));
-  return to(static_cast<const uint8_t*>(row));
+  });
 }
 
 // A kernel from an instruction set's scan, a class with `run<queries>(job)`, and the loops above.
@@ -307,8 +368,10 @@ constexpr Kernel make_kernel(const char* name) {
           quantize,
           cut,
           mark,
+          collect,
           keep,
           sort_few,
+          to_floats,
           distance};
 }
 

@@ -6,11 +6,22 @@ from numpy.typing import NDArray
 from nearproof.index.arrays import Bytes, Floats, Ids
 from nearproof.index.lists import Lists
 from nearproof.index.plans import Plan
+from nearproof.index.projection import Projection
 
 MAX_DIM: int
 
 def supported_kernels() -> list[str]: ...
 def clock_hz() -> float: ...
+def project(
+    kernel: str,
+    projection: Projection,
+    rows: Bytes,
+    dtype: str,
+    coordinates: Floats,
+    squared_norms: Floats,
+    lifts: Floats,
+    /,
+) -> None: ...
 def assign(
     kernel: str,
     routing: Sequence[Lists],
@@ -36,7 +47,7 @@ def encode(
 def encode_tails(
     kernel: str, tails: Bytes, rows: Floats, lifts: Floats, first_id: int, /
 ) -> None: ...
-def encode_axes(kernel: str, axes: Floats, blocks: Bytes, decoded: Floats, /) -> None: ...
+def encode_axes(kernel: str, axes: Floats, blocks: Bytes, /) -> None: ...
 
 class Work:
     centroids: int
@@ -51,11 +62,8 @@ class Engine:
     def __init__(
         self,
         kernel: str,
-        radius: float,
-        dim: int,
+        projection: Projection,
         copies: int,
-        mean: Floats,
-        axes: Bytes,
         routing: Sequence[Lists],
         lists: Lists,
         tails: Bytes,

@@ -12,6 +12,9 @@ Ids = NDArray[np.uint32]
 Vectors = NDArray[Any]
 """Shape (rows, dim), of any real type, perhaps a memory map larger than RAM."""
 
+DTYPES = tuple(np.dtype(name) for name in ("uint8", "int8", "float16", "float32"))
+"""What the engine reads, narrowest first."""
+
 _CACHE_LINE = 64
 
 

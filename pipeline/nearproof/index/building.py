@@ -13,19 +13,20 @@ from nearproof.index.calibration import calibrate, near_exact_neighbours
 from nearproof.index.codes import Codes
 from nearproof.index.costs import Costs
 from nearproof.index.layout import Layout, Purpose, Source, choose_layout
-from nearproof.index.lists import Lists
+from nearproof.index.lists import Lists, entry_bytes
 from nearproof.index.originals import CopiedVectors, MappedVectors, Originals, narrowest_dtype
 from nearproof.index.plans import EVERYTHING, Ladder, Plan, Rung
 from nearproof.index.projection import (
     Projection,
-    Space,
+    centre_sample,
+    code_axes,
     principal_axes,
     require_finite,
     unseen_weight,
 )
 from nearproof.index.routing import Routing, train_routing
 from nearproof.index.searcher import Searcher
-from nearproof.index.workers import Workers
+from nearproof.index.workers import Workers, blocks_of
 
 _STUDIED_VALUES = 12_000_000
 _FEWEST_ROWS_TO_CALIBRATE = 1000
@@ -76,23 +77,29 @@ def extend(built: Built, more: Vectors, purpose: Purpose, workers: Workers) -> B
             "This index reads its vectors from the file that they were added from, so it can "
             "take no others. Add them all at once, or pass originals=False."
         )
-    used = nbytes(built) * (1 + len(more) / codes.rows) + purpose.working_bytes
-    if originals and codes.rows + len(more) >= 2 * built.trained_rows:
-        checked = require_finite(more, "vectors", range(len(more)))
-        return build(np.concatenate([originals.rows[: codes.rows], checked]), purpose, workers)
-    if used > (purpose.memory_bytes or math.inf):
+    for block in blocks_of(*more.shape):
+        require_finite(more[block], "vectors", range(len(more))[block])
+    rows, limit = codes.rows + len(more), purpose.memory_bytes or math.inf
+    original_bytes = 0
+    if originals:
+        original_bytes = purpose.dim * max(originals.rows.itemsize, narrowest_dtype(more).itemsize)
+    row_bytes = codes.copies * entry_bytes(codes.lists.dim) + codes.tails.shape[1] + original_bytes
+    # Arrays grow by a quarter more than they have to, and the old ones live until the new stand.
+    needed = nbytes(built) + rows * row_bytes * 5 // 4 + purpose.working_bytes
+    if needed > limit:
         raise InputError(
-            f"With {len(more):,} more vectors the index would take about {round(used):,} bytes, "
-            f"and memory_bytes is {purpose.memory_bytes:,}. Given all at once, they get "
-            "shorter codes."
+            f"Adding {len(more):,} vectors takes about {needed:,} bytes, and memory_bytes is "
+            f"{purpose.memory_bytes:,}. Added all at once, vectors get codes that fit."
         )
-    grown, _ = codes.extended(more, workers)
-    return replace(built, codes=grown, originals=originals and originals.extended(codes.rows, more))
+    originals = originals and originals.extended(codes.rows, more)
+    if originals and rows >= 2 * built.trained_rows and needed + rows * original_bytes <= limit:
+        return build(originals.rows[:rows], purpose, workers)
+    return replace(built, codes=codes.extended(more, workers)[0], originals=originals)
 
 
 def nbytes(built: Built) -> int:
     codes, copied = built.codes, isinstance(built.originals, CopiedVectors)
-    arrays: list[Vectors] = [codes.tails, codes.routing.centroids, codes.projection.axes]
+    arrays: list[Vectors] = [codes.tails, codes.routing.centroids, codes.projection.coded_axes]
     arrays += [level.blocks for level in (*codes.routing.levels, codes.lists)]
     arrays += [built.originals.rows] if built.originals and copied else []
     return sum(array.nbytes for array in arrays)
@@ -105,9 +112,7 @@ def _study(
     values = min(_STUDIED_VALUES, (purpose.memory_bytes or 1 << 40) // 24)
     count = min(len(rows), max(values // purpose.dim, 256), 30_000)
     numbers = np.sort(rng.choice(len(rows), count, replace=False))
-    sample = require_finite(rows[numbers], "vectors", numbers)
-    space = Space.fit(sample, purpose.metric)
-    sample = space.centre(sample)[0]
+    space, sample = centre_sample(require_finite(rows[numbers], "vectors", numbers), purpose.metric)
     variances, axes = principal_axes(sample)
 
     # Finding the narrowest type could mean reading a whole file.
@@ -116,8 +121,8 @@ def _study(
     host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     layout = choose_layout(purpose, source, workers.threads, host_bytes)
     weight = unseen_weight(sample, axes[: layout.head_dim])
-    dims = layout.head_dim, layout.tail_dim
-    return layout, Projection.from_axes(space, axes, dims, weight, workers.kernel, rng)
+    coded = code_axes(axes, layout.head_dim, layout.tail_dim, workers.kernel, rng)
+    return layout, Projection(space.dim, space.mean, space.radius, coded, layout.head_dim, weight)
 
 
 def _train(
@@ -131,9 +136,7 @@ def _train(
     heads = np.empty((len(sample), layout.head_dim), np.float32)
 
     def project(block: slice) -> None:
-        heads[block] = projection.heads(
-            require_finite(rows[sample[block]], "vectors", sample[block])
-        )
+        heads[block] = projection.heads(rows[sample[block]], sample[block], workers.kernel)
 
     workers.each_block((len(sample), rows.shape[1]), project, "Reading the training sample")
     return train_routing(heads, layout.groups, layout.lists, workers, rng)

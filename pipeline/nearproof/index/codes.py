@@ -11,7 +11,7 @@ from nearproof.index import _native
 from nearproof.index.arrays import Bytes, Ids, Vectors
 from nearproof.index.lists import Lists, tally
 from nearproof.index.originals import Originals, appended
-from nearproof.index.projection import Projection, require_finite
+from nearproof.index.projection import Projection
 from nearproof.index.routing import Routing
 from nearproof.index.workers import Workers
 
@@ -53,17 +53,8 @@ class Codes:
         return grown, without_last
 
     def engine(self, kernel: str, originals: Originals | None) -> _native.Engine:
-        space = self.projection.space
         engine = _native.Engine(
-            kernel,
-            space.radius,
-            self.dim,
-            self.copies,
-            space.mean,
-            self.projection.coded_axes,
-            self.routing.levels,
-            self.lists,
-            self.tails,
+            kernel, self.projection, self.copies, self.routing.levels, self.lists, self.tails
         )
         if originals:
             originals.attach(engine)
@@ -73,8 +64,7 @@ class Codes:
         lists = np.empty((len(rows), self.copies), np.uint32)
 
         def assign(block: slice) -> None:
-            values = require_finite(rows[block], "vectors", range(block.start, block.stop))
-            heads = self.projection.heads(values)
+            heads = self.projection.heads(rows[block], range(len(rows))[block], workers.kernel)
             lists[block] = self.routing.assign(heads, workers.kernel, self.copies)
 
         workers.each_block(rows.shape, assign, "Assigning vectors to lists")
@@ -84,7 +74,8 @@ class Codes:
         kernel, centroids = workers.kernel, self.routing.centroids
 
         def encode(block: slice) -> None:
-            heads, lifts, tails, tail_lifts = self.projection.split(rows[block])
+            numbers = range(len(rows))[block]
+            heads, lifts, tails, tail_lifts = self.projection.split(rows[block], numbers, kernel)
             ids = np.arange(first_id + block.start, first_id + block.stop, dtype=np.uint32)
             for copy in np.ascontiguousarray(slots[block].T):
                 _native.encode(kernel, self.lists, centroids, heads, lifts, ids, copy)

@@ -1,18 +1,18 @@
 """The principal axes of the data: a head that is scanned, and a tail that refines."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.errors import InputError
 from nearproof.index import _native
-from nearproof.index.arrays import Bytes, Floats, Vectors, aligned_zeros, round_up
+from nearproof.index.arrays import DTYPES, Bytes, Floats, Vectors, aligned_zeros, round_up
 from nearproof.index.lists import BLOCK_ROWS, HEADER_BYTES
 
 Metric = Literal["l2", "ip"]
+RowNumbers = range | NDArray[np.int64]
 LARGEST_NORM = 1e17
 """Beyond this length, sums of squared distances could overflow float32."""
 
@@ -22,7 +22,7 @@ def squared_norms(rows: Floats) -> Floats:
     return norms
 
 
-def require_finite(rows: Vectors, what: str, numbers: range | NDArray[np.int64]) -> Floats:
+def require_finite(rows: Vectors, what: str, numbers: RowNumbers) -> Floats:
     """The rows as float32, or an error that gives the first bad one's entry in `numbers`."""
     with np.errstate(all="ignore"):
         values = rows.astype(np.float32, copy=False)
@@ -37,31 +37,27 @@ def require_finite(rows: Vectors, what: str, numbers: range | NDArray[np.int64])
 
 @dataclass(frozen=True)
 class Space:
-    """Where both metrics are L2. pipeline/native/model.h shows how the dot product becomes it."""
+    """Where both metrics are L2. pipeline/native/projection.h shows how the dot product gets so."""
 
+    dim: int
     mean: Floats
     radius: float
     """0 for L2."""
 
-    @classmethod
-    def fit(cls, sample: Vectors, metric: Metric) -> Self:
-        rows = sample.astype(np.float32, copy=False)
-        radius = (float(np.sqrt(squared_norms(rows).max())) or 1.0) if metric == "ip" else 0.0
-        origin = cls(np.zeros(round_up(rows.shape[1] + bool(radius), 8), np.float32), radius)
-        return cls(origin.centre(rows)[0].mean(0, dtype=np.float64).astype(np.float32), radius)
 
-    def centre(self, rows: Vectors) -> tuple[Floats, Floats]:
-        """The rows in this space, and what each one's squared distances need added."""
-        count, dim = rows.shape
-        centred = np.zeros((count, len(self.mean)), np.float32)
-        centred[:, :dim] = rows
-        lifts = np.zeros(count, np.float32)
-        if self.radius:
-            missing = np.float32(self.radius**2) - squared_norms(centred)
-            centred[:, dim] = np.sqrt(np.maximum(missing, 0))
-            lifts = np.minimum(missing, 0)
-        centred -= self.mean
-        return centred, lifts
+def centre_sample(sample: Floats, metric: Metric) -> tuple[Space, Floats]:
+    """The space that suits the sample, and the sample in it."""
+    count, dim = sample.shape
+    centred = np.zeros((count, round_up(dim + (metric == "ip"), 8)), np.float32)
+    centred[:, :dim] = sample
+    radius = 0.0
+    if metric == "ip":
+        lengths = squared_norms(sample)
+        radius = float(np.sqrt(lengths.max())) or 1.0
+        centred[:, dim] = np.sqrt(lengths.max() - lengths)
+    mean = centred.mean(0, dtype=np.float64).astype(np.float32)
+    centred -= mean
+    return Space(dim, mean, radius), centred
 
 
 def principal_axes(centred: Floats) -> tuple[Floats, Floats]:
@@ -81,57 +77,64 @@ def unseen_weight(centred: Floats, head_axes: Floats) -> float:
     queries = centred[:: len(centred) // 200]
     scores = squared_norms(centred) - 2 * queries @ centred.T
     near = np.argpartition(scores, (0, 20), axis=1)[:, 1:21]
-    rows = centred[near].astype(np.float64)
-    unseen = rows - rows @ head_axes.T @ head_axes
-    lengths = (unseen**2).sum(2)
-    added = lengths - 2 * np.einsum("qnd,qd->qn", unseen, queries)
+    lengths, added = np.empty((2, *near.shape))
+    for number, query in enumerate(queries):
+        rows = centred[near[number]]
+        unseen = rows - rows @ head_axes.T @ head_axes
+        lengths[number] = squared_norms(unseen)
+        added[number] = lengths[number] - 2 * unseen @ query
     lengths -= lengths.mean(1, keepdims=True)
     spread = (lengths**2).sum()
     return float(np.clip((lengths * added).sum() / spread, 0, 1)) if spread > 0 else 1.0
 
 
 @dataclass(frozen=True)
-class Projection:
-    space: Space
-    axes: Floats
-    """Shape (head + tail, padded dim): exactly what `coded_axes`, which queries use, stand for."""
+class Projection(Space):
     coded_axes: Bytes
+    """The head's axes, then the tail's."""
     head_dim: int
     unseen_weight: float
     """How much of a vector's squared length outside the head counts in a scan's estimate."""
 
-    @classmethod
-    def from_axes(
-        cls,
-        space: Space,
-        principal: Floats,
-        dims: tuple[int, int],
-        unseen_weight: float,
-        kernel: str,
-        rng: np.random.Generator,
-    ) -> Self:
-        head, tail = dims
-        parts = [_mixed(principal[:head], head, rng), _mixed(principal[head:][:tail], tail, rng)]
-        exact = np.concatenate(parts)
-        axes = np.empty_like(exact)
-        coded = aligned_zeros(coded_axes_shape(*exact.shape))
-        _native.encode_axes(kernel, exact, coded, axes)
-        return cls(space, axes, coded, head, unseen_weight)
+    def heads(self, rows: Vectors, numbers: RowNumbers, kernel: str) -> Floats:
+        """`numbers` name the rows, should one be bad."""
+        return self._project(rows, numbers, self.head_dim, kernel)[0]
 
-    @cached_property
-    def _columns(self) -> Floats:
-        return np.ascontiguousarray(self.axes.T)
-
-    def heads(self, rows: Vectors) -> Floats:
-        return self.space.centre(rows)[0] @ self._columns[:, : self.head_dim]
-
-    def split(self, rows: Vectors) -> tuple[Floats, Floats, Floats, Floats]:
+    def split(
+        self, rows: Vectors, numbers: RowNumbers, kernel: str
+    ) -> tuple[Floats, Floats, Floats, Floats]:
         """The heads, what a scan adds to their scores, the tails, and what refining adds."""
-        centred, lifts = self.space.centre(rows)
-        projected = centred @ self._columns
+        axes = BLOCK_ROWS * len(self.coded_axes)
+        projected, lengths, lifts = self._project(rows, numbers, axes, kernel)
         heads, tails = projected[:, : self.head_dim], projected[:, self.head_dim :]
-        lifts += self.unseen_weight * (squared_norms(centred) - squared_norms(heads))
+        if self.head_dim < self.dim:
+            lifts += self.unseen_weight * (lengths - squared_norms(heads))
         return heads, lifts, tails, (1 - self.unseen_weight) * squared_norms(tails)
+
+    def _project(
+        self, rows: Vectors, numbers: RowNumbers, axes: int, kernel: str
+    ) -> tuple[Floats, Floats, Floats]:
+        with np.errstate(over="ignore"):
+            rows = np.ascontiguousarray(rows, rows.dtype if rows.dtype in DTYPES else np.float32)
+        projected = np.empty((len(rows), axes), np.float32)
+        lengths, lifts = np.empty((2, len(rows)), np.float32)
+        try:
+            raw = rows.view(np.uint8)
+            _native.project(kernel, self, raw, rows.dtype.name, projected, lengths, lifts)
+        except ValueError:
+            require_finite(rows, "vectors", numbers)
+            raise
+        return projected, lengths, lifts
+
+
+def code_axes(
+    principal: Floats, head_dim: int, tail_dim: int, kernel: str, rng: np.random.Generator
+) -> Bytes:
+    head = _mixed(principal[:head_dim], head_dim, rng)
+    tail = _mixed(principal[head_dim:][:tail_dim], tail_dim, rng)
+    coded = aligned_zeros(coded_axes_shape(head_dim + tail_dim, principal.shape[1]))
+    _native.encode_axes(kernel, np.concatenate([head, tail]), coded)
+    return coded
 
 
 def coded_axes_shape(axes: int, padded_dim: int) -> tuple[int, int]:

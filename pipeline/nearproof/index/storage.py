@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.errors import InputError
+from nearproof.index._native import MAX_DIM
 from nearproof.index.arrays import DTYPES, Vectors, aligned_zeros, round_up
 from nearproof.index.building import Built
 from nearproof.index.codes import Codes
@@ -26,7 +27,7 @@ from nearproof.index.layout import MAX_HEAD_DIM, TAIL_FOOTER_BYTES, Purpose
 from nearproof.index.lists import BLOCK_ROWS, Lists, entry_bytes
 from nearproof.index.originals import CopiedVectors, MappedVectors, Originals, spot_checks
 from nearproof.index.plans import Ladder, Plan, Rung
-from nearproof.index.projection import LARGEST_NORM, Projection, Space, coded_axes_shape
+from nearproof.index.projection import LARGEST_NORM, Projection, coded_axes_shape
 from nearproof.index.routing import Routing
 
 FILE_NAME = "index.nearproof"
@@ -39,7 +40,6 @@ _PIECE_BYTES = 32 << 20
 _LEVELS = ("groups", "centroids", "lists")
 _DTYPES = {
     "mean": np.float32,
-    "axes": np.float32,
     "coded_axes": np.uint8,
     "centroids": np.float32,
     "tails": np.uint8,
@@ -60,7 +60,7 @@ def save(folder: Path, purpose: Purpose, built: Built) -> None:
         "rows": codes.rows,
         "trained_rows": built.trained_rows,
         "copies": codes.copies,
-        "radius": projection.space.radius,
+        "radius": projection.radius,
         "unseen_weight": projection.unseen_weight,
         "fingerprint": (
             _fingerprint(built.originals.rows)
@@ -117,8 +117,7 @@ def load(folder: Path, vectors: Vectors | None) -> tuple[Purpose, Built]:
 def _arrays(built: Built) -> Arrays:
     codes, projection = built.codes, built.codes.projection
     arrays: Arrays = {
-        "mean": projection.space.mean,
-        "axes": projection.axes,
+        "mean": projection.mean,
         "coded_axes": projection.coded_axes,
         "centroids": codes.routing.centroids,
         "tails": codes.tails[: codes.rows],
@@ -135,13 +134,12 @@ def _codes(header: dict[str, Any], purpose: Purpose, arrays: Arrays) -> Codes:
         Lists(*(arrays[f"{name}.{part}"] for part in ("blocks", "starts", "sizes")))
         for name in _LEVELS
     )
-    space = Space(arrays["mean"], float(header["radius"]))
-    weight = float(header["unseen_weight"])
+    radius, weight = float(header["radius"]), float(header["unseen_weight"])
     return Codes(
         purpose.dim,
         int(header["rows"]),
         int(header["copies"]),
-        Projection(space, arrays["axes"], arrays["coded_axes"], lists.dim, weight),
+        Projection(purpose.dim, arrays["mean"], radius, arrays["coded_axes"], lists.dim, weight),
         Routing(tuple(routing), arrays["centroids"]),
         lists,
         arrays["tails"],
@@ -210,13 +208,13 @@ def _require_sound(purpose: Purpose, codes: Codes, ladder: Ladder, vectors: Vect
     _require(
         0 < head <= MAX_HEAD_DIM
         and head % 16 == tail_bytes % 16 == 0
+        and axes <= MAX_DIM + 64
         and codes.copies in (1, 2)
         and len(codes.tails) == codes.rows > 0
-        and projection.space.mean.shape == (padded,)
+        and projection.mean.shape == (padded,)
         and codes.lists.sizes.sum() == codes.rows * codes.copies
-        and 0 <= projection.space.radius <= 2 * LARGEST_NORM
-        and (projection.space.radius > 0) == (purpose.metric == "ip")
-        and projection.axes.shape == (axes, padded)
+        and 0 <= projection.radius <= 2 * LARGEST_NORM
+        and (projection.radius > 0) == (purpose.metric == "ip")
         and projection.coded_axes.shape == coded_axes_shape(axes, padded)
         and codes.routing.centroids.shape == (len(codes.lists.sizes), head)
         and (vectors is None or vectors.shape == (codes.rows, codes.dim)),
