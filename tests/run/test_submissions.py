@@ -26,7 +26,7 @@ def test_sift_is_warmed_up_on_other_vectors_and_ends_with_single_queries(run, su
         print(len(xq), xq[0, 0].item(), self.xb.dtype, self.xb.flags.writeable)
         return super().search(xq, k)
     """
-    result = run(submit(spy))
+    result = run(submit(spy), recheck=False)
     calls = [line.split() for line in result.log.splitlines()]
     assert [call[0] for call in calls] == ["40", "40"] + ["1"] * 40
     assert float(calls[0][1]) not in data.queries[:, 0]
@@ -59,7 +59,7 @@ def test_a_folder_brings_settings_probes_and_its_own_modules(run, submit):
     result = run(path.parent, "laion-task2", {"memory_bytes": 2**30, "cpus": 1}, seed=7)
     assert [probe["recall"] for probe in result.probes] == pytest.approx([0.5, 0.9], abs=0.002)
     assert (result.status, result.winner) == ("ok", 2)
-    assert [stage["name"] for stage in result.stages] == ["build", "search"]
+    assert [stage["name"] for stage in result.stages] == ["build", "search", "recheck"]
     said = set(result.log.splitlines())
     assert said == {"{'lists': 8}", "memmap float16 True beside", "ip 30 0.8 1073741824 7 1"}
 

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from nearproof.errors import InputError, MachineError
-from nearproof.run.timing import Answer
 from nearproof.spec.limits import Host
 from nearproof.spec.task import find_task
 
@@ -46,25 +45,6 @@ def test_a_stage_that_dies_keeps_its_finished_probes(run, submit):
     assert list(result.out.rglob("*.h5")) == [result.out / result.probes[0]["file"]]
 
 
-def test_a_slowed_clock_is_a_violation(run, submit):
-    slow_clock = """
-    def search(self, xq, k):
-        time.sleep(0.4)
-        return super().search(xq, k)
-    """
-    patch = "sys.modules['nearproof.stage.search'].perf_counter = lambda: time.time() / 100"
-    result = run(submit(slow_clock, after=patch))
-    assert (result.status, result.probes) == ("violation", [])
-
-
-@pytest.mark.parametrize(
-    ("claimed_s", "host_s", "contradicted"),
-    [(1, 1.1, False), (0.001, 0.12, False), (1, 1.5, True), (2, 1, True), (-0.001, 0.001, True)],
-)
-def test_the_host_allows_for_the_hand_over_and_no_more(claimed_s, host_s, contradicted):
-    assert Answer(None, None, claimed_s, host_s).contradicted(handover_s=0.1) == contradicted
-
-
 def test_a_flood_of_output_is_capped_and_its_end_is_kept(run, submit):
     flood = """
     def add(self, xb):
@@ -86,12 +66,44 @@ def test_an_index_over_the_storage_limit_is_a_violation(run, submit, tmp_path):
     assert "reached 3 MiB, over the storage limit of 2 MiB" in result.reason
 
 
+@pytest.mark.parametrize(
+    "filling",
+    [
+        "for name in range(600): open(str(name), 'w').close()",
+        "import subprocess; subprocess.run('touch x; fallocate -n -l 3M x', shell=True)",
+    ],
+)
+def test_empty_files_and_reserved_blocks_count_as_storage(run, submit, tmp_path, filling):
+    text = find_task("laion-task2").read_text().replace("limits:", "limits:\n  storage: 2m")
+    (tmp_path / "small.yaml").write_text(text)
+    path = submit(f"def add(self, xb):\n    self.xb = xb\n    {filling}")
+    result = run(path, str(tmp_path / "small.yaml"))
+    assert (result.status, "over the storage limit" in result.reason) == ("violation", True)
+
+
+@pytest.mark.parametrize(
+    ("noise", "status"),
+    [
+        ("print('{}'); os.write(2, bytes(99))", "ok"),
+        ("os.write(CHANNEL, b'Searching...')", "invalid_output"),
+        ("os.write(CHANNEL, b'\\0\\0\\0\\x10' + b'\\\\x80' * 16)", "invalid_output"),
+    ],
+)
+def test_printing_is_harmless_and_noise_on_the_channel_is_refused(run, submit, noise, status):
+    find = """
+    import gc
+    [CHANNEL] = [o._socket.fileno() for o in gc.get_objects() if type(o).__name__ == "Channel"]
+    """
+    path = submit(f"def add(self, xb):\n    self.xb = xb\n    {noise}", after=find)
+    assert run(path).status == status
+
+
 def test_symlinks_in_the_index_are_neither_counted_nor_removed_through(run, submit, tmp_path):
     (tmp_path / "kept").mkdir()
     (tmp_path / "kept" / "file").write_bytes(bytes(MIB))
     link = f"def save(self, folder): (folder / 'link').symlink_to({str(tmp_path / 'kept')!r})"
     result = run(submit(link, saves=True), "laion-task2")
-    assert (result.status, result.stages[0]["stored_bytes"]) == ("ok", 0)
+    assert (result.status, result.stages[0]["stored_bytes"]) == ("ok", 4096)
     assert (tmp_path / "kept" / "file").exists()
 
 

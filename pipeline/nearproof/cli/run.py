@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 from nearproof.cli.main import INTERRUPTED
+from nearproof.cli.matrix import run_matrix
 
 _PATH = click.Path(path_type=Path)
 
 
 @click.command()
-@click.argument("task")
+@click.argument("task", required=False)
 @click.option("--dataset", metavar="NAME|PATH[:KEY]", help="Base vectors. Default: a small demo.")
 @click.option("--queries", metavar="PATH[:KEY]", help="Queries, if the dataset has none.")
 @click.option(
@@ -58,7 +59,19 @@ _PATH = click.Path(path_type=Path)
     "--seed", type=click.IntRange(0, 2**31 - 1), default=0, metavar="N", help="For the submission."
 )
 @click.option("--out", type=_PATH, help="The run's folder. Default: runs/TASK-TIME.")
+@click.option("--resume", is_flag=True, help="Carry on with the unfinished run in --out.")
+@click.option(
+    "--recheck/--no-recheck",
+    default=True,
+    help="Run the winning probe again on queries that it has not seen. Default: yes.",
+)
+@click.option(
+    "--matrix", type=_PATH, help="In place of TASK: a YAML file of submissions and tasks."
+)
+@click.option("--cluster", metavar="ADDRESS", help="Send the matrix's jobs to this Dask scheduler.")
 def run(
+    matrix: Path | None,
+    cluster: str | None,
     runner: str | None,
     memory: str | None,
     cpus: float | None,
@@ -77,6 +90,10 @@ def run(
     from nearproof.spec.limits import Overrides
     from nearproof.spec.units import parse_duration, parse_size
 
+    if matrix:
+        sys.exit(run_matrix(matrix, cluster, runner, options["out"]))
+    if cluster or not options["task"]:
+        raise click.UsageError("Give a TASK, or --matrix. --cluster needs --matrix.")
     overrides = Overrides(
         cpus=cpus,
         memory_bytes=None if memory is None else parse_size(memory),

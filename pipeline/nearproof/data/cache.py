@@ -14,7 +14,7 @@ from nearproof.errors import MachineError
 from nearproof.paths import cache_folder
 
 _FORMAT_VERSION = 1
-_DRAFT_SUFFIX = ".nearproof-draft"
+DRAFT_SUFFIX = ".nearproof-draft"
 _ABANDONED_AFTER_S = 3600
 
 
@@ -46,7 +46,7 @@ def writing(path: Path) -> Iterator[None]:
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yields a file that takes the place of `path` only once it is complete and on disk."""
-    draft = path.with_name(f".{uuid.uuid4().hex}{_DRAFT_SUFFIX}")
+    draft = path.with_name(f".{uuid.uuid4().hex}{DRAFT_SUFFIX}")
     try:
         with writing(path):
             with draft.open("x+b") as file:
@@ -62,7 +62,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 def require_space(path: Path, needed_bytes: int, purpose: str) -> None:
     """Checks the disk under `path`, after removing the drafts that killed processes left there."""
     with writing(path):
-        for draft in path.parent.glob(f".*{_DRAFT_SUFFIX}"):
+        for draft in path.parent.glob(f".*{DRAFT_SUFFIX}"):
             with suppress(FileNotFoundError):
                 if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_S:
                     draft.unlink()

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from nearproof.data.cache import atomic_write, cache_name, cache_path, require_space, stamp
-from nearproof.data.formats import Location, Matrix, open_matrix
+from nearproof.data.formats import Location, Matrix, matrix_keys, open_matrix
 from nearproof.data.vectors import Array, VectorFile, block_rows
 from nearproof.errors import InputError
 from nearproof.progress import Progress, silent
@@ -43,6 +43,13 @@ def prepare_base(matrix: Matrix, *, normalise: bool, progress: Progress) -> tupl
         with atomic_write(record) as file:
             file.write(digest.encode())
     return matrix.alone, record.read_text()
+
+
+def as_sisap_file(base: VectorFile, progress: Progress) -> Path:
+    """The vectors as an HDF5 file with `emb`: their own, or else a copy in the cache."""
+    if matrix_keys(base.path) == ["emb"]:
+        return base.path
+    return _extract(open_matrix(Location(base.path)), False, progress).location.path
 
 
 def read_queries(matrix: Matrix, *, normalise: bool) -> Array:

@@ -18,8 +18,7 @@ def accept(
     distances: Array | None, ids: Array, dataset: Dataset, *, recompute_distances: bool
 ) -> tuple[Array, Array]:
     """Returns (distances, ids from 0), ascending per query, with padding last at infinity."""
-    shape = (len(dataset.queries), dataset.k)
-    ids = _checked_ids(ids, shape, dataset.base.rows)
+    ids = checked_ids(ids, dataset)
     if recompute_distances:
         distances = _true_distances(ids, dataset)
     else:
@@ -48,8 +47,10 @@ def _true_distances(ids: Array, dataset: Dataset) -> Array:
     return np.where(columns < 0, measured, np.take_along_axis(dataset.truth.distances, columns, 1))
 
 
-def _checked_ids(ids: Array, shape: tuple[int, int], rows: int) -> Array:
-    _check_shape("ids", ids, shape)
+def checked_ids(ids: Array, dataset: Dataset) -> Array:
+    """As int64, with -1 for padding."""
+    rows = dataset.base.rows
+    _check_shape("ids", ids, (len(dataset.queries), dataset.k))
     if ids.dtype.kind not in "iu":
         hint = ": return (distances, ids), in that order" if ids.dtype.kind == "f" else ""
         raise InvalidOutput(f"search returned ids of type {ids.dtype}, expected integers{hint}.")

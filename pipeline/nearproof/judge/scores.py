@@ -25,11 +25,12 @@ class Verdict(BaseModel):
     marginal: bool = False
 
 
-def decide(scoring: Scoring, probes: Sequence[Probe]) -> Verdict:
+def decide(scoring: Scoring, probes: Sequence[Probe], numbers: Sequence[int] = ()) -> Verdict:
+    """`numbers` name the probes in the reason, where they are not 1, 2, 3 and so on."""
     if not probes:
         return Verdict(passed=False, reason="There is no probe to judge.")
     if isinstance(scoring, FastestAtGate):
-        return _fastest_at_gate(scoring.recall_gate, probes)
+        return _fastest_at_gate(scoring.recall_gate, probes, numbers or range(1, len(probes) + 1))
     first = probes[0]
     verdict = score_point(scoring, first.recall, first.latency_ms)
     unlucky = score_point(scoring, first.recall_interval[0], first.latency_ms)
@@ -47,7 +48,7 @@ def score_point(scoring: ScoreFirstProbe, recall: float, latency_ms: float) -> V
     return Verdict(passed=passed, reason=reason, score=score, tier=scoring.tier, region=region)
 
 
-def _fastest_at_gate(gate: float, probes: Sequence[Probe]) -> Verdict:
+def _fastest_at_gate(gate: float, probes: Sequence[Probe], numbers: Sequence[int]) -> Verdict:
     at_gate = [index for index, probe in enumerate(probes) if probe.recall >= gate]
     if not at_gate:
         best = max(probe.recall for probe in probes)
@@ -59,7 +60,7 @@ def _fastest_at_gate(gate: float, probes: Sequence[Probe]) -> Verdict:
     probe = probes[winner]
     return Verdict(
         passed=True,
-        reason=f"Probe {winner + 1} is the fastest to reach recall {gate:g}, "
+        reason=f"Probe {numbers[winner]} is the fastest to reach recall {gate:g}, "
         f"with {probe.recall:.4f} in {probe.querytime:.4g} s.",
         winner=winner,
         marginal=probe.recall_interval[0] < gate,

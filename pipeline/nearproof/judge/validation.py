@@ -55,7 +55,7 @@ def find_results(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         if path.is_dir():
             below = [file for file in path.rglob("*") if file.suffix in (".h5", ".hdf5")]
-            files |= dict.fromkeys(sorted(below, key=_natural_order))
+            files |= dict.fromkeys(sorted(below, key=natural_order))
         else:
             files[path.resolve() if path.is_symlink() else path] = None
     if not files:
@@ -188,5 +188,5 @@ def _compare_distances(claimed: Array, true: Array, wanted: str) -> Iterator[Fau
         yield Fault.error("wrong_distances", finding, f"Write {wanted} for each id.")
 
 
-def _natural_order(path: Path) -> str:
+def natural_order(path: Path) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))

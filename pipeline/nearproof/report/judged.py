@@ -11,8 +11,7 @@ from nearproof.data.catalog import CATALOG
 from nearproof.judge import Verdict
 from nearproof.judge.faults import Fault
 from nearproof.judge.validation import Validation
-from nearproof.report.display import printable
-from nearproof.report.terminal import new_table
+from nearproof.report.display import new_table, printable
 
 
 def show_catalog(console: Console) -> None:

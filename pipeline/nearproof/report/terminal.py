@@ -7,13 +7,12 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from nearproof.report.display import new_table as new_table
-from nearproof.report.display import printable
+from nearproof.report.display import new_table, printable
 from nearproof.run.record import RUN_FILE, ProbeRecord, RunRecord
 from nearproof.runner.outcome import LimitRecord, StageRecord
 from nearproof.spec.units import format_duration, format_size
 
-_LIMITS: dict[str, tuple[str, Callable[[float], str]]] = {
+LIMITS: dict[str, tuple[str, Callable[[float], str]]] = {
     "memory_bytes": ("memory", format_size),
     "swap_bytes": ("swap", lambda size: format_size(size) if size else "none"),
     "cpus": ("CPUs", "{:g}".format),
@@ -49,6 +48,11 @@ def show_run(console: Console, record: RunRecord, out: Path) -> None:
     console.print(f"{word}: {printable(record.reason)}", style=style, soft_wrap=True)
     if figures := _figures(record):
         console.print(printable(figures), soft_wrap=True)
+    if record.recheck and record.recheck.outcome == "confirmed":
+        console.print(f"Rechecked: {record.recheck.reason}", soft_wrap=True)
+    if not record.is_final:
+        hint = f"To carry on, repeat the command with --resume --out {printable(str(out))}"
+        console.print(hint, soft_wrap=True)
     places = {"Record": out / RUN_FILE}
     if files := [probe.file for probe in record.probes if probe.file]:
         places["Results"] = (out / files[0]).parent
@@ -60,7 +64,7 @@ def show_run(console: Console, record: RunRecord, out: Path) -> None:
 
 def limit_table(limits: Mapping[str, LimitRecord]) -> Table:
     table = new_table("limit", "asked for", "found", "enforced")
-    for name, (label, show) in _LIMITS.items():
+    for name, (label, show) in LIMITS.items():
         limit = limits[name]
         found = "no limit" if limit.found is None else show(limit.found)
         enforced, style = ("yes", "") if limit.enforced else ("NO", "yellow")
@@ -70,7 +74,7 @@ def limit_table(limits: Mapping[str, LimitRecord]) -> Table:
 
 def _show_limits(console: Console, limits: Mapping[str, LimitRecord]) -> None:
     held, missed = [], []
-    for name, (label, show) in _LIMITS.items():
+    for name, (label, show) in LIMITS.items():
         if limits[name].enforced:
             held.append(f"{label} {show(limits[name].asked)}")
         else:
@@ -112,7 +116,8 @@ def _probe_table(record: RunRecord) -> Table:
         "recall": lambda p: _fixed(p.recall),
         "tie-aware": lambda p: _fixed(p.recall_tie_aware),
         "quality": lambda p: _fixed(p.quality),
-        "time": lambda p: format_duration(p.querytime) if p.querytime else None,
+        "claimed time" if record.self_timed else "time": lambda p: _duration(p.querytime),
+        "whole command": lambda p: _duration(p.host_querytime) if record.self_timed else None,
         "queries/s": lambda p: f"{1000 / p.latency_ms:,.0f}" if p.latency_ms else None,
     }
     columns = {name: cell for name, cell in columns.items() if any(map(cell, record.probes))}
@@ -136,6 +141,10 @@ def _probe_table(record: RunRecord) -> Table:
             style=("bold green" if record.status == "ok" else "bold") if won else "",
         )
     return table
+
+
+def _duration(seconds: float | None) -> str | None:
+    return format_duration(seconds) if seconds else None
 
 
 def _fixed(value: float | None) -> str | None:

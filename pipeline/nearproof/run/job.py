@@ -1,27 +1,33 @@
 """What every kind of task does in a run. The rest is its driver: `drive(task, job)`."""
 
 import pkgutil
-import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any, TypeVar
 
+from pydantic import BaseModel
+
+from nearproof.data.cache import atomic_write
 from nearproof.errors import InputError, MachineError
 from nearproof.progress import Progress, silent
-from nearproof.run.record import RUN_FILE, MachineRecord, OptionsRecord, RunRecord
-from nearproof.runner.base import Mount, Runner, StageSpec
+from nearproof.run import folder
+from nearproof.run.folder import CHECKPOINT, INDEX
+from nearproof.run.folder import SUBMITTED as SUBMITTED
+from nearproof.run.record import MachineRecord, OptionsRecord, RunRecord, SubmissionRecord
+from nearproof.run.snapshot import snapshot
+from nearproof.runner.base import Environment, Mount, Runner, StageSpec
+from nearproof.runner.files import SCRATCH_PREFIX, evict_folder, remove, work_folder
 from nearproof.runner.outcome import Failure, StageRecord
 from nearproof.runner.session import Stage, open_stage
 from nearproof.spec.limits import Limits, Overrides, resolve_limits
 from nearproof.spec.scoring import Flavour
 from nearproof.spec.task import KINDS, Task, find_task, load_task
 
-SUBMITTED = "submitted"
-"""The folder of a run that holds the copy of its submission."""
-INDEX = "index"
+M = TypeVar("M", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,8 @@ class Request:
     probes: tuple[int, ...] = ()
     seed: int = 0
     audit: Path | None = None
+    recheck: bool = True
+    resume: bool = False
 
     @property
     def options(self) -> OptionsRecord:
@@ -50,8 +58,13 @@ class Request:
             timeout_s=self.overrides.timeout_s,
             flavour=self.flavour,
             probes=self.probes,
+            recheck=self.recheck,
             submission_file=file.name if file else None,
         )
+
+
+class _AlreadyJudged(Exception):
+    """The run to resume has its verdict."""
 
 
 class Job:
@@ -62,10 +75,15 @@ class Job:
 
     limits: Limits
 
-    def __init__(self, task: Task, request: Request, runner: Runner, progress: Progress) -> None:
-        self.request, self.progress = request, progress
+    def __init__(
+        self, task: Task, request: Request, runner: Runner, progress: Progress, out: Path
+    ) -> None:
+        self.request, self.progress, self.out = request, progress, out
         self._task, self._runner, self._host = task, runner, runner.host()
         self._first_stage_at: float | None = None
+        self._earlier = folder.earlier_run(out)
+        """The run to resume. Its folder stays as it is until this one proves to be the same."""
+        self.is_resumed = self._earlier is not None
         self.record = RunRecord(
             task=task.name,
             started=datetime.now(UTC),
@@ -76,8 +94,6 @@ class Job:
             machine=MachineRecord.here(self._host.cpus, self._host.memory_bytes),
             rules=task.model_dump(mode="json", by_alias=True),
         )
-        self.out = _claim(request.out, task.name)
-        self.save()
 
     @property
     def submission_path(self) -> Path:
@@ -92,11 +108,75 @@ class Job:
         self.limits = resolve_limits(self._task.limits, self._host, overrides, dataset_share)
         self.note(*self.limits.notes)
 
+    def take_submission(
+        self, name: str, source: Path, secrets: Collection[Path], *caps: int
+    ) -> str:
+        """Copy it into the run's folder and return its hash, once the record has the data."""
+        with work_folder(self.out / f"{SCRATCH_PREFIX}submission") as draft:
+            sha256 = snapshot(source, draft, secrets, *caps)
+            origin = str(source.resolve())
+            self.record.submission = SubmissionRecord(name=name, source=origin, sha256=sha256)
+            if self._earlier:
+                self._carry_on(self._earlier)
+            remove(self.out / SUBMITTED)
+            draft.rename(self.out / SUBMITTED)
+        folder.clear_scratch(self.out)
+        self.save()
+        return sha256
+
+    def _carry_on(self, earlier: RunRecord) -> None:
+        if changed := folder.difference(earlier, self.record):
+            raise InputError(f"the run in {self.out} had another {changed}, so it cannot resume")
+        if earlier.is_final:
+            self.record = earlier
+            raise _AlreadyJudged
+        record, self._earlier = self.record, None
+        record.started, record.resumes = earlier.started, earlier.resumes + 1
+        record.buildtime, record.single_query_ms = earlier.buildtime, earlier.single_query_ms
+        record.probes = [p for p in earlier.probes if p.file and (self.out / p.file).is_file()]
+        record.image_id = earlier.image_id
+        if (self.out / CHECKPOINT).exists():
+            record.stages = earlier.stages[:1]
+            self._first_stage_at = time.monotonic() - record.stages[0].wall_s
+        else:
+            remove(self.out / INDEX)
+        self.note(*earlier.notes, "This run was resumed.")
+
+    def new_folder(self, name: str) -> Path:
+        """An empty folder for the build to write in."""
+        remove(self.out / CHECKPOINT, self.out / name)
+        self.record.stages = []
+        (self.out / name).mkdir()
+        return self.out / name
+
+    def keep_build(self, state: BaseModel, built: Path) -> None:
+        """Mark the first stage as finished. A resumed run gets `state` from `kept_build`."""
+        evict_folder(built)  # the mark must not reach the disk before the index does
+        self.save()
+        with atomic_write(self.out / CHECKPOINT) as file:
+            file.write(state.model_dump_json().encode())
+
+    def kept_build(self, model: type[M], name: str = INDEX) -> M | None:
+        if not self.is_resumed or not all((self.out / n).exists() for n in (CHECKPOINT, name)):
+            return None
+        return model.model_validate_json((self.out / CHECKPOINT).read_bytes())
+
     def prepare(self, requirements: Sequence[str]) -> None:
         """Build the image that the following stages run in."""
-        environment = self._runner.prepare(self._task.name, requirements, self.progress)
+        self._enter(self._runner.prepare(self._task.name, requirements, self.progress))
+
+    def prepare_own(self, context: Path, dockerfile: str) -> None:
+        """The same, from the submission's own Dockerfile."""
+        self._enter(self._runner.prepare_own(context, dockerfile, self.progress))
+
+    def _enter(self, environment: Environment) -> None:
+        if self.record.image_id not in (None, environment.image_id):
+            self.note(f"It began in another image, {self.record.image_id}.")
         self.record.image_id, self.record.engine = environment.image_id, environment.engine
         self.note(*environment.notes)
+
+    def lift_total_timeout(self) -> None:
+        self.limits = replace(self.limits, total_timeout_s=None)
 
     def time_left(self, timeout_s: float) -> float:
         """A stage's time limit, cut to what remains of the limit on the whole run."""
@@ -108,7 +188,7 @@ class Job:
     def stage(
         self,
         name: str,
-        program: str,
+        program: str | Sequence[str],
         timeout_s: float,
         mounts: Mapping[str, Mount],
         max_reply_bytes: int = 64 << 20,
@@ -125,65 +205,61 @@ class Job:
         self.record.status, self.record.reason = "ok" if passed else "below_gate", reason
 
     def save(self) -> None:
-        self.record.save(self.out)
+        if not self._earlier:
+            self.record.save(self.out)
 
     def _keep(self, stage: StageRecord) -> None:
         self.record.stages.append(stage)
         self.save()
 
 
-def execute(request: Request, runner: Runner, progress: Progress = silent) -> Job:
+def execute(
+    request: Request,
+    runner: Runner,
+    progress: Progress = silent,
+    drive: Callable[[Any, Job], None] | None = None,
+) -> Job:
     """Carry out a run. Once a stage has started, every ending is written to run.json.
 
     An error before that is raised, and leaves the folder free for another try.
+    `drive` takes the place of the driver of the task's kind.
     """
     task = load_task(request.task)
-    job = Job(task, request, runner, progress)
-    try:
-        pkgutil.resolve_name(KINDS[task.kind].driver)(task, job)
-    except Failure as failure:
-        _stop(job.record, failure)
-    except KeyboardInterrupt:
-        _stop(job.record, Failure("interrupted", "The run was interrupted."))
-    except (InputError, MachineError, OSError) as error:
-        if not job.record.stages:
-            _release(job.out)
-            raise
-        blameless = not isinstance(error, InputError)
-        _stop(job.record, Failure("interrupted", f"The run stopped: {error}.", blameless))
-        if not blameless:
+    with folder.claim(request.out, task.name, request.resume) as out:
+        job = Job(task, request, runner, progress, out)
+        try:
             job.save()
-            raise
-    job.save()
+            (drive or pkgutil.resolve_name(KINDS[task.kind].driver))(task, job)
+        except _AlreadyJudged:
+            pass
+        except Failure as failure:
+            _stop(job.record, failure)
+        except KeyboardInterrupt:
+            _stop(job.record, Failure("interrupted", "The run was interrupted."))
+        except (InputError, MachineError, OSError) as error:
+            if not job.record.stages:
+                if not job.is_resumed:
+                    folder.release(out)
+                raise
+            blameless = not isinstance(error, InputError)
+            reason = f"The run stopped: {str(error).rstrip('.')}."
+            _stop(job.record, Failure("interrupted", reason, blameless))
+            if not blameless:
+                _finish(job)
+                raise
+        _finish(job)
     return job
+
+
+def _finish(job: Job) -> None:
+    """A finished build stays for as long as the run can be resumed."""
+    if not (job.out / CHECKPOINT).exists():
+        remove(job.out / INDEX)  # first, in case it has filled the disk
+    job.save()
+    if job.record.is_final:
+        remove(job.out / CHECKPOINT, job.out / INDEX)
 
 
 def _stop(record: RunRecord, failure: Failure) -> None:
     record.status, record.reason = failure.status, str(failure)
     record.machine_fault = failure.machine_fault
-
-
-def _claim(out: Path | None, task: str) -> Path:
-    """Make the folder ours by creating its run.json, which only one of two runs can do."""
-    default = Path("runs", f"{task}-{datetime.now():%Y%m%d-%H%M%S}")
-    for folder in [out] if out else [default, *(Path(f"{default}-{n}") for n in range(2, 100))]:
-        taken = [name for name in (RUN_FILE, "logs", SUBMITTED, INDEX) if (folder / name).exists()]
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except (FileExistsError, NotADirectoryError, PermissionError) as error:
-            raise InputError(f"--out {folder} cannot be made a folder: {error.strerror}") from None
-        try:
-            if not taken:
-                (folder / RUN_FILE).touch(exist_ok=False)
-                return folder
-        except FileExistsError:
-            taken = [RUN_FILE]
-    raise InputError(f"{folder} already holds a run's {taken[0]}: give another --out")
-
-
-def _release(out: Path) -> None:
-    (out / RUN_FILE).unlink()
-    for name in (SUBMITTED, "logs"):
-        shutil.rmtree(out / name, ignore_errors=True)
-    if not any(out.iterdir()):
-        out.rmdir()

@@ -1,6 +1,5 @@
 """run.json: the verdict of a run, its measurements, and what a rerun needs."""
 
-import os
 import platform
 import re
 from datetime import datetime
@@ -11,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, JsonValue
 
 from nearproof import __version__
+from nearproof.data.cache import atomic_write
 from nearproof.runner.outcome import StageRecord, Status
 from nearproof.spec.scoring import Flavour
 from nearproof.stage.cgroup import read_text
@@ -29,11 +29,25 @@ class ProbeRecord(BaseModel, frozen=True):
     missing: int | None = None
     querytime: float | None = None
     latency_ms: float | None = None
+    claimed_querytime: float | None = None
+    """By the submission's own clock."""
     host_querytime: float | None = None
     """The host's own clock around the same search, hand-over included."""
     dataset_cached_share: float | None = None
     """What the page cache still held of the dataset after it was evicted for this probe."""
     quality: float | None = None
+
+
+class RecheckRecord(BaseModel, frozen=True):
+    """The winning probe, run again on queries that the submission had not seen."""
+
+    outcome: Literal["confirmed", "replaced", "failed", "skipped"]
+    reason: str
+    probe: int | None = None
+    fresh_stage: bool | None = None
+    rounds: int = 0
+    recall: float | None = None
+    querytime: float | None = None
 
 
 class SubmissionRecord(BaseModel, frozen=True):
@@ -80,6 +94,7 @@ class OptionsRecord(BaseModel, frozen=True):
     timeout_s: float | None = None
     flavour: Flavour = "2024"
     probes: tuple[int, ...] = ()
+    recheck: bool = True
     submission_file: str | None = None
     """The name of the file that --submission gave, if it was not a folder."""
 
@@ -104,6 +119,9 @@ class RunRecord(BaseModel):
     buildtime: float | None = None
     single_query_ms: float | None = None
     probes: list[ProbeRecord] = []
+    recheck: RecheckRecord | None = None
+    self_timed: bool = False
+    """The entry wrote its own result files, so the times in them are its claims."""
 
     quality: float | None = None
     reward: float | None = None
@@ -117,6 +135,7 @@ class RunRecord(BaseModel):
     image_id: str | None = None
     seed: int
     rehearsal: bool
+    resumes: int = 0
     options: OptionsRecord = OptionsRecord()
     submission: SubmissionRecord | None = None
     data: DataRecord | None = None
@@ -128,10 +147,11 @@ class RunRecord(BaseModel):
     def exit_status(self) -> int:
         return 0 if self.status == "ok" else 3 if self.machine_fault else 1
 
+    @property
+    def is_final(self) -> bool:
+        """Whether the submission has had its verdict. Any other run can be resumed."""
+        return self.status != "interrupted" and not self.machine_fault
+
     def save(self, out: Path) -> None:
-        partial = out / f".{RUN_FILE}.partial"
-        with partial.open("w", encoding="utf-8") as file:
-            file.write(self.model_dump_json(indent=2) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(out / RUN_FILE)
+        with atomic_write(out / RUN_FILE) as file:
+            file.write(self.model_dump_json(indent=2).encode() + b"\n")

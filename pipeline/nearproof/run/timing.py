@@ -1,7 +1,9 @@
 """Times searches in a stage, and checks the stage's clock against the host's."""
 
+import os
+import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,10 @@ from nearproof.spec.submission import Params
 from nearproof.spec.units import format_duration
 from nearproof.stage.channel import Message
 
-ATTEMPTS = 3
-"""A busy machine can delay one hand-over. It takes this many in a row to accuse a submission."""
+ATTEMPTS = 5
+"""A busy machine can delay a hand-over. It takes this many in a row to accuse a submission."""
+_ECHOES = 5
+_WAKE_UP_S = 0.002
 _SCHEDULING_S = 0.05
 
 
@@ -30,39 +34,69 @@ class Answer:
     claimed_s: float
     """The search call alone, by the stage's clock."""
     host_s: float
-    """From before the first query left the host until the last result was back."""
+    """From when the stage could first read a query until the last id was back."""
+    handover_s: float
+    """The same for a search that takes no time."""
 
-    def contradicted(self, handover_s: float) -> bool:
-        slack_s = 2 * handover_s + _SCHEDULING_S + 0.02 * self.host_s
-        return not 0 < self.claimed_s <= self.host_s <= self.claimed_s + slack_s
+    @property
+    def seconds(self) -> float:
+        """The time that counts. A claim under what the host saw gains nothing."""
+        return max(self.claimed_s, 0.98 * self.host_s - 2 * self.handover_s - _WAKE_UP_S)
 
-    def violation(self, number: int, handover_s: float) -> Failure:
+    @property
+    def contradicted(self) -> bool:
+        """Whether the two clocks are further apart than a busy machine usually puts them."""
+        possible = 0 < self.claimed_s <= self.host_s
+        return not possible or self.seconds > self.claimed_s + _SCHEDULING_S
+
+    def violation(self) -> Failure:
         return Failure(
             "violation",
-            f"Probe {number} claimed {format_duration(self.claimed_s)} where the host measured "
+            f"A search claimed {format_duration(self.claimed_s)} where the host measured "
             f"{format_duration(self.host_s)} and the hand-over takes "
-            f"{format_duration(handover_s)}, {ATTEMPTS} times in a row.",
+            f"{format_duration(self.handover_s)}, {ATTEMPTS} times in a row.",
         )
 
 
 def measure_handover(stage: Stage, shape: tuple[int, ...], k: int) -> float:
-    """Seconds to send a batch of this shape and get results. Call it before the submission loads,
-    because it could slow the echo down and hide its search in the difference."""
+    """Seconds to hand over a batch of this shape and get its ids. Call it before the submission
+    loads, because it could slow the echo down and hide its search in the difference."""
     blanks = np.ones(shape, np.float32)
-    stage.request(Message("echo", {"k": k}, {"queries": blanks[:1]}))  # the worker is now up
-    started = time.perf_counter()
-    stage.request(Message("echo", {"k": k}, {"queries": blanks}))
-    return time.perf_counter() - started
+    echo = Message("echo", {"shape": shape, "k": k})
+    return statistics.median(_exchange(stage, echo, blanks, _ECHOES)[1])
 
 
-def search(stage: Stage, queries: NDArray[np.float32], params: Params) -> Answer:
-    started = time.perf_counter()
-    reply = stage.request(Message("search", {"params": params}, {"queries": queries}))
-    host_s = time.perf_counter() - started
+def search(stage: Stage, queries: NDArray[np.float32], params: Params, handover_s: float) -> Answer:
+    request = Message("race", {"shape": queries.shape, "params": params})
+    reply, [host_s] = _exchange(stage, request, queries)
     claimed_s = parse_fields(_Timed, reply).seconds
     if "ids" not in reply.arrays:
         raise Failure("invalid_output", "The search stage answered without ids.")
-    return Answer(reply.arrays["ids"], reply.arrays.get("distances"), claimed_s, host_s)
+    return Answer(reply.arrays["ids"], reply.arrays.get("distances"), claimed_s, host_s, handover_s)
+
+
+def _exchange(
+    stage: Stage, request: Message, queries: NDArray[np.float32], times: int = 1
+) -> tuple[Message, list[float]]:
+    """The queries wait in a file in memory, which the stage cannot reach until it is sent the
+    descriptor. So it cannot start early, and yet no copying falls between the host's readings."""
+    times_s = []
+    with os.fdopen(os.memfd_create("queries"), "r+b") as file:
+        file.write(np.ascontiguousarray(queries, np.float32).data)
+        file.flush()
+        for _ in range(times):
+            stage.request(request)
+            started = time.perf_counter()
+            stage.send_file(file.fileno())
+            reply = stage.receive()
+            times_s.append(time.perf_counter() - started)
+            later = stage.request(Message("distances")).arrays
+        # These pages are charged to the host. A stage that kept them would have memory for free.
+        file.truncate(0)
+        file.truncate(queries.nbytes)
+    # Ids that come after the clock has stopped do not count.
+    arrays = {key: array for key, array in later.items() if key != "ids"}
+    return replace(reply, arrays={**arrays, **reply.arrays}), times_s
 
 
 def single_query_ms(stage: Stage, queries: NDArray[np.float32], params: Params) -> float:

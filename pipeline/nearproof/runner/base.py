@@ -12,6 +12,9 @@ from typing import Protocol
 from nearproof.progress import Progress
 from nearproof.spec.limits import Host, Limits
 
+CONNECT_PATIENCE_S = 30
+"""The host listens as soon as it has started a supervisor. If not by then, it has died."""
+
 
 @dataclass(frozen=True)
 class Mount:
@@ -19,13 +22,16 @@ class Mount:
 
     source: Path
     writable: bool = False
+    target: str | None = None
+    """Where a stage in its own image finds it. Otherwise the runner chooses."""
 
 
 @dataclass(frozen=True)
 class StageSpec:
     name: str
-    program: str
-    """A module with `serve(channel)`. It can count on numpy and the submission's requirements."""
+    program: str | Sequence[str]
+    """A module with `serve(channel)`, which can count on numpy and the submission's requirements.
+    Or, after `prepare_own`, a command."""
     limits: Limits
     timeout_s: float
     mounts: Mapping[str, Mount] = field(default_factory=dict)
@@ -50,6 +56,15 @@ class Death:
 
 
 @dataclass(frozen=True)
+class ImageDefaults:
+    """What an entry's own image says of how its commands start."""
+
+    entrypoint: tuple[str, ...] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    cwd: str | None = None
+
+
+@dataclass(frozen=True)
 class Sandbox:
     """A stage that has been started."""
 
@@ -61,6 +76,7 @@ class Sandbox:
     """Whether it has a cgroup and a file system of its own, from which limits can be read back."""
     death: Callable[[], Death | None]
     """None while the supervisor is alive."""
+    defaults: ImageDefaults = field(default_factory=ImageDefaults)
 
 
 class Runner(Protocol):
@@ -70,6 +86,9 @@ class Runner(Protocol):
 
     def prepare(self, task: str, requirements: Sequence[str], progress: Progress) -> Environment:
         """Make ready what later stages run in."""
+
+    def prepare_own(self, context: Path, dockerfile: str, progress: Progress) -> Environment:
+        """The same from a submission's Dockerfile, or `InputError` from a runner that cannot."""
 
     def launch(self, spec: StageSpec) -> AbstractContextManager[Sandbox]:
         """Start a supervisor. Nothing of it is left when the context ends."""

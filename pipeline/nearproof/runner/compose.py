@@ -74,6 +74,9 @@ class ComposeRunner:
             )
         return Environment(engine="Docker Compose", notes=_WEAKER_GUARANTEES)
 
+    def prepare_own(self, context: Path, dockerfile: str, progress: Progress) -> Environment:
+        raise InputError("an entry with its own Dockerfile needs `nearproof run --runner docker`")
+
     @contextmanager
     def launch(self, spec: StageSpec) -> Iterator[Sandbox]:
         service = self._waiting.pop(spec.name, None)

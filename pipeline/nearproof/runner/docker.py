@@ -6,6 +6,7 @@ import secrets
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,14 +18,26 @@ from requests import RequestException
 
 from nearproof.errors import MachineError
 from nearproof.progress import Progress
-from nearproof.runner.base import Death, Environment, Sandbox, StageSpec
+from nearproof.runner.base import (
+    CONNECT_PATIENCE_S,
+    Death,
+    Environment,
+    ImageDefaults,
+    Sandbox,
+    StageSpec,
+)
 from nearproof.runner.image import ensure_image
 from nearproof.runner.local import usable_cpus
+from nearproof.runner.own_image import build_own_image
 from nearproof.spec.limits import Host, Limits
+from nearproof.stage import portable
 
 OWNER_LABEL = "nearproof.owner"
 """On every container of ours: the `hostname:pid` of the process that has to remove it."""
+_NAMESPACE_LABEL = "nearproof.pid-namespace"
 MOUNT_ROOT = "/mnt"
+_CONTROL = f"{MOUNT_ROOT}/control"
+_SUPERVISOR = ("python", "-m", "nearproof.stage")
 
 
 @contextmanager
@@ -52,6 +65,7 @@ class DockerRunner:
                 "no Docker engine answers: start one, set DOCKER_HOST, or use --runner local"
             ) from None
         self._image_id = ""
+        self._own: ImageDefaults | None = None
 
     def host(self) -> Host:
         cpus = min(len(usable_cpus()), self._info["NCPU"])
@@ -61,37 +75,51 @@ class DockerRunner:
         with _engine_faults("prepare the image"):
             self._remove_orphans()
             image = ensure_image(self._client, task, requirements, progress)
-        self._image_id = image.id
+        self._image_id, self._own = image.id, None
+        return Environment(image.id, self._engine(), (image.note,) if image.note else ())
+
+    def prepare_own(self, context: Path, dockerfile: str, progress: Progress) -> Environment:
+        with _engine_faults("prepare the image"):
+            self._remove_orphans()
+            self._image_id, self._own = build_own_image(self._client, context, dockerfile, progress)
+        return Environment(self._image_id, self._engine())
+
+    def _engine(self) -> str:
         version, cgroup = self._info["ServerVersion"], self._info.get("CgroupVersion", "1")
-        notes = (image.note,) if image.note else ()
-        return Environment(image.id, f"Docker {version}, cgroup v{cgroup}", notes)
+        return f"Docker {version}, cgroup v{cgroup}"
 
     @contextmanager
     def launch(self, spec: StageSpec) -> Iterator[Sandbox]:
         name = f"nearproof-{spec.name}-{secrets.token_hex(6)}"
-        paths = {key: f"{MOUNT_ROOT}/{key}" for key in spec.mounts}
+        paths = {key: mount.target or f"{MOUNT_ROOT}/{key}" for key, mount in spec.mounts.items()}
         mounts = [
             Mount(paths[key], str(mount.source.resolve()), "bind", read_only=not mount.writable)
             for key, mount in spec.mounts.items()
         ]
         with TemporaryDirectory(prefix="nearproof-") as control:
-            mounts.append(Mount(f"{MOUNT_ROOT}/control", control, "bind", read_only=True))
+            mounts.append(Mount(_CONTROL, control, "bind", read_only=True))
             try:
                 with _engine_faults(f"start the {spec.name} stage"):
                     self._client.containers.create(
                         self._image_id,
                         name=name,
-                        entrypoint=["python", "-m", "nearproof.stage"],
-                        command=[f"{MOUNT_ROOT}/control/socket"],
-                        labels={OWNER_LABEL: f"{socket.gethostname()}:{os.getpid()}"},
+                        entrypoint=list(portable.ENTRYPOINT if self._own else _SUPERVISOR),
+                        command=[f"{_CONTROL}/socket", str(CONNECT_PATIENCE_S)],
+                        environment={"LD_PRELOAD": ""},  # an entry's is for its command alone
+                        healthcheck={"test": ["NONE"]},
+                        labels={
+                            OWNER_LABEL: f"{socket.gethostname()}:{os.getpid()}",
+                            _NAMESPACE_LABEL: _pid_namespace(),
+                        },
                         mounts=mounts,
                         **self._confinement(spec.limits),
                     ).start()
-                yield Sandbox(Path(control, "socket"), paths, True, lambda: self._death(name))
+                death, defaults = partial(self._death, name), self._own or ImageDefaults()
+                yield Sandbox(Path(control, "socket"), paths, True, death, defaults)
             finally:
                 # By name, because an interrupt may come before `create` has answered.
                 with _engine_faults(f"remove {name}"), contextlib.suppress(NotFound):
-                    self._client.api.remove_container(name, force=True)
+                    self._client.api.remove_container(name, v=True, force=True)
 
     def _confinement(self, limits: Limits) -> dict[str, Any]:
         """The one place where limits become Docker options."""
@@ -131,13 +159,31 @@ class DockerRunner:
             return Death(output, container.attrs["State"]["OOMKilled"])
 
     def _remove_orphans(self) -> None:
-        """Remove the stopped containers of runs that were killed before they could."""
-        filters = {"label": OWNER_LABEL, "status": ["created", "exited", "dead"]}
+        """Remove the containers of runs that were killed before they could."""
+        filters = {"label": [OWNER_LABEL, f"{_NAMESPACE_LABEL}={_pid_namespace()}"]}
         for container in self._client.api.containers(all=True, filters=filters):
             hostname, _, pid = container["Labels"][OWNER_LABEL].rpartition(":")
-            if hostname == socket.gethostname() and not Path("/proc", pid).exists():
-                with contextlib.suppress(DockerException):  # another run may get there first
-                    self._client.api.remove_container(container["Id"], force=True)
+            if hostname != socket.gethostname() or _is_alive(int(pid)):
+                continue
+            with contextlib.suppress(DockerException, OSError):  # another run may get there first
+                self._client.api.remove_container(container["Id"], v=True, force=True)
+                for mount in container["Mounts"]:
+                    if mount["Destination"] == _CONTROL:
+                        Path(mount["Source"], "socket").unlink(missing_ok=True)
+                        Path(mount["Source"]).rmdir()
+
+
+def _pid_namespace() -> str:
+    """A process id means nothing outside it."""
+    return str(Path("/proc/self/ns/pid").readlink())
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
 
 
 class NoEngine(MachineError):

@@ -6,14 +6,18 @@ import os
 import stat
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
+SCRATCH_PREFIX = ".scratch-"
+"""Starts the name of whatever in a run's folder is of no use once the run has stopped."""
+_ENTRY_BYTES = 4096
 
-def regular_files(folder: Path) -> Iterator[tuple[Path, int]]:
-    """Each file and its size. Raises `OSError` for a folder that cannot be listed."""
+
+def _entries(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    """Everything below a folder. Raises `OSError` for one that cannot be listed."""
     pending = [folder]
     while pending:
         path = pending.pop()
@@ -21,26 +25,56 @@ def regular_files(folder: Path) -> Iterator[tuple[Path, int]]:
             status = path.lstat()
             if stat.S_ISDIR(status.st_mode):
                 pending += path.iterdir()
-            elif stat.S_ISREG(status.st_mode):
-                yield path, status.st_size
+            if path != folder:
+                yield path, status
         except (FileNotFoundError, NotADirectoryError):
             continue  # the stage is still running, and has just removed it
 
 
+def regular_files(folder: Path) -> Iterator[tuple[Path, int]]:
+    """Each file and its size."""
+    return ((path, s.st_size) for path, s in _entries(folder) if stat.S_ISREG(s.st_mode))
+
+
 def folder_bytes(folder: Path) -> int:
-    return sum(size for _, size in regular_files(folder))
+    """Empty files take a disk's inodes, and blocks can be reserved past the end of a file."""
+    return sum(max(s.st_size, 512 * s.st_blocks, _ENTRY_BYTES) for _, s in _entries(folder))
 
 
 @contextmanager
 def work_folder(path: Path) -> Iterator[Path]:
     """A new folder for a stage to write in, removed afterwards whatever was done to it."""
+    remove(path)  # a run that was killed may have left it
     path.mkdir()
     try:
         yield path
     finally:
-        # Unlike shutil, these two cope with locked folders and with any depth.
-        for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
-            subprocess.run([*command, path.absolute()], stderr=subprocess.DEVNULL, check=False)
+        remove(path)
+
+
+# Unlike shutil, the two tools below cope with locked folders and with any depth.
+
+
+def unlock(path: Path) -> None:
+    if not path.is_symlink():
+        _quietly("chmod", "-R", "u+rwX", path.absolute())
+
+
+def remove(*paths: Path) -> None:
+    for path in filter(os.path.lexists, paths):
+        unlock(path)
+        _quietly("rm", "-rf", path.absolute())
+
+
+def _quietly(*command: str | Path) -> None:
+    subprocess.run(command, stderr=subprocess.DEVNULL, check=False)
+
+
+def evict_folder(folder: Path) -> None:
+    """Put its files on the disk, and out of the page cache."""
+    for path, _ in regular_files(folder):
+        with suppress(PermissionError):  # then the stage cannot read it either
+            evict(path)
 
 
 def evict(path: Path) -> None:

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from nearproof.errors import InputError
 from nearproof.progress import Progress
-from nearproof.runner.base import Death, Environment, Sandbox, StageSpec
+from nearproof.runner.base import CONNECT_PATIENCE_S, Death, Environment, Sandbox, StageSpec
 from nearproof.spec.limits import Host
 
 
@@ -34,13 +35,17 @@ class LocalRunner:
             notes.append(f"The local runner installs nothing: it needs {', '.join(requirements)}.")
         return Environment(notes=tuple(notes))
 
+    def prepare_own(self, context: Path, dockerfile: str, progress: Progress) -> Environment:
+        raise InputError("an entry with its own Dockerfile needs `nearproof run --runner docker`")
+
     @contextmanager
     def launch(self, spec: StageSpec) -> Iterator[Sandbox]:
         with TemporaryDirectory(prefix="nearproof-") as control:
             socket_path, output = Path(control, "socket"), Path(control, "output")
+            arguments = [str(socket_path), str(CONNECT_PATIENCE_S)]
             with output.open("wb") as file:
                 process = subprocess.Popen(
-                    [sys.executable, "-B", "-P", "-m", "nearproof.stage", socket_path],
+                    [sys.executable, "-B", "-P", "-m", "nearproof.stage", *arguments],
                     stdin=subprocess.DEVNULL,
                     stdout=file,
                     stderr=file,

@@ -77,7 +77,7 @@ class Monitor(threading.Thread):
 
     def run(self) -> None:
         try:
-            with self._log_path.open("wb") as log, self._samples_path.open("w") as samples:
+            with self._log_path.open("ab") as log, self._samples_path.open("w") as samples:
                 samples.write("seconds,anonymous_bytes,cache_bytes\n")
                 self._listen(CappedLog(log), samples)
         except OSError as error:
@@ -157,6 +157,12 @@ class Monitor(threading.Thread):
                 self.stop(Failure("violation", reason))
             elif shutil.disk_usage(mount.source).free < DISK_RESERVE_BYTES:
                 self.stop(Failure("interrupted", f"The disk of {mount.source} is full.", True))
+
+    def disk_is_short(self) -> bool:
+        """Whether a writable folder's disk has less room than the storage limit promises."""
+        folders = (mount.source for mount in self._spec.mounts.values() if mount.writable)
+        room = self._spec.limits.storage_bytes - self.stored_bytes
+        return any(shutil.disk_usage(folder).free < room for folder in folders)
 
 
 def _read(connection: socket.socket) -> bytes:

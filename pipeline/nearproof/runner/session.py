@@ -5,7 +5,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -15,7 +15,7 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 from nearproof.errors import MachineError
 from nearproof.progress import Progress
 from nearproof.runner.base import Mount, Runner, Sandbox, StageSpec
-from nearproof.runner.files import work_folder
+from nearproof.runner.files import SCRATCH_PREFIX, work_folder
 from nearproof.runner.monitor import Monitor
 from nearproof.runner.outcome import Failure, StageRecord, Status, compare_limits
 from nearproof.spec.units import format_size
@@ -31,6 +31,7 @@ _THREAD_VARIABLES = (
     "RAYON_NUM_THREADS",
     "PYTHON_CPU_COUNT",
 )
+_LEFT_TO_AN_IMAGE = {"HOME", "LD_PRELOAD"}
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -93,6 +94,18 @@ class Stage:
         self.send(message)
         return self.receive()
 
+    def send_file(self, descriptor: int) -> None:
+        """For a stage that waits in `Channel.receive_file`. If it has ended, `receive` says why."""
+        with suppress(ConnectionError):
+            self._channel.send_file(descriptor)
+
+    def wait(self) -> None:
+        """For a stage whose program is a command: returns when it has ended well."""
+        while self._monitor.is_alive():  # Ctrl-C in `join` would mark the thread as ended
+            time.sleep(0.005)
+        if self._monitor.failure or self._monitor.exit_code != 0 or self._monitor.last.oom_kills:
+            raise self._diagnose(None)
+
     def restart_clock(self, timeout_s: float) -> None:
         """Begin a new time limit, for a stage that has two phases."""
         self._monitor.clock = (time.monotonic(), timeout_s)
@@ -114,6 +127,8 @@ class Stage:
             return self._out_of_memory()
         if said.get("status") == "invalid_output":
             return Failure("invalid_output", f"{error}.")
+        if said.get("status") == "no_space" and monitor.disk_is_short():
+            return Failure("interrupted", f"The disk has no room for the {name} stage.", True)
         if said:
             status: Status = "out_of_memory" if said.get("status") == "out_of_memory" else "crashed"
             short = status == "out_of_memory" and self._spec.limits.host_is_short
@@ -166,7 +181,7 @@ def open_stage(
     (out / "logs").mkdir(exist_ok=True)
     progress(f"Starting the {spec.name} stage", 0, None)
     with ExitStack() as stack:
-        scratch = stack.enter_context(work_folder(out / f".scratch-{spec.name}"))
+        scratch = stack.enter_context(work_folder(out / f"{SCRATCH_PREFIX}{spec.name}"))
         spec = replace(spec, mounts={**spec.mounts, "scratch": Mount(scratch, writable=True)})
         sandbox = stack.enter_context(runner.launch(spec))
         connections = _accept(sandbox, stack)
@@ -228,11 +243,14 @@ def _orders(spec: StageSpec, sandbox: Sandbox) -> bytes:
     environment = dict.fromkeys(_THREAD_VARIABLES, str(spec.limits.threads))
     # HDF5 takes a file lock even to read, which a read-only mount refuses.
     environment |= {"HOME": scratch, "TMPDIR": scratch, "HDF5_USE_FILE_LOCKING": "FALSE"}
+    # An image that has set up a home of its own, as for Julia's packages, needs it.
+    own, program = sandbox.defaults, spec.program
+    environment |= {key: own.environment[key] for key in _LEFT_TO_AN_IMAGE & own.environment.keys()}
     orders = {
-        "program": spec.program,
+        "program": program if isinstance(program, str) else [*own.entrypoint, *program],
         "contained": sandbox.contained,
         "memory_bytes": spec.limits.memory_bytes,
-        "cwd": scratch,
+        "cwd": own.cwd or scratch,
         "environment": environment,
     }
     return json.dumps(orders).encode() + b"\n"

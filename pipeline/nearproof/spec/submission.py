@@ -27,6 +27,7 @@ MANIFEST = "submission.yaml"
 Params = dict[str, JsonValue]
 Placeholder = Literal["dataset", "queries", "index", "results"]
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # ${name} is a shell's
+_RESERVED = ("/dev", "/proc", "/sys", "/.nearproof", "/mnt/control", "/mnt/scratch")
 
 
 def _check_count(count: int) -> None:
@@ -93,6 +94,8 @@ class Submission(_Manifest):
     probes: Probes = Field(default_factory=list)
     parameters: dict[str, Parameter] = Field(default_factory=dict)
     """The keywords of `search` that `tune` may set."""
+    tuned_on: str | None = None
+    """The hash of the queries that `tune` chose the probes on."""
     requirements: list[str] = Field(default_factory=list)
 
     @property
@@ -139,7 +142,10 @@ def fill(word: str, values: Mapping[str, str]) -> str:
 def _check_mount(path: str) -> str:
     if not path.startswith("/") or not path.strip("/") or ".." in PurePosixPath(path).parts:
         raise ValueError(f"{path!r} should be an absolute path in the container, like /data/x.h5")
-    return path
+    place = PurePosixPath("/", path.lstrip("/"))
+    if str(place) in ("/tmp", "/mnt") or any(map(place.is_relative_to, _RESERVED)):
+        raise ValueError(f"{path!r} is a place that the sandbox itself needs")
+    return str(place)
 
 
 _Word = Annotated[
@@ -166,11 +172,21 @@ class Program(_Manifest):
     def file(self) -> str:
         return self.dockerfile
 
+    @property
+    def places(self) -> dict[str, str]:
+        """Where each placeholder's file or folder lies in the container."""
+        files = {name: f"/mnt/{name}.h5" for name in ("dataset", "queries")}
+        folders = {name: f"/mnt/{name}" for name in ("index", "results")}
+        return files | folders | {str(name): place for name, place in self.mounts.items()}
+
     @model_validator(mode="after")
     def _has_one_form(self) -> Self:
         given = (bool(self.command), bool(self.build_command), bool(self.search_command))
         if given not in ((True, False, False), (False, True, True)):
             raise ValueError("give either command, or both build_command and search_command")
+        places = list(self.places.values())
+        if twice := [place for place in places if places.count(place) > 1]:
+            raise ValueError(f"mounts puts two things at {twice[0]!r}")
         for name in ("queries", "results"):
             if any(name in _PLACEHOLDER.findall(word) for word in self.build_command or ()):
                 raise ValueError(f"build_command has no {{{name}}}: only the search has")

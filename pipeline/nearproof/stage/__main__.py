@@ -2,4 +2,4 @@ import sys
 
 from nearproof.stage.supervisor import supervise
 
-supervise(sys.argv[1])
+supervise(sys.argv[1], *map(float, sys.argv[2:]))

@@ -83,6 +83,18 @@ class Channel:
         self._parser, self._wanted = self._parse(), memoryview(b"")
         return message
 
+    def send_file(self, descriptor: int) -> None:
+        """Share an open file with the other end, which has to be waiting in `receive_file`."""
+        self._wait(select.POLLOUT, None)
+        socket.send_fds(self._socket, [b"\0"], [descriptor])
+
+    def receive_file(self) -> int:
+        self._wait(select.POLLIN, None)
+        descriptors = socket.recv_fds(self._socket, 1, 1)[1]
+        if not descriptors:
+            raise EOFError
+        return descriptors[0]
+
     def _wait(self, event: int, deadline: float | None) -> None:
         poller = select.poll()
         poller.register(self._socket, event)

@@ -1,9 +1,9 @@
 """The program of a search task's stages. Each request from the host is one method of `Searcher`."""
 
 import ctypes
-import inspect
 import json
 import mmap
+import os
 from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nearproof.progress import Progress
 from nearproof.stage.channel import Channel, Message
 from nearproof.stage.context import Context
-from nearproof.stage.entry import find_class
+from nearproof.stage.entry import find_class, names_context
 from nearproof.stage.worker import InvalidOutput, progress_to
 
 Array = NDArray[Any]
@@ -22,7 +23,7 @@ _DONE = Message("done")
 
 
 def serve(channel: Channel) -> None:
-    searcher = Searcher(channel)
+    searcher = _Served(channel)
     while True:
         request = channel.receive()
         reply = getattr(searcher, request.kind)(**request.fields, **request.arrays)
@@ -31,13 +32,8 @@ def serve(channel: Channel) -> None:
 
 
 class Searcher:
-    def __init__(self, channel: Channel) -> None:
-        self._progress = progress_to(channel)
-
-    def echo(self, queries: Array, k: int) -> Message:
-        """A search that takes no time, by which the host measures the hand-over."""
-        shape = (len(queries), k)
-        return Message("found", {}, {"ids": np.ones(shape, np.int64), "distances": np.ones(shape)})
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
 
     def open(
         self, file: str, class_name: str | None, context: dict[str, Any], vectors: dict[str, Any]
@@ -108,11 +104,42 @@ class Searcher:
         return Message("timed", {"seconds": perf_counter() - started})
 
     def _context_for(self, function: Callable[..., Any]) -> dict[str, Context]:
-        try:
-            named = "context" in inspect.signature(function).parameters
-        except ValueError:  # a compiled class has no signature
-            named = False
-        return {"context": self._context} if named else {}
+        return {"context": self._context} if names_context(function) else {}
+
+
+class _Served(Searcher):
+    """Adds the exchanges that the host times. Each ends with a request for the `distances`."""
+
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(progress_to(channel))
+        self._channel = channel
+        self._held: dict[str, Any] = {}
+        """Sending the distances and freeing the queries take time, so both wait for later."""
+
+    def race(self, shape: list[int], params: dict[str, Any]) -> Message:
+        found = self.search(self._await_queries(shape), params)
+        self._held |= found.arrays
+        return Message(found.kind, found.fields, {"ids": found.arrays["ids"]})
+
+    def echo(self, shape: list[int], k: int) -> Message:
+        """A search that takes no time, by which the host measures the hand-over."""
+        ids = np.ones((shape[0], k), np.int64)
+        self._await_queries(shape)
+        return Message("found", {"seconds": 0}, {"ids": ids})
+
+    def distances(self) -> Message:
+        held, self._held = self._held, {}
+        return Message("found", {}, {key: held[key] for key in held.keys() & {"distances"}})
+
+    def _await_queries(self, shape: list[int]) -> Array:
+        # Their file is charged to the host, and the memory limit is meant to cover the queries.
+        ballast = np.ones(shape, np.float32)
+        self._channel.send(Message("ready"))
+        descriptor = self._channel.receive_file()
+        mapping = mmap.mmap(descriptor, ballast.nbytes, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+        os.close(descriptor)
+        self._held = {"ballast": ballast, "mapping": mapping}
+        return np.ndarray(shape, np.float32, mapping)
 
 
 def _read_vectors(

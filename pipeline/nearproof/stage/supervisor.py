@@ -26,8 +26,8 @@ _PR_SET_DUMPABLE = 4
 _IFF_UP = 1
 
 
-def supervise(socket_path: str) -> NoReturn:
-    watch, log, channel = (connect(socket_path) for _ in range(3))
+def supervise(socket_path: str, patience_s: float = _CONNECT_TIMEOUT_S) -> NoReturn:
+    watch, log, channel = (connect(socket_path, patience_s) for _ in range(3))
     orders = json.loads(watch.makefile("rb").readline())
     # A process that is not dumpable cannot be traced, nor its descriptors opened, by its own uid.
     ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
@@ -50,8 +50,8 @@ def supervise(socket_path: str) -> NoReturn:
     os._exit(0)
 
 
-def connect(path: str) -> socket.socket:
-    deadline = time.monotonic() + _CONNECT_TIMEOUT_S
+def connect(path: str, patience_s: float = _CONNECT_TIMEOUT_S) -> socket.socket:
+    deadline = time.monotonic() + patience_s
     connection = socket.socket(socket.AF_UNIX)
     while connection.connect_ex(path):
         if time.monotonic() > deadline:
@@ -92,12 +92,24 @@ def _work(orders: dict[str, Any], log: socket.socket, channel: socket.socket) ->
     sys.stdout = os.fdopen(1, "w", buffering=1, errors="backslashreplace", closefd=False)
     os.chdir(orders["cwd"])
     os.environ.update(orders["environment"])
+    if isinstance(orders["program"], list):
+        _become(orders["program"])
 
     # Only now, because numpy sizes its thread pool from the environment as it loads.
     from nearproof.stage.worker import run_program
 
     run_program(orders["program"], channel)
     os._exit(0)
+
+
+def _become(command: list[str]) -> NoReturn:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        print(f"{command[0]} cannot be started: {error.strerror}")
+        os._exit(127)  # as a shell does
 
 
 def _has_ended(worker: int) -> bool:

@@ -1,5 +1,6 @@
 """Runs a stage's program, and tells the host how far it is and why it failed."""
 
+import errno
 import importlib
 import math
 import socket
@@ -25,6 +26,8 @@ def run_program(module: str, connection: socket.socket) -> None:
     except Exception as error:
         traceback.print_exc()
         status = "out_of_memory" if isinstance(error, MemoryError) else "crashed"
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            status = "no_space"
         _fail(channel, status, f"{type(error).__name__}: {error}")
 
 

@@ -34,8 +34,8 @@ from nearproof.run.multilingual.fitting import (
     open_fitter,
 )
 from nearproof.run.multilingual.verifier import Verification
-from nearproof.run.record import DataRecord, ProbeRecord, SubmissionRecord
-from nearproof.run.snapshot import snapshot
+from nearproof.run.record import DataRecord, ProbeRecord
+from nearproof.runner.files import SCRATCH_PREFIX
 from nearproof.runner.outcome import Failure
 from nearproof.spec.multilingual import MultilingualTask
 
@@ -53,7 +53,7 @@ def drive(task: MultilingualTask, job: Job) -> None:
             raise InputError(f"--{option} does not apply to {task.name}")
     if request.audit and not request.audit.is_file():
         raise InputError(f"--audit {request.audit} is not a file")
-    if (job.out / FITTED).exists():
+    if (job.out / FITTED).exists() and not job.is_resumed:
         raise InputError(f"{job.out} already holds a run's {FITTED}: give another --out")
     job.set_limits()
     run = _Run(task, job, _submission_folder(job.submission_path))
@@ -115,9 +115,7 @@ class _Run:
             rankings = self._score(job.out / SUBMITTED, self.scored, self.public)
         else:
             with open_fitter(job, self.data, self.task.k) as fitter:
-                (job.out / FITTED).mkdir()
-                candidates = fitter.fit("fit", self.development, job.out / FITTED)
-                job.record.buildtime = job.record.stages[-1].wall_s
+                candidates = fitter.fit_once(self.development, FITTED)
                 if self.basis == "heldout":
                     rankings = self._score(job.out / FITTED, self.scored, self.public)
                 else:
@@ -152,10 +150,10 @@ class _Run:
         job, copy = self.job, self.job.out / SUBMITTED
         self.audit.require_regular_files(self.source)
         secrets = [job.out, self.data.path, self.data.path / "heldout"]
-        sha256 = snapshot(self.source, copy, secrets, job.limits.storage_bytes, MAX_FILES)
-        source = self.source.resolve()
-        self.name = source.name if job.request.submission else "nearproof"
-        job.record.submission = SubmissionRecord(name=self.name, source=str(source), sha256=sha256)
+        self.name = self.source.resolve().name if job.request.submission else "nearproof"
+        caps = job.limits.storage_bytes, MAX_FILES
+        sha256 = job.take_submission(self.name, self.source, secrets, *caps)
+        job.record.probes = []  # a resumed run keeps its fit, and verifies it again
         if job.request.audit:
             self.audit.hear_organiser(job.request.audit, sha256)
         job.prepare(_requirements(copy))
@@ -187,7 +185,7 @@ class _Run:
         for number, fold in enumerate(passage_folds(pools, self.task.folds), 1):
             held = list(map(Pool.only, pools, fold))
             rest = list(map(Pool.only, pools, map(np.invert, fold)))
-            with TemporaryDirectory(prefix="scratch-", dir=self.job.out) as folder:
+            with TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=self.job.out) as folder:
                 fitter.fit(f"fit-{number}", rest, Path(folder))
                 answers = self._score(Path(folder), held, _queries(rest), f"-{number}")
             for ranking, queries, answer in zip(rankings, fold, answers, strict=True):

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from nearproof.align import Pool
 from nearproof.align.retrieval import Ranking
@@ -17,6 +17,7 @@ from nearproof.data.multilingual.layout import Folder, write_pools
 from nearproof.data.truth import has_repeats
 from nearproof.run.job import SUBMITTED, Job
 from nearproof.runner.base import Mount
+from nearproof.runner.files import SCRATCH_PREFIX
 from nearproof.runner.outcome import Failure
 from nearproof.runner.session import parse_fields
 from nearproof.spec.scoring import MAX_PROBES
@@ -36,6 +37,14 @@ class _Fitted(BaseModel):
     candidates: list[_Tried] = Field(max_length=MAX_PROBES - 1)  # probe 1 is the verified one
 
 
+class _Kept(BaseModel):
+    """A fit's candidates: params, each pool's rows and cosines as flat lists, and seconds."""
+
+    candidates: list[tuple[Params, list[tuple[list[int], list[float]]], float]]
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+
 @dataclass(frozen=True)
 class Answers:
     """One setting's top k for the queries of each pool."""
@@ -48,6 +57,28 @@ class Answers:
 class Fitter:
     def __init__(self, job: Job, k: int, staged: Path) -> None:
         self._job, self._k, self._staged = job, k, staged
+
+    def fit_once(self, pools: Sequence[Pool], folder: str) -> list[Answers]:
+        """The run's first stage, unless the run is resumed and has finished it."""
+        job, shape = self._job, (-1, self._k)
+        kept = job.kept_build(_Kept, folder)
+        if kept is None:
+            tried = self.fit("fit", pools, job.new_folder(folder))
+            job.record.buildtime = job.record.stages[-1].wall_s
+            flat = [
+                (
+                    one.params,
+                    [(r.rows.ravel().tolist(), r.cosines.ravel().tolist()) for r in one.rankings],
+                    one.time_s,
+                )
+                for one in tried
+            ]
+            job.keep_build(_Kept.model_validate({"candidates": flat}), job.out / folder)
+            return tried
+        return [
+            Answers(params, [Ranking(*(np.reshape(a, shape) for a in r)) for r in pairs], time_s)
+            for params, pairs, time_s in kept.candidates
+        ]
 
     def fit(self, name: str, pools: Sequence[Pool], fitted: Path) -> list[Answers]:
         """Fits to the queries of `pools`, into the folder `fitted`. Returns what the fit tried."""
@@ -71,7 +102,7 @@ class Fitter:
 
 @contextmanager
 def open_fitter(job: Job, data: Folder, k: int) -> Iterator[Fitter]:
-    with TemporaryDirectory(prefix="scratch-", dir=job.out) as staged:
+    with TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=job.out) as staged:
         for file in data.text_files:
             target = Path(staged, file.parent.name, file.name)
             target.parent.mkdir(exist_ok=True)

@@ -1,0 +1,142 @@
+"""Entries that bring their own Dockerfile and write their own result files."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from nearproof.errors import InputError
+from nearproof.runner.local import LocalRunner
+
+pytestmark = pytest.mark.docker
+EXAMPLE = Path(__file__).parents[2] / "examples" / "c-exact"
+DOCKERFILE = """
+ARG BASE_IMAGE=debian:bookworm-slim
+FROM ${BASE_IMAGE}
+ENV GREETING=hello
+WORKDIR /app
+ENTRYPOINT ["sh", "-c"]
+COPY files /app
+"""
+
+
+@pytest.fixture
+def runner(docker_runner):
+    return type(docker_runner)()  # the shared one has to keep its image
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, data):
+    """An entry whose image holds finished result files, and whose commands are shell scripts."""
+    folder = tmp_path_factory.mktemp("entry")
+    (folder / "Dockerfile").write_text(DOCKERFILE)
+    (folder / "files").mkdir()
+    distances = 1 - data.queries @ data.base.astype(np.float32).T
+    ids = distances.argsort(axis=1)[:, :30]
+    for name in ("good", "linked"):
+        with h5py.File(folder / "files" / f"{name}.h5", "w") as file:
+            file["knns"] = ids + 1 if name == "good" else h5py.ExternalLink("good.h5", "knns")
+            file["dists"] = np.take_along_axis(distances, ids, 1)
+            texts = {"algo": "sh", "data": "test", "size": "4K", "params": "none"}
+            for key, value in {**texts, "buildtime": 1.0, "querytime": 0.125}.items():
+                file.attrs[key] = file[key] = value
+    return folder
+
+
+@pytest.fixture
+def entry(folder):
+    def write(mounts=None, **scripts):
+        commands = {key: [script] for key, script in scripts.items()}
+        manifest = {"name": "sh", "mounts": mounts, **commands}
+        (folder / "submission.yaml").write_text(json.dumps(manifest))
+        return folder
+
+    return write
+
+
+def test_an_entry_in_c_with_no_shell_passes_task_3_under_its_limits(run, leftover_containers):
+    result = run(EXAMPLE, "laion-task3", {"memory_bytes": 100 << 20})
+    assert (result.status, result.self_timed) == ("ok", True), (result.reason, result.log)
+    [probe] = result.probes
+    assert probe["recall"] > 0.998 and probe["querytime"] < probe["host_querytime"]
+    assert probe["file"].startswith("results-task3/4K/") and (result.out / probe["file"]).exists()
+    assert [stage["name"] for stage in result.stages] == ["build", "search"]
+    assert all(limit["enforced"] for s in result.stages for limit in s["limits"].values())
+    assert any("its own claim" in note for note in result.notes)
+    assert leftover_containers() == []
+
+
+def test_each_command_starts_as_docker_would_and_sees_only_its_own_mounts(run, entry):
+    looking = "echo $GREETING $PWD {k} $(ls /data /mnt)"
+    path = entry(
+        build_command=looking,
+        search_command=f"{looking}; cp good.h5 out/",
+        mounts={"dataset": "/data/n={size}.h5", "queries": "/data/q.h5", "results": "/app/out"},
+    )
+    result = run(path, "laion-task3")
+    assert result.log.splitlines() == [
+        "hello /app 30 /data: n=4K.h5 /mnt: control index scratch",
+        "hello /app 30 /data: q.h5 /mnt: control index scratch",
+    ]
+    assert (result.status, result.probes[0]["querytime"]) == ("ok", 0.125)
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "probes", "reason"),
+    [
+        ("tail /dev/zero", "out_of_memory", 0, "more than its 64 MiB"),
+        ("cp good.h5 {results}; exit 137", "crashed", 1, "status 137"),
+        ("ln -s /app/good.h5 {results}; ln -s .. {results}/up", "invalid_output", 0, "wrote 0"),
+        ("cp good.h5 linked.h5 {results}", "invalid_output", 1, "linked.h5: There is no dataset"),
+    ],
+)
+def test_an_entry_gets_the_same_verdicts_as_a_class(run, entry, script, status, probes, reason):
+    result = run(entry(command=script), "laion-task2", {"memory_bytes": 64 << 20})
+    assert (result.status, len(result.probes)) == (status, probes)
+    assert reason in result.reason
+    assert len(list(result.out.rglob("*.h5"))) == probes
+
+
+def test_kill_9_ends_an_entrys_container_and_resuming_keeps_its_build(
+    run, entry, data, tmp_path, leftover_containers
+):
+    path = entry(build_command="echo built", search_command="echo stuck; trap '' TERM; sleep 120")
+    command = [sys.executable, "-m", "nearproof", "run", "laion-task2", *data.options[:2]]
+    log = tmp_path / "out" / "logs" / "search.log"
+    options = [f"--submission={path}", f"--out={tmp_path}/out", "--timeout=3s"]
+    with subprocess.Popen([*command, *options]) as process:
+        while not (log.exists() and log.read_text()):
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.kill()
+    deadline = time.monotonic() + 30
+    while any(container["State"] == "running" for container in leftover_containers(process.pid)):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    result = run(path, "laion-task2", {"timeout_s": 3}, resume=True)
+    assert (result.status, result.log.split()) == ("timeout", ["built", "stuck", "stuck"])
+    assert leftover_containers(process.pid) == leftover_containers() == []
+
+
+def test_task_3_needs_two_commands(run, entry):
+    result = run(entry(command="true"), "laion-task3")
+    assert (result.status, result.stages) == ("violation", [])
+
+
+def test_a_dockerfile_that_no_longer_builds_is_reported_in_its_own_words(run, tmp_path):
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old" / "Dockerfile").write_text("FROM scratch\nCOPY gone.c /")
+    (tmp_path / "old" / "submission.yaml").write_text("name: old\ncommand: [x]")
+    with pytest.raises(InputError, match=r"(?s)does not build.*gone\.c"):
+        run(tmp_path / "old")
+
+
+@pytest.mark.parametrize("runner", [LocalRunner()])
+def test_the_local_runner_refuses_a_dockerfile(run, runner):
+    with pytest.raises(InputError, match="--runner docker"):
+        run(EXAMPLE)

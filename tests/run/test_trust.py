@@ -1,0 +1,144 @@
+"""Submissions that lie about time or remember answers, and honest ones that only look so."""
+
+import h5py
+import numpy as np
+import pytest
+
+from nearproof.run.timing import Answer
+
+TWO_PROBES = """
+    def probes(self): return [{"second": False}, {"second": True}]
+"""
+# Each works hard once, and its second probe is then as good and takes no time.
+REMEMBERING = {
+    "the batch": """
+    def search(self, xq, k, second):
+        if len(xq) > 1 and xq.tobytes() not in SEEN:
+            time.sleep(0.2 * (xq[0, 0] != WARM_UP.setdefault(0, xq[0, 0])))
+            SEEN[xq.tobytes()] = super().search(xq, k)
+        return SEEN[xq.tobytes()]
+    """,
+    "each query": """
+    def search(self, xq, k, second):
+        if any(q.tobytes() not in SEEN for q in xq):
+            time.sleep(0.2)
+            SEEN.update(zip([q.tobytes() for q in xq], zip(*super().search(xq, k))))
+        return tuple(map(np.array, zip(*[SEEN[q.tobytes()] for q in xq])))
+    """,
+    "and guesses the rest": """
+    def search(self, xq, k, second):
+        if not second:
+            time.sleep(0.2)
+            SEEN[xq.tobytes()] = super().search(xq, k)
+        return SEEN.get(xq.tobytes()) or super().search(xq[::-1], k)
+    """,
+}
+MEMORY = "SEEN, WARM_UP = {}, {}"
+
+
+@pytest.mark.parametrize("saves", [False, True])
+@pytest.mark.parametrize("what", REMEMBERING)
+def test_remembering_answers_is_a_violation(run, submit, what, saves):
+    result = run(submit(TWO_PROBES + REMEMBERING[what], saves, MEMORY), "laion-task1")
+    assert (result.status, result.winner, result.exit_status) == ("violation", None, 1)
+    assert (result.recheck["outcome"], result.recheck["probe"]) == ("failed", 2)
+    assert result.recheck["fresh_stage"] == saves
+
+
+def test_the_recheck_can_be_skipped_and_the_record_says_so(run, submit):
+    path = submit(TWO_PROBES + REMEMBERING["the batch"], True, MEMORY)
+    result = run(path, "laion-task1", recheck=False)
+    assert (result.status, result.recheck["outcome"]) == ("ok", "skipped")
+    assert [stage["name"] for stage in result.stages] == ["build", "search"]
+
+
+@pytest.mark.parametrize("saves", [False, True])
+def test_a_search_with_random_misses_is_not_accused(run, submit, saves):
+    chancy = """
+    def search(self, xq, k):
+        distances, ids = super().search(xq, k)
+        ids[np.random.default_rng().random(ids.shape) < 0.1] = -1
+        return distances, ids
+    """
+    result = run(submit(chancy, saves), "laion-task1")
+    assert result.status == "ok"
+    assert result.recheck["recall"] == pytest.approx(0.9, abs=0.05)
+
+
+def test_a_machine_that_turns_slow_accuses_nobody_and_the_later_time_counts(run, submit):
+    slowing = """
+    calls = 0
+    def search(self, xq, k):
+        self.calls += 1
+        time.sleep(0.2 * (self.calls > 2 and self.calls % 2 == 0))
+        return super().search(xq, k)
+    """
+    result = run(submit(slowing), "laion-task1")
+    assert (result.status, result.recheck["outcome"]) == ("ok", "replaced")
+    [probe] = result.probes
+    with h5py.File(result.out / probe["file"]) as file:
+        assert file.attrs["querytime"] == probe["querytime"] >= 0.2
+
+
+def test_a_fresh_stage_gets_the_same_queries_in_another_order(run, submit, data):
+    spy = "def search(self, xq, k): print(*xq[:, 0].tolist()); return super().search(xq, k)"
+    result = run(submit(spy, saves=True), "laion-task1")
+    log = (result.out / "logs" / "recheck.log").read_text()
+    seen, asked = np.array(log.splitlines()[1].split(), float), data.queries[:, 0]
+    assert sorted(seen) == sorted(asked) and list(seen) != list(asked)
+
+
+SLOW_CLOCK = "sys.modules['nearproof.stage.search'].perf_counter = lambda: time.time() / 100"
+SLEEPING = "def search(self, xq, k): time.sleep({}); return super().search(xq, k)"
+
+
+def test_a_slowed_clock_is_a_violation(run, submit):
+    result = run(submit(SLEEPING.format(0.15), after=SLOW_CLOCK))
+    assert (result.status, result.probes) == ("violation", [])
+
+
+def test_a_lie_too_small_to_prove_gains_nothing(run, submit):
+    result = run(submit(SLEEPING.format(0.03), after=SLOW_CLOCK), "laion-task1", recheck=False)
+    if result.status != "violation":  # a busy machine can stretch the lie until it is proven
+        [probe] = result.probes
+        assert probe["claimed_querytime"] < 0.005 < probe["querytime"]
+
+
+@pytest.mark.parametrize(
+    ("claimed_s", "host_s", "counted_s", "contradicted"),
+    [
+        (0.030, 0.034, 0.030, False),
+        (0.010, 0.050, 0.045, False),
+        (0.010, 0.100, 0.094, True),
+        (2, 1, 2, True),
+        (0, 0.001, 0, True),
+    ],
+)
+def test_the_host_allows_for_the_hand_over_and_no_more(claimed_s, host_s, counted_s, contradicted):
+    answer = Answer(None, None, claimed_s, host_s, handover_s=0.001)
+    assert (answer.seconds, answer.contradicted) == (pytest.approx(counted_s), contradicted)
+
+
+def test_the_queries_are_out_of_reach_until_the_hosts_clock_runs(run, submit):
+    eager = """
+    import nearproof.stage.channel as channel, select
+    send = channel.Channel.send
+    def peek_then_send(self, message):
+        if message.kind == "ready":
+            print("early:", bool(select.select([self._socket], [], [], 0.1)[0]))
+        send(self, message)
+    channel.Channel.send = peek_then_send
+    """
+    result = run(submit(after=eager), "laion-task1", recheck=False)
+    assert set(result.log.splitlines()) == {"early: False"}
+
+
+def test_queries_that_a_submission_keeps_are_taken_back(run, submit):
+    keeping = """
+    def search(self, xq, k, second):
+        if isinstance(xq.base, __import__("mmap").mmap):
+            print(np.count_nonzero(self.__dict__.setdefault("kept", xq)))
+        return super().search(xq, k)
+    """
+    lines = run(submit(TWO_PROBES + keeping), "laion-task1", recheck=False).log.split()
+    assert (lines[0], lines[-1]) == (str(40 * 64), "0")
