@@ -1,0 +1,50 @@
+"""`nearproof run --matrix`."""
+
+import signal
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+from click.core import ParameterSource
+
+_OPTIONS = ("matrix", "cluster", "runner", "out", "resume")
+
+
+def run_matrix(matrix: Path, cluster: str | None, runner: str | None, out: Path | None) -> int:
+    """Returns the worst exit status of its jobs."""
+    from nearproof.matrix.file import load_matrix
+    from nearproof.matrix.job import folder_of, run_job
+    from nearproof.report.display import make_console, printable, show_progress
+    from nearproof.report.standings import leaderboards
+    from nearproof.report.tables import show_boards
+    from nearproof.run.stored import load_runs
+
+    context = click.get_current_context()
+    for option in context.command.params:
+        given = context.get_parameter_source(str(option.name)) is ParameterSource.COMMANDLINE
+        if given and option.name not in _OPTIONS:
+            hint = option.get_error_hint(context)
+            raise click.UsageError(f"{hint} does not go with --matrix: its file has the options.")
+    if cluster and not find_spec("distributed"):
+        raise click.UsageError("--cluster needs Dask: pip install 'nearproof[cluster]'")
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    out, runner = out or Path("runs", matrix.stem), runner or "docker"
+    jobs, outcomes = load_matrix(matrix, out), {}
+    with show_progress() as progress:
+        if cluster:
+            from nearproof.matrix.cluster import run_on_cluster
+
+            ended = run_on_cluster(cluster, jobs, runner, out.absolute(), progress)
+        else:
+            ended = ((job, run_job(job, runner, progress)) for job in jobs)
+        for job, outcome in ended:
+            outcomes[folder_of(job)] = outcome
+            name = folder_of(job).relative_to(out.absolute())
+            print(printable(f"[{len(outcomes)}/{len(jobs)}] {name}: {outcome.summary}"), flush=True)
+    console = make_console()
+    console.print()
+    judged = [folder for folder, outcome in outcomes.items() if outcome.is_judged]
+    show_boards(console, leaderboards(load_runs(judged)))
+    console.print(f"Runs: {printable(str(out))}", soft_wrap=True)
+    return max(outcome.exit_status for outcome in outcomes.values())

@@ -1,0 +1,34 @@
+"""`nearproof report`."""
+
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.argument("runs", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="runs",
+    show_default=True,
+    help="The folder for report.html, report.csv and report.json.",
+)
+def report(runs: tuple[Path, ...], out: Path) -> None:
+    """Rank runs by their task's rule: a table, CSV, JSON and a page of charts.
+
+    RUNS are the folders of runs, or folders that hold them.
+    """
+    from nearproof.data.cache import atomic_write
+    from nearproof.report.display import make_console, printable
+    from nearproof.report.page import as_html
+    from nearproof.report.standings import leaderboards
+    from nearproof.report.tables import as_csv, as_json, show_boards
+    from nearproof.run.stored import load_runs
+
+    boards, console = leaderboards(load_runs(runs)), make_console()
+    show_boards(console, boards)
+    for suffix, render in (("html", as_html), ("csv", as_csv), ("json", as_json)):
+        with atomic_write(path := out / f"report.{suffix}") as file:
+            file.write(render(boards))
+        console.print(f"{suffix.upper() + ':':6}{printable(str(path))}", soft_wrap=True)

@@ -1,0 +1,102 @@
+"""Leaderboards as a terminal table, CSV and JSON."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+
+from pydantic_core import to_json
+from rich.console import Console
+
+from nearproof.report.display import new_table, printable
+from nearproof.report.standings import COLUMNS, Board, Entry, cell
+
+FORMAT_VERSION = 1
+_CONDITIONS = ("data", "queries", "machine", "runner", "limits", "rules")
+
+
+def show_boards(console: Console, boards: Sequence[Board]) -> None:
+    for board in boards:
+        console.print(printable(f"{board.title}. {board.rule.summary}"), style="bold")
+        for name, value in board.conditions.items():
+            console.print(f"{name + ':':9}{printable(value)}", style="dim", soft_wrap=True)
+        table = new_table("rank")
+        table.add_column("submission", overflow="fold")
+        table.add_column("verdict")
+        for figure in board.rule.columns:
+            table.add_column(COLUMNS[figure][0], justify="right", no_wrap=True)
+        for entry in board.entries:
+            table.add_row(
+                str(entry.rank or "-"),
+                printable(entry.label),
+                entry.verdict,
+                *(cell(figure, entry.figures[figure]) for figure in board.rule.columns),
+                style="bold green" if entry.rank == 1 else "" if entry.rank else "red",
+            )
+        console.print("", table, "")
+        if failed := [entry for entry in board.entries if not entry.rank]:
+            causes = (printable(f"{entry.label}: {entry.run.record.reason}") for entry in failed)
+            console.print("\n".join(causes), style="red", soft_wrap=True, end="\n\n")
+
+
+def as_json(boards: Sequence[Board]) -> bytes:
+    document = {
+        "format_version": FORMAT_VERSION,
+        "boards": [
+            {
+                "task": board.task.name,
+                "title": board.title,
+                "ranked_by": board.rule.by,
+                "conditions": board.conditions,
+                "entries": [
+                    _row(entry)
+                    | {"notes": entry.run.record.notes, "probes": entry.run.record.probes}
+                    for entry in board.entries
+                ],
+            }
+            for board in boards
+        ],
+    }
+    return to_json(document, indent=2, inf_nan_mode="null") + b"\n"
+
+
+def as_csv(boards: Sequence[Board]) -> bytes:
+    """One line a run. The byte-order mark is how a spreadsheet knows UTF-8."""
+    rows = [
+        {"board": number, "task": board.task.name}
+        | _row(entry)
+        | {"params": json.dumps(entry.probe.params) if entry.probe else None}
+        | {name: board.conditions.get(name) for name in _CONDITIONS}
+        for number, board in enumerate(boards, 1)
+        for entry in board.entries
+    ]
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(rows[0])
+    writer.writerows(map(_inert, row.values()) for row in rows)
+    return text.getvalue().encode("utf-8-sig")
+
+
+def _row(entry: Entry) -> dict[str, object]:
+    record = entry.run.record
+    return {
+        "rank": entry.rank,
+        "submission": record.submission.name if record.submission else None,
+        "status": record.status,
+        "verdict": entry.verdict,
+        "probe": entry.probe.number if entry.probe else None,
+        **entry.figures,
+        "reason": record.reason,
+        "run": printable(str(entry.run.folder)),
+    }
+
+
+def _inert(value: object) -> object:
+    """An apostrophe keeps a spreadsheet from reading text as a formula, a number or a date."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    # Where the semicolon separates cells, one inside a text starts a new cell.
+    parts = (f"'{p}" if p.lstrip(' "')[:1] in tuple("=+-@") else p for p in text.split(";"))
+    text = ";".join(parts)
+    return f"'{text}" if text.lstrip()[:1].isdigit() else text

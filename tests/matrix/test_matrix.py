@@ -1,0 +1,77 @@
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from nearproof.cli import main
+from nearproof.errors import InputError
+from nearproof.matrix.file import load_matrix
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, ["run", *map(str, arguments)])
+
+
+def test_each_submission_meets_each_task_with_paths_from_the_files_folder(home):
+    (home / "matrix.yaml").write_text(
+        "\ufeffsubmissions: [default, faiss-ivf, first.py]\r\n"
+        "tasks:\r\n"
+        "  - sift1m\r\n"
+        "  - {task: sift1m, dataset: base.npy, memory: 2 GiB, flavour: 2025, tier: high_recall}\r\n"
+        "  - {task: multilingual, submissions: default}\r\n"
+    )
+    jobs = load_matrix(home / "matrix.yaml", Path("/out"))
+    folders = [
+        f"/out/{t}/{s}" for t in ("sift1m", "sift1m+2") for s in ("default", "faiss-ivf", "first")
+    ]
+    assert [str(job.out) for job in jobs] == [*folders, "/out/multilingual/default"]
+    assert [job.submission for job in jobs[:3]] == [None, Path("faiss-ivf"), home / "first.py"]
+    assert (jobs[3].dataset, jobs[3].overrides.memory_bytes) == (str(home / "base.npy"), 2 << 30)
+    assert (jobs[3].flavour, jobs[3].tier) == ("2025", "high_recall")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("tasks: []", "tasks"),
+        ("tasks: [{task: sift1m, memroy: 2g}]", "did you mean 'memory'"),
+        ("tasks: [sift2m]", "there is no task"),
+        ("tasks: [{task: sift1m, tier: best}]", "neither a tier"),
+        ("tasks: sift1m\nsubmissions: [default, absent.py]", "absent.py does not exist"),
+        ("tasks: multilingual\nsubmissions: faiss-ivf", "not a submission for multilingual"),
+        (f"tasks: {['sift1m'] * 101}\nsubmissions: {['default'] * 100}", "over 10,000 jobs"),
+    ],
+    ids=range(7),
+)
+def test_a_mistake_is_named_before_any_job_runs(home, text, cause):
+    (home / "matrix.yaml").write_text(text)
+    with pytest.raises(InputError, match=f"matrix.yaml.*{cause}"):
+        load_matrix(home / "matrix.yaml", Path("out"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "Give a TASK"),
+        (["sift1m", "--cluster", "tcp://127.0.0.1:1"], "needs --matrix"),
+        (["--matrix", "matrix.yaml", "--seed", "1"], "'--seed' does not go with --matrix"),
+    ],
+)
+def test_options_that_do_not_go_together_are_refused(arguments, cause):
+    result = run(*arguments)
+    assert result.exit_code == 2
+    assert cause in result.output
+
+
+def test_a_failed_job_stops_no_other_and_a_second_call_keeps_both(home):
+    (home / "first.py").write_text("raise RuntimeError")
+    results = [run("--matrix", home / "matrix.yaml", "--runner", "local") for _ in range(2)]
+    assert [result.exit_code for result in results] == [1, 1], results[0].output
+    assert "laion-task1/first: crashed (kept)" in results[1].output
+    assert "laion-task1/second: ok (kept)" in results[1].output
+    assert (home / "events").read_text().count("start") == 1
+
+    (home / "first.py").write_text("raise ValueError")
+    result = run("--matrix", home / "matrix.yaml", "--runner", "local")
+    assert result.exit_code == 2
+    assert "had another submission" in result.output

@@ -1,0 +1,126 @@
+import csv
+import json
+
+import pytest
+
+from nearproof.report.charts import pareto_front
+
+
+def ranks(board):
+    return [(entry["rank"], entry["submission"]) for entry in board["entries"]]
+
+
+def test_the_fastest_counted_probe_leads_and_failures_stay_with_their_cause(store, report):
+    store("slow", points=[(0.99, 100)])
+    store(
+        "died", points=[(0.9, 9e6)], status="out_of_memory", reason="It took 33 GiB.", winner=None
+    )
+    store("short", points=[(0.5, 9e5), (0.7, 8e5)], status="below_gate", winner=None)
+    store("fast", points=[(0.5, 9000), (0.81, 500)], winner=2)
+    result = report()
+    [board] = result.boards
+    assert ranks(board) == [(1, "fast"), (2, "slow"), (None, "short"), (None, "died")]
+    assert [entry["queries_per_s"] for entry in board["entries"]] == [500, 100, 8e5, None]
+    assert "died: It took 33 GiB." in result.text
+
+
+def test_equal_scores_share_a_rank_whatever_their_speed(store, report):
+    store("quick but inexact", "sift1m", [(0.9, 9000)], score=69.3)
+    store("exact", "sift1m", [(1, 300)], score=100)
+    store("exact and quick", "sift1m", [(1, 900)], score=100)
+    expected = [(1, "exact and quick"), (1, "exact"), (3, "quick but inexact")]
+    assert ranks(report().boards[0]) == expected
+
+
+def test_transforms_are_ranked_by_reward_and_only_on_the_same_queries(store, report):
+    store("fair", "multilingual", reward=0.4)
+    store("good", "multilingual", reward=0.9)
+    store("fitted", "multilingual", edit=lambda r: r["details"].update(basis="possibly_fitted"))
+    assert list(map(ranks, report().boards)) == [[(1, "good"), (2, "fair")], [(1, "fitted")]]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda r: r["machine"].update(cpu="another"),
+        lambda r: r["machine"].update(cpus=96),
+        lambda r: r.update(runner="docker"),
+        lambda r: r["data"]["hashes"].update(queries="sha256:0"),
+        lambda r: r["rules"]["scoring"].update(recall_gate=0.5),
+        lambda r: r["options"].update(timeout_s=5),
+        lambda r: r["stages"][0]["limits"]["memory_bytes"].update(asked=1 << 30),
+        lambda r: r["stages"][0]["limits"]["swap_bytes"].update(enforced=True),
+    ],
+)
+def test_runs_under_other_conditions_are_not_ranked_together(store, report, edit):
+    store("one")
+    store("other", edit=edit)
+    assert sorted(map(ranks, report().boards)) == [[(1, "one")], [(1, "other")]]
+
+
+def test_a_run_that_failed_before_its_first_stage_joins_its_rivals(store, report):
+    store("unbuilt", points=[], status="crashed", stages=[], winner=None)
+    store("built")
+    assert list(map(ranks, report().boards)) == [[(1, "built"), (None, "unbuilt")]]
+
+
+def test_a_run_named_twice_is_listed_once(store, report):
+    folder = store("once")
+    assert ranks(report(folder, folder / "run.json", folder.parent).boards[0]) == [(1, "once")]
+
+
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [
+        ("=1+1", "'=1+1"),
+        (" @SUM(A1)", "' @SUM(A1)"),
+        ("\t-2", r"\t-2"),
+        ("007", "'007"),
+        ("a;=1+1", "a;'=1+1"),
+        ('naïve, "索引"', 'naïve, "索引"'),
+    ],
+)
+def test_a_name_stays_text_in_a_spreadsheet(store, report, name, written):
+    store(name)
+    result = report()
+    with (result.out / "report.csv").open(encoding="utf-8-sig", newline="") as file:
+        [row] = csv.DictReader(file)
+    assert (row["submission"], float(row["recall"])) == (written, 0.9)
+    assert ranks(result.boards[0]) == [(1, name)]
+
+
+def test_a_name_stays_text_on_the_terminal(store, report):
+    store("[red]\x1b[2J", status="crashed", reason="\x1b]0;title\x07")
+    text = report().text
+    assert r"[red]\x1b[2J" in text
+    assert "\x1b" not in text
+
+
+def test_figures_that_are_not_finite_are_left_out(store, report):
+    store("odd", points=[(float("nan"), 10), (0.9, float("inf"))], buildtime=float("inf"))
+    [entry] = report().boards[0]["entries"]
+    assert (entry["recall"], entry["buildtime_s"]) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "Invalid JSON"),
+        ("[" * 100_000, "Invalid JSON"),
+        ("{}", "task: Field required"),
+        (json.dumps({"format_version": 2}), "upgrade nearproof"),
+        (" " * (17 << 20), "too large"),
+    ],
+    ids=["empty", "deep", "other", "newer", "huge"],
+)
+def test_a_file_that_is_no_record_is_named(tmp_path, report, content, cause):
+    (tmp_path / "run.json").write_text(content)
+    result = report(tmp_path)
+    assert result.status == 2
+    assert "run.json" in result.text
+    assert cause in result.text
+
+
+def test_the_pareto_front_drops_what_is_beaten_on_both_axes():
+    points = [(0.5, 90), (0.6, 100), (0.8, 40), (0.8, 50), (0.7, 50), (0.9, 10)]
+    assert pareto_front(points) == [(0.6, 100), (0.8, 50), (0.9, 10)]

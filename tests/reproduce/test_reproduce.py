@@ -1,0 +1,171 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from nearproof.cli import main
+from nearproof.errors import InputError
+from nearproof.report.reproduced import as_markdown
+from nearproof.reproduce.compare import Comparison
+from nearproof.run.stored import load_runs
+
+ROOT = Path(__file__).parents[2]
+REFERENCE = ROOT / "tests" / "reference"
+
+
+@pytest.fixture
+def runs(tmp_path, monkeypatch):
+    """A copy of the reference runs, with their data."""
+    monkeypatch.chdir(tmp_path)
+    return shutil.copytree(REFERENCE, tmp_path / "reference") / "records"
+
+
+def nearproof(*arguments):
+    return CliRunner().invoke(main, [*map(str, arguments), "--runner", "local"])
+
+
+def edit(folder, change):
+    record = json.loads((folder / "run.json").read_text())
+    change(record)
+    (folder / "run.json").write_text(json.dumps(record))
+
+
+def test_the_reference_runs_cover_every_task_and_name_no_machine():
+    stored = load_runs([REFERENCE / "records"])
+    assert {run.task.name for run in stored} == {
+        p.parent.name for p in ROOT.glob("tasks/*/task.yaml")
+    }
+    for run in stored:
+        assert '"/' not in (run.folder / "run.json").read_text()
+        assert run.record.machine.cpu == "unspecified"
+
+
+def test_a_transform_is_reproduced_from_wherever_its_folder_went(runs):
+    result = nearproof("reproduce", runs / "multilingual", "--out", "again")
+    assert result.exit_code == 0, result.output
+    assert load_runs([Path("again")])[0].record.submission.name == "frozen"
+
+
+def test_a_rerun_has_the_options_of_the_run_and_finds_moved_data(runs):
+    data = runs.parent / "data"
+    folder = shutil.copytree(runs / "sift1m" / "submitted", Path("entry"))
+    (folder / "fast.yaml").write_text("name: fast\nentry: leading.py\n")
+    options = ["--submission", folder / "fast.yaml", "--probe", 2, "--seed", 7, "--memory", "1g"]
+    files = ["--dataset", data / "base.npy", "--queries", data / "queries.npy"]
+    nearproof("run", "sift1m", *files, *options, "--tier", "high_recall", "--out", "first")
+    data.rename("moved")
+    assert "give --dataset" in nearproof("reproduce", "first").output
+    files = ["--dataset", "moved/base.npy", "--queries", "moved/queries.npy"]
+    result = nearproof("reproduce", "first", *files, "--tolerance", 0, "--out", "again")
+    assert result.exit_code == 0, result.output
+    record = json.loads(Path("again/run.json").read_text())
+    assert [probe["number"] for probe in record["probes"]] == [2]
+    assert (record["seed"], record["tier"]) == (7, "high_recall")
+    assert record["stages"][0]["limits"]["memory_bytes"]["asked"] == 1 << 30
+
+
+def test_changed_code_or_data_is_refused_before_anything_runs(runs):
+    with (runs / "sift1m/submitted/leading.py").open("a") as file:
+        file.write("# changed\n")
+    queries = runs.parent / "data/queries.npy"
+    np.save(queries, np.load(queries)[::-1])
+    result = nearproof("reproduce", runs / "sift1m", runs / "laion-task1", "--out", "again")
+    assert result.exit_code == 2
+    assert "submitted/ has changed" in result.output
+    assert "the hash of its queries and truth differs" in result.output
+    assert not Path("again").exists()
+
+
+def test_a_demo_from_another_cpu_is_reproduced_but_no_other_data_may_pose_as_one(runs):
+    edit(runs / "laion-task1", lambda r: r["data"].update(is_demo=True, hashes={"base": "other"}))
+    assert nearproof("reproduce", runs / "laion-task1").exit_code == 2
+    Path("first.py").write_text(
+        "import numpy as np\nclass First:\n    def __init__(self, dim): pass\n"
+        "    def add(self, xb): pass\n"
+        "    def search(self, xq, k): return np.zeros((len(xq), k)), np.zeros((len(xq), k), int)\n"
+    )
+    nearproof("run", "sift1m", "--submission", "first.py", "--out", "demo")
+    edit(Path("demo"), lambda r: r["data"]["hashes"].update(base="sha256:other"))
+    result = nearproof("reproduce", "demo")
+    assert result.exit_code == 0, result.output
+    assert "not the same to the last bit" in result.output
+
+
+@pytest.mark.parametrize(
+    ("change", "finding"),
+    [
+        (lambda r: setattr(r, "status", "below_gate"), "The status was below_gate, and is ok."),
+        (lambda r: r.probes.pop(), "The probes were [1, 2, 3], and are [1, 2, 3, 4]."),
+        (
+            lambda r: r.probes.insert(0, r.probes.pop(0).model_copy(update={"recall": None})),
+            "not on record",
+        ),
+        (
+            lambda r: r.probes.insert(0, r.probes.pop(0).model_copy(update={"recall": np.nan})),
+            "was nan",
+        ),
+    ],
+)
+def test_a_record_that_claims_something_else_differs(change, finding):
+    [after] = load_runs([REFERENCE / "records/laion-task1"])
+    before = replace(after, record=after.record.model_copy(deep=True))
+    assert Comparison(before, after, 0).differences == []
+    change(before.record)
+    [difference] = Comparison(before, after, 0.01).differences
+    assert finding in difference
+
+
+def test_recall_is_held_to_the_tolerance_and_time_is_only_a_ratio(runs):
+    def change(record):
+        record["rules"]["scoring"]["recall_gate"] = 0.1
+        for probe in record["probes"]:
+            probe.update(recall=probe["recall"] - 0.02, querytime=probe["querytime"] / 4)
+
+    edit(runs / "laion-task1", change)
+    before, after = load_runs([runs / "laion-task1", REFERENCE / "records/laion-task1"])
+    assert [Comparison(before, after, limit).exit_status for limit in (0.019, 0.02)] == [1, 0]
+    comparison = Comparison(before, after, 0.02)
+    assert comparison.search_ratio == pytest.approx(4)
+    assert list(comparison.caveats()) == [
+        "Its rules are not those of nearproof's laion-task1: see scoring."
+    ]
+
+
+def test_strangers_text_is_code_in_the_summary():
+    summary = as_markdown({Path("a|`<b>\n"): InputError("x\n# [link](y)")}, 0.01)
+    assert r"| `a\x7c\x60<b>\n` |" in summary
+    assert "\n    a|`<b>\\n: x\\n# [link](y)\n" in summary
+
+
+def test_a_pull_request_reruns_only_what_it_changes_and_fails_on_a_false_claim(runs):
+    def commit():
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for command in (["init"], ["add", "."], [*identity, "commit", "--message", "test"]):
+            subprocess.run(["git", *command], check=True, capture_output=True)
+
+    runs.rename("submissions")
+    Path("reference/data").rename("data")
+    commit()
+    Path("submissions/laion-task3").rename("submissions/my $entry")
+    edit(Path("submissions/my $entry"), lambda r: r["probes"][3].update(recall=0.99))
+    commit()
+    Path("nearproof").write_text(f'#!/bin/sh\nexec "{sys.executable}" -P -m nearproof "$@"')
+    Path("nearproof").chmod(0o755)
+    path = f"{Path.cwd()}:{os.environ['PATH']}"
+    result = subprocess.run(
+        [ROOT / ".github/reproduce-changed", "HEAD^", "out", "--runner", "local"],
+        env=os.environ | {"GITHUB_STEP_SUMMARY": "summary.md", "PATH": path},
+    )
+    summary = Path("summary.md").read_text()
+    assert result.returncode == 1
+    assert "| `submissions/my $entry` | `laion-task3` | `DIFFERS` |" in summary
+    assert "Probe 4's recall was 0.9900" in summary
+    assert summary.count("| `submissions/") == 1
+    assert Path("out/report.html").exists()
