@@ -11,24 +11,33 @@ from nearproof.index.arrays import Floats, Vectors
 from nearproof.stage.context import Context
 
 PROBES = 30
-_INTERPRETER_BYTES = 96 << 20
-_ANNOUNCED_QUERIES = 100_000
+INTERPRETER_BYTES = 48 << 20
+ANNOUNCED_QUERIES = 100_000
 
 
-def index_memory_bytes(limit_bytes: int, dim: int, k: int) -> int:
-    """What a stage's limit leaves once it holds Python, the largest query set and its answers."""
-    reserved = _INTERPRETER_BYTES + _ANNOUNCED_QUERIES * (4 * dim + 24 * k)
-    return max(limit_bytes - reserved, limit_bytes // 4)
+def batch_bytes(queries: int, dim: int, k: int) -> int:
+    """The queries, and their answers as returned and as sent."""
+    return queries * (4 * dim + 24 * k)
+
+
+def index_memory_bytes(memory_bytes: int, storage_bytes: int, dim: int, k: int) -> int:
+    """What a stage's limits leave once it holds Python and the largest query set."""
+    reserved = 2 * INTERPRETER_BYTES + batch_bytes(ANNOUNCED_QUERIES, dim, k)
+    return min(max(memory_bytes - reserved, memory_bytes // 4), storage_bytes)
+
+
+def aim(gate: float | None) -> float:
+    """The recall to build the index for."""
+    return min(max(gate or 0.995, 0.01), 0.995)
 
 
 class _Entry:
     def __init__(self, dim: int, context: Context, originals: bool = True) -> None:
-        memory_bytes = index_memory_bytes(context.memory_bytes, dim, context.k)
-        self.recall = self.aim(context.recall_gate)
+        self.recall = aim(context.recall_gate)
         self.index = Index(
             dim,
             context.metric,
-            min(memory_bytes, context.storage_bytes),
+            index_memory_bytes(context.memory_bytes, context.storage_bytes, dim, context.k),
             context.threads,
             k=context.k,
             recall=self.recall,
@@ -36,10 +45,6 @@ class _Entry:
             seed=context.seed,
             progress=context.progress,
         )
-
-    @staticmethod
-    def aim(gate: float | None) -> float:
-        return min(max(gate or 0.995, 0.01), 0.995)
 
     def add(self, xb: Vectors) -> None:
         self.index.add(xb)

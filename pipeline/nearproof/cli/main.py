@@ -11,6 +11,7 @@ from nearproof.errors import MachineError, NearproofError
 
 COMMANDS = (
     "init",
+    "plan",
     "run",
     "tune",
     "export",

@@ -20,7 +20,7 @@ BLOCK_BYTES = 32 << 20
 class VectorFile:
     """Row i is `dim` values of `dtype` at byte `offset_bytes + i * stride_bytes` of `path`.
 
-    No mapping outlives a call: the kernel does not evict pages that a process has mapped.
+    Reads keep no mapping: the kernel does not evict pages that a process has mapped.
     """
 
     path: Path
@@ -48,6 +48,10 @@ class VectorFile:
             mapping.madvise(mmap.MADV_WILLNEED, page * mmap.PAGESIZE, within + self.stride_bytes)
         rows: Array = self._view(mapping, self.offset_bytes, self.rows)[ids]
         return rows
+
+    def mapped(self) -> Array:
+        """All rows as a read-only memory map. The file cannot be evicted while that lives."""
+        return self._view(np.memmap(self.path, np.uint8, "r"), self.offset_bytes, self.rows)
 
     def _view(self, buffer: Any, offset_bytes: int, rows: int) -> Array:
         strides = (self.stride_bytes, np.dtype(self.dtype).itemsize)

@@ -43,10 +43,14 @@ class Built:
 
 
 def build(rows: Vectors, purpose: Purpose, workers: Workers) -> Built:
-    rng = np.random.default_rng(purpose.seed)
-    mapped = MappedVectors.behind(rows)
-    layout, projection = _study(rows, mapped is not None, purpose, workers, rng)
+    return build_as(rows, *study(rows, len(rows), purpose, workers), purpose, workers)
 
+
+def build_as(
+    rows: Vectors, layout: Layout, projection: Projection, purpose: Purpose, workers: Workers
+) -> Built:
+    rng = np.random.default_rng([purpose.seed, 1])
+    mapped = MappedVectors.behind(rows)
     held_out_count = _held_out_count(len(rows), purpose.k)
     drawn = rng.choice(len(rows), min(layout.sample_rows + held_out_count, len(rows)), False)
     held_out, sample = np.sort(drawn[:held_out_count]), np.sort(drawn[held_out_count:])
@@ -105,9 +109,12 @@ def nbytes(built: Built) -> int:
     return sum(array.nbytes for array in arrays)
 
 
-def _study(
-    rows: Vectors, is_mapped: bool, purpose: Purpose, workers: Workers, rng: np.random.Generator
+def study(
+    rows: Vectors, planned_rows: int, purpose: Purpose, workers: Workers
 ) -> tuple[Layout, Projection]:
+    """The layout and the axes for `planned_rows` vectors like these."""
+    rng = np.random.default_rng([purpose.seed, 0])
+    is_mapped = MappedVectors.behind(rows) is not None
     workers.progress("Studying a sample", 0, None)
     values = min(_STUDIED_VALUES, (purpose.memory_bytes or 1 << 40) // 24)
     count = min(len(rows), max(values // purpose.dim, 256), 30_000)
@@ -117,7 +124,7 @@ def _study(
 
     # Finding the narrowest type could mean reading a whole file.
     dtype = rows.dtype if is_mapped and rows.nbytes > 1 << 30 else narrowest_dtype(rows)
-    source = Source(len(rows), purpose.dim * dtype.itemsize, is_mapped, variances)
+    source = Source(planned_rows, purpose.dim * dtype.itemsize, is_mapped, variances)
     host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     layout = choose_layout(purpose, source, workers.threads, host_bytes)
     weight = unseen_weight(sample, axes[: layout.head_dim])

@@ -15,6 +15,7 @@ from nearproof.index.projection import Projection
 from nearproof.index.routing import Routing
 from nearproof.index.workers import Workers
 
+ASSIGNING, ENCODING = "Assigning vectors to lists", "Encoding vectors"
 _NO_ROWS = np.empty(0, np.int64)
 
 
@@ -67,7 +68,7 @@ class Codes:
             heads = self.projection.heads(rows[block], range(len(rows))[block], workers.kernel)
             lists[block] = self.routing.assign(heads, workers.kernel, self.copies)
 
-        workers.each_block(rows.shape, assign, "Assigning vectors to lists")
+        workers.each_block(rows.shape, assign, ASSIGNING)
         return lists
 
     def _encode(self, rows: Vectors, first_id: int, slots: Ids, workers: Workers) -> None:
@@ -82,4 +83,4 @@ class Codes:
             if tails.size:
                 _native.encode_tails(kernel, self.tails, tails, tail_lifts, int(ids[0]))
 
-        workers.each_block(rows.shape, encode, "Encoding vectors")
+        workers.each_block(rows.shape, encode, ENCODING)

@@ -105,8 +105,8 @@ class Layout:
         by_row = self.tail_bytes + (self.row_bytes if self.keeping == "copy" else 0)
         return slots * entry_bytes(self.head_dim) + centroids + self.rows * by_row
 
-    def peak_bytes(self, purpose: Purpose, threads: int) -> int:
-        """The most that building or searching takes, without the caller's own arrays."""
+    def build_bytes(self, purpose: Purpose, threads: int) -> int:
+        """The most that building takes, without the caller's own arrays. It searches too."""
         # A thread holds a block in float32, centred, and projected.
         blocks = min(threads * BLOCK_VALUES, self.rows * purpose.dim) * 12
         training = self.sample_rows * (4 * self.head_dim + 32) + blocks
@@ -117,11 +117,11 @@ class Layout:
 def choose_layout(purpose: Purpose, source: Source, threads: int, host_bytes: int) -> Layout:
     """The fastest layout that fits."""
     for layout in _by_preference(purpose, source, purpose.memory_bytes or host_bytes):
-        if layout.peak_bytes(purpose, threads) <= (purpose.memory_bytes or math.inf):
+        if layout.build_bytes(purpose, threads) <= (purpose.memory_bytes or math.inf):
             return layout
     raise InputError(
         f"{source.rows:,} vectors do not fit into memory_bytes={purpose.memory_bytes:,}: "
-        f"the smallest index takes {layout.peak_bytes(purpose, threads):,} bytes to build."
+        f"the smallest index takes {layout.build_bytes(purpose, threads):,} bytes to build."
     )
 
 

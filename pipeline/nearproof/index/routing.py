@@ -11,6 +11,7 @@ from nearproof.index.arrays import Floats, Ids
 from nearproof.index.lists import Lists, tally
 from nearproof.index.workers import Workers
 
+TRAINING = "Training"
 _ROUNDS = 8
 _SAMPLE_PER_GROUP = 100
 _GROUPS_WHILE_TRAINING = 4
@@ -77,7 +78,7 @@ def _kmeans(
         np.divide(sums, sizes[:, None], out=centroids, where=sizes[:, None] > 0)
         if number < _ROUNDS - 2:
             _split_largest(centroids, rows, nearest, rng)
-        workers.progress(f"Training {count:,} centroids", number + 1, _ROUNDS)
+        workers.progress(f"{TRAINING} {count:,} centroids", number + 1, _ROUNDS)
     return route(centroids)
 
 

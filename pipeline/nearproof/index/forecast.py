@@ -1,0 +1,95 @@
+"""Projects the time that a large index takes from two small ones of the same layout."""
+
+import math
+import time
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from nearproof.index.arrays import Floats, Vectors
+from nearproof.index.building import build_as, study
+from nearproof.index.codes import ASSIGNING, ENCODING
+from nearproof.index.layout import Layout, Purpose
+from nearproof.index.projection import Projection
+from nearproof.index.routing import TRAINING
+from nearproof.index.searcher import Searcher
+from nearproof.index.workers import Workers
+
+SHRINK = 8
+"""The larger trial has this many times the rows of the smaller."""
+_OTHER = "other"
+
+
+@dataclass(frozen=True)
+class Forecast:
+    layout: Layout
+    build_s: float
+    """With the vectors at hand: reading them from a disk comes on top."""
+    query_s: float
+    """For each query of a batch, at the purpose's recall."""
+    trial_recall: float
+    """The highest recall that the larger trial was tuned to."""
+
+
+@dataclass(frozen=True)
+class _Trial:
+    layout: Layout
+    seconds: dict[str, float]
+    query_s: float
+    recall: float
+
+
+def forecast(
+    sample: Vectors, queries: Floats, rows: int, purpose: Purpose, workers: Workers
+) -> Forecast:
+    started = time.perf_counter()
+    layout, projection = study(sample, rows, purpose, workers)
+    study_s = time.perf_counter() - started
+    small, large = (
+        _try(part, queries, replace(layout, rows=len(part)), projection, purpose, workers)
+        for part in (sample[: len(sample) // SHRINK], sample)
+    )
+    growth = rows / len(sample)
+    # Small indexes sit in the cache and pay mostly fixed costs, which would promise too much.
+    exponent = min(max(math.log(large.query_s / small.query_s, SHRINK), 0.4), 1)
+    # Routing a row grows with the number of groups, and is about half of assigning it.
+    routing = (1 + layout.groups / large.layout.groups) / 2
+    factors = {
+        TRAINING: routing * layout.sample_rows / large.layout.sample_rows,
+        ASSIGNING: routing * growth,
+        ENCODING: growth,
+        _OTHER: growth ** max(exponent, 0.6),  # mostly searches, up to a higher recall
+    }
+    build_s = study_s + sum(factors[phase] * seconds for phase, seconds in large.seconds.items())
+    return Forecast(layout, build_s, large.query_s * growth**exponent, large.recall)
+
+
+def _try(
+    rows: Vectors,
+    queries: Floats,
+    layout: Layout,
+    projection: Projection,
+    purpose: Purpose,
+    workers: Workers,
+) -> _Trial:
+    seconds: dict[str, float] = defaultdict(float)
+    last = time.perf_counter()
+
+    def time_phase(what: str, done: float, total: float | None) -> None:
+        nonlocal last
+        phase = next((p for p in (TRAINING, ASSIGNING, ENCODING) if what.startswith(p)), _OTHER)
+        before, last = last, time.perf_counter()
+        seconds[phase] += last - before
+        workers.progress(f"Trial on {len(rows):,} rows: {what.lower()}", done, total)
+
+    built = build_as(rows, layout, projection, purpose, replace(workers, progress=time_phase))
+    searcher = Searcher(
+        built.codes, built.originals, workers.kernel, workers.threads, purpose.working_bytes
+    )
+    top = built.ladder.rungs[-1].recall
+    plan = built.ladder.plan(built.ladder.effort_for(min(purpose.recall, top)), purpose.k)
+    times = []
+    for _ in range(3):
+        started = time.perf_counter()
+        searcher.search(queries, purpose.k, plan)
+        times.append(time.perf_counter() - started)
+    return _Trial(layout, seconds, min(times) / len(queries), top)
