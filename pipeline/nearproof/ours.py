@@ -11,6 +11,7 @@ from nearproof.index.arrays import Floats, Vectors
 from nearproof.stage.context import Context
 
 PROBES = 30
+_KERNEL_FILE = "kernel"
 INTERPRETER_BYTES = 48 << 20
 ANNOUNCED_QUERIES = 100_000
 
@@ -32,8 +33,10 @@ def aim(gate: float | None) -> float:
 
 
 class _Entry:
-    def __init__(self, dim: int, context: Context, originals: bool = True) -> None:
-        self.recall = aim(context.recall_gate)
+    def __init__(
+        self, dim: int, context: Context, originals: bool = True, kernel: str | None = None
+    ) -> None:
+        self.recall, self.kernel = aim(context.recall_gate), kernel
         self.index = Index(
             dim,
             context.metric,
@@ -43,6 +46,7 @@ class _Entry:
             recall=self.recall,
             originals=originals,
             seed=context.seed,
+            kernel=kernel,
             progress=context.progress,
         )
 
@@ -56,11 +60,13 @@ class _Entry:
 
     def save(self, folder: Path) -> None:
         self.index.save(folder)
+        (folder / _KERNEL_FILE).write_text(self.kernel or "")  # load gets no settings
 
     @classmethod
     def load(cls, folder: Path, xb: Vectors | None, context: Context) -> Self:
         entry = cls.__new__(cls)
-        entry.index = Index.load(folder, xb, threads=context.threads)
+        kernel = (folder / _KERNEL_FILE).read_text() or None
+        entry.index = Index.load(folder, xb, threads=context.threads, kernel=kernel)
         return entry
 
     def _efforts_for(self, recalls: NDArray[np.float64]) -> list[float]:
