@@ -16,7 +16,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE := CMakeLists.txt $(shell find pipeline/native)
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: run-task install test lint bench up compose-env compose-file lock
+.PHONY: run-task install test lint bench up compose-env compose-file reference-runs lock
 .NOTPARALLEL:
 
 run-task: $(DONE)/package
@@ -48,6 +48,9 @@ compose-env: $(DONE)/package
 
 compose-file: $(DONE)/package
 	$(BIN)/python -m nearproof.compose file
+
+reference-runs: $(DONE)/package
+	$(BIN)/python tests/reference/rewrite.py
 
 # Needs uv. Pins stay as they are unless pyproject.toml rules them out, or ARGS=--upgrade.
 lock:

@@ -73,11 +73,11 @@ def sharded_neighbours(
     with _shared_file(cache_folder()) as path:
         with path.open("wb") as file:
             np.save(file, queries)
-        shards = as_completed(
+        shards = (
             client.submit(search_shard, base, range(*ends), path, width, metric)
             for ends in pairwise(borders)
         )
-        for done, shard in enumerate(shards, 1):
+        for done, shard in enumerate(as_completed(shards, loop=client.loop), 1):
             more_ids, more_distances = shard.result()
             ids, distances = np.hstack([ids, more_ids]), np.hstack([distances, more_distances])
             nearest = np.lexsort((ids, distances))[:, :width]
