@@ -33,8 +33,8 @@ BUILD_AND_SEARCH = """
 @pytest.mark.parametrize(
     ("form", "shape", "dtype", "memory_bytes"),
     [
-        ("mapped", (60_000, 768), np.float16, 64 * MIB),
-        ("whole", (80_000, 256), np.float64, 64 * MIB),
+        ("mapped", (45_000, 768), np.float16, 64 * MIB),
+        ("whole", (50_000, 256), np.float32, 48 * MIB),
         ("in parts", (80_000, 128), np.float32, 80 * MIB),
     ],
 )

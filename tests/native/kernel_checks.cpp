@@ -147,6 +147,35 @@ void check_selection(const Kernel& kernel, const vector<float>& values) {
   CHECK(kept == next);
 }
 
+// Takes the hits in several rounds, as a shortlist does that fills up and is trimmed.
+void check_collect(const Kernel& kernel, int rows, int percent_hit) {
+  constexpr int kCapacity = 48, kHeld = 5;
+  const size_t stride = block_bytes(Coding::kNibbles, 16);
+  vector<uint8_t> blocks((rows + kBlockRows - 1) / kBlockRows * stride);
+  vector<float> scores(kSegmentRows);
+  vector<uint16_t> hits(kSegmentRows / 16);
+  vector<std::pair<float, uint32_t>> expected, found;
+  for (int row = 0; row < rows; ++row) {
+    auto& header = *reinterpret_cast<BlockHeader*>(&blocks[row / kBlockRows * stride]);
+    header.id[row % kBlockRows] = generator();
+    scores[row] = random_float();
+    if (random_int(1, 100) > percent_hit) continue;
+    hits[row / 16] |= 1 << row % 16;
+    expected.emplace_back(scores[row], header.id[row % kBlockRows]);
+  }
+  const Segment segment{blocks.data(), stride, rows, scores.data(), hits.data()};
+  int count;
+  do {
+    vector<float> held(kCapacity, -7);
+    vector<uint32_t> ids(kCapacity);
+    count = kernel.collect(segment, held.data(), ids.data(), kHeld, kCapacity);
+    CHECK(held[kHeld - 1] == -7);
+    for (int at = kHeld; at < count; ++at) found.emplace_back(held[at], ids[at]);
+    CHECK(found.size() <= expected.size());
+  } while (count > kCapacity - 8);
+  CHECK(found == expected);
+}
+
 void check_sort_few(const Kernel& kernel, int count) {
   vector<int64_t> keys(count), sorted(count);
   for (int at = 0; at < count; ++at) keys[at] = random_int(-9, 9) * (int64_t{1} << 59) + at;
@@ -163,10 +192,12 @@ double from_float16(uint16_t bits) {
 
 template <class T>
 void check_distance(const Kernel& kernel, Element element, const vector<T>& row) {
-  vector<float> query(row.size());
+  vector<float> query(row.size()), widened(row.size());
+  kernel.to_floats(row.data(), row.size(), element, widened.data());
   double squared = 0, dot = 0, dot_size = 0;
   for (size_t j = 0; j < row.size(); ++j) {
     const double value = element == Element::kFloat16 ? from_float16(row[j]) : row[j];
+    CHECK(widened[j] == value);
     query[j] = value * random_float() + random_float();
     squared += (query[j] - value) * (query[j] - value);
     dot += query[j] * value;
@@ -202,6 +233,11 @@ void check_scans(const Kernel& kernel) {
 }
 
 void check_quantizing(const Kernel& kernel) {
+  for (float bad : {NAN, INFINITY, -1e30f}) {
+    int8_t code[16];
+    CHECK(!std::isfinite(
+        kernel.quantize(vector(16, bad).data(), 16, 127, kQueryHalfNorm, code).squared_norm));
+  }
   for (int count : {8, 64, 776, kMaxDim + 8}) {
     for (float size : {0.0f, 1e-12f, 1.0f, 1e15f}) {
       for (const auto& values : {filled<float>(count, [&](int) { return size * random_float(); }),
@@ -226,6 +262,7 @@ void check_ordering(const Kernel& kernel) {
                     }));
     check_selection(kernel, filled<float>(count, [](int) { return 1e6f + random_float(); }));
     check_sort_few(kernel, count);
+    for (int percent : {0, 10, 100}) check_collect(kernel, std::min(count, kSegmentRows), percent);
   }
 }
 

@@ -90,6 +90,15 @@ Found exact_search(const vector<float>& base, const vector<float>& queries, int 
   return found;
 }
 
+// Along the coordinates' own axes, a row stays as it is, but for rounding to bytes.
+void check_projection(const Kernel& kernel, const Projection& identity, const vector<float>& base) {
+  constexpr int kCount = 37;
+  vector<float> coordinates(kCount * kDim), squared_norms(kCount), lifts(kCount);
+  project_rows(kernel, identity, reinterpret_cast<const uint8_t*>(base.data()), Element::kFloat32,
+               kCount, kDim, coordinates.data(), squared_norms.data(), lifts.data());
+  for (int at = 0; at < kCount * kDim; ++at) CHECK(std::abs(coordinates[at] - base[at]) < 0.05f);
+}
+
 void check_searches(Model model, const vector<float>& base) {
   vector<float> queries = random_vectors(kQueries);
   const Plan everything{{kGroups, kLists}, INFINITY, INFINITY, kCopies * kRows, true,
@@ -150,9 +159,12 @@ int main(int, char** arguments) {
   vector<uint8_t> axes(kDim / kBlockRows * block_bytes(Coding::kBytes, kDim));
   encode_axes(kernel, {identity.data(), kDim, kDim}, kDim, axes.data());
 
+  const Projection projection{kDim, kDim, 0, zeros.data(), axes.data()};
+  check_projection(kernel, projection, base);
+
   Model model;
   model.kernel = &kernel;
-  model.projection = {kDim, kDim, 0, zeros.data(), axes.data()};
+  model.projection = projection;
   model.copies = kCopies;
   model.routing = routing;
   model.lists = vectors.lists;

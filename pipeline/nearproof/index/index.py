@@ -113,6 +113,10 @@ class Index:
 
         A read-only `np.memmap` is streamed, so it may be larger than RAM. After an error the
         index is as it was.
+
+        To tune itself, an index without originals reads `xb` in place if it is contiguous float32,
+        float16, int8 or uint8, or a memory map of such rows. Any other `xb` is copied for that
+        time, on top of `memory_bytes`.
         """
         rows = self._matrix(xb, "vectors")
         if not len(rows):
