@@ -22,11 +22,12 @@ from nearproof.index.projection import (
     code_axes,
     principal_axes,
     require_finite,
+    squared_norms,
     unseen_weight,
 )
 from nearproof.index.routing import Routing, train_routing
 from nearproof.index.searcher import Searcher
-from nearproof.index.workers import Workers, blocks_of
+from nearproof.index.workers import BLOCK_VALUES, Workers, blocks_of
 
 _STUDIED_VALUES = 12_000_000
 _FEWEST_ROWS_TO_CALIBRATE = 1000
@@ -81,8 +82,12 @@ def extend(built: Built, more: Vectors, purpose: Purpose, workers: Workers) -> B
             "This index reads its vectors from the file that they were added from, so it can "
             "take no others. Add them all at once, or pass originals=False."
         )
-    for block in blocks_of(*more.shape):
-        require_finite(more[block], "vectors", range(len(more))[block])
+    longest = max(
+        squared_norms(require_finite(more[block], "vectors", range(len(more))[block])).max()
+        for block in blocks_of(*more.shape)
+    )
+    # Far longer rows win every dot product, and their codes err by more than the plans allow for.
+    outgrown = 0 < 4 * codes.projection.radius**2 < longest
     rows, limit = codes.rows + len(more), purpose.memory_bytes or math.inf
     original_bytes = 0
     if originals:
@@ -90,13 +95,15 @@ def extend(built: Built, more: Vectors, purpose: Purpose, workers: Workers) -> B
     row_bytes = codes.copies * entry_bytes(codes.lists.dim) + codes.tails.shape[1] + original_bytes
     # Arrays grow by a quarter more than they have to, and the old ones live until the new stand.
     needed = nbytes(built) + rows * row_bytes * 5 // 4 + purpose.working_bytes
+    needed += 12 * min(workers.threads * BLOCK_VALUES, rows * purpose.dim)
     if needed > limit:
         raise InputError(
             f"Adding {len(more):,} vectors takes about {needed:,} bytes, and memory_bytes is "
             f"{purpose.memory_bytes:,}. Added all at once, vectors get codes that fit."
         )
     originals = originals and originals.extended(codes.rows, more)
-    if originals and rows >= 2 * built.trained_rows and needed + rows * original_bytes <= limit:
+    stale = rows >= (1.05 if outgrown else 2) * built.trained_rows
+    if originals and stale and needed + rows * original_bytes <= limit:
         return build(originals.rows[:rows], purpose, workers)
     return replace(built, codes=codes.extended(more, workers)[0], originals=originals)
 
@@ -116,7 +123,7 @@ def study(
     rng = np.random.default_rng([purpose.seed, 0])
     is_mapped = MappedVectors.behind(rows) is not None
     workers.progress("Studying a sample", 0, None)
-    values = min(_STUDIED_VALUES, (purpose.memory_bytes or 1 << 40) // 24)
+    values = min(_STUDIED_VALUES, (purpose.memory_bytes or 1 << 40) // 64)
     count = min(len(rows), max(values // purpose.dim, 256), 30_000)
     numbers = np.sort(rng.choice(len(rows), count, replace=False))
     space, sample = centre_sample(require_finite(rows[numbers], "vectors", numbers), purpose.metric)

@@ -43,15 +43,21 @@ def near_exact_neighbours(
     searcher: Searcher, queries: Floats, k: int, tolerance: float
 ) -> NDArray[np.int64]:
     """Widens a search on the originals until fewer than `tolerance` of its answers change."""
-    plan = Plan(32, 64, math.inf, 0.2, 8 * k + 64, searcher.has_tails, 0.03, exact=True)
-    plan = plan if plan.refine else replace(plan, doubt=math.inf)
-    found = searcher.search(queries, k, plan).ids
+    doubt = 0.03 if searcher.has_tails else math.inf
+    plan = Plan(32, 64, math.inf, 0.2, 8 * k + 64, searcher.has_tails, doubt, exact=False)
+    # Each round would read the same rows from the disk again, so there only the last one reads.
+    spare_disk = searcher.reads_file and searcher.has_tails
+
+    def search(plan: Plan) -> NDArray[np.int64]:
+        return searcher.search(queries, k, replace(plan, doubt=0) if spare_disk else plan).ids
+
+    found = search(plan)
     while not searcher.exhausts(plan):
         plan = plan.widened(3)
-        before, found = found, searcher.search(queries, k, plan).ids
+        before, found = found, search(plan)
         if 1 - _recall(before, found) < tolerance:
             break
-    return found
+    return searcher.search(queries, k, replace(plan, doubt=doubt)).ids if spare_disk else found
 
 
 def calibrate(

@@ -75,11 +75,10 @@ def unseen_weight(centred: Floats, head_axes: Floats) -> float:
     if len(centred) < 200 or len(head_axes) == centred.shape[1]:
         return 1.0
     queries = centred[:: len(centred) // 200]
-    scores = squared_norms(centred) - 2 * queries @ centred.T
-    near = np.argpartition(scores, (0, 20), axis=1)[:, 1:21]
-    lengths, added = np.empty((2, *near.shape))
+    norms = squared_norms(centred)
+    lengths, added = np.empty((2, len(queries), 20))
     for number, query in enumerate(queries):
-        rows = centred[near[number]]
+        rows = centred[np.argpartition(norms - 2 * (centred @ query), (0, 20))[1:21]]
         unseen = rows - rows @ head_axes.T @ head_axes
         lengths[number] = squared_norms(unseen)
         added[number] = lengths[number] - 2 * unseen @ query

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from nearproof.index import _native
 from nearproof.index.arrays import Floats
 from nearproof.index.codes import Codes
-from nearproof.index.originals import Originals
+from nearproof.index.originals import MappedVectors, Originals
 from nearproof.index.plans import Plan
 
 
@@ -35,6 +35,7 @@ class Searcher:
         self.entries = int(codes.lists.sizes.sum(dtype=np.int64))
         self.has_tails = codes.tails.shape[1] > 0
         self.has_originals = originals is not None
+        self.reads_file = isinstance(originals, MappedVectors)
         self._originals = originals  # keeps their file open
         self._engine = codes.engine(kernel, originals)
         self._working_bytes = working_bytes
