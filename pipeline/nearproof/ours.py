@@ -74,7 +74,7 @@ class _Entry:
         efforts: list[float] = []
         for recall in recalls:
             effort = self.index.effort_for(float(recall))
-            efforts.append(max(effort, 1.02 * efforts[-1]) if efforts else effort)
+            efforts.append(max(effort, 1.01 * efforts[-1]) if efforts else effort)
         return efforts
 
 
@@ -83,11 +83,11 @@ class GateEntry(_Entry):
 
     def probes(self) -> list[dict[str, float]]:
         """Close together around the gate, and then ever wider, for harder queries than ours."""
-        shifts = np.concatenate([[-0.3, -0.2], np.linspace(-0.13, 0.13, 19), [0.17, 0.22, 0.3]])
-        shifts = np.concatenate([shifts, [0.4, 0.55, 0.75, 1]])
+        wider = [0.16, 0.2, 0.25, 0.3, 0.4, 0.55, 0.75, 1]
+        shifts = np.array([-0.4, -0.3, -0.2, *np.linspace(-0.13, 0.13, 19), *wider])
         # A shift is in the logarithm of the share of neighbours that are missed.
-        efforts = self._efforts_for(np.clip(1 - (1 - self.recall) * np.exp(-shifts), 0, 1))
-        return _as_probes([*efforts, 2 * efforts[-1], 4 * efforts[-1]])
+        recalls = np.clip(1 - (1 - self.recall) * np.exp(-shifts), 0, 1)
+        return _as_probes(self._efforts_for(recalls))
 
 
 class SweepEntry(_Entry):

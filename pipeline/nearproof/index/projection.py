@@ -106,7 +106,7 @@ class Projection(Space):
         axes = BLOCK_ROWS * len(self.coded_axes)
         projected, lengths, lifts = self._project(rows, numbers, axes, kernel)
         heads, tails = projected[:, : self.head_dim], projected[:, self.head_dim :]
-        if self.head_dim < self.dim:
+        if self.head_dim < self.dim + bool(self.radius):
             lifts += self.unseen_weight * (lengths - squared_norms(heads))
         return heads, lifts, tails, (1 - self.unseen_weight) * squared_norms(tails)
 
