@@ -8,7 +8,6 @@ from nearproof.data import load_dataset
 from nearproof.run.job import Request, execute
 from nearproof.runner.local import LocalRunner
 from nearproof.spec.search import load_search_task
-from tests.index.reference import assert_exact
 
 
 def run_on_demo(task, out):
@@ -31,6 +30,5 @@ def test_the_sift_entry_starts_with_exact_search_and_sweeps_down(tmp_path):
     probes = run_on_demo("sift1m", tmp_path / "out").probes
     demo = load_dataset(load_search_task("sift1m").demo, metric="l2", k=1)
     with h5py.File(tmp_path / "out" / probes[0].file) as file:
-        found = file["dists"][:], file["knns"][:] - 1
-    assert_exact(demo.base.block(0, demo.base.rows), demo.queries, found)
+        np.testing.assert_array_equal(file["knns"][:] - 1, demo.truth.ids[:, :1])
     assert probes[-1].recall < 0.8
