@@ -1,10 +1,13 @@
 import json
+import multiprocessing
 import textwrap
+import time
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from nearproof.cli import main
 from nearproof.run.job import Request, execute
 from nearproof.runner.local import LocalRunner
 from nearproof.spec.limits import Overrides
@@ -92,3 +95,30 @@ def run(tmp_path, data, runner):
         return SimpleNamespace(**record, out=job.out, log=log, exit_status=job.record.exit_status)
 
     return run_it
+
+
+@pytest.fixture
+def start(data):
+    """Starts `nearproof run` in a process of its own, forked to spare it the imports."""
+    processes = []
+
+    def start_it(*words):
+        arguments = ["run", *map(str, words), *data.options[:2]]
+        processes.append(multiprocessing.get_context("fork").Process(target=main, args=[arguments]))
+        processes[-1].start()
+        return processes[-1]
+
+    yield start_it
+    for process in processes:
+        process.kill()
+        process.join()
+
+
+@pytest.fixture
+def wait_for():
+    def wait(log, word, process):
+        while not (log.exists() and word in log.read_text()):
+            assert process.is_alive()
+            time.sleep(0.02)
+
+    return wait

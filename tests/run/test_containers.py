@@ -143,6 +143,20 @@ def test_forking_stops_at_the_process_limit(run, submit, tmp_path, leftover_cont
     assert leftover_containers() == []
 
 
+def test_a_fork_bomb_ends_with_its_time_limit(run, submit, tmp_path, leftover_containers):
+    text = find_task("sift1m").read_text().replace("limits:", "limits:\n  pids: 20")
+    (tmp_path / "few.yaml").write_text(text)
+    bomb = """
+    def add(self, xb):
+        while True:
+            try:
+                if os.fork() == 0: os.setsid()
+            except OSError: time.sleep(0.1)
+    """
+    result = run(submit(bomb), str(tmp_path / "few.yaml"), {"cpus": 1, "timeout_s": 3})
+    assert (result.status, leftover_containers()) == ("timeout", [])
+
+
 def test_doctor_finds_that_the_limits_hold(runner):
     checkup = examine(runner, silent)
     assert checkup.healthy, checkup
@@ -163,6 +177,7 @@ def stuck_run(submit, data, tmp_path, docker_runner):
 
 
 def test_sigterm_removes_the_container_and_is_recorded(stuck_run, tmp_path, leftover_containers):
+    DockerRunner().prepare("sift1m", (), silent)  # another run leaves a live one's alone
     assert len(leftover_containers(stuck_run.pid)) == 1
     stuck_run.send_signal(signal.SIGTERM)
     assert stuck_run.wait(60) == 130

@@ -99,7 +99,7 @@ def test_an_entry_gets_the_same_verdicts_as_a_class(run, entry, script, status, 
     result = run(entry(command=script), "laion-task2", {"memory_bytes": 64 << 20})
     assert (result.status, len(result.probes)) == (status, probes)
     assert reason in result.reason
-    assert len(list(result.out.rglob("*.h5"))) == probes
+    assert len(list(result.out.glob("results*/**/*.h5"))) == probes
 
 
 def test_kill_9_ends_an_entrys_container_and_resuming_keeps_its_build(

@@ -6,17 +6,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import h5py
 import numpy as np
 
+from nearproof.data.apart import LibraryFault, read_apart
 from nearproof.data.vectors import Array, VectorFile
 from nearproof.errors import InputError
 
 _TEXMEX = {".fvecs": "float32", ".bvecs": "uint8", ".ivecs": "int32"}
 _BIG_ANN = {".fbin": "float32", ".f16bin": "float16", ".u8bin": "uint8", ".i8bin": "int8"}
 _BIG_ANN_TRUTH = (".ibin", ".bin")
+_HEADER_TIMEOUT_S = 60
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -108,12 +111,26 @@ def own_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
     return found
 
 
+def inspect_hdf5(path: Path, look: Callable[[h5py.File], T]) -> T:
+    """For the first look at a part of a file that may be damaged."""
+
+    def read() -> T:
+        with open_hdf5(path) as file:
+            return look(file)
+
+    try:
+        return read_apart(read, _HEADER_TIMEOUT_S)
+    except LibraryFault as fault:
+        raise InputError(f"{path} seems damaged: {fault}.") from None
+
+
 def matrix_keys(path: Path) -> list[str]:
     """The keys of the matrices in a file: none unless it is HDF5."""
     if not is_hdf5(path):
         return []
-    with open_hdf5(path) as file:
-        return [key for key, dataset in own_datasets(file).items() if dataset.ndim == 2]
+    return inspect_hdf5(
+        path, lambda file: [k for k, d in own_datasets(file).items() if d.ndim == 2]
+    )
 
 
 def _open_hdf5_matrix(location: Location, usual_keys: Sequence[str]) -> Matrix:

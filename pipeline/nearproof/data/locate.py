@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+import h5py
+
 from nearproof.data.catalog import CATALOG, find_name, gold_name
-from nearproof.data.formats import Location, Matrix, is_hdf5, matrix_keys, open_hdf5, open_matrix
+from nearproof.data.formats import Location, Matrix, inspect_hdf5, is_hdf5, matrix_keys, open_matrix
 from nearproof.errors import InputError
 from nearproof.progress import Progress
 
@@ -94,9 +96,12 @@ def _declared_distance(path: Path) -> str | None:
     """In ann-benchmarks' words. TEXMEX knows only one."""
     if not is_hdf5(path):
         return "euclidean" if _TEXMEX_BASE.fullmatch(path.name) else None
-    with open_hdf5(path) as file:
+
+    def look(file: h5py.File) -> str | None:
         declared = file.attrs.get("distance")
-    return declared if isinstance(declared, str) else None
+        return declared if isinstance(declared, str) else None
+
+    return inspect_hdf5(path, look)
 
 
 def _parse_dataset(text: str) -> Location:

@@ -1,15 +1,14 @@
 """Reads a stranger's result file: nothing outside it, and no more than the task calls for."""
 
 import math
-import multiprocessing
 from collections.abc import Iterator
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 import h5py
 import numpy as np
 
+from nearproof.data.apart import LibraryFault, read_apart
 from nearproof.data.formats import open_hdf5, own_datasets
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError
@@ -35,33 +34,21 @@ class ResultFile:
 
 
 def read_result(path: Path, shape: tuple[int, int]) -> ResultFile:
-    """`shape` is (queries, k). A child does the reading: a damaged file can hang or crash HDF5."""
+    """`shape` is (queries, k)."""
     if path.is_symlink() or not path.is_file():
         return _unreadable("it is not a regular file, and links are not followed")
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(target=_send, args=(path, shape, sender))
-    with receiver:
-        with sender:
-            child.start()
-        try:
-            if not receiver.poll(_TIMEOUT_S):
-                return _unreadable(f"the HDF5 library was still reading after {_TIMEOUT_S} s")
-            result: ResultFile = receiver.recv()
-            return result
-        except EOFError:
-            return _unreadable("it crashed the HDF5 library")
-        finally:
-            child.kill()
-            child.join()
+    try:
+        return read_apart(lambda: _open_and_read(path, shape), _TIMEOUT_S)
+    except LibraryFault as fault:
+        return _unreadable(str(fault))
 
 
-def _send(path: Path, shape: tuple[int, int], sender: Connection) -> None:
+def _open_and_read(path: Path, shape: tuple[int, int]) -> ResultFile:
     try:
         with open_hdf5(path) as file:
-            result = _read(file, shape)
+            return _read(file, shape)
     except InputError as error:
-        result = _unreadable(str(error.__cause__))
-    sender.send(result)
+        return _unreadable(str(error.__cause__))
 
 
 def _unreadable(cause: str) -> ResultFile:

@@ -1,0 +1,37 @@
+"""Files as an earlier version wrote them. Add samples for a new format, and change none of these.
+
+They are of exact search, k = 2, over the four unit axes, for the queries
+(0.8, 0.6, 0, 0), (0, 0, 0.6, 0.8) and (0, 0.96, 0.28, 0).
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from nearproof.judge.reading import read_result
+from nearproof.run.record import RunRecord
+
+SAMPLES = Path(__file__).parent / "format-1"
+
+
+@pytest.mark.parametrize("flavour", ["2024", "2025"])
+def test_a_stored_result_file_still_opens(flavour):
+    result = read_result(SAMPLES / f"result-{flavour}.h5", (3, 2))
+    assert result.faults == () and result.querytime_s > 0
+    assert result.knns.tolist() == [[1, 2], [4, 3], [2, 3]]
+    np.testing.assert_allclose(result.dists, [[0.2, 0.4], [0.2, 0.4], [0.04, 0.72]], atol=1e-6)
+
+
+def test_a_stored_run_still_opens_and_loses_no_key():
+    text = (SAMPLES / "run.json").read_text()
+    record = RunRecord.model_validate_json(text)
+    assert (record.status, record.winner, record.probes[0].recall) == ("ok", 1, 1)
+
+    def within(old, new):
+        if isinstance(old, dict):
+            return all(within(value, new[key]) for key, value in old.items())
+        return all(map(within, old, new)) if isinstance(old, list) else old == new
+
+    assert within(json.loads(text), record.model_dump(mode="json"))
