@@ -51,7 +51,7 @@ def build_own_image(
     context_in_memory = io.BytesIO()
     write_archive(context_in_memory, {"Dockerfile": layers.encode()})
     image_id = _build(client, context_in_memory, MachineError)
-    config = client.api.inspect_image(image_id)["Config"]
+    config = client.images.get(image_id).attrs["Config"]
     environment = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
     entrypoint = tuple(config.get("Entrypoint") or ())
     return image_id, ImageDefaults(entrypoint, environment, config.get("WorkingDir") or "/")
