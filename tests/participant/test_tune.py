@@ -23,7 +23,7 @@ def test_a_starter_is_built_once_and_tuned_to_pass(nearproof, small, last_run, t
     assert set(Path().iterdir()) - before == {Path(".builds")}
     assert set(comments) <= set(MANIFEST.read_text().splitlines())
 
-    nearproof("run", "laion-task3", "--submission=.", *small)
+    nearproof("run", "laion-task3", "--submission=.", "--no-recheck", *small)
     run = last_run()
     assert [p["params"] for p in run["probes"]] == yaml.safe_load(MANIFEST.read_text())["probes"]
     assert 0.4 < run["probes"][0]["recall"] < 0.7

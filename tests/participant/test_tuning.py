@@ -123,6 +123,19 @@ def test_a_latency_gate_is_spent_on_recall_and_the_far_end_is_never_tried():
     assert 380 < first.params["ef"] <= 400
 
 
+def test_under_a_latency_gate_the_search_ends_once_every_neighbour_is_found():
+    calls = []
+
+    def model(lists, shortlist):
+        calls.append(lists)
+        return min(1, lists / 60, shortlist / 60), 1
+
+    parameters = {"lists": Range(min=1, max=1000), "shortlist": Range(min=1, max=1000)}
+    tuning = tuned(parameters, model, Goal(0.99, 4))
+    assert tuning.probes[0].recall == 1
+    assert len(calls) - len(tuning.probes) < 15
+
+
 @pytest.mark.parametrize(("low", "high"), [(0, 7), (5, 5), (-3, 3), (0.5, 0.5), (1e-6, 0.123456)])
 def test_a_range_keeps_to_its_ends_and_its_type(low, high):
     values = axes_of({"x": Range(min=low, max=high)})[0].values

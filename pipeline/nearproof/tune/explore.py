@@ -102,6 +102,10 @@ class _Explorer:
 
     def _improvements(self, best: Point, notches: int) -> Iterator[Point]:
         excess_ms, shortfall, latency_ms = self._goal.cost(self._try(best))
+        if not self._goal.rewards_speed:
+            if excess_ms == shortfall == 0:
+                return
+            latency_ms = 0  # only more recall is worth another round
         to_beat = excess_ms, shortfall, (1 - _TIMING_NOISE) * latency_ms
         for start in self._sidesteps(best, notches):
             if len(self._trials) < MAX_TRIALS:

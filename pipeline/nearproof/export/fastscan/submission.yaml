@@ -3,4 +3,4 @@ name: nearproof-fastscan
 entry: index.py:FastScan
 parameters:
   visit: {min: 1, max: 512}
-  shortlist: {min: 2, max: 1000}
+  shortlist: {min: 2, max: 300}
