@@ -74,12 +74,12 @@ def transform(tmp_path, pools):
 
 @pytest.fixture
 def run(tmp_path, dataset):
-    """Runs the real task, but with a shorter wait for a hang. Returns the job."""
+    """Runs the real task, but so patiently that a busy machine makes no query late. Returns the job."""
 
     def run_it(submission, runner=None, rules=None, **options):
         task = tmp_path / "task.yaml"
         official = yaml.safe_load(find_task("multilingual").read_text())
-        task.write_text(yaml.safe_dump({**official, "hang_timeout": "3s", **(rules or {})}))
+        task.write_text(yaml.safe_dump({**official, "query_timeout": "30s", **(rules or {})}))
         out = tmp_path / f"run-{len(list(tmp_path.glob('run-*')))}"
         request = Request(str(task), out, str(dataset), submission=submission, **options)
         return execute(request, runner or LocalRunner())

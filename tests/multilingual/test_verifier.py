@@ -34,7 +34,7 @@ def assert_zeroed(job, status, words):
     [("if marked: time.sleep(0.7)", "late"), ("if marked: out *= np.nan", "invalid")],
 )
 def test_a_slow_or_nan_answer_costs_that_query_only(run, transform, docker_runner, body, loss):
-    job = run(transform(body), docker_runner)
+    job = run(transform(body), docker_runner, {"query_timeout": "0.5s"} if loss == "late" else {})
     assert job.record.details["lost_queries"] == {loss: 1}
     assert answered(job).tolist() == [False] + [True] * (QUERIES - 1)
     assert job.record.audit["integrity"] == "passed"
@@ -42,7 +42,8 @@ def test_a_slow_or_nan_answer_costs_that_query_only(run, transform, docker_runne
 
 @pytest.mark.docker
 def test_a_hang_costs_every_later_query(run, transform, docker_runner, leftover_containers):
-    job = run(transform("if marked: time.sleep(1e6)"), docker_runner)
+    rules = {"query_timeout": "3s", "hang_timeout": "3s"}
+    job = run(transform("if marked: time.sleep(1e6)"), docker_runner, rules)
     lost = job.record.details["lost_queries"]
     assert lost == {"unanswered": QUERIES - answered(job).sum()}
     assert 1 < lost["unanswered"] < QUERIES and not answered(job)[0]
