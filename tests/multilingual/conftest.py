@@ -74,7 +74,7 @@ def transform(tmp_path, pools):
 
 @pytest.fixture
 def run(tmp_path, dataset):
-    """Runs the real task, but so patiently that a busy machine makes no query late. Returns the job."""
+    """Runs the real task, but so patiently that a busy machine makes no query late."""
 
     def run_it(submission, runner=None, rules=None, **options):
         task = tmp_path / "task.yaml"
