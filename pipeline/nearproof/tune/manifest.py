@@ -38,9 +38,12 @@ def set_keys(path: Path, values: Mapping[str, object]) -> None:
 def _with_key(text: str, key: str, value: object) -> str:
     """Comments inside the old value move to the lines above the key."""
     root = yaml.compose(text, yaml.SafeLoader)
+    assert isinstance(root, yaml.MappingNode)
+    assert root.end_mark
+    is_flow = bool(root.flow_style)
     keys = [node for node, _ in root.value]
-    newline = ("\r\n" if "\r\n" in text else "\n") + " " * keys[0].start_mark.column
-    if root.flow_style:
+    newline: str = ("\r\n" if "\r\n" in text else "\n") + " " * keys[0].start_mark.column
+    if is_flow:
         lines = [f"{json.dumps(key)}: {_inline(value)}"]
     elif isinstance(value, list):
         lines = [f"{key}:", *(f"  - {_inline(item)}" for item in value)]
@@ -50,15 +53,15 @@ def _with_key(text: str, key: str, value: object) -> str:
     old = next((node for node in keys if node.value == key), None)
     start = (old or keys[-1]).start_mark.index
     later = [node.start_mark.index for node in keys if node.start_mark.index > start]
-    spans = _token_spans(text, start, later[0] if later else root.end_mark.index - root.flow_style)
+    spans = _token_spans(text, start, later[0] if later else root.end_mark.index - is_flow)
     if old:
         gaps = (text[left[1] : right[0]] for left, right in pairwise(spans))
         comments = [comment for gap in gaps for comment in _COMMENT.findall(gap)]
         return text[:start] + newline.join(comments + lines) + text[spans[-1][1] :]
     end = spans[-1][1]
-    if not root.flow_style:  # past a comment on that line
+    if not is_flow:  # past a comment on that line
         end += len(re.split(r"[\r\n]", text[end:], maxsplit=1)[0])
-    return text[:end] + "," * root.flow_style + newline + newline.join(lines) + text[end:]
+    return text[:end] + "," * is_flow + newline + newline.join(lines) + text[end:]
 
 
 def _token_spans(text: str, start: int, stop: int) -> list[tuple[int, int]]:
