@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -69,6 +70,18 @@ def test_a_rerun_has_the_options_of_the_run_and_finds_moved_data(runs):
     assert [probe["number"] for probe in record["probes"]] == [2]
     assert (record["seed"], record["tier"]) == (7, "high_recall")
     assert record["stages"][0]["limits"]["memory_bytes"]["asked"] == 1 << 30
+
+
+def test_our_own_entry_gives_the_same_neighbours_again(runs):
+    files = ["--dataset", "reference/data/base.npy", "--queries", "reference/data/queries.npy"]
+    nearproof("run", "laion-task3", *files, "--no-recheck", "--out", "first")
+    result = nearproof("reproduce", "first", "--tolerance", 0, "--out", "again")
+    assert result.exit_code == 0, result.output
+    first, again = (sorted(Path(name).rglob("*.h5")) for name in ("first", "again"))
+    assert first
+    for one, other in zip(first, again, strict=True):
+        with h5py.File(one) as before, h5py.File(other) as after:
+            assert np.array_equal(before["knns"], after["knns"])
 
 
 def test_changed_code_or_data_is_refused_before_anything_runs(runs):
