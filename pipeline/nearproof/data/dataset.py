@@ -1,6 +1,6 @@
 """One call from a user's words to everything that a run needs to know about its data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from nearproof.data.cache import cache_name, stamp
@@ -59,10 +59,12 @@ def load_dataset(
     metric: Metric,
     k: int,
     progress: Progress = silent,
+    exact: Callable[..., tuple[Array, Array]] = exact_neighbours,
 ) -> Dataset:
     """`dataset` is a name, a TEXMEX folder, PATH or PATH:KEY. The others are PATH or PATH:KEY.
 
     `truth` may also be "exact", to compute it even where the dataset comes with one.
+    `exact` computes it, and is called as `exact_neighbours` is.
     """
     if not 1 <= k <= MAX_K:
         raise InputError(f"k is {k:,}, expected 1 to {MAX_K:,}.")
@@ -92,7 +94,7 @@ def load_dataset(
         width = min(k + SPARE_COLUMNS, base.rows)
         return cached_truth(
             cache_name(hashes, metric, k),
-            lambda: Truth(*exact_neighbours(base, query_rows, width, metric, progress=progress)),
+            lambda: Truth(*exact(base, query_rows, width, metric, progress=progress)),
         )
 
     try:
