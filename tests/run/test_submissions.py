@@ -122,3 +122,12 @@ def test_a_symlink_in_a_submission_is_refused(run, submit, data):
     (folder / "link.py").symlink_to(folder / "mine.py")
     with pytest.raises(InputError, match=r"link\.py is a symlink"):
         run(folder)
+
+
+@pytest.mark.parametrize(
+    "load", ["def load(self, path): 0", "@classmethod\ndef load(cls, path): 0"]
+)
+def test_a_save_and_load_of_another_form_are_left_alone(run, submit, load):
+    result = run(submit(f"def save(self, path): open(path, 'w')\n{load}"), recheck=False)
+    assert (result.status, [stage["name"] for stage in result.stages]) == ("ok", ["build"])
+    assert any("load(folder, xb)" in note for note in result.notes)

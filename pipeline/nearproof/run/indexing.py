@@ -25,6 +25,7 @@ from nearproof.stage.channel import Message
 
 PROGRAM = "nearproof.stage.search"
 WARM_UP_QUERIES = 256
+_SAVING = "both save(folder) and a classmethod load(folder, xb)"
 _TOLERATED_CACHED_SHARE = 0.01
 _QUOTA_PERIOD_S = 0.1  # a fraction of a CPU is a quota, which can stall a hand-over this long
 
@@ -64,7 +65,7 @@ class Indexer:
             with self._stage("build", job.limits.build_timeout_s, folder) as index:
                 built = self._build(index)
                 if not index.saves:
-                    job.note("The submission has no save and load, so it searched where it built.")
+                    job.note(f"Without {_SAVING}, it searched where it built.")
                     index.stage.restart_clock(job.time_left(job.limits.search_timeout_s))
                     yield index
                     return
@@ -96,7 +97,7 @@ class Indexer:
     def _build(self, index: "LiveIndex") -> _Built:
         if not index.saves and not self.task.dataset_in_search:
             reason = f"{self.task.name} searches without the dataset, so it needs "
-            raise Failure("violation", reason + "a class with both save and load.")
+            raise Failure("violation", f"{reason}{_SAVING}.")
         self.job.progress("Building the index", 0, None)
         fields = {"settings": self.submission.settings, "ask_probes": not self.submission.probes}
         started = time.perf_counter()

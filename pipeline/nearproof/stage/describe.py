@@ -1,12 +1,11 @@
 """Tells the host what only an import can: which class a submission's file comes down to."""
 
-import inspect
 from pathlib import Path
 
 import numpy as np
 
 from nearproof.stage.channel import Channel, Message
-from nearproof.stage.entry import SOLVED_FILE, find_class, names_context
+from nearproof.stage.entry import SOLVED_FILE, can_save, find_class, names_context
 
 
 def serve(channel: Channel) -> None:
@@ -18,7 +17,7 @@ def serve(channel: Channel) -> None:
     fields = {
         "class_name": (not solved.exists() and request["class_name"]) or chosen.__name__,
         "names_context": names_context(chosen),
-        "saves": all(inspect.isroutine(getattr(chosen, name, None)) for name in ("save", "load")),
+        "saves": can_save(chosen),
     }
     channel.send(Message("described", fields, {"code": np.frombuffer(code, np.uint8)}))
     channel.receive()  # the host ends the stage

@@ -57,8 +57,23 @@ def find_class(path: Path, name: str | None, scratch: Path) -> tuple[Any, str | 
 def names_context(function: Any) -> bool:
     try:
         return "context" in inspect.signature(function).parameters
-    except ValueError:  # a compiled class has no signature
+    except (TypeError, ValueError):  # a compiled class has no signature
         return False
+
+
+def can_save(index_class: Any) -> bool:
+    """A file written for another harness may have a `save` and a `load` that mean other things."""
+    load = inspect.getattr_static(index_class, "load", None)
+    if not hasattr(index_class, "save") or load is None or inspect.isfunction(load):
+        return False
+    context = {"context": None} if names_context(index_class.load) else {}
+    try:
+        inspect.signature(index_class.load).bind("folder", "xb", **context)
+    except TypeError:
+        return False
+    except ValueError:  # compiled
+        pass
+    return True
 
 
 def _is_index(candidate: object) -> bool:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from nearproof.progress import Progress
 from nearproof.stage.channel import Channel, Message
 from nearproof.stage.context import Context
-from nearproof.stage.entry import find_class, names_context
+from nearproof.stage.entry import can_save, find_class, names_context
 from nearproof.stage.worker import InvalidOutput, progress_to
 
 Array = NDArray[Any]
@@ -48,8 +48,7 @@ class Searcher:
         self._xb = _read_vectors(self._context, **vectors) if dataset else None
         self._dim = vectors["dim"]
         self._class, warning = find_class(Path(file), class_name, scratch)
-        saves = all(hasattr(self._class, method) for method in ("save", "load"))
-        return Message("opened", {"saves": saves, "warning": warning})
+        return Message("opened", {"saves": can_save(self._class), "warning": warning})
 
     def build(self, settings: dict[str, Any], ask_probes: bool) -> Message:
         self._index = self._class(self._dim, **settings, **self._context_for(self._class))
