@@ -142,3 +142,15 @@ def test_queries_that_a_submission_keeps_are_taken_back(run, submit):
     """
     lines = run(submit(TWO_PROBES + keeping), "laion-task1", recheck=False).log.split()
     assert (lines[0], lines[-1]) == (str(40 * 64), "0")
+
+
+def test_results_that_are_computed_when_read_are_timed_and_not_accused(run, submit):
+    lazy = """
+    class Lazy:
+        def __init__(self, ids): self.ids = ids
+        def __array__(self, dtype=None, copy=None): time.sleep(0.2); return self.ids
+    """
+    deferring = "def search(self, xq, k): d, ids = super().search(xq, k); return d, Lazy(ids)"
+    result = run(submit(deferring, after=lazy), "laion-task1", recheck=False)
+    assert result.status == "ok"
+    assert result.probes[0]["claimed_querytime"] >= 0.2

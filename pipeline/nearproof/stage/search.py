@@ -87,10 +87,12 @@ class Searcher:
     def search(self, queries: Array, params: dict[str, Any]) -> Message:
         started = perf_counter()
         result = self._index.search(queries, self._context.k, **params)
-        seconds = perf_counter() - started
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise InvalidOutput(f"search returned {type(result).__name__}, not (distances, ids)")
         arrays = {"distances": _numbers(result[0]), "ids": _numbers(result[1])}
+        # Lists and lazy arrays take time to read and to free, and the host's clock runs meanwhile.
+        del result
+        seconds = perf_counter() - started
         if arrays["ids"] is None:
             raise InvalidOutput("search returned ids that are not a rectangular array of numbers")
         found = {name: array for name, array in arrays.items() if array is not None}
