@@ -1,5 +1,7 @@
 """Submissions that lie about time or remember answers, and honest ones that only look so."""
 
+import os
+
 import h5py
 import numpy as np
 import pytest
@@ -94,6 +96,18 @@ SLEEPING = "def search(self, xq, k): time.sleep({}); return super().search(xq, k
 
 def test_a_slowed_clock_is_a_violation(run, submit):
     result = run(submit(SLEEPING.format(0.15), after=SLOW_CLOCK))
+    assert (result.status, result.probes) == ("violation", [])
+
+
+def test_a_search_cannot_hide_in_a_hand_over_slowed_at_start_up(run, submit, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import socket, sys, time\n"
+        "def slowly(*arguments, receive=socket.recv_fds):\n"
+        "    return (receive(*arguments), time.sleep(0.15 * ('mine' not in sys.modules)))[0]\n"
+        "socket.recv_fds = slowly\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    result = run(submit(SLEEPING.format(0.25), after=SLOW_CLOCK), "laion-task1", recheck=False)
     assert (result.status, result.probes) == ("violation", [])
 
 

@@ -21,6 +21,7 @@ ATTEMPTS = 5
 _ECHOES = 5
 _WAKE_UP_S = 0.002
 _SCHEDULING_S = 0.05
+_MAPPED_BYTES_PER_S, _SENT_BYTES_PER_S = 4e9, 2e8  # far slower than any machine in use
 
 
 class _Timed(BaseModel):
@@ -63,7 +64,10 @@ def measure_handover(stage: Stage, shape: tuple[int, ...], k: int) -> float:
     loads, because it could slow the echo down and hide its search in the difference."""
     blanks = np.ones(shape, np.float32)
     echo = Message("echo", {"shape": shape, "k": k})
-    return statistics.median(_exchange(stage, echo, blanks, _ECHOES)[1])
+    measured_s = statistics.median(_exchange(stage, echo, blanks, _ECHOES)[1])
+    # Its requirements can run code even sooner, when Python starts.
+    moving_s = blanks.nbytes / _MAPPED_BYTES_PER_S + 8 * shape[0] * k / _SENT_BYTES_PER_S
+    return min(measured_s, _SCHEDULING_S + moving_s)
 
 
 def search(stage: Stage, queries: NDArray[np.float32], params: Params, handover_s: float) -> Answer:
