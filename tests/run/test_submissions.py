@@ -116,6 +116,15 @@ def test_data_and_earlier_runs_in_a_submissions_folder_are_not_copied(run, submi
     assert copied == {"mine.py", "submission.yaml"}
 
 
+def test_cached_ground_truth_in_a_submissions_folder_is_not_copied(run, submit, monkeypatch):
+    folder = submit().parent
+    (folder / "submission.yaml").write_text("name: mine\nentry: mine.py")
+    monkeypatch.setenv("NEARPROOF_CACHE", str(folder / "cache"))
+    result = run(folder, "laion-task1", recheck=False)
+    assert list(folder.glob("cache/truth/*.npz"))
+    assert not (result.out / "submitted" / "cache").exists()
+
+
 def test_a_symlink_in_a_submission_is_refused(run, submit, data):
     folder = submit().parent
     (folder / "submission.yaml").write_text("name: mine\nentry: mine.py")

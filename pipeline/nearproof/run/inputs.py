@@ -44,7 +44,7 @@ def take_inputs(task: SearchTask, job: Job, name: str, source: Path) -> tuple[Se
     job.note(*dataset.notes)
     share = dataset.base.rows / task.official_rows if task.official_rows else None
     job.set_limits(share)
-    job.take_submission(name, source, [job.out, *data_files(asdict(dataset.source).values())])
+    job.take_submission(name, source, list(data_files(asdict(dataset.source).values())))
     _check_disk(job, dataset, share or 1)
     return task, dataset
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from nearproof.data.cache import atomic_write
 from nearproof.errors import InputError, MachineError
+from nearproof.paths import cache_folder
 from nearproof.progress import Progress, silent
 from nearproof.run import folder
 from nearproof.run.folder import CHECKPOINT, INDEX
@@ -113,7 +114,7 @@ class Job:
     ) -> str:
         """Copy it into the run's folder and return its hash, once the record has the data."""
         with work_folder(self.out / f"{SCRATCH_PREFIX}submission") as draft:
-            sha256 = snapshot(source, draft, secrets, *caps)
+            sha256 = snapshot(source, draft, [*secrets, self.out, cache_folder()], *caps)
             origin = str(source.resolve())
             self.record.submission = SubmissionRecord(name=name, source=origin, sha256=sha256)
             if self._earlier:

@@ -149,7 +149,7 @@ class _Run:
     def _take_submission(self) -> None:
         job, copy = self.job, self.job.out / SUBMITTED
         self.audit.require_regular_files(self.source)
-        secrets = [job.out, self.data.path, self.data.path / "heldout"]
+        secrets = [self.data.path, self.data.path / "heldout"]
         self.name = self.source.resolve().name if job.request.submission else "nearproof"
         caps = job.limits.storage_bytes, MAX_FILES
         sha256 = job.take_submission(self.name, self.source, secrets, *caps)
