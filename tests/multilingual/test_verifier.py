@@ -221,3 +221,12 @@ def test_the_fingerprint_sees_into_tensors_slots_closures_and_cycles():
         assert fingerprint(state) == before
         weights[2] += 1
         assert fingerprint(state) != before
+
+
+def test_the_links_of_a_virtual_environment_beside_the_transform_are_no_violation(run, transform):
+    folder = transform()
+    (folder / ".venv/bin").mkdir(parents=True)
+    (folder / ".venv/bin/python").symlink_to("python3")
+    job = run(folder)
+    assert job.record.audit["integrity"] == "passed"
+    assert [path.name for path in (job.out / "submitted").iterdir()] == ["transform.py"]

@@ -56,14 +56,22 @@ def snapshot(
     return digest.hexdigest()
 
 
+def is_aside(path: Path) -> bool:
+    """Whether something only lies in a submission's folder, and is no part of it."""
+    if path.name.startswith(".") or path.name == "__pycache__":
+        return True
+    # An earlier run holds answers, and a virtual environment is of no use in the image.
+    marks = (path / RUN_FILE, path / "pyvenv.cfg")
+    return not path.is_symlink() and any(map(os.path.lexists, marks))
+
+
 def _files(folder: Path, hidden: Collection[Path]) -> Iterator[Path]:
     def wanted(path: Path) -> bool:
-        if path.name.startswith(".") or path.name == "__pycache__" or path.resolve() in hidden:
+        if is_aside(path) or path.resolve() in hidden:
             return False
         if path.is_symlink():
             raise InputError(f"{path} is a symlink: put the file itself in the submission")
-        # An earlier run holds answers, and a virtual environment is of no use in the image.
-        return not any(os.path.lexists(path / mark) for mark in (RUN_FILE, "pyvenv.cfg"))
+        return True
 
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if wanted(Path(parent, name))]

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -45,9 +45,11 @@ class Audit(BaseModel):
             self.findings.append(otherwise)
         self.checks[name] = holds and self.checks.get(name, True)
 
-    def require_regular_files(self, folder: Path) -> None:
+    def require_regular_files(
+        self, folder: Path, skip: Callable[[Path], bool] | None = None
+    ) -> None:
         """Raises `Failure`, because a folder that is not all files is not even run."""
-        odd = next((path for path in _entries(folder) if not _is_regular(path)), None)
+        odd = next((path for path in _entries(folder, skip) if not _is_regular(path)), None)
         what = "a symlink" if odd and odd.is_symlink() else "not a regular file"
         finding = f"The submission's {odd and odd.relative_to(folder)} is {what}."
         self.check("files", odd is None, finding)
@@ -128,9 +130,11 @@ def hash_folder(folder: Path) -> str:
     return digest.hexdigest()
 
 
-def _entries(folder: Path) -> Iterator[Path]:
+def _entries(folder: Path, skip: Callable[[Path], bool] | None = None) -> Iterator[Path]:
+    """`skip` chooses the folders not to look into."""
     for parent, folders, files in os.walk(folder):
         yield from (Path(parent, name) for name in (*folders, *files))
+        folders[:] = [name for name in folders if not (skip and skip(Path(parent, name)))]
 
 
 def _is_regular(path: Path) -> bool:

@@ -35,6 +35,7 @@ from nearproof.run.multilingual.fitting import (
 )
 from nearproof.run.multilingual.verifier import Verification
 from nearproof.run.record import DataRecord, ProbeRecord
+from nearproof.run.snapshot import is_aside
 from nearproof.runner.files import SCRATCH_PREFIX
 from nearproof.runner.outcome import Failure
 from nearproof.spec.multilingual import MultilingualTask
@@ -148,7 +149,7 @@ class _Run:
 
     def _take_submission(self) -> None:
         job, copy = self.job, self.job.out / SUBMITTED
-        self.audit.require_regular_files(self.source)
+        self.audit.require_regular_files(self.source, skip=is_aside)
         secrets = [self.data.path, self.data.path / "heldout"]
         self.name = self.source.resolve().name if job.request.submission else "nearproof"
         caps = job.limits.storage_bytes, MAX_FILES
