@@ -161,3 +161,11 @@ def test_an_engine_that_goes_away_leaves_a_run_to_resume(
     (out / ".scratch-build" / "go").touch()
     second.join()
     assert (second.exitcode, leftover_containers(first.pid)) == (0, [])
+
+
+def test_a_stage_that_does_not_start_leaves_the_folder_free(run, submit, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "executable", "false")
+        with pytest.raises(MachineError, match="did not start"):
+            run(submit(), "laion-task1")
+    assert run(submit(), "laion-task1", recheck=False).status == "ok"

@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -50,11 +50,11 @@ def claim(out: Path | None, task: str, resume: bool) -> Iterator[Path]:
     raise InputError(f"{folder} {obstacle}")
 
 
-def release(out: Path) -> None:
+def release(out: Path, *made: Path) -> None:
     """Undo the claim of a run that never began."""
     clear_scratch(out)
-    remove(out / SUBMITTED, out / "logs", out / RUN_FILE)
-    if not any(out.iterdir()):
+    remove(out / SUBMITTED, out / "logs", out / RUN_FILE, *made)
+    with suppress(OSError):  # it holds the user's own files, or is the current folder
         out.rmdir()
 
 

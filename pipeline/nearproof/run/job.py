@@ -85,6 +85,7 @@ class Job:
         self._earlier = folder.earlier_run(out)
         """The run to resume. Its folder stays as it is until this one proves to be the same."""
         self.is_resumed = self._earlier is not None
+        self.new_folders: list[Path] = []
         self.record = RunRecord(
             task=task.name,
             started=datetime.now(UTC),
@@ -148,6 +149,7 @@ class Job:
         remove(self.out / CHECKPOINT, self.out / name)
         self.record.stages = []
         (self.out / name).mkdir()
+        self.new_folders.append(self.out / name)
         return self.out / name
 
     def keep_build(self, state: BaseModel, built: Path) -> None:
@@ -240,7 +242,7 @@ def execute(
         except (InputError, MachineError, OSError) as error:
             if not job.record.stages:
                 if not job.is_resumed:
-                    folder.release(out)
+                    folder.release(out, *job.new_folders)
                 raise
             blameless = not isinstance(error, InputError)
             reason = f"The run stopped: {str(error).rstrip('.')}."
