@@ -140,3 +140,11 @@ def test_a_save_and_load_of_another_form_are_left_alone(run, submit, load):
     result = run(submit(f"def save(self, path): open(path, 'w')\n{load}"), recheck=False)
     assert (result.status, [stage["name"] for stage in result.stages]) == ("ok", ["build"])
     assert any("load(folder, xb)" in note for note in result.notes)
+
+
+@pytest.mark.parametrize(("shift", "warned"), [(0, False), (1, True)])
+def test_a_run_warns_of_distances_that_validate_would_refuse(run, submit, shift, warned):
+    shifted = f"def search(self, xq, k): d, ids = super().search(xq, k); return d - {shift}, ids"
+    result = run(submit(shifted), "laion-task1", recheck=False)
+    assert result.status == "ok"
+    assert any("negated dot products" in note for note in result.notes) == warned

@@ -3,7 +3,9 @@
 import h5py
 
 from nearproof.judge import InvalidOutput, decide
+from nearproof.judge.reference import Reference
 from nearproof.judge.results import ids_from_0
+from nearproof.judge.validation import validate_files
 from nearproof.run import timing
 from nearproof.run.indexing import Indexer, LiveIndex
 from nearproof.run.job import Job
@@ -49,7 +51,18 @@ class _SearchRun:
         # Probes that were not rechecked must not move up when the winner turns out slower.
         checked = self.record.recheck and self.record.recheck.probe
         counted = [probe for probe in self.record.probes if checked in (None, probe.number)]
+        self._note_faults(counted[0])
         conclude(self.task, self.job, counted)
+
+    def _note_faults(self, probe: ProbeRecord) -> None:
+        """The verdict rests on ids alone, but these files may be handed in."""
+        assert probe.file
+        paths, reference = [self.job.out / probe.file], Reference.from_dataset(self.indexer.data)
+        [file] = validate_files(paths, reference, self.task.scoring).files
+        for fault in file.faults:
+            if fault.severity == "error":
+                finding = f"{fault.finding} {fault.fix}"
+                self.job.note(f"`nearproof validate` refuses probe {probe.number}. {finding}")
 
     def _pending(self) -> list[int]:
         """The probes that a resumed run does not have yet."""
