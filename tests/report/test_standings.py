@@ -124,3 +124,11 @@ def test_a_file_that_is_no_record_is_named(tmp_path, report, content, cause):
 def test_the_pareto_front_drops_what_is_beaten_on_both_axes():
     points = [(0.5, 90), (0.6, 100), (0.8, 40), (0.8, 50), (0.7, 50), (0.9, 10)]
     assert pareto_front(points) == [(0.6, 100), (0.8, 50), (0.9, 10)]
+
+
+@pytest.mark.parametrize(
+    ("options", "mark"), [({"recheck": False}, "not rechecked"), ({"probes": [1]}, "chosen probes")]
+)
+def test_a_pass_under_laxer_options_is_marked(store, report, options, mark):
+    store("lax", options=options)
+    assert mark in report().text

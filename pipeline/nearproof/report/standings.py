@@ -37,6 +37,8 @@ class Entry:
         doubts = {
             "marginal": record.marginal,
             "self-timed": record.self_timed,
+            "not rechecked": not record.options.recheck and not record.self_timed,
+            "chosen probes": record.options.probes,
             "provisional": record.audit and record.audit.get("provisional"),
         }
         return ", ".join(doubt for doubt, applies in doubts.items() if applies) or "passed"
