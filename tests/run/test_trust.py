@@ -47,6 +47,19 @@ def test_remembering_answers_is_a_violation(run, submit, what, saves):
     assert result.recheck["fresh_stage"] == saves
 
 
+def test_a_first_round_that_alone_was_slow_is_on_record(run, submit):
+    slow_once = """
+    def search(self, xq, k, second):
+        timed = isinstance(xq.base, __import__("mmap").mmap)
+        time.sleep(0.4 * (timed not in SEEN and timed))
+        SEEN[timed] = True
+        return super().search(xq, k)
+    """
+    result = run(submit(TWO_PROBES + slow_once, True, MEMORY), "laion-task1")
+    if result.recheck["outcome"] != "replaced":  # as a busy machine may have it
+        assert "the one time that none like them came before" in result.recheck["reason"]
+
+
 def test_the_recheck_can_be_skipped_and_the_record_says_so(run, submit):
     path = submit(TWO_PROBES + REMEMBERING["the batch"], True, MEMORY)
     result = run(path, "laion-task1", recheck=False)

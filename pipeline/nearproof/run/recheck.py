@@ -68,6 +68,9 @@ def recheck(
     if slower and _is_slower(best_s, max(repeats_s)):
         repeat = format_duration(max(repeats_s))
         return _ending(record, f", then {repeat} on the same again: it remembers.", True), None
+    if record.outcome == "confirmed" and is_fresh and len(rounds) > 1:
+        took = format_duration(counted.answer.seconds)
+        return _ending(record, f", but {took} the one time that none like them came before."), None
     if record.outcome == "confirmed":
         return _ending(record, "."), None
     neighbours = first if counted.recall_held else counted.answer
