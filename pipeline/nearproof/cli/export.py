@@ -46,5 +46,4 @@ def export(no_check: bool, out: Path | None, **options: Any) -> None:
     outcome = f"Exported: {exported.path}" if exported.path else "Nothing was exported."
     console.print(printable(outcome), soft_wrap=True)
     if job:
-        by_user = job.record.status == "interrupted" and not job.record.machine_fault
-        sys.exit(INTERRUPTED if by_user else job.record.exit_status)
+        sys.exit(INTERRUPTED if job.record.stopped_by_user else job.record.exit_status)

@@ -50,7 +50,7 @@ def run_job(job: Request, runner_name: str, progress: Progress) -> Outcome:
     except (NearproofError, OSError) as error:
         status = getattr(error, "exit_status", MachineError.exit_status)
         return Outcome(exit_status=status, summary=f"not run: {error}")
-    if record.status == "interrupted" and not record.machine_fault:
+    if record.stopped_by_user:
         raise KeyboardInterrupt
     kept = " (kept)" if earlier and earlier.is_final else ""
     return Outcome(

@@ -37,7 +37,7 @@ def run_errand(
         record = job.record
         if results:
             return results[0]
-        if record.status == "interrupted" and not record.machine_fault:
+        if record.stopped_by_user:
             raise KeyboardInterrupt
         log = "".join((job.out / stage.log).read_text(errors="replace") for stage in record.stages)
         message = "\n".join([record.reason, *log.splitlines()[-_LOG_LINES:]])

@@ -148,6 +148,10 @@ class RunRecord(BaseModel):
         return 0 if self.status == "ok" else 3 if self.machine_fault else 1
 
     @property
+    def stopped_by_user(self) -> bool:
+        return self.status == "interrupted" and not self.machine_fault
+
+    @property
     def is_final(self) -> bool:
         """Whether the submission has had its verdict. Any other run can be resumed."""
         return self.status != "interrupted" and not self.machine_fault
