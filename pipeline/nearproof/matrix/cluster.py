@@ -68,7 +68,8 @@ def sharded_neighbours(
     count = min(max(wanted, base.rows // _MAX_SHARD_ROWS), base.rows // width)
     borders = [base.rows * number // count for number in range(count + 1)]
     base = replace(base, path=base.path.absolute())
-    ids, distances = np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0))
+    ids: Array = np.empty((len(queries), 0), np.int64)
+    distances: Array = np.empty((len(queries), 0))
     # In a file, because Dask cannot recover data that was sent to a worker that then dies.
     with _shared_file(cache_folder()) as path:
         with path.open("wb") as file:

@@ -43,7 +43,8 @@ def as_html(boards: Sequence[Board]) -> bytes:
             f"the same. Made by nearproof {__version__}.",
         ),
     )
-    return b"<!doctype html>\n" + tostring(tag("html", head, body, lang="en"), "utf-8", "html")
+    page: bytes = tostring(tag("html", head, body, lang="en"), "utf-8", "html")
+    return b"<!doctype html>\n" + page
 
 
 def _spotlights() -> str:
