@@ -45,6 +45,7 @@ def test_transforms_are_ranked_by_reward_and_only_on_the_same_queries(store, rep
         lambda r: r["machine"].update(cpu="another"),
         lambda r: r["machine"].update(cpus=96),
         lambda r: r.update(runner="docker"),
+        lambda r: r.update(self_timed=True),
         lambda r: r["data"]["hashes"].update(queries="sha256:0"),
         lambda r: r["rules"]["scoring"].update(recall_gate=0.5),
         lambda r: r["options"].update(timeout_s=5),

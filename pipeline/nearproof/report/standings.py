@@ -169,6 +169,7 @@ def _conditions(run: StoredRun) -> dict[str, str]:
     conditions = {
         "machine": f"{machine.cpu}, {machine.cpus} CPU{'s' * (machine.cpus != 1)}, {memory}",
         "runner": record.runner,
+        "timing": "each entry's own claim" if record.self_timed else "by the host",
         "rules": _digest(run.task.model_dump(mode="json", exclude={"title", "demo"})),
     }
     if data := record.data:

@@ -12,7 +12,7 @@ from nearproof.report.display import new_table, printable
 from nearproof.report.standings import COLUMNS, Board, Entry, cell
 
 FORMAT_VERSION = 1
-_CONDITIONS = ("data", "queries", "machine", "runner", "limits", "rules")
+_CONDITIONS = ("data", "queries", "machine", "runner", "limits", "rules", "timing")
 
 
 def show_boards(console: Console, boards: Sequence[Board]) -> None:

@@ -38,8 +38,8 @@ class _Built(BaseModel):
 def run_program(task: SearchTask, job: Job, program: Program, source: Path) -> None:
     if job.request.probes:
         raise InputError("--probe does not apply to an entry that has its own Dockerfile")
-    task, data = take_inputs(task, job, program.name, source)
     job.record.self_timed = True
+    task, data = take_inputs(task, job, program.name, source)
     job.record.recheck = RecheckRecord(outcome="skipped", reason=_SELF_TIMED)
     job.note(_SELF_TIMED, *[_ONE_COMMAND] * bool(program.command))
     if program.command and not task.dataset_in_search:
