@@ -16,6 +16,7 @@ from nearproof.errors import InputError
 from nearproof.report.reproduced import as_markdown
 from nearproof.reproduce.compare import Comparison
 from nearproof.run.stored import load_runs
+from nearproof.spec.task import load_task
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = ROOT / "tests" / "reference"
@@ -133,6 +134,37 @@ def test_a_record_that_claims_something_else_differs(change, finding):
     change(before.record)
     [difference] = Comparison(before, after, 0.01).differences
     assert finding in difference
+
+
+@pytest.mark.parametrize(
+    ("task", "figure", "claim", "finding"),
+    [
+        ("sift1m", "score", 51, "The score was 51.0000, but"),
+        ("sift1m", "score", np.nan, "The score was nan, but"),
+        ("sift1m", "score", None, "not on record"),
+        ("multilingual", "reward", 0.001, "The reward was 0.0010, and is"),
+    ],
+)
+def test_an_edited_score_or_reward_differs(task, figure, claim, finding):
+    [after] = load_runs([REFERENCE / "records" / task])
+    assert Comparison(after, after, 0).differences == []
+    before = replace(after, record=after.record.model_copy(update={figure: claim}))
+    [difference] = Comparison(before, after, 0.01).differences
+    assert finding in difference
+
+
+def test_a_score_may_follow_the_clock(runs):
+    def timed(latency_ms, score):
+        def change(record):
+            record["rules"]["scoring"] = rules | {"tier": "recall95_latency"}
+            record["probes"][0].update(recall=0.96, latency_ms=latency_ms)
+            record["score"] = score
+
+        edit(runs / "sift1m", change)
+        return load_runs([runs / "sift1m"])[0]
+
+    rules = load_task("sift1m").model_dump(mode="json")["scoring"]
+    assert Comparison(timed(0.77, 90), timed(1.54, 80), 0).differences == []
 
 
 def test_recall_is_held_to_the_tolerance_and_time_is_only_a_ratio(runs):

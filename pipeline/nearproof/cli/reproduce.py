@@ -18,7 +18,7 @@ from nearproof.errors import NearproofError
     default=0.01,
     show_default=True,
     metavar="X",
-    help="How far a probe's recall or quality may move.",
+    help="How far recall, quality and reward may move.",
 )
 @click.option("--dataset", metavar="NAME|PATH[:KEY]", help="Where the run's data is now.")
 @click.option("--queries", metavar="PATH[:KEY]", help="Where its queries are now.")

@@ -66,7 +66,7 @@ def _remarks(outcomes: Outcomes) -> Iterator[str]:
 
 def _legend(tolerance: float) -> str:
     return (
-        f"Each probe's recall and quality may differ by {tolerance:g}. "
+        f"Recall, quality and reward may differ by {tolerance:g}. "
         "Times are the rerun's over the original's, and are not judged."
     )
 

@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from nearproof.judge.scores import score_point
 from nearproof.run.stored import StoredRun
+from nearproof.spec.scoring import ScoreFirstProbe
+from nearproof.spec.search import SearchTask
 from nearproof.spec.task import Task, builtin_tasks, load_task
 
 _ROUNDING = 1e-9
@@ -19,7 +22,7 @@ class Comparison:
     def gaps(self) -> list[tuple[float, str]]:
         """How far each figure that both runs have has moved, with that in words."""
         old, new = self.before.record, self.after.record
-        pairs = [("The quality", old.quality, new.quality)]
+        pairs = [("The quality", old.quality, new.quality), ("The reward", old.reward, new.reward)]
         again = {probe.number: probe for probe in new.probes}
         for probe in (probe for probe in old.probes if probe.number in again):
             other = again[probe.number]
@@ -43,6 +46,7 @@ class Comparison:
             was, now = ([probe.number for probe in record.probes] for record in (old, new))
             if was != now:
                 found.append(f"The probes were {was}, and are {now}.")
+            found += _unearned_score(self.before)
         # Written so that a recorded NaN is a difference too.
         return found + [words for gap, words in self.gaps if not gap <= self.tolerance + _ROUNDING]
 
@@ -72,6 +76,20 @@ class Comparison:
             yield "The demo data was generated again here, and is not the same to the last bit."
         if len({(run.machine.cpu, run.machine.cpus, run.runner) for run in (old, new)}) > 1:
             yield "The machine or the runner is another, so the time ratios say little."
+
+
+def _unearned_score(run: StoredRun) -> Iterator[str]:
+    """A score may follow the clock, so it is held to its own record and not to the rerun's."""
+    scoring = run.task.scoring if isinstance(run.task, SearchTask) else None
+    if not isinstance(scoring, ScoreFirstProbe) or not run.record.probes:
+        return
+    score, first = run.record.score, run.record.probes[0]
+    if score is None or first.recall is None or first.latency_ms is None:
+        yield "The score, or the recall or latency behind it, is not on record."
+        return
+    earned = score_point(scoring, first.recall, first.latency_ms).score or 0
+    if not abs(score - earned) <= _ROUNDING:
+        yield f"The score was {score:.4f}, but its recorded recall and latency earn {earned:.4f}."
 
 
 def _ratio(now: float | None, then: float | None) -> float | None:
