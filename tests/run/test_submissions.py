@@ -148,3 +148,13 @@ def test_a_run_warns_of_distances_that_validate_would_refuse(run, submit, shift,
     result = run(submit(shifted), "laion-task1", recheck=False)
     assert result.status == "ok"
     assert any("negated dot products" in note for note in result.notes) == warned
+
+
+def test_a_note_names_the_hidden_files_that_the_copy_lacks(run, submit):
+    folder = submit().parent
+    (folder / "submission.yaml").write_text("name: mine\nentry: mine.py\n")
+    for name in ("vendor/.libs/.a.so", ".git/HEAD", ".venv/pyvenv.cfg", ".caf\udce9"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    [note] = [note for note in run(folder, recheck=False).notes if "start with a dot" in note]
+    assert r"ran without '.caf\udce9', 'vendor/.libs':" in note

@@ -123,11 +123,22 @@ def test_running_out_on_a_host_smaller_than_the_task_is_the_machines_fault(run, 
     assert (result.status, result.exit_status) == ("out_of_memory", 3)
 
 
+@pytest.mark.parametrize(
+    ("limits", "cause"),
+    [({"rehearse": True}, "--rehearse needs"), ({"memory_bytes": MIB}, "cannot hold Python")],
+)
+def test_bad_limits_are_refused_before_the_data_is_looked_for(run, submit, limits, cause):
+    with pytest.raises(InputError, match=cause):
+        run(submit(), "laion-task1", limits, dataset="absent.npy")
+
+
 def test_a_run_that_cannot_fit_on_the_disk_is_refused_at_once(run, submit, tmp_path, monkeypatch):
+    monkeypatch.setenv("NEARPROOF_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=64 * MIB))
     with pytest.raises(MachineError, match="has 64 MiB free"):
         run(submit(), "laion-task2")
     assert not (tmp_path / "out").exists()
+    assert not list(tmp_path.glob("cache/*/*"))  # no hash, and no ground truth
 
 
 def test_a_folder_that_holds_a_run_is_left_as_it_is(run, submit, tmp_path):

@@ -60,17 +60,20 @@ def load_dataset(
     k: int,
     progress: Progress = silent,
     exact: Callable[..., tuple[Array, Array]] = exact_neighbours,
+    admit: Callable[[Found], None] = lambda _: None,
 ) -> Dataset:
     """`dataset` is a name, a TEXMEX folder, PATH or PATH:KEY. The others are PATH or PATH:KEY.
 
     `truth` may also be "exact", to compute it even where the dataset comes with one.
     `exact` computes it, and is called as `exact_neighbours` is.
+    `admit` may refuse the data by raising, when only its headers have been read.
     """
     if not 1 <= k <= MAX_K:
         raise InputError(f"k is {k:,}, expected 1 to {MAX_K:,}.")
     found = locate(dataset, queries, truth, progress)
     if found.base.rows < k:
         raise InputError(f"{found.base.location} has {found.base.rows} vectors, and k is {k}.")
+    admit(found)
 
     notes, normalise = [], False
     if metric == "ip" and not looks_unit(found.base):

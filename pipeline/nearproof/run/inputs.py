@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from nearproof.data import Dataset, load_dataset
+from nearproof.data.locate import Found
 from nearproof.errors import InputError, MachineError
 from nearproof.run.folder import CHECKPOINT, INDEX
 from nearproof.run.job import Job
@@ -24,6 +25,15 @@ def take_inputs(task: SearchTask, job: Job, name: str, source: Path) -> tuple[Se
         raise InputError(f"--audit does not apply to {task.name}")
     task = task.model_copy(update={"scoring": choose_tier(task.scoring, request.tier)})
     job.record.rules = task.model_dump(mode="json", by_alias=True)
+    job.limits_for(_share(task, 1))  # refuses bad options before anything is fetched
+
+    def admit(found: Found) -> None:
+        base = found.base
+        job.set_limits(_share(task, base.rows))
+        if not job.is_resumed:  # which may have its verdict, or leftovers still to be cleared
+            row_bytes = base.dim * min(base.dtype.itemsize, 4)  # wider types become float32
+            _check_disk(task, job, base.rows, row_bytes, found.queries.rows)
+
     dataset = load_dataset(
         request.dataset or task.demo,
         request.queries,
@@ -31,6 +41,7 @@ def take_inputs(task: SearchTask, job: Job, name: str, source: Path) -> tuple[Se
         metric=task.metric,
         k=task.k,
         progress=job.progress,
+        admit=admit,
     )
     job.record.data = DataRecord(
         label=dataset.label,
@@ -42,20 +53,23 @@ def take_inputs(task: SearchTask, job: Job, name: str, source: Path) -> tuple[Se
         hashes=dict(dataset.hashes),
     )
     job.note(*dataset.notes)
-    share = dataset.base.rows / task.official_rows if task.official_rows else None
-    job.set_limits(share)
     job.take_submission(name, source, list(data_files(asdict(dataset.source).values())))
-    _check_disk(job, dataset, share or 1)
+    # Again, because a plain copy of the vectors may have taken the room.
+    _check_disk(task, job, dataset.base.rows, dataset.base.stride_bytes, len(dataset.queries))
     return task, dataset
 
 
-def _check_disk(job: Job, dataset: Dataset, share: float) -> None:
+def _share(task: SearchTask, rows: int) -> float | None:
+    return rows / task.official_rows if task.official_rows else None
+
+
+def _check_disk(task: SearchTask, job: Job, rows: int, row_bytes: int, queries: int) -> None:
     """Better to refuse now than when a day's build comes to be saved."""
-    base = dataset.base
-    results = MAX_PROBES * len(dataset.queries) * dataset.k * 12
+    share = _share(task, rows) or 1
+    results = MAX_PROBES * queries * task.k * 12
     allowed = job.limits.storage_bytes * (1 if job.record.rehearsal else min(1, share))
     to_save = job.limits.memory_is_rule and not (job.out / CHECKPOINT).exists()
-    index = min(allowed, base.rows * base.stride_bytes) if to_save else 0
+    index = min(allowed, rows * row_bytes) if to_save else 0
     free = shutil.disk_usage(job.out).free
     if results + index + DISK_RESERVE_BYTES > free:
         raise MachineError(

@@ -19,7 +19,7 @@ from nearproof.run import folder
 from nearproof.run.folder import CHECKPOINT, INDEX
 from nearproof.run.folder import SUBMITTED as SUBMITTED
 from nearproof.run.record import MachineRecord, OptionsRecord, RunRecord, SubmissionRecord
-from nearproof.run.snapshot import snapshot
+from nearproof.run.snapshot import hidden_paths, snapshot
 from nearproof.runner.base import Environment, Mount, Runner, StageSpec
 from nearproof.runner.files import SCRATCH_PREFIX, evict_folder, remove, work_folder
 from nearproof.runner.outcome import Failure, StageRecord
@@ -105,9 +105,11 @@ class Job:
             raise InputError(f"{self._task.name} has no submission of its own: give --submission")
         return self.request.submission or default
 
+    def limits_for(self, dataset_share: float | None) -> Limits:
+        return resolve_limits(self._task.limits, self._host, self.request.overrides, dataset_share)
+
     def set_limits(self, dataset_share: float | None = None) -> None:
-        overrides = self.request.overrides
-        self.limits = resolve_limits(self._task.limits, self._host, overrides, dataset_share)
+        self.limits = self.limits_for(dataset_share)
         self.note(*self.limits.notes)
 
     def take_submission(
@@ -123,6 +125,12 @@ class Job:
             remove(self.out / SUBMITTED)
             draft.rename(self.out / SUBMITTED)
         folder.clear_scratch(self.out)
+        if hidden := sorted(hidden_paths(source)):
+            listed = ", ".join(map(repr, hidden[:5])) + " and more" * (len(hidden) > 5)
+            self.note(
+                f"The submission ran without {listed}: names that start with a dot are not copied. "
+                "Rename what it needs."
+            )
         self.save()
         return sha256
 

@@ -65,6 +65,16 @@ def is_aside(path: Path) -> bool:
     return not path.is_symlink() and any(map(os.path.lexists, marks))
 
 
+def hidden_paths(folder: Path) -> Iterator[str]:
+    """What the copy lacks only for the dot in its name. Nobody misses Git's files."""
+    for parent, folders, names in os.walk(folder):
+        for path in (Path(parent, name) for name in (*folders, *names)):
+            hidden = path.name.startswith(".") and not path.name.startswith(".git")
+            if hidden and not os.path.lexists(path / "pyvenv.cfg"):
+                yield str(path.relative_to(folder))
+        folders[:] = [name for name in folders if not is_aside(Path(parent, name))]
+
+
 def _files(folder: Path, hidden: Collection[Path]) -> Iterator[Path]:
     def wanted(path: Path) -> bool:
         if is_aside(path) or path.resolve() in hidden:
