@@ -1,5 +1,6 @@
 """What the baselines share: a streaming build, probes, and an index on disk."""
 
+import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from nearproof.data.vectors import Array
 from nearproof.stage.context import Context
 
 BLOCK_ROWS = 8_192
+_TRIM_BLOCKS = 32
 RUN_ROWS = 256
 """A sample is made of runs of this many rows: single rows are slow to read from a cold disk."""
 RESERVED_BYTES = 400 << 20
@@ -60,6 +62,8 @@ class Baseline(ABC):
             block = _float32(xb[start : start + BLOCK_ROWS])
             self.insert(block)
             self._rehearsal.see(block, start)
+            if start % (_TRIM_BLOCKS * BLOCK_ROWS) == 0:
+                _return_freed_memory()
             context.progress("Adding the vectors", start + len(block), len(xb))
 
     def search(
@@ -131,6 +135,12 @@ def reserve(store: Any, rows: int) -> None:
     """Left to grow by doubling, the codes would at times be in memory twice."""
     store.codes.resize(rows * store.code_size)
     store.codes.resize(0)
+
+
+def _return_freed_memory() -> None:
+    """Growing lists leave holes of several times their size, which glibc keeps unless told."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _sample(xb: Array, rows: int) -> Iterator[Array]:
