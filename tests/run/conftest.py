@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import signal
 import textwrap
 import time
 from types import SimpleNamespace
@@ -102,9 +103,15 @@ def start(data):
     """Starts `nearproof run` in a process of its own, forked to spare it the imports."""
     processes = []
 
+    def as_from_a_terminal(arguments):
+        # A shell has the jobs that it puts in the background ignore Ctrl-C, and these tests too.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        main(arguments)
+
     def start_it(*words):
         arguments = ["run", *map(str, words), *data.options[:2]]
-        processes.append(multiprocessing.get_context("fork").Process(target=main, args=[arguments]))
+        forking = multiprocessing.get_context("fork")
+        processes.append(forking.Process(target=as_from_a_terminal, args=[arguments]))
         processes[-1].start()
         return processes[-1]
 
