@@ -104,10 +104,9 @@ def _between(low: Plan, high: Plan, share: float) -> Plan:
     def mixed(first: float, second: float) -> float:
         return first if first == second else first + share * (second - first)
 
-    if low.refine != high.refine:
-        return high if share else low
+    # Refining finds more only as the margin grows, so recall rises evenly where it sets in too.
     return replace(
-        high,
+        high if share else low,
         groups=round(mixed(low.groups, high.groups)),
         lists=round(mixed(low.lists, high.lists)),
         reach=mixed(low.reach, high.reach),
