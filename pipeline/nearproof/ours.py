@@ -93,7 +93,7 @@ class GateEntry(_Entry):
 class SweepEntry(_Entry):
     """For a task that scores its first probe on recall. The others draw the curve."""
 
-    _BEYOND_DOUBT = 16
+    _BEYOND_DOUBT = 4
 
     def probes(self) -> list[dict[str, float]]:
         sweep = self._efforts_for(1 - np.geomspace(0.3, 0.001, PROBES - 1))

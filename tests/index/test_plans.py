@@ -6,7 +6,7 @@ def test_efforts_between_two_rungs_differ_also_where_refining_sets_in():
     refined = Plan(4, 6, 0.1, 0.04, 90, refine=True, doubt=0.0, exact=False)
     ladder = Ladder(30, (Rung(4, 0.35, plain), Rung(8, 0.49, refined)))
     plans = [ladder.plan(effort, 30) for effort in (4, 5, 6, 8)]
-    assert [(plan.refine, plan.margin) for plan in plans] == [
+    assert [(plan.refine, round(plan.margin, 9)) for plan in plans] == [
         (False, 0),
         (True, 0.01),
         (True, 0.02),
