@@ -2,66 +2,110 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <functional>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
 
 namespace nearproof {
 
+// The caller is worker 0. It never waits for a thread that has yet to start or wake: whoever is
+// there does the work.
 class Team {
  public:
   // A team of one starts no thread.
-  explicit Team(int size = 1) {
-    threads_.reserve(size - 1);
-    try {
-      for (int worker = 1; worker < size; ++worker)
-        threads_.emplace_back([this, worker] { serve(worker); });
-    } catch (const std::system_error&) {
-      // A process limit leaves a smaller team, which finds the same neighbours.
-    }
-  }
+  explicit Team(int size = 1)
+      : size_(size), stretches_(size > 1 ? size : 0), helpers_(recruit(0)) {}
 
   ~Team() {
-    if (threads_.empty()) return;
-    announce(nullptr);
-    for (auto& thread : threads_) thread.join();
+    if (size_ == 1) return;
+    announce(nullptr, true);
+    join(helpers_);
   }
 
-  int size() const { return int(threads_.size()) + 1; }
+  int size() const { return size_; }
 
-  // Calls `work(begin, end, worker)` on pieces of [0, count), each at most `grain` long.
+  // Calls `work(begin, end, worker)` on pieces of [0, count), each at most `grain` long. A worker
+  // starts on a stretch of its own, so that it meets the same data in each call, and then helps
+  // out.
   template <class Work>
   void share(size_t count, size_t grain, Work&& work) {
-    std::atomic<size_t> next{0};
-    const auto take_pieces = [&](int worker) {
-      for (size_t begin; (begin = next.fetch_add(grain, std::memory_order_relaxed)) < count;) {
-        work(begin, std::min(count, begin + grain), worker);
-      }
+    const size_t pieces = (count + grain - 1) / grain;
+    const auto do_piece = [&](size_t piece, int worker) {
+      work(piece * grain, std::min(count, (piece + 1) * grain), worker);
     };
-    if (threads_.empty() || count <= grain) return take_pieces(0);
-    const Job job = take_pieces;
-    announce(&job);
-    attempt(job, 0);
-    std::unique_lock lock(mutex_);
-    finished_.wait(lock, [&] { return busy_ == 0; });
-    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+    if (size_ == 1 || pieces <= 1) {
+      for (size_t piece = 0; piece < pieces; ++piece) do_piece(piece, 0);
+      return;
+    }
+    for (int owner = 0; owner < size_; ++owner) stretches_[owner].next = pieces * owner / size_;
+    run([&](int worker) {
+      for (int turn = 0; turn < size_; ++turn) {
+        const int owner = (worker + turn) % size_;
+        const size_t end = pieces * (owner + 1) / size_;
+        std::atomic<size_t>& next = stretches_[owner].next;
+        for (size_t piece; next < end && (piece = next++) < end;) do_piece(piece, worker);
+      }
+    });
   }
 
  private:
   using Job = std::function<void(int)>;
+  using Helpers = std::array<std::thread, 2>;
+  struct alignas(64) Stretch {
+    std::atomic<size_t> next;
+  };
 
-  void announce(const Job* job) {
+  // Each worker starts two more, so that 64 are running after six steps.
+  Helpers recruit(int worker) {
+    Helpers helpers;
+    try {
+      for (int i = 0, next = 2 * worker + 1; i < 2 && next < size_; ++i, ++next)
+        helpers[i] = std::thread([this, next] { serve(next); });
+    } catch (const std::exception&) {
+      // A limit on processes or memory leaves fewer threads, which find the same neighbours.
+    }
+    return helpers;
+  }
+
+  static void join(Helpers& helpers) {
+    for (std::thread& helper : helpers) {
+      if (helper.joinable()) helper.join();
+    }
+  }
+
+  // Returns with the lock held. Most waits are shorter than falling asleep and waking takes.
+  template <class Condition>
+  std::unique_lock<std::mutex> await(std::condition_variable& signal, Condition holds) {
+    using Clock = std::chrono::steady_clock;
+    const auto bedtime = Clock::now() + std::chrono::microseconds(300);
+    while (!holds() && Clock::now() < bedtime) std::this_thread::yield();
+    std::unique_lock lock(mutex_);
+    signal.wait(lock, holds);
+    return lock;
+  }
+
+  void announce(const Job* job, bool dismissed = false) {
     std::lock_guard lock(mutex_);
     job_ = job;
-    busy_ = int(threads_.size());
+    dismissed_ = dismissed;
+    if (!job && !dismissed) return;
     ++round_;
     started_.notify_all();
+  }
+
+  void run(const Job& job) {
+    announce(&job);
+    attempt(job, 0);
+    announce(nullptr);
+    const auto lock = await(finished_, [&] { return busy_ == 0; });
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
   void attempt(const Job& job, int worker) {
@@ -74,24 +118,32 @@ class Team {
   }
 
   void serve(int worker) {
-    std::unique_lock lock(mutex_);
-    for (size_t seen = 0;; ++seen) {
-      started_.wait(lock, [&] { return round_ > seen; });
-      if (!job_) return;
+    Helpers helpers = recruit(worker);
+    for (size_t seen = 0;;) {
+      auto lock = await(started_, [&] { return round_ > seen; });
+      if (dismissed_) break;
+      seen = round_;
+      const Job* job = job_;
+      if (!job) continue;
+      ++busy_;
       lock.unlock();
-      attempt(*job_, worker);
+      attempt(*job, worker);
       lock.lock();
       if (--busy_ == 0) finished_.notify_one();
     }
+    join(helpers);
   }
 
+  const int size_;
+  std::vector<Stretch> stretches_;
   std::mutex mutex_;
   std::condition_variable started_, finished_;
   const Job* job_ = nullptr;
-  size_t round_ = 0;
-  int busy_ = 0;
+  bool dismissed_ = false;
+  std::atomic<size_t> round_ = 0;
+  std::atomic<int> busy_ = 0;
   std::exception_ptr failure_;
-  std::vector<std::thread> threads_;
+  Helpers helpers_;  // last, since they use the rest from their start
 };
 
 }  // namespace nearproof

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nearproof.index import _native
 from nearproof.index.arrays import Floats, Ids
@@ -17,6 +18,7 @@ _SAMPLE_PER_GROUP = 100
 _GROUPS_WHILE_TRAINING = 4
 _GROUPS_WHILE_ADDING = 10
 _CHOICES_OF_SECOND_LIST = 10
+_UNORDERED = 8
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,26 @@ def _kmeans(
         if number < _ROUNDS - 2:
             _split_largest(centroids, rows, nearest, rng)
         workers.progress(f"{TRAINING} {count:,} centroids", number + 1, _ROUNDS)
-    return route(centroids)
+    return route(centroids[_neighbours_together(centroids)])
+
+
+def _neighbours_together(points: Floats) -> NDArray[np.int64]:
+    """An order in which near points mostly follow each other, by splitting them again and again.
+
+    Lists are swept in this order. So one list's visitors are still in the cache for the next, and
+    threads that sweep different stretches seldom meet at a query.
+    """
+    count = len(points)
+    if count <= _UNORDERED:
+        return np.arange(count)
+    centred = points - points.mean(0)
+    centred /= np.abs(centred).max() or 1
+    along = centred @ centred[0]
+    for _ in range(4):
+        along = centred @ ((along > 0).astype(np.float32) @ centred)
+    split = np.clip((along <= 0).sum(), count // 4, count - count // 4)
+    sides = np.split(np.argsort(along, kind="stable"), [split])
+    return np.concatenate([side[_neighbours_together(points[side])] for side in sides])
 
 
 def _nearest(rows: Floats, routing: Routing, workers: Workers) -> Ids:
