@@ -90,7 +90,12 @@ class Engine {
 
   Work search(Array<const float> queries, nb::handle settings, Array<float> distances,
               Array<int64_t> ids, int threads, size_t working_bytes) {
-    const Plan plan = plan_of(settings);
+    // Plans are frozen, and reading one is a good part of a single query's time.
+    if (!settings.is(last_settings_)) {
+      last_plan_ = plan_of(settings);
+      last_settings_ = nb::borrow(settings);
+    }
+    const Plan plan = last_plan_;
     const Answers answers{distances.data(), ids.data(), int(ids.shape(1))};
     nb::gil_scoped_release unlocked;
     // A caller who finds the working memory in use brings their own.
@@ -105,6 +110,8 @@ class Engine {
   Array<const uint8_t> originals_;
   Array<uint8_t> tails_;
   Model model_;
+  nb::object last_settings_;
+  Plan last_plan_;
   std::mutex mutex_;
   Search search_;
 };

@@ -77,7 +77,7 @@ void Shortlists::offer(size_t number, const Segment& segment, bool shared) {
   const Candidates held = candidates(number);
   const int capacity = int(capacity_);
   while ((query.count = kernel_->collect(segment, held.scores, held.ids, query.count, capacity)) >
-         capacity - 8) {
+         capacity - kCollectedAtOnce) {
     trim(number, false);
   }
   if (first && held.count == 0) {

@@ -57,11 +57,11 @@ class Shortlists {
   Candidates close(size_t query);
 
   // What a scan needs of a query. Its threshold may be a moment old, which only lets more through.
-  ScanQuery scan_query(size_t query, float offset) const {
+  void prepare_scan(size_t query, float offset, ScanQuery& into) const {
     ScanQuery& from = queries_[query].scan;
-    ScanQuery copy{from.code, {from.start[0], from.start[1]}, from.scale, offset, 0};
-    __atomic_load(&from.threshold, &copy.threshold, __ATOMIC_RELAXED);
-    return copy;
+    __builtin_memcpy(&into, &from, offsetof(ScanQuery, offset));
+    into.offset = offset;
+    __atomic_load(&from.threshold, &into.threshold, __ATOMIC_RELAXED);
   }
 
   const Query& operator[](size_t query) const { return queries_[query]; }

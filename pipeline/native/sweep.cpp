@@ -1,5 +1,6 @@
 #include "sweep.h"
 
+#include <bit>
 #include <cstring>
 
 namespace nearproof {
@@ -90,12 +91,13 @@ void Sweep::scan(const Kernel& kernel, const Lists& lists, size_t stop, Shortlis
     const uint32_t lines = block_count * (lists.dim / 8);
     const uint32_t step = (bytes_ahead + lines * groups - 1) / (lines * groups);
 
+    const auto segment = [&](int i) { return Segment{blocks, stride, rows, scores[i], hits[i]}; };
+    for (uint32_t i = 0; i < width; ++i) std::memset(hits[i], 0, sizeof hits[i]);
     for (uint32_t done = 0; done < visitors; done += width, ahead += step * lines) {
       const Visit* visits = &visits_[first + done];
       const int count = std::min(width, visitors - done);
       for (int i = 0; i < count; ++i) {
-        queries[i] = shortlists.scan_query(visits[i].query, visits[i].offset);
-        std::memset(hits[i], 0, sizeof hits[i]);
+        shortlists.prepare_scan(visits[i].query, visits[i].offset, queries[i]);
         if (row > 0) continue;
         if (!shared) shortlists.prefetch_end(visits[i].query);
         const uint32_t visit = first + done + i;
@@ -106,10 +108,13 @@ void Sweep::scan(const Kernel& kernel, const Lists& lists, size_t stop, Shortlis
       }
       kernel.scan_nibbles({blocks, block_count, lists.dim, queries, count, scores[0], hits[0],
                            kSegmentRows, ahead, step});
-      for (int i = 0; i < count; ++i) {
-        const Segment segment{blocks, stride, rows, scores[i], hits[i]};
-        segment.clear_padding();
-        if (any_hit(hits[i])) shortlists.offer(visits[i].query, segment, shared);
+      // In separate loops: a wide load stalls behind a narrow store, and a branch behind the load.
+      for (int i = 0; i < count; ++i) segment(i).clear_padding();
+      unsigned lucky = 0;
+      for (int i = 0; i < count; ++i) lucky |= unsigned(any_hit(hits[i])) << i;
+      for (; lucky; lucky &= lucky - 1) {
+        const int i = std::countr_zero(lucky);
+        shortlists.offer(visits[i].query, segment(i), shared);
       }
     }
   }

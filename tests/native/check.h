@@ -20,12 +20,12 @@
 namespace nearproof {
 
 // Weak, so that a build compiles only the kernels that it runs.
-[[gnu::weak]] extern const Kernel kPortableKernel, kAvx2Kernel, kVnniKernel, kAmxKernel,
-    kNeonKernel;
+[[gnu::weak]] extern const Kernel kPortableKernel, kAvx2Kernel, kAvx512Kernel, kVnniKernel,
+    kAmxKernel, kNeonKernel;
 
 inline const Kernel& linked_kernel(const char* name) {
   for (const Kernel* kernel :
-       {&kPortableKernel, &kAvx2Kernel, &kVnniKernel, &kAmxKernel, &kNeonKernel}) {
+       {&kPortableKernel, &kAvx2Kernel, &kAvx512Kernel, &kVnniKernel, &kAmxKernel, &kNeonKernel}) {
     if (kernel && std::strcmp(kernel->name, name) == 0) return *kernel;
   }
   std::fprintf(stderr, "the kernel %s is not linked in\n", name);

@@ -172,7 +172,7 @@ void check_collect(const Kernel& kernel, int rows, int percent_hit) {
     CHECK(held[kHeld - 1] == -7);
     for (int at = kHeld; at < count; ++at) found.emplace_back(held[at], ids[at]);
     CHECK(found.size() <= expected.size());
-  } while (count > kCapacity - 8);
+  } while (count > kCapacity - kCollectedAtOnce);
   CHECK(found == expected);
 }
 

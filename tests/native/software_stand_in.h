@@ -1,4 +1,4 @@
-// A software stand-in for the AVX-512 and AMX intrinsics that the kernels use, after Intel's
+// A software stand-in for the AMX intrinsics that the kernel uses, after Intel's
 // descriptions of them. It checks a kernel's logic on a CPU with AVX2 only. It says nothing of the
 // real instructions, of the code that a compiler makes for them, or of speed.
 #pragma once
@@ -10,20 +10,6 @@
 #include <cstring>
 
 namespace stand_in {
-
-typedef int8_t Signed __attribute__((vector_size(64)));
-typedef uint8_t Unsigned __attribute__((vector_size(64)));
-typedef uint16_t Words __attribute__((vector_size(64)));
-typedef int32_t Sums __attribute__((vector_size(64)));
-
-inline __m512i dpbusd(const __m512i& start, const __m512i& unsigned_bytes,
-                      const __m512i& signed_bytes) {
-  Sums sums = Sums(start);
-  const Unsigned left = Unsigned(unsigned_bytes);
-  const Signed right = Signed(signed_bytes);
-  for (int at = 0; at < 64; ++at) sums[at / 4] += left[at] * right[at];
-  return __m512i(sums);
-}
 
 // The operand of ldtilecfg.
 struct Shapes {
@@ -72,17 +58,11 @@ inline void dpbsud(int sums, int left, int right) {
 
 }  // namespace stand_in
 
-#undef _mm512_srli_epi16
 #undef _tile_zero
 #undef _tile_loadd
 #undef _tile_stored
 #undef _tile_dpbsud
 
-#define _mm512_set1_epi8(value) __m512i(stand_in::Signed{} + int8_t(value))
-#define _mm512_set1_epi32(value) __m512i(stand_in::Sums{} + int32_t(value))
-#define _mm512_srli_epi16(words, bits) __m512i(stand_in::Words(words) >> (bits))
-#define _mm512_add_epi32(first, second) __m512i(stand_in::Sums(first) + stand_in::Sums(second))
-#define _mm512_dpbusd_epi32 stand_in::dpbusd
 #define _tile_loadconfig(from) std::memcpy(&stand_in::shapes, from, sizeof stand_in::shapes)
 #define _tile_release() (stand_in::shapes = {})
 #define _tile_zero stand_in::zero

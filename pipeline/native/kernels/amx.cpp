@@ -66,8 +66,7 @@ void scan(const ScanJob& job) {
     const auto& header = *reinterpret_cast<const BlockHeader*>(at);
     for (int query = 0; query < job.query_count; ++query) {
       const int32_t start = job.queries[query].start[0] + job.queries[query].start[1];
-      finish_scores(job, query, block, header, 0, load<Ints>(dots[query]) + start);
-      finish_scores(job, query, block, header, 8, load<Ints>(dots[query] + 8) + start);
+      finish_block(job, query, block, header, load<WideInts>(dots[query]) + start);
     }
   }
   _tile_release();

@@ -18,9 +18,8 @@ struct Avx2Scan {
     const int8_t* codes[kQueries];
     int32_t starts[kQueries];
     for (int query = 0; query < kQueries; ++query) {
-      const ScanQuery& from = job.queries[query];
-      codes[query] = from.code;
-      starts[query] = int32_t(uint32_t(from.start[1]) << 16 | uint16_t(from.start[0]));
+      codes[query] = job.queries[query].code;
+      starts[query] = paired_start(job.queries[query]);
     }
     const __m256i nibble = _mm256_set1_epi8(15), one = _mm256_set1_epi16(1);
     const uint8_t* line = job.blocks;

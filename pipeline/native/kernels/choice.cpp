@@ -34,8 +34,10 @@ std::vector<const Kernel*> detect() {
   std::vector<const Kernel*> kernels{&kPortableKernel};
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx2")) kernels.push_back(&kAvx2Kernel);
-  if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw")) {
-    kernels.push_back(&kVnniKernel);
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512dq")) {
+    kernels.push_back(&kAvx512Kernel);
+    if (__builtin_cpu_supports("avx512vnni")) kernels.push_back(&kVnniKernel);
     if (has_amx()) kernels.push_back(&kAmxKernel);
   }
 #elif defined(__aarch64__) && defined(__linux__)

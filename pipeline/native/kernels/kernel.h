@@ -48,6 +48,8 @@ struct ScanJob {
 // Lists are scanned in segments whose codes and scores stay in the first-level cache.
 constexpr int kSegmentRows = 256;
 
+constexpr int kCollectedAtOnce = kBlockRows;
+
 // A scanned segment of a list, as one query saw it.
 struct Segment {
   const uint8_t* blocks;
@@ -77,7 +79,8 @@ struct Kernel {
   // Sets a bit in `hits` for each value up to `threshold`.
   void (*mark)(const float* values, int count, float threshold, uint16_t* hits);
   // Appends the segment's hits to `count` scores and ids, and returns the new count. If that is
-  // over `capacity - 8` it may have stopped early, and has cleared the hits that it took.
+  // over `capacity - kCollectedAtOnce` it may have stopped early, and has cleared the hits that it
+  // took.
   int (*collect)(const Segment&, float* scores, uint32_t* ids, int count, int capacity);
   // Drops the scores above `threshold` with their ids, keeps the order, and returns the new count.
   int (*keep)(float* scores, uint32_t* ids, int count, float threshold);
@@ -88,6 +91,7 @@ struct Kernel {
   float (*distance)(const float* query, const void* row, int dim, Element, Metric);
 };
 
-extern const Kernel kPortableKernel, kAvx2Kernel, kVnniKernel, kAmxKernel, kNeonKernel;
+extern const Kernel kPortableKernel, kAvx2Kernel, kAvx512Kernel, kVnniKernel, kAmxKernel,
+    kNeonKernel;
 
 }  // namespace nearproof

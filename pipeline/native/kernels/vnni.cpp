@@ -46,9 +46,7 @@ struct VnniScan {
 #pragma GCC unroll 8
       for (int query = 0; query < kQueries; ++query) {
         const __m512i dots = _mm512_add_epi32(lows[query], highs[query]);
-        const auto* halves = reinterpret_cast<const uint8_t*>(&dots);
-        finish_scores(job, query, block, header, 0, load<Ints>(halves));
-        finish_scores(job, query, block, header, 8, load<Ints>(halves + sizeof(Ints)));
+        finish_block(job, query, block, header, WideInts(dots));
       }
     }
   }

@@ -5,8 +5,8 @@ import os
 from nearproof.errors import InputError
 from nearproof.index import _native
 
-# No CPU or emulator has run these for us, so they are used only when asked for by name.
-_UNPROVEN = ("avx512-vnni", "amx")
+# No CPU or emulator has run this for us, so it is used only when asked for by name.
+_UNPROVEN = ("amx",)
 
 
 def supported_kernels() -> list[str]:

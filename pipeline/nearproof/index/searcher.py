@@ -12,7 +12,7 @@ from nearproof.index.originals import MappedVectors, Originals
 from nearproof.index.plans import Plan
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Found:
     distances: Floats
     ids: NDArray[np.int64]

@@ -1,0 +1,90 @@
+// Exact distances to original vectors of any element type.
+#pragma once
+
+#include "vectors.h"
+
+namespace nearproof {
+namespace {
+
+inline Floats widen(const float* row) { return load<Floats>(row); }
+
+inline Floats widen(const uint8_t* row) {
+#if defined(__AVX2__)
+  return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(row))));
+#else
+  return __builtin_convertvector(__builtin_convertvector(load<Bytes>(row), Ints), Floats);
+#endif
+}
+
+inline Floats widen(const int8_t* row) {
+  typedef int8_t SignedBytes __attribute__((vector_size(8)));
+  return __builtin_convertvector(__builtin_convertvector(load<SignedBytes>(row), Ints), Floats);
+}
+
+inline Floats widen(const uint16_t* row) {
+#if defined(__AVX2__)
+  return _mm256_cvtph_ps(load<__m128i>(row));
+#else
+  // A finite float16 is the float32 with the same bits further left, times 2^112.
+  const Ints bits = __builtin_convertvector(load<Halves>(row), Ints);
+  const Floats finite = Floats((bits & 0x7fff) << 13) * 0x1p112f;
+  const Floats size = (bits & 0x7c00) == 0x7c00 ? Floats{} + kInfinity : finite;
+  return bits > 0x7fff ? -size : size;
+#endif
+}
+
+template <Metric kMetric, class T>
+float distance_to(const float* query, const T* row, int dim) {
+  const auto term = [](Floats a, Floats b) {
+    return kMetric == Metric::kL2 ? (a - b) * (a - b) : a * b;
+  };
+  Floats even{}, odd{};
+  int i = 0;
+  for (; i + 16 <= dim; i += 16) {
+    even += term(widen(query + i), widen(row + i));
+    odd += term(widen(query + i + 8), widen(row + i + 8));
+  }
+  if (i < dim) {
+    float query_end[16] = {};
+    T row_end[16] = {};
+    __builtin_memcpy(query_end, query + i, (dim - i) * sizeof(float));
+    __builtin_memcpy(row_end, row + i, (dim - i) * sizeof(T));
+    even += term(widen(query_end), widen(row_end));
+    odd += term(widen(query_end + 8), widen(row_end + 8));
+  }
+  return sum(even + odd);
+}
+
+template <class Use>
+auto with_type(const void* row, Element element, Use use) {
+  if (element == Element::kFloat32) return use(static_cast<const float*>(row));
+  if (element == Element::kFloat16) return use(static_cast<const uint16_t*>(row));
+  if (element == Element::kInt8) return use(static_cast<const int8_t*>(row));
+  return use(static_cast<const uint8_t*>(row));
+}
+
+inline void to_floats(const void* row, int dim, Element element, float* values) {
+  with_type(row, element, [&]<class T>(const T* typed) {
+    int i = 0;
+    for (; i + 8 <= dim; i += 8) {
+      const Floats eight = widen(typed + i);
+      __builtin_memcpy(values + i, &eight, sizeof eight);
+    }
+    if (i == dim) return;
+    T end[8] = {};
+    __builtin_memcpy(end, typed + i, (dim - i) * sizeof(T));
+    const Floats eight = widen(end);
+    __builtin_memcpy(values + i, &eight, (dim - i) * sizeof(float));
+  });
+}
+
+inline float distance(const float* query, const void* row, int dim, Element element,
+                      Metric metric) {
+  return with_type(row, element, [&](const auto* typed) {
+    return metric == Metric::kL2 ? distance_to<Metric::kL2>(query, typed, dim)
+                                 : distance_to<Metric::kDot>(query, typed, dim);
+  });
+}
+
+}  // namespace
+}  // namespace nearproof
