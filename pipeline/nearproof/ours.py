@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from nearproof.index import Index
 from nearproof.index.arrays import Floats, Vectors
+from nearproof.index.layout import OriginalsWish
 from nearproof.stage.context import Context
 
 PROBES = 30
@@ -34,7 +35,11 @@ def aim(gate: float | None) -> float:
 
 class _Entry:
     def __init__(
-        self, dim: int, context: Context, originals: bool = True, kernel: str | None = None
+        self,
+        dim: int,
+        context: Context,
+        originals: OriginalsWish = "auto",
+        kernel: str | None = None,
     ) -> None:
         self.recall, self.kernel = aim(context.recall_gate), kernel
         self.index = Index(
@@ -65,8 +70,9 @@ class _Entry:
     @classmethod
     def load(cls, folder: Path, xb: Vectors | None, context: Context) -> Self:
         entry = cls.__new__(cls)
-        kernel = (folder / _KERNEL_FILE).read_text() or None
-        entry.index = Index.load(folder, xb, threads=context.threads, kernel=kernel)
+        entry.recall = aim(context.recall_gate)
+        entry.kernel = (folder / _KERNEL_FILE).read_text() or None
+        entry.index = Index.load(folder, xb, threads=context.threads, kernel=entry.kernel)
         return entry
 
     def _efforts_for(self, recalls: NDArray[np.float64]) -> list[float]:

@@ -15,7 +15,7 @@ from nearproof.data.vectors import VectorFile
 from nearproof.errors import InputError
 from nearproof.index.forecast import SHRINK, forecast
 from nearproof.index.kernels import choose_kernel
-from nearproof.index.layout import MAX_ROWS, Purpose
+from nearproof.index.layout import MAX_ROWS, OriginalsWish, Purpose
 from nearproof.index.workers import start_workers
 from nearproof.progress import Progress
 from nearproof.runner.files import evict
@@ -92,9 +92,8 @@ def plan_run(
     limits = _limits(task, rows, host, overrides)
     memory = ours.index_memory_bytes(limits.memory_bytes, limits.storage_bytes, base.dim, task.k)
     gate = task.scoring.recall_gate
-    purpose = Purpose(
-        base.dim, task.metric, task.k, ours.aim(gate), memory, task.dataset_in_search, seed=0
-    )
+    originals: OriginalsWish = "auto" if task.dataset_in_search else False
+    purpose = Purpose(base.dim, task.metric, task.k, ours.aim(gate), memory, originals, seed=0)
     read_bytes_per_s = _read_speed(base)
     mapped = task.vectors == "mapped"
     sample = base.mapped()[:trial_rows] if mapped else base.block(0, trial_rows).astype(np.float32)

@@ -43,6 +43,19 @@ def test_a_strided_file_is_reranked_from_and_not_copied(saved, base, queries):
     assert_exact(base, queries, index.search(queries, 10, inf))
 
 
+@pytest.mark.parametrize(
+    ("originals", "aim", "copied"), [("auto", 0.8, False), ("auto", 0.95, True), (True, 0.8, True)]
+)
+def test_auto_copies_a_small_file_only_for_a_recall_that_needs_it(
+    base, queries, tmp_path, originals, aim, copied
+):
+    rows = mapped(tmp_path / "base", base[:4000])
+    index = built(rows, originals=originals, recall=aim)
+    assert (index.nbytes > rows.nbytes) == copied
+    index.save(tmp_path)
+    assert_exact(base[:4000], queries, Index.load(tmp_path, rows).search(queries, 10, inf))
+
+
 def test_a_loaded_index_reranks_from_the_vectors_that_it_is_given(saved, base, queries, tmp_path):
     index, folder = saved
     np.save(tmp_path / "longer.npy", np.concatenate([queries, base]))

@@ -15,7 +15,7 @@ from nearproof.errors import InputError
 from nearproof.index import building, storage
 from nearproof.index.arrays import Floats, Vectors
 from nearproof.index.kernels import choose_kernel
-from nearproof.index.layout import MAX_K, MAX_ROWS, Purpose
+from nearproof.index.layout import MAX_K, MAX_ROWS, OriginalsWish, Purpose
 from nearproof.index.plans import Plan
 from nearproof.index.projection import Metric, require_finite
 from nearproof.index.searcher import Found, Searcher
@@ -48,6 +48,7 @@ class Index:
     With `originals=False` the index keeps codes only, and never looks at the vectors again. So
     does one whose `memory_bytes` has no room for them, unless they are in a memory-mapped file.
     Such an index learns its codes from the first `add` alone, which should be a fair sample.
+    With `originals="auto"` even a small mapped file is not copied, unless `recall` needs it.
 
     Any number of threads may search at once, each with its own working memory, also during `add`.
     """
@@ -61,14 +62,15 @@ class Index:
         *,
         k: int = 10,
         recall: float = 0.995,
-        originals: bool = True,
+        originals: OriginalsWish = True,
         seed: int = 0,
         kernel: str | None = None,
         progress: Progress = silent,
     ) -> None:
         dim, k, seed = map(operator.index, (dim, k, seed))
         limit = None if memory_bytes is None else int(memory_bytes)
-        self._purpose = Purpose(dim, metric, k, float(recall), limit, bool(originals), seed)
+        wish = originals if originals == "auto" else bool(originals)
+        self._purpose = Purpose(dim, metric, k, float(recall), limit, wish, seed)
         self._purpose.check()
         self._kernel = choose_kernel(kernel)
         self._progress = progress

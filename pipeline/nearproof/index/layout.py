@@ -21,9 +21,12 @@ MAX_HEAD_DIM = 1024
 TAIL_FOOTER_BYTES = 8
 
 _CHEAP_ROW_BYTES = 256
+_RECALL_OF_CODES = 0.8
+"""Up to here, the fastest search reads no original."""
 _SAMPLE_PER_LIST = 40
 _MIB = 1 << 20
 
+OriginalsWish = bool | Literal["auto"]
 Keeping = Literal["copy", "file", "none"]
 
 
@@ -36,7 +39,7 @@ class Purpose:
     k: int
     recall: float
     memory_bytes: int | None
-    originals: bool
+    originals: OriginalsWish
     seed: int
 
     def check(self) -> None:
@@ -142,7 +145,9 @@ def _by_preference(purpose: Purpose, source: Source, memory_bytes: int) -> Itera
 
     # A file that is large beside the memory is left on disk, where it is already.
     small = 4 * source.rows * source.row_bytes <= memory_bytes
-    if purpose.originals and (small or not source.is_mapped):
+    idle = purpose.recall <= _RECALL_OF_CODES and source.row_bytes > _CHEAP_ROW_BYTES
+    stays = source.is_mapped and (not small or (idle and purpose.originals == "auto"))
+    if purpose.originals and not stays:
         yield layout(head, copies, "copy")
         yield layout(head, 1, "copy")
     keeping: Keeping = "file" if purpose.originals and source.is_mapped else "none"

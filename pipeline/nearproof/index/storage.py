@@ -55,7 +55,8 @@ def save(folder: Path, purpose: Purpose, built: Built) -> None:
     codes, projection = built.codes, built.codes.projection
     arrays = _arrays(built)
     header = {
-        "purpose": asdict(purpose),
+        # Once there are vectors, "auto" has been decided.
+        "purpose": asdict(purpose) | {"originals": bool(purpose.originals)},
         "ladder": asdict(built.ladder),
         "rows": codes.rows,
         "trained_rows": built.trained_rows,
