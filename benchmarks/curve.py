@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from time import perf_counter
 from typing import NamedTuple
 
@@ -60,10 +59,11 @@ class Curve:
         """From the searches that found the crossing: free, but noisy."""
         return crossing.interpolate(lambda rung: self.point(rung).qps)
 
-    def best_qps(self, rung: int) -> float:
-        """With the threads now in force."""
-        run = partial(self.search, self.queries, self.ladder[rung])
-        return len(self.queries) / best_time_s(run)
+    def time_s(self, rung: int) -> float:
+        """One search, with the threads now in force."""
+        started = perf_counter()
+        self.search(self.queries, self.ladder[rung])
+        return perf_counter() - started
 
     def cross(self, target: float, start: int, slowest_qps: float = 0) -> Crossing | None:
         """None if the target is out of reach, or of reach at `slowest_qps` or more."""

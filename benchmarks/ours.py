@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.builds import measure_build
@@ -14,7 +15,7 @@ from benchmarks.workload import Workload
 from nearproof.data.vectors import Array
 from nearproof.index import Index, clock_hz
 
-PRODUCTS_PER_CYCLE = {"avx2": 64, "avx512-vnni": 128, "amx": 1024, "neon": 64}
+PRODUCTS_PER_CYCLE = {"avx2": 64, "avx512": 64, "avx512-vnni": 128, "amx": 1024, "neon": 64}
 """The 8-bit multiplies that one core is assumed to manage at best."""
 
 EFFORT_RANGE = 64
@@ -23,8 +24,10 @@ EFFORT_RANGE = 64
 def measure_ours(workload: Workload, goal: Goal, thread_counts: Sequence[int]) -> Entry:
     threadpool_limits(1)
     idle_bytes = resident_bytes()
-    index = Index(workload.base.dim, workload.metric, threads=1, k=goal.k, recall=goal.recall)
-    _, cost = measure_build(partial(index.add, workload.read_base(dtype=workload.base.dtype)))
+    index = Index(
+        workload.base.dim, workload.metric, None, 1, k=goal.k, recall=goal.recall, originals="auto"
+    )
+    _, cost = measure_build(partial(index.add, _base_as_in_a_task(workload)))
     entry = Entry(library=OURS, goal=goal, build=cost)
 
     def search(queries: Array, effort: float) -> Array:
@@ -41,6 +44,15 @@ def measure_ours(workload: Workload, goal: Goal, thread_counts: Sequence[int]) -
         entry.scan = _profile_scan(index, workload.queries, goal.k, effort)
     entry.resident_bytes = resident_bytes() - idle_bytes
     return entry
+
+
+def _base_as_in_a_task(workload: Workload) -> Array:
+    """SIFT1M hands over float32 in memory, and the LAION tasks a map of the file."""
+    if workload.metric == "l2":
+        return workload.read_base()
+    mapped = workload.base.mapped()
+    mapped.view(np.uint8).max()  # every page is read in before the build is measured
+    return mapped
 
 
 def _profile_scan(index: Index, queries: Array, k: int, effort: float) -> Scan:

@@ -19,6 +19,8 @@ T = TypeVar("T")
 def isolated(label: str, work: Callable[[], T], threads: int) -> T:
     """Calls `work` in a new interpreter whose thread pools hold at most `threads`."""
     os.environ.update(OMP_NUM_THREADS=str(threads), OPENBLAS_NUM_THREADS=str(threads))
+    # Our index asks for huge pages. This gives them to the libraries that do not.
+    os.environ["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
             return pool.submit(work).result()
@@ -29,10 +31,10 @@ def isolated(label: str, work: Callable[[], T], threads: int) -> T:
 
 
 def resident_bytes() -> int:
-    """Memory in use now, after the allocator has handed back what it only keeps for later."""
+    """Memory in use now, less cached files and what the allocator only keeps for later."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
-    return _status_bytes("VmRSS")
+    return _status_bytes("VmRSS") - _status_bytes("RssFile")
 
 
 def restart_peak() -> None:
@@ -40,7 +42,8 @@ def restart_peak() -> None:
 
 
 def peak_bytes() -> int:
-    return _status_bytes("VmHWM")
+    """Right only if the files now mapped were resident all along."""
+    return _status_bytes("VmHWM") - _status_bytes("RssFile")
 
 
 def _status_bytes(field: str) -> int:

@@ -1,10 +1,12 @@
 """The timings at one goal. Our index and every peer go through this same code."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import product
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks.curve import Crossing, Curve, Point, Search, best_time_s
+from benchmarks.curve import ENOUGH_S, REPEATS, Crossing, Curve, Point, Search, best_time_s
 from benchmarks.results import Entry
 
 SINGLE_QUERIES = 1_000
@@ -19,10 +21,19 @@ def time_crossing(
     thread_counts: Sequence[int],
 ) -> None:
     """Fills in the entry's speeds. Starts and ends on one thread."""
-    for threads in thread_counts:
+    times_s: dict[tuple[int, int], list[float]] = defaultdict(list)
+    count = len(curve.queries)
+    for rung in crossing.weights:
+        times_s[1, rung].append(count / curve.point(rung).qps)
+    # In turns, so that a spell of a busy host does not fall on one thread count alone.
+    for _, threads in product(range(REPEATS), thread_counts):
         use_threads(threads)
         with threadpool_limits(threads):
-            qps = {rung: curve.best_qps(rung) for rung in crossing.weights}
+            for rung in crossing.weights:
+                if sum(times_s[threads, rung]) < ENOUGH_S:
+                    times_s[threads, rung].append(curve.time_s(rung))
+    for threads in thread_counts:
+        qps = {rung: count / min(times_s[threads, rung][-REPEATS:]) for rung in crossing.weights}
         entry.qps[threads] = crossing.interpolate(qps.__getitem__)
         if threads == thread_counts[0]:
             entry.points = [Point(curve.point(rung).recall, qps[rung]) for rung in qps]

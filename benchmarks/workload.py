@@ -25,10 +25,10 @@ class Workload:
     queries: Array
     truth: Array
 
-    def read_base(self, rows: int | None = None, dtype: str = "float32") -> Array:
+    def read_base(self, rows: int | None = None) -> Array:
         """The first `rows` vectors, or all, with no second copy on the way."""
         rows = min(rows or self.base.rows, self.base.rows)
-        vectors = np.empty((rows, self.base.dim), dtype)
+        vectors = np.empty((rows, self.base.dim), np.float32)
         step = block_rows(self.base.dim)
         for start in range(0, rows, step):
             vectors[start : start + step] = self.base.block(start, min(start + step, rows))

@@ -21,6 +21,7 @@ print(json.dumps({"peer": "faiss", "k": 5, "qps": {"0.9": 1e9}}))
 def own_environment(monkeypatch):
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         monkeypatch.setenv(name, "1")
+    monkeypatch.setenv("GLIBC_TUNABLES", "")
 
 
 def write_dataset(path, seed=0):
