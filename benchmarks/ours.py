@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.builds import measure_build
-from benchmarks.curve import Curve, geometric_ladder
+from benchmarks.curve import Crossing, Curve, geometric_ladder
 from benchmarks.process import resident_bytes
 from benchmarks.results import OURS, Entry, Goal, Scan
 from benchmarks.timing import time_crossing
@@ -24,35 +24,40 @@ EFFORT_RANGE = 64
 def measure_ours(workload: Workload, goal: Goal, thread_counts: Sequence[int]) -> Entry:
     threadpool_limits(1)
     idle_bytes = resident_bytes()
-    index = Index(
-        workload.base.dim, workload.metric, None, 1, k=goal.k, recall=goal.recall, originals="auto"
-    )
-    _, cost = measure_build(partial(index.add, _base_as_in_a_task(workload)))
+    index, base = index_for(workload, goal, threads=1), base_as_in_a_task(workload)
+    base.view(np.uint8).max()  # every page is read in before the build is measured
+    _, cost = measure_build(partial(index.add, base))
+    del base
     entry = Entry(library=OURS, goal=goal, build=cost)
-
-    def search(queries: Array, effort: float) -> Array:
-        return index.search(queries, goal.k, effort=effort)[1]
-
-    expected = index.effort_for(goal.recall)
-    ladder = geometric_ladder(expected / EFFORT_RANGE, expected * EFFORT_RANGE)
-    curve = Curve(search, ladder, workload.queries, partial(workload.recall, k=goal.k))
-    if crossing := curve.cross(goal.recall, start=len(ladder) // 2):
+    curve, crossing = cross(index, workload, goal)
+    if crossing:
         use_threads = partial(setattr, index, "threads")
-        time_crossing(entry, curve, crossing, search, use_threads, thread_counts)
-        effort = ladder[crossing.upper]
+        time_crossing(entry, curve, crossing, curve.search, use_threads, thread_counts)
+        effort = curve.ladder[crossing.upper]
         entry.setting = f"effort {effort:.3g}"
         entry.scan = _profile_scan(index, workload.queries, goal.k, effort)
     entry.resident_bytes = resident_bytes() - idle_bytes
     return entry
 
 
-def _base_as_in_a_task(workload: Workload) -> Array:
+def index_for(workload: Workload, goal: Goal, threads: int | None) -> Index:
+    dim, metric = workload.base.dim, workload.metric
+    return Index(dim, metric, threads=threads, k=goal.k, recall=goal.recall, originals="auto")
+
+
+def base_as_in_a_task(workload: Workload) -> Array:
     """SIFT1M hands over float32 in memory, and the LAION tasks a map of the file."""
-    if workload.metric == "l2":
-        return workload.read_base()
-    mapped = workload.base.mapped()
-    mapped.view(np.uint8).max()  # every page is read in before the build is measured
-    return mapped
+    return workload.read_base() if workload.metric == "l2" else workload.base.mapped()
+
+
+def cross(index: Index, workload: Workload, goal: Goal) -> tuple[Curve, Crossing | None]:
+    def search(queries: Array, effort: float) -> Array:
+        return index.search(queries, goal.k, effort=effort)[1]
+
+    expected = index.effort_for(goal.recall)
+    ladder = geometric_ladder(expected / EFFORT_RANGE, expected * EFFORT_RANGE)
+    curve = Curve(search, ladder, workload.queries, partial(workload.recall, k=goal.k))
+    return curve, curve.cross(goal.recall, start=len(ladder) // 2)
 
 
 def _profile_scan(index: Index, queries: Array, k: int, effort: float) -> Scan:

@@ -1,9 +1,11 @@
 import json
+import re
 
 import h5py
 import numpy as np
 import pytest
 
+from benchmarks import growth
 from benchmarks.__main__ import main
 from benchmarks.builds import CachedIndex
 from benchmarks.results import DatasetResult, Entry, Goal, Results
@@ -49,6 +51,15 @@ def test_a_run_reports_ours_a_peer_and_the_yardstick_and_fills_the_cache(tmp_pat
     (tmp_path / "other").mkdir()
     namesake = load_workload(write_dataset(tmp_path / "other/toy.hdf5", seed=1), "l2", 5)
     assert not CachedIndex(cache, namesake, "faiss").is_current()
+
+
+def test_growth_is_given_for_each_dataset_against_the_first(tmp_path, capsys):
+    data = write_dataset(tmp_path / "toy.hdf5")
+    assert growth.main([data, data, "--k=5"]) == 0
+    line = r"3,000 rows: [\d.]+ us a query, ([\d.]+)x the first"
+    first, _ = re.findall(line, capsys.readouterr().out)
+    assert first == "1.00"
+    assert growth.main([data, "--recall=80"]) == 2
 
 
 def test_the_ratio_is_to_the_fastest_peer_by_its_better_measurement():
