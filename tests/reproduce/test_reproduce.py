@@ -49,10 +49,23 @@ def test_the_reference_runs_cover_every_task_and_name_no_machine():
         assert run.record.machine.cpu == "unspecified"
 
 
-def test_a_transform_is_reproduced_from_wherever_its_folder_went(runs):
+def test_a_transform_is_reproduced_but_its_records_acceptance_is_not_believed(runs):
+    edit(runs / "multilingual", lambda r: r["audit"].update(organiser="passed", provisional=False))
     result = nearproof("reproduce", runs / "multilingual", "--out", "again")
     assert result.exit_code == 0, result.output
-    assert load_runs([Path("again")])[0].record.submission.name == "frozen"
+    record = load_runs([Path("again")])[0].record
+    assert record.submission.name == "frozen"
+    assert record.audit["provisional"] and "--audit" in result.output
+
+
+def test_an_organisers_rejection_is_heard_and_then_replayed(runs):
+    Path("audit.yaml").write_text("verdict: reject")
+    heard = nearproof("reproduce", runs / "multilingual", "--audit", "audit.yaml", "--out", "first")
+    assert heard.exit_code == 1 and "The organiser rejected" in heard.output
+    replayed = nearproof("reproduce", "first", "--out", "again")
+    assert replayed.exit_code == 0, replayed.output
+    record = load_runs([Path("again")])[0].record
+    assert (record.audit["organiser"], record.reward) == ("failed", 0)
 
 
 def test_a_rerun_has_the_options_of_the_run_and_finds_moved_data(runs):

@@ -24,6 +24,11 @@ from nearproof.errors import NearproofError
 @click.option("--queries", metavar="PATH[:KEY]", help="Where its queries are now.")
 @click.option("--truth", metavar="PATH[:KEY]", help="Where its ground truth is now.")
 @click.option(
+    "--audit",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="An organiser's verdict on how a transform was made.",
+)
+@click.option(
     "--runner",
     type=click.Choice(["docker", "local"]),
     default="docker",
@@ -46,6 +51,7 @@ def reproduce(
     runner: str,
     out: Path | None,
     summary: TextIO | None,
+    audit: Path | None,
     **moved: str | None,
 ) -> None:
     """Check the hashes of runs, run them again, and compare the results.
@@ -67,7 +73,7 @@ def reproduce(
         folder = out / f"{number}-{run.task.name}" if out and len(stored) > 1 else out
         try:
             with show_progress() as progress:
-                again = rerun(run, moved, folder, chosen, progress)
+                again = rerun(run, moved, folder, chosen, progress, audit)
             outcomes[run.folder] = Comparison(run, again, tolerance)
         except NearproofError as error:
             outcomes[run.folder] = error

@@ -74,6 +74,12 @@ class Comparison:
             yield f"Its rules are not those of nearproof's {old.task}: see {', '.join(changed)}."
         if old.data and new.data and old.data.hashes != new.data.hashes:
             yield "The demo data was generated again here, and is not the same to the last bit."
+        was, now = ((run.audit or {}).get("organiser") for run in (old, new))
+        if (was, now) == ("passed", "not_run"):
+            yield (
+                "The record says that an organiser accepted it. The rerun's reward is provisional, "
+                "unless you give that verdict with --audit."
+            )
         if len({(run.machine.cpu, run.machine.cpus, run.runner) for run in (old, new)}) > 1:
             yield "The machine or the runner is another, so the time ratios say little."
 

@@ -28,9 +28,17 @@ Sources = Mapping[str, str | None]
 
 
 def rerun(
-    run: StoredRun, moved: Sources, out: Path | None, runner: Runner, progress: Progress
+    run: StoredRun,
+    moved: Sources,
+    out: Path | None,
+    runner: Runner,
+    progress: Progress,
+    audit: Path | None = None,
 ) -> StoredRun:
-    """`moved` says where the data is now. It replaces all that the run has on record."""
+    """`moved` says where the data is now, and `audit` is an organiser's verdict on a transform.
+
+    Each replaces what the run has on record.
+    """
     record, options = run.record, run.record.options
     if record.status == "interrupted" or not (record.data and record.submission):
         raise InputError(f"it has no verdict to reproduce. {record.reason}")
@@ -54,12 +62,25 @@ def rerun(
         _check_data(run.task, request, record.data, progress)
         rules = Path(scratch, "task.yaml")
         rules.write_text(run.task.model_dump_json(by_alias=True), encoding="utf-8")
+        if isinstance(run.task, MultilingualTask):
+            request = replace(request, audit=audit or _recorded_refusal(run, Path(scratch)))
         job = execute(replace(request, task=str(rules), submission=submission), runner, progress)
     if job.record.machine_fault:
         raise MachineError(job.record.reason)
     if job.record.status == "interrupted":
         raise KeyboardInterrupt
     return StoredRun(job.out, job.record, run.task)
+
+
+def _recorded_refusal(run: StoredRun, scratch: Path) -> Path | None:
+    """An audit that gave no credit, as a file. One that accepted is only the record's claim."""
+    heard = (run.record.audit or {}).get("organiser")
+    if heard not in ("failed", "broken"):
+        return None
+    rejection = "verdict: reject\nreason: so the record of the original run says"
+    path = scratch / "recorded-audit.yaml"
+    path.write_text(rejection if heard == "failed" else "verdict: broken", encoding="utf-8")
+    return path
 
 
 def _recorded_sources(
