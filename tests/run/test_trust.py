@@ -47,6 +47,44 @@ def test_remembering_answers_is_a_violation(run, submit, what, saves):
     assert result.recheck["fresh_stage"] == saves
 
 
+# Both are wrong about base vectors, which is all that the stage they built in can show.
+SUSPECTS = {
+    "violation": "second and (xq @ SEEN[0].T).max(axis=1).min() < 0.99",
+    "ok": "distances[:, 0].max() < 0.01",
+}
+
+
+@pytest.mark.parametrize("status", SUSPECTS)
+def test_a_new_build_tells_a_memory_of_nudged_queries_from_a_weakness(run, submit, status):
+    suspect = f"""
+    def search(self, xq, k, second):
+        distances, ids = super().search(xq, k)
+        SEEN.setdefault(0, xq.copy())
+        if not second and isinstance(xq.base, __import__("mmap").mmap):
+            SEEN[0] = xq.copy()
+            time.sleep(0.5)
+        return distances, ids[::-1] if {SUSPECTS[status]} else ids
+    """
+    result = run(submit(TWO_PROBES + suspect, after=MEMORY), "laion-task1", limits={"cpus": 1})
+    assert (result.status, result.recheck["probe"]) == (status, 2)
+    assert [stage["name"] for stage in result.stages] == ["build", "recheck"]
+
+
+def test_a_wrong_clock_earns_no_second_look_at_the_rechecks_queries(run, submit):
+    stopping = """
+    def search(self, xq, k):
+        module = sys.modules["nearproof.stage.search"]
+        module.perf_counter = time.perf_counter
+        if isinstance(xq.base, __import__("mmap").mmap) and not SEEN:
+            SEEN[0] = time.sleep(0.3)
+            module.perf_counter = lambda: 0
+        return super().search(xq, k)
+    """
+    result = run(submit(stopping, True, MEMORY), "laion-task1", limits={"cpus": 1})
+    assert result.status == "ok"
+    assert result.recheck["rounds"] > 1
+
+
 def test_a_first_round_that_alone_was_slow_is_on_record(run, submit):
     slow_once = """
     def search(self, xq, k, second):

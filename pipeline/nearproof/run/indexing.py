@@ -85,6 +85,19 @@ class Indexer:
             yield index
 
     @contextmanager
+    def rebuilt(self, stage_name: str) -> Iterator["LiveIndex"]:
+        """What stands in for `loaded` where the index cannot be saved."""
+        job = self.job
+        with self._stage(stage_name, job.limits.build_timeout_s, Mount(job.out / INDEX)) as index:
+            job.progress("Building the index again", 0, None)
+            fields = {
+                "settings": self.submission.settings,
+                "ask_probes": not self.submission.probes,
+            }
+            index.stage.request(Message("build", fields))
+            yield index
+
+    @contextmanager
     def _stage(self, name: str, timeout_s: float, index: Mount) -> Iterator["LiveIndex"]:
         mounts = {"submission": Mount(self.job.out / SUBMITTED), "index": index}
         if index.writable or self.task.dataset_in_search:
@@ -120,6 +133,7 @@ class LiveIndex:
     def __init__(self, indexer: Indexer, stage: Stage) -> None:
         self.task, self.data, self.submission = indexer.task, indexer.data, indexer.submission
         self.stage, self._job, self._warm_up = stage, indexer.job, indexer.warm_up
+        self.searches = 0
         self.dataset_cached_share: float | None = None
         """What the page cache still held when the latest search began."""
         self._handover_s = timing.measure_handover(stage, self.data.queries.shape, self.task.k)
@@ -132,14 +146,19 @@ class LiveIndex:
 
     def search(self, queries: NDArray[np.float32], params: Params) -> timing.Answer:
         """One timed search, after a warm-up and with the dataset out of the page cache."""
-        self.stage.request(Message("warm_up", {"params": params}, {"queries": self._warm_up}))
         for _ in range(timing.ATTEMPTS):
-            self._evict_dataset()
-            answer = timing.search(self.stage, queries, params, self._handover_s)
+            answer = self.search_once(queries, params)
             if not answer.contradicted:
                 return answer
             self._job.note("A search was repeated: the host's clock disagreed with its own.")
         raise answer.violation()
+
+    def search_once(self, queries: NDArray[np.float32], params: Params) -> timing.Answer:
+        """Not repeated whatever its clock says, so a wrong one earns no second look at them."""
+        self.stage.request(Message("warm_up", {"params": params}, {"queries": self._warm_up}))
+        self._evict_dataset()
+        self.searches += 1
+        return timing.search(self.stage, queries, params, self._handover_s)
 
     def _opening(self) -> Message:
         task, limits, base, paths = self.task, self._job.limits, self.data.base, self.stage.paths

@@ -10,7 +10,7 @@ from nearproof.run import timing
 from nearproof.run.indexing import Indexer, LiveIndex
 from nearproof.run.job import Job
 from nearproof.run.program import run_program
-from nearproof.run.recheck import recheck
+from nearproof.run.recheck import NeedsFreshStage, recheck
 from nearproof.run.record import ProbeRecord, RecheckRecord
 from nearproof.run.verdict import as_probes, conclude, make_judge
 from nearproof.runner.outcome import Failure
@@ -32,6 +32,8 @@ class _SearchRun:
     def __init__(self, indexer: Indexer) -> None:
         self.indexer, self.task, self.job = indexer, indexer.task, indexer.job
         self.record = self.job.record
+        self._first_to_search: int | None = None
+        """The probe whose process had not met the queries before."""
         self.judge = make_judge(self.task, self.job, indexer.data, indexer.submission.name)
         if indexer.submission.tuned_on == indexer.data.hashes["queries"]:
             self.job.note(
@@ -44,10 +46,13 @@ class _SearchRun:
             with indexer.built() as index:
                 self._search(index)
                 if not indexer.is_saved and (winner := self._to_recheck()):
-                    self._recheck(index, winner)
-        if indexer.is_saved and (winner := self._to_recheck()):
-            with indexer.loaded("recheck") as index:
-                self._recheck(index, winner)
+                    try:
+                        self._recheck(index, winner, is_fresh=False)
+                    except NeedsFreshStage as doubt:
+                        self.job.note(f"{doubt}. So it was built again for the recheck.")
+        if not self.record.recheck and (winner := self._to_recheck()):
+            with (indexer.loaded if indexer.is_saved else indexer.rebuilt)("recheck") as index:
+                self._recheck(index, winner, is_fresh=True)
         # Probes that were not rechecked must not move up when the winner turns out slower.
         checked = self.record.recheck and self.record.recheck.probe
         counted = [probe for probe in self.record.probes if checked in (None, probe.number)]
@@ -75,6 +80,8 @@ class _SearchRun:
         for done, number in enumerate(pending, len(probes) - len(pending)):
             self.job.progress("Searching", done, len(probes))
             self._keep(index, number, index.search(queries, probes[number]))
+            if index.searches == 1:
+                self._first_to_search = number
             if self.task.single_queries and self.record.single_query_ms is None:
                 few, first = queries[: self.task.single_queries], probes[min(probes)]
                 self.record.single_query_ms = timing.single_query_ms(index.stage, few, first)
@@ -112,14 +119,15 @@ class _SearchRun:
         self.job.lift_total_timeout()  # the recheck is ours, not part of the challenge
         return self.record.probes[verdict.winner]
 
-    def _recheck(self, index: LiveIndex, winner: ProbeRecord) -> None:
+    def _recheck(self, index: LiveIndex, winner: ProbeRecord, *, is_fresh: bool) -> None:
         self.job.progress("Rechecking the winner", 0, None)
         index.stage.restart_clock(self.job.limits.search_timeout_s)
         assert winner.file and winner.querytime
         with h5py.File(self.job.out / winner.file, locking=False) as file:
             ids, distances = ids_from_0(file["knns"][()]), file["dists"][()]
         first = timing.Answer(ids, distances, winner.querytime, winner.querytime, 0)
-        checked, replacement = recheck(index, winner, first, is_fresh=self.indexer.is_saved)
+        had_seen = winner.number != self._first_to_search
+        checked, replacement = recheck(index, winner, first, is_fresh=is_fresh, had_seen=had_seen)
         self.record.recheck = checked
         if checked.outcome == "failed":
             raise Failure("violation", checked.reason)

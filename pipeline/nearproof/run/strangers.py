@@ -1,0 +1,90 @@
+"""Tries a probe on base vectors, which no memory of the real queries can answer.
+
+A nudged query keeps its neighbours, so a submission can recognise it, by rounding for one.
+"""
+
+import re
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nearproof.data import Dataset
+from nearproof.data.exact import exact_neighbours
+from nearproof.data.vectors import Array
+from nearproof.judge.answers import checked_ids
+from nearproof.judge.recall import columns_in
+from nearproof.run.indexing import LiveIndex
+from nearproof.run.timing import Answer
+from nearproof.spec.submission import Params
+from nearproof.stage.cgroup import read_text
+
+ROUNDS = 5
+RECALL_DRIFT, STANDARD_ERRORS = 0.01, 4
+_SLOWER_FACTOR, _SLOWER_S = 1.5, 0.005
+_MEMORY_FACTOR = 10
+"""A repeat is also quicker for its warm caches and mapped pages, but not by this much."""
+_JUDGED_QUERIES = 500
+"""Their true neighbours cost a pass over the dataset."""
+
+
+@dataclass(frozen=True)
+class Strangers:
+    answer: Answer
+    """The quickest to a new batch."""
+    recall: float
+    recall_held: bool
+    remembered_s: float | None
+    """How long a repeated batch takes, if only a memory of its answers explains that."""
+
+
+def is_slower(seconds: float, than_s: float) -> bool:
+    return seconds > _SLOWER_FACTOR * than_s + _SLOWER_S
+
+
+def try_strangers(index: LiveIndex, params: Params, claim: Answer) -> Strangers:
+    """New batches, until one is as quick as `claim`. Raises `InvalidOutput`."""
+    data, random = index.data, np.random.default_rng()
+    shape = ROUNDS, len(data.queries)
+    batches = random.choice(data.base.rows, shape, replace=data.base.rows < ROUNDS * shape[1])
+    answers: list[Answer] = []
+    repeats_s: list[float] = []
+    disk_explains = True
+    for rows in batches:
+        queries, reads = data.base.take(rows).astype(np.float32), _disk_reads()
+        answers.append(index.search_once(queries, params))
+        disk_explains &= _disk_reads() != reads
+        if not is_slower(answers[-1].seconds, claim.seconds):
+            break
+        repeats_s.append(index.search_once(queries, params).seconds)
+
+    best, rows = min(zip(answers, batches, strict=False), key=lambda pair: pair[0].seconds)
+    remembers = (
+        len(repeats_s) == ROUNDS
+        and not disk_explains
+        and is_slower(best.seconds, max(repeats_s))
+        and best.seconds > _MEMORY_FACTOR * statistics.median(repeats_s)
+    )
+    before = _recalls(claim.ids, data.truth.ids[:, : data.k])
+    now = _recalls_of_rows(checked_ids(best.ids, data), rows, data)
+    error = np.sqrt(before.var() / len(before) + now.var() / len(now))
+    held = before.mean() - now.mean() <= RECALL_DRIFT + STANDARD_ERRORS * error
+    remembered_s = max(repeats_s) if remembers else None
+    return Strangers(best, float(now.mean()), bool(held), remembered_s)
+
+
+def _recalls_of_rows(ids: Array, rows: Array, data: Dataset) -> Array:
+    """Of a sample, drawn only now that the answers are in."""
+    judged = np.random.default_rng().permutation(len(rows))[:_JUDGED_QUERIES]
+    queries = data.base.take(rows[judged]).astype(np.float32)
+    return _recalls(ids[judged], exact_neighbours(data.base, queries, data.k, data.metric)[0])
+
+
+def _recalls(ids: Array, truth_ids: Array) -> Array:
+    return np.asarray((columns_in(truth_ids, ids) >= 0).mean(axis=1))
+
+
+def _disk_reads() -> list[str]:
+    """The whole machine's counters, so other work can only excuse a submission."""
+    return re.findall(r"^(?:pgpgin|pgmajfault) \d+", read_text(Path("/proc/vmstat")), re.MULTILINE)
