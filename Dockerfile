@@ -53,12 +53,16 @@ RUN cmake -S /source -B /build -G Ninja -DCMAKE_BUILD_TYPE=Release \
 
 # From what changes least to what changes most.
 FROM interpreter
-ENV PATH=/opt/venv/bin:$PATH HOME=/tmp USER=nearproof LANG=C.UTF-8
 CMD ["nearproof", "--help"]
 COPY --from=dependencies /opt/dependencies /opt/dependencies
+# A stage starts in this copy of the empty environment, which no requirement has touched.
+RUN mkdir /opt/nearproof && cp --archive /opt/venv /opt/nearproof/venv
+COPY requirements/submission.txt /opt/nearproof/venv/requirements.txt
 COPY --from=submission /opt/venv /opt/venv
 COPY --from=native /opt/native /opt/nearproof/pipeline
 COPY tasks /opt/nearproof/tasks
 COPY pipeline/nearproof /opt/nearproof/pipeline/nearproof
 # The root is read-only at run time, so Python could never cache its bytecode there.
-RUN python -m compileall -q /opt/nearproof/pipeline && chmod -R a+rX /opt/nearproof
+RUN python3 -m compileall -q /opt/nearproof/pipeline && chmod -R a+rX /opt/nearproof
+# Last, so that the step above runs none of the submission's programs.
+ENV PATH=/opt/venv/bin:$PATH HOME=/tmp USER=nearproof LANG=C.UTF-8

@@ -12,9 +12,10 @@ x-confined: &confined
   cap_drop: [ALL]
   cap_add: [SETUID, SETGID, SETPCAP]
   entrypoint:
-    - sh
+    - /bin/sh
     - -c
-    - exec setpriv --reuid $$(stat -c %u .) --regid $$(stat -c %g .) --clear-groups
+    - PATH=/opt/nearproof/venv/bin:/usr/local/bin:/usr/bin:/bin;
+      exec setpriv --reuid $$(stat -c %u .) --regid $$(stat -c %g .) --clear-groups
       --bounding-set -all --inh-caps -all python -P -m "$$@"
     - sh
 
@@ -107,7 +108,7 @@ services:
         BASE_IMAGE: ${NEARPROOF_BASE_IMAGE:-debian:bookworm-slim}
     network_mode: none
     working_dir: /nearproof
-    command: [python, -P, -m, nearproof.compose, setup]
+    command: [/opt/nearproof/venv/bin/python, -P, -m, nearproof.compose, setup]
     environment:
       NEARPROOF_USER: ${NEARPROOF_USER:-}
     volumes: [*runs, "./docker-compose.yml:/nearproof/docker-compose.yml:ro"]

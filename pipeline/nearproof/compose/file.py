@@ -6,6 +6,7 @@ from nearproof.compose.plan import SHARED, Slots, stage_folder, stages, variable
 from nearproof.runner.compose import CONTROL, MOUNT_ROOT
 from nearproof.runner.image.base import BASE_VARIABLE, PULLED_BASE
 from nearproof.spec.task import Task
+from nearproof.stage.packages import OWN_PREFIX
 
 DEMO_CPUS = 1
 DEMO_MEMORY = "2g"
@@ -28,9 +29,10 @@ x-confined: &confined
   cap_drop: [ALL]
   cap_add: [SETUID, SETGID, SETPCAP]
   entrypoint:
-    - sh
+    - /bin/sh
     - -c
-    - exec setpriv --reuid $$(stat -c %u .) --regid $$(stat -c %g .) --clear-groups
+    - PATH={OWN_PREFIX}/bin:/usr/local/bin:/usr/bin:/bin;
+      exec setpriv --reuid $$(stat -c %u .) --regid $$(stat -c %g .) --clear-groups
       --bounding-set -all --inh-caps -all python -P -m "$$@"
     - sh
 
@@ -55,7 +57,7 @@ services:
         BASE_IMAGE: ${{{BASE_VARIABLE}:-{PULLED_BASE}}}
     network_mode: none
     working_dir: /nearproof
-    command: [python, -P, -m, nearproof.compose, setup]
+    command: [{OWN_PREFIX}/bin/python, -P, -m, nearproof.compose, setup]
     environment:
       NEARPROOF_USER: ${{NEARPROOF_USER:-}}
     volumes: [*runs, "./docker-compose.yml:/nearproof/docker-compose.yml:ro"]

@@ -65,7 +65,8 @@ def measure_handover(stage: Stage, shape: tuple[int, ...], k: int) -> float:
     blanks = np.ones(shape, np.float32)
     echo = Message("echo", {"shape": shape, "k": k})
     measured_s = statistics.median(_exchange(stage, echo, blanks, _ECHOES)[1])
-    # Its requirements can run code even sooner, when Python starts.
+    stage.request(Message("end"))
+    # Neither a busy moment nor, with the local runner, a package may earn a large allowance.
     moving_s = blanks.nbytes / _MAPPED_BYTES_PER_S + 8 * shape[0] * k / _SENT_BYTES_PER_S
     return min(measured_s, _SCHEDULING_S + moving_s)
 

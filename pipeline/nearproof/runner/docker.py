@@ -31,13 +31,14 @@ from nearproof.runner.local import usable_cpus
 from nearproof.runner.own_image import build_own_image
 from nearproof.spec.limits import Host, Limits
 from nearproof.stage import portable
+from nearproof.stage.packages import OWN_PREFIX
 
 OWNER_LABEL = "nearproof.owner"
 """On every container of ours: the `hostname:pid` of the process that has to remove it."""
 _NAMESPACE_LABEL = "nearproof.pid-namespace"
 MOUNT_ROOT = "/mnt"
 _CONTROL = f"{MOUNT_ROOT}/control"
-_SUPERVISOR = ("python", "-m", "nearproof.stage")
+_SUPERVISOR = (f"{OWN_PREFIX}/bin/python", "-m", "nearproof.stage")
 
 
 @contextmanager

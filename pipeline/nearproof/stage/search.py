@@ -22,10 +22,15 @@ Array = NDArray[Any]
 _DONE = Message("done")
 
 
+def prelude(channel: Channel) -> None:
+    """Lets the host measure the hand-over."""
+    serve(channel)
+    channel.send(_DONE)
+
+
 def serve(channel: Channel) -> None:
     searcher = _Served(channel)
-    while True:
-        request = channel.receive()
+    while (request := channel.receive()).kind != "end":
         reply = getattr(searcher, request.kind)(**request.fields, **request.arrays)
         del request  # or the next batch of queries would be a second copy
         channel.send(reply)

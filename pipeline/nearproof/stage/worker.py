@@ -9,6 +9,7 @@ import traceback
 
 from nearproof.progress import Progress
 from nearproof.stage.channel import Channel, Message
+from nearproof.stage.packages import restart_with_packages
 
 _PROGRESS_INTERVAL_S = 0.1
 
@@ -17,10 +18,17 @@ class InvalidOutput(Exception):
     """The submission returned something that cannot even be sent to the judge."""
 
 
-def run_program(module: str, connection: socket.socket) -> None:
+def run_program(module: str, connection: socket.socket, is_restarted: bool = False) -> None:
+    """A program may have a `prelude(channel)`, which the submission's packages cannot touch."""
+    connection.set_inheritable(False)
     channel = Channel(connection)
     try:
-        importlib.import_module(module).serve(channel)
+        program = importlib.import_module(module)
+        if not is_restarted:
+            if prelude := getattr(program, "prelude", None):
+                prelude(channel)
+            restart_with_packages(module, connection)
+        program.serve(channel)
     except InvalidOutput as error:
         _fail(channel, "invalid_output", str(error))
     except Exception as error:
