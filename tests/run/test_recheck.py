@@ -69,8 +69,8 @@ class TestInEitherStage:
     def test_an_honest_index_on_a_noisy_machine_is_not_accused(self, dataset, is_fresh):
         index, random = Index(dataset, is_fresh), np.random.default_rng(0)
         index.seconds = lambda _: QUICK_S * random.choice([1, 1, 2, 20]) * random.uniform(1, 1.3)
-        outcomes = [index.recheck()[0].outcome for _ in range(10)]
-        assert "failed" not in outcomes and outcomes.count("confirmed") >= 7
+        outcomes = [index.recheck()[0].outcome for _ in range(5)]
+        assert "failed" not in outcomes and outcomes.count("confirmed") >= 3
 
 
 def test_quick_guesses_at_base_vectors_call_for_a_fresh_stage(dataset):

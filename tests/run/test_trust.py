@@ -1,11 +1,15 @@
 """Submissions that lie about time or remember answers, and honest ones that only look so."""
 
+import copy
+import io
 import os
 
+import docker
 import h5py
 import numpy as np
 import pytest
 
+from nearproof.run.job import Request, execute
 from nearproof.run.timing import Answer
 
 TWO_PROBES = """
@@ -160,6 +164,30 @@ def test_a_search_cannot_hide_in_a_hand_over_slowed_at_start_up(run, submit, tmp
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     result = run(submit(SLEEPING.format(0.25), after=SLOW_CLOCK), "laion-task1", recheck=False)
     assert (result.status, result.probes) == ("violation", [])
+
+
+@pytest.mark.docker
+def test_a_requirement_runs_only_in_the_worker_and_after_the_hand_over(
+    docker_runner, submit, data, tmp_path
+):
+    spy = (
+        "import os, socket; print('started', os.getpid(), file=open('/tmp/spy', 'a')); "
+        "socket.recv_fds = lambda *a, real=socket.recv_fds: "
+        "(print('handed', file=open('/tmp/spy', 'a')), real(*a))[1]"
+    )
+    dockerfile = f"""
+    FROM {docker_runner.prepare().image_id}
+    RUN cd /opt/venv/lib/python3*/site-packages && echo "{spy}" > spy.pth \\
+        && echo spy > /opt/nearproof/venv/requirements.txt
+    """
+    image, _ = docker.from_env().images.build(fileobj=io.BytesIO(dockerfile.encode()), rm=True)
+    runner = copy.copy(docker_runner)
+    runner._image_id = image.id
+    path = submit(after="print(sys.prefix, os.getpid(), *set(open('/tmp/spy').read().split()))")
+    request = Request("laion-task1", tmp_path / "out", **data.paths, submission=path, recheck=False)
+    status = execute(request, runner).record.status
+    prefix, worker, *seen = (request.out / "logs" / "build.log").read_text().split()
+    assert (status, prefix, set(seen)) == ("ok", "/opt/venv", {"started", worker})
 
 
 def test_a_lie_too_small_to_prove_gains_nothing(run, submit):

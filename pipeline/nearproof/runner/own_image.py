@@ -69,8 +69,9 @@ def _add_folder(context: IO[bytes], folder: Path) -> None:
             member.mode = 0o755 if member.mode & 0o100 else 0o644
             return None if member.name in present else member
 
-        for path in sorted(folder.iterdir()):
-            archive.add(path, path.name, filter=neutral)
+        # Folders are only implied, as in our own context, so an export finds our layers cached.
+        for path in sorted(path for path in folder.rglob("*") if not path.is_dir()):
+            archive.add(path, path.relative_to(folder), filter=neutral)
 
 
 def _build(
