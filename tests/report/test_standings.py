@@ -4,10 +4,16 @@ import json
 import pytest
 
 from nearproof.report.charts import pareto_front
+from nearproof.report.display import params_text
 
 
 def ranks(board):
     return [(entry["rank"], entry["submission"]) for entry in board["entries"]]
+
+
+def test_an_entrys_own_text_for_its_params_is_shown_as_it_wrote_it():
+    assert params_text({"params": '{"ef": 8}'}) == '{"ef": 8}'
+    assert params_text({"ef": 8, "mode": "fast"}) == 'ef=8 mode="fast"'
 
 
 def test_the_fastest_counted_probe_leads_and_failures_stay_with_their_cause(store, report):

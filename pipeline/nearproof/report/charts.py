@@ -1,10 +1,10 @@
 """The page's charts. An entry's marks take their colour from its place on the board."""
 
-import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
+from nearproof.report.display import params_text
 from nearproof.report.markup import tag
 from nearproof.report.plot import Axis, Plot, Point, decade_ticks, even_ticks
 from nearproof.report.standings import Board, Entry, cell, queries_per_s
@@ -25,7 +25,7 @@ def series(place: int) -> str:
 
 
 def describe(probe: ProbeRecord) -> str:
-    return " ".join(f"{key}={json.dumps(v)}" for key, v in probe.params.items())[:200] or "defaults"
+    return params_text(probe.params)[:200] or "defaults"
 
 
 def pareto_front(points: Iterable[Point]) -> list[Point]:

@@ -1,8 +1,9 @@
 """The console, and progress on it: a live bar on a terminal, a plain line per step elsewhere."""
 
 import io
+import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from rich import box
@@ -19,6 +20,13 @@ _PLAIN_STEPS = 200
 def printable(text: str) -> str:
     """Someone else's text, with escapes and other control characters spelt out."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def params_text(params: Mapping[str, object]) -> str:
+    """An entry that writes its own files has one text for all of them, under `params`."""
+    if list(params) == ["params"] and isinstance(params["params"], str):
+        return params["params"]
+    return " ".join(f"{key}={json.dumps(value)}" for key, value in params.items())
 
 
 def make_console(stderr: bool = False) -> Console:

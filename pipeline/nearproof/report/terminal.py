@@ -1,13 +1,12 @@
 """A finished run on the terminal: its probes, its stages, its limits, and last its verdict."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 
-from nearproof.report.display import new_table, printable
+from nearproof.report.display import new_table, params_text, printable
 from nearproof.run.record import RUN_FILE, ProbeRecord, RunRecord
 from nearproof.runner.outcome import LimitRecord, StageRecord
 from nearproof.spec.units import format_duration, format_size
@@ -132,7 +131,7 @@ def _probe_table(record: RunRecord) -> Table:
         mark = "< marginal winner" if record.marginal else "< winner"
         if record.status != "ok":
             mark = "< counted"
-        params = " ".join(f"{key}={json.dumps(value)}" for key, value in probe.params.items())
+        params = params_text(probe.params)
         table.add_row(
             str(probe.number),
             printable(params[:120] or "defaults"),

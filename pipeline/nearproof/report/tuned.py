@@ -1,17 +1,15 @@
 """What `tune` found, on the terminal."""
 
-import json
-
 from rich.console import Console
 
-from nearproof.report.display import new_table, printable
+from nearproof.report.display import new_table, params_text, printable
 from nearproof.tune.driver import Tuned
 
 
 def show_tuned(console: Console, tuned: Tuned) -> None:
     table = new_table("probe", "params", "recall", "assured", "queries/s")
     for number, trial in enumerate(tuned.probes, 1):
-        params = " ".join(f"{key}={json.dumps(value)}" for key, value in trial.params.items())
+        params = params_text(trial.params)
         table.add_row(
             str(number),
             printable(params[:120]),
