@@ -11,10 +11,18 @@ from pathlib import Path
 
 OWN_PREFIX = "/opt/nearproof/venv"
 _THEIR_PROGRAMS = "/opt/venv/bin"
-_SERVE = (
-    "import os, socket, sys; from nearproof.stage.worker import run_program; "
-    "run_program(sys.argv[1], socket.socket(fileno=int(sys.argv[2])), True); os._exit(0)"
-)
+# It prints and ends as the supervisor's own child does.
+_SERVE = """
+import os, socket, sys, traceback
+sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+try:
+    from nearproof.stage.worker import run_program
+    run_program(sys.argv[1], socket.socket(fileno=int(sys.argv[2])), is_restarted=True)
+except BaseException:
+    traceback.print_exc()
+    os._exit(1)
+os._exit(0)
+"""
 
 
 def restart_with_packages(module: str, connection: socket.socket) -> None:
