@@ -97,13 +97,18 @@ class GateEntry(_Entry):
 
 
 class SweepEntry(_Entry):
-    """For a task that scores its first probe on recall. The others draw the curve."""
+    """For a task that scores its first probe. The others draw the curve."""
 
     _BEYOND_DOUBT = 4
+    _SCORED_ON_RECALL = 0.99
+    """A gate under this is one to pass quickly. From here on, the score is in the recall."""
 
     def probes(self) -> list[dict[str, float]]:
         sweep = self._efforts_for(1 - np.geomspace(0.3, 0.001, PROBES - 1))
-        return _as_probes([self._BEYOND_DOUBT * sweep[-1], *reversed(sweep)])
+        scored = self._BEYOND_DOUBT * sweep[-1]
+        if self.recall < self._SCORED_ON_RECALL:
+            scored = self.index.effort_for(1 - (1 - self.recall) / 3)
+        return _as_probes([scored, *reversed(sweep)])
 
 
 def _as_probes(efforts: list[float]) -> list[dict[str, float]]:

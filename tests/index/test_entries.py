@@ -26,6 +26,14 @@ def test_a_laion_entry_passes_with_probes_on_both_sides_of_the_gate(tmp_path, ta
     assert recalls.max() > gate + 0.1
 
 
+@pytest.mark.parametrize(("tier", "gate"), [("recall80_latency", 0.8), ("recall95_latency", 0.95)])
+def test_the_sift_entry_spends_little_where_the_tier_rewards_speed(tmp_path, tier, gate):
+    record = execute(Request("sift1m", tmp_path / "out", tier=tier), LocalRunner()).record
+    scored, widest, *_ = record.probes
+    assert scored.recall >= gate
+    assert scored.params["effort"] < widest.params["effort"]
+
+
 def test_the_sift_entry_starts_with_exact_search_and_sweeps_down(tmp_path):
     probes = run_on_demo("sift1m", tmp_path / "out").probes
     demo = load_dataset(load_search_task("sift1m").demo, metric="l2", k=1)
