@@ -11,6 +11,9 @@ PROJECT = _BUNDLE if _BUNDLE.is_dir() else PACKAGE.parents[1]
 
 TASKS = PROJECT / "tasks"
 
+MOUNT_ROOT = "/mnt"
+"""Where a container finds what the host shares with it."""
+
 
 def cache_folder() -> Path:
     """Where files that can be made or fetched again are kept. It may not exist yet."""

@@ -51,17 +51,15 @@ class _DryRunner(DockerRunner):
 
 def machine_settings(progress: Progress) -> Settings:
     """The image, the user, and each task's official limits as far as this host has them."""
-    host, client = DockerRunner().host(), docker.from_env()
+    runner, client = DockerRunner(), docker.from_env()
     info, image = client.info(), ensure_image(client, "compose", (), progress)
-    # A rootless engine maps its own user to root.
-    rootless = "name=rootless" in (info.get("SecurityOptions") or ())
     settings: Settings = {
         "NEARPROOF_IMAGE": image.tag,
         BASE_VARIABLE: LOCAL_BASE if image.base_is_local else os.environ.get(BASE_VARIABLE),
-        "NEARPROOF_USER": "0:0" if rootless else f"{os.getuid()}:{os.getgid()}",
+        "NEARPROOF_USER": runner.user,
     }
     for task in all_tasks():
-        limits = resolve_limits(task.limits, host, Overrides())
+        limits = resolve_limits(task.limits, runner.host(), Overrides())
         cpuset = ",".join(map(str, usable_cpus()[: limits.threads]))
         settings |= {
             variable(task, "CPUS"): f"{limits.cpus:g}",

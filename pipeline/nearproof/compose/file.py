@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from nearproof.compose.plan import SHARED, Slots, stage_folder, stages, variable
-from nearproof.runner.compose import CONTROL, MOUNT_ROOT
+from nearproof.paths import MOUNT_ROOT
+from nearproof.runner.compose import CONTROL
 from nearproof.runner.image.base import BASE_VARIABLE, PULLED_BASE
 from nearproof.spec.task import Task
 from nearproof.stage.packages import OWN_PREFIX

@@ -21,8 +21,7 @@ from nearproof.data.truth import (
 from nearproof.data.vectors import Array, Metric, VectorFile
 from nearproof.errors import InputError
 from nearproof.progress import Progress, silent
-
-MAX_K = 1_000
+from nearproof.spec.search import MAX_K as MAX_K
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Downloads that resume where they were cut, and never leave a bad file under the final name."""
 
-import fcntl
 import hashlib
 import os
 from http import HTTPStatus
@@ -13,6 +12,7 @@ from urllib.request import Request, urlopen
 from nearproof import __version__
 from nearproof.data.cache import require_space, writing
 from nearproof.errors import MachineError
+from nearproof.locks import wait_for_lock
 from nearproof.progress import Progress, silent
 
 _CHUNK_BYTES = 1 << 20
@@ -28,7 +28,7 @@ def download(
         return target
     partial = target.with_name(target.name + ".part")
     with writing(target), partial.open("a+b") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        wait_for_lock(file, f"Waiting for another run's download of {target.name}", progress)
         if target.exists():  # Another process fetched it while this one waited for the lock.
             partial.unlink(missing_ok=True)
             return target

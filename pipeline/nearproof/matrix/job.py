@@ -1,6 +1,5 @@
 """One job of a matrix, on whichever machine takes it."""
 
-import fcntl
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pydantic import BaseModel
 
 from nearproof.data.cache import cache_name, cache_path, writing
 from nearproof.errors import MachineError, NearproofError
+from nearproof.locks import wait_for_lock
 from nearproof.progress import Progress
 from nearproof.run.folder import earlier_run
 from nearproof.run.job import Request, execute
@@ -70,9 +70,5 @@ def _turn(resource: str, progress: Progress) -> Iterator[None]:
     with writing(path):
         lock = path.open("a")
     with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            progress("Waiting for another job", 0, None)
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        wait_for_lock(lock, "Waiting for another job", progress)
         yield

@@ -17,6 +17,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from nearproof.errors import InputError, MachineError
+from nearproof.paths import MOUNT_ROOT as MOUNT_ROOT
 from nearproof.progress import Progress
 from nearproof.runner.base import Death, Environment, Mount, Sandbox, StageSpec
 from nearproof.runner.local import LocalRunner
@@ -24,7 +25,6 @@ from nearproof.runner.session import START_TIMEOUT_S
 from nearproof.spec.limits import Host
 from nearproof.stage.lobby import LOBBY_SOCKET, STAGE_SOCKET
 
-MOUNT_ROOT = "/mnt"
 CONTROL = "control"
 _EXIT_TIMEOUT_S = 30
 _WEAKER_GUARANTEES = (

@@ -17,6 +17,7 @@ from docker.types import DeviceRequest, LogConfig, Mount
 from requests import RequestException
 
 from nearproof.errors import MachineError
+from nearproof.paths import MOUNT_ROOT as MOUNT_ROOT
 from nearproof.progress import Progress
 from nearproof.runner.base import (
     CONNECT_PATIENCE_S,
@@ -36,7 +37,6 @@ from nearproof.stage.packages import OWN_PREFIX
 OWNER_LABEL = "nearproof.owner"
 """On every container of ours: the `hostname:pid` of the process that has to remove it."""
 _NAMESPACE_LABEL = "nearproof.pid-namespace"
-MOUNT_ROOT = "/mnt"
 _CONTROL = f"{MOUNT_ROOT}/control"
 _SUPERVISOR = (f"{OWN_PREFIX}/bin/python", "-m", "nearproof.stage")
 
@@ -67,6 +67,15 @@ class DockerRunner:
             ) from None
         self._image_id = ""
         self._own: ImageDefaults | None = None
+
+    @property
+    def _is_rootless(self) -> bool:
+        return "name=rootless" in (self._info.get("SecurityOptions") or ())
+
+    @property
+    def user(self) -> str:
+        """The caller's `UID:GID` in a container. A rootless engine maps its own user to root."""
+        return "0:0" if self._is_rootless else f"{os.getuid()}:{os.getgid()}"
 
     def host(self) -> Host:
         cpus = min(len(usable_cpus()), self._info["NCPU"])
@@ -124,11 +133,9 @@ class DockerRunner:
 
     def _confinement(self, limits: Limits) -> dict[str, Any]:
         """The one place where limits become Docker options."""
-        # A rootless engine maps its own user to root.
-        rootless = "name=rootless" in (self._info.get("SecurityOptions") or ())
         options: dict[str, Any] = {
-            "user": "0:0" if rootless else f"{os.getuid()}:{os.getgid()}",
-            "group_add": [] if rootless else [str(group) for group in os.getgroups()],
+            "user": self.user,
+            "group_add": [] if self._is_rootless else [str(group) for group in os.getgroups()],
             "network_mode": "none",
             "read_only": True,
             "tmpfs": {"/tmp": "exec,mode=1777"},

@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from nearproof.errors import InputError
-from nearproof.paths import TASKS
+from nearproof.paths import MOUNT_ROOT, TASKS
 from nearproof.spec.document import Model, read_mapping, validate
 from nearproof.spec.scoring import MAX_PROBES
 
@@ -27,7 +27,7 @@ MANIFEST = "submission.yaml"
 Params = dict[str, JsonValue]
 Placeholder = Literal["dataset", "queries", "index", "results"]
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # ${name} is a shell's
-_RESERVED = ("/dev", "/proc", "/sys", "/.nearproof", "/mnt/control", "/mnt/scratch")
+_RESERVED = ("/dev", "/proc", "/sys", "/.nearproof", f"{MOUNT_ROOT}/control", f"{MOUNT_ROOT}/scratch")
 
 
 def _check_count(count: int) -> None:
@@ -143,7 +143,7 @@ def _check_mount(path: str) -> str:
     if not path.startswith("/") or not path.strip("/") or ".." in PurePosixPath(path).parts:
         raise ValueError(f"{path!r} should be an absolute path in the container, like /data/x.h5")
     place = PurePosixPath("/", path.lstrip("/"))
-    if str(place) in ("/tmp", "/mnt") or any(map(place.is_relative_to, _RESERVED)):
+    if str(place) in ("/tmp", MOUNT_ROOT) or any(map(place.is_relative_to, _RESERVED)):
         raise ValueError(f"{path!r} is a place that the sandbox itself needs")
     return str(place)
 
@@ -175,8 +175,8 @@ class Program(_Manifest):
     @property
     def places(self) -> dict[str, str]:
         """Where each placeholder's file or folder lies in the container."""
-        files = {name: f"/mnt/{name}.h5" for name in ("dataset", "queries")}
-        folders = {name: f"/mnt/{name}" for name in ("index", "results")}
+        files = {name: f"{MOUNT_ROOT}/{name}.h5" for name in ("dataset", "queries")}
+        folders = {name: f"{MOUNT_ROOT}/{name}" for name in ("index", "results")}
         return files | folders | {str(name): place for name, place in self.mounts.items()}
 
     @model_validator(mode="after")
