@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from nearproof.data import catalog
 from nearproof.errors import InputError, MachineError
 from nearproof.spec.limits import Host
 from nearproof.spec.task import find_task
@@ -139,6 +140,30 @@ def test_a_run_that_cannot_fit_on_the_disk_is_refused_at_once(run, submit, tmp_p
         run(submit(), "laion-task2")
     assert not (tmp_path / "out").exists()
     assert not list(tmp_path.glob("cache/*/*"))  # no hash, and no ground truth
+
+
+@pytest.mark.parametrize(
+    ("fetched_gib", "free_gib", "cause"),
+    [
+        (0, 16, "14.31 GiB for the download, 3.133 GiB for its index"),
+        (14, 3, "312.4 MiB for the download, 3.133 GiB for its index"),
+        (14, 4, "began to download"),
+    ],
+)
+def test_a_download_begins_only_if_it_leaves_room_for_the_index(
+    run, submit, tmp_path, monkeypatch, fetched_gib, free_gib, cause
+):
+    def download(*_, **__):
+        raise MachineError("began to download")
+
+    (tmp_path / "downloads").mkdir()
+    with (tmp_path / "downloads" / "laion2B-en-clip768v2-n=10M.h5.part").open("wb") as part:
+        part.truncate(fetched_gib << 30)
+    monkeypatch.setenv("NEARPROOF_CACHE", str(tmp_path))
+    monkeypatch.setattr(catalog, "download", download)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free_gib << 30))
+    with pytest.raises(MachineError, match=cause):  # 10M x 1,536 B; 32 GiB x 10M / 102,144,212
+        run(submit(), "laion-task2", dataset="laion-10M")
 
 
 def test_a_folder_that_holds_a_run_is_left_as_it_is(run, submit, tmp_path):

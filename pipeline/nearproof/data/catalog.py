@@ -5,10 +5,11 @@ import tarfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from nearproof.data.cache import atomic_write, cache_path
 from nearproof.data.demos import LAION_DEMO, SIFT_DEMO
-from nearproof.data.download import download
+from nearproof.data.download import bytes_to_fetch, download
 from nearproof.data.formats import Location
 from nearproof.data.vectors import Metric
 from nearproof.progress import Progress
@@ -29,8 +30,27 @@ LAION_MD5 = {
     "30M": "15a24d28d2304e14711e23baf7fe86a4",
     "100M": "9d8ee3347b1edf136b3ef38162ac05c3",
 }
+_LAION_BASE = "laion2B-en-clip768v2-n={size}.h5"
+_LAION_ROWS = {size: int(size[:-1]) * {"K": 10**3, "M": 10**6}[size[-1]] for size in LAION_MD5}
 _LAION_QUERIES = "public-queries-2024-laion2B-en-clip768v2-n=10k.h5"
 _LAION_SIZES_WITH_GOLD = ("300K", "1M", "10M", "100M")
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What is known of base vectors before they are fetched. There may be a few more rows."""
+
+    file: str
+    """Its name among the downloads."""
+    rows: int
+    row_bytes: int
+
+    @property
+    def path(self) -> Path:
+        return cache_path("downloads", self.file)
+
+    def missing_bytes(self) -> int:
+        return bytes_to_fetch(self.path, self.rows * self.row_bytes)
 
 
 @dataclass(frozen=True)
@@ -42,6 +62,7 @@ class Entry:
     k: int
     fetch: Callable[[Progress], Files]
     is_demo: bool = False
+    outline: Outline | None = None
 
 
 def find_name(text: str) -> str | None:
@@ -82,24 +103,35 @@ def _fetch_laion(size: str, progress: Progress) -> Files:
     queries, gold = _download(LAION_GOLD_URL, _LAION_QUERIES, progress), None
     if size in _LAION_SIZES_WITH_GOLD:
         gold = _download(LAION_GOLD_URL, gold_name(size, _LAION_QUERIES), progress)
-    base = _download(LAION_URL, f"laion2B-en-clip768v2-n={size}.h5", progress, LAION_MD5[size])
+    base = _download(LAION_URL, _LAION_BASE.format(size=size), progress, LAION_MD5[size])
     return base, queries, gold
 
 
 CATALOG: dict[str, Entry] = {
     "sift-demo": Entry("generated, 50K x 128 whole numbers", "l2", 1, SIFT_DEMO.fetch, True),
     "laion-demo": Entry("generated, 30K x 768 float16", "ip", 30, LAION_DEMO.fetch, True),
-    "sift1m": Entry("SIFT1M from TEXMEX, 1M x 128, by FTP", "l2", 1, _fetch_sift),
+    "sift1m": Entry(
+        "SIFT1M from TEXMEX, 1M x 128, by FTP",
+        "l2",
+        1,
+        _fetch_sift,
+        outline=Outline("sift/sift_base.fvecs", 10**6, 128 * 4),
+    ),
     "sift-128-euclidean": Entry(
         "the same vectors from ann-benchmarks, by HTTPS",
         "l2",
         1,
         partial(_fetch_ann_benchmarks, "sift-128-euclidean"),
+        outline=Outline("sift-128-euclidean.hdf5", 10**6, 128 * 4),
     ),
     **{
         f"laion-{size}": Entry(
-            f"SISAP's LAION CLIP vectors, {size} x 768", "ip", 30, partial(_fetch_laion, size)
+            f"SISAP's LAION CLIP vectors, {size} x 768",
+            "ip",
+            30,
+            partial(_fetch_laion, size),
+            outline=Outline(_LAION_BASE.format(size=size), rows, 768 * 2),
         )
-        for size in LAION_MD5
+        for size, rows in _LAION_ROWS.items()
     },
 }

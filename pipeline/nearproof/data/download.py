@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
@@ -26,7 +27,7 @@ def download(
     """Fetches `url` unless `target` exists. `checksum` is "md5:HEX" or "sha256:HEX"."""
     if target.exists():
         return target
-    partial = target.with_name(target.name + ".part")
+    partial = _partial(target)
     with writing(target), partial.open("a+b") as file:
         wait_for_lock(file, f"Waiting for another run's download of {target.name}", progress)
         if target.exists():  # Another process fetched it while this one waited for the lock.
@@ -43,6 +44,19 @@ def download(
         os.fsync(file.fileno())
         partial.replace(target)
     return target
+
+
+def bytes_to_fetch(target: Path, size_bytes: int) -> int:
+    """How much more of the disk a download of that size will take."""
+    if target.exists():
+        return 0
+    with suppress(FileNotFoundError):
+        return max(0, size_bytes - _partial(target).stat().st_size)
+    return size_bytes
+
+
+def _partial(target: Path) -> Path:
+    return target.with_name(target.name + ".part")
 
 
 def _fetch(url: str, file: BinaryIO, target: Path, progress: Progress) -> None:

@@ -25,6 +25,9 @@ class SearchTask(Task):
     """How many queries are also timed one by one, for information."""
     scoring: Scoring
 
+    def share_of_official(self, rows: int) -> float | None:
+        return rows / self.official_rows if self.official_rows else None
+
 
 def load_search_task(name_or_path: str) -> SearchTask:
     task = load_task(name_or_path)
