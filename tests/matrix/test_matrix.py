@@ -1,3 +1,6 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -6,6 +9,8 @@ from click.testing import CliRunner
 from nearproof.cli import main
 from nearproof.errors import InputError
 from nearproof.matrix.file import load_matrix
+from nearproof.matrix.job import run_job
+from nearproof.progress import silent
 
 
 def run(*arguments):
@@ -75,3 +80,25 @@ def test_a_failed_job_stops_no_other_and_a_second_call_keeps_both(home):
     result = run("--matrix", home / "matrix.yaml", "--runner", "local")
     assert result.exit_code == 2
     assert "had another submission" in result.output
+
+
+def test_the_jobs_of_two_matrices_take_turns_on_one_machine(home):
+    first, second = load_matrix(home / "matrix.yaml", Path("out"))
+    (home / "first/hold").touch()
+    waiting = threading.Event()
+
+    def watch(what, *_):
+        if what == "Waiting for another job":
+            waiting.set()
+
+    with ThreadPoolExecutor() as pool:
+        jobs = [pool.submit(run_job, first, "local", silent)]
+        while not (home / "events").read_text() and not jobs[0].done():
+            time.sleep(0.02)
+        jobs.append(pool.submit(run_job, second, "local", watch))
+        while not waiting.wait(0.02) and not jobs[1].done():
+            pass
+        (home / "first/hold").unlink()
+    assert [job.result().exit_status for job in jobs] == [0, 0]
+    events = [line.rpartition(" ")[0] for line in (home / "events").read_text().splitlines()]
+    assert events == ["start first", "end first", "start second", "end second"]

@@ -176,9 +176,12 @@ def stuck_run(submit, data, tmp_path, docker_runner):
         process.kill()
 
 
-def test_sigterm_removes_the_container_and_is_recorded(stuck_run, tmp_path, leftover_containers):
-    DockerRunner().prepare("sift1m", (), silent)  # another run leaves a live one's alone
-    assert len(leftover_containers(stuck_run.pid)) == 1
+def test_a_second_run_leaves_the_container_alone_and_sigterm_removes_it(
+    stuck_run, run, submit, tmp_path, leftover_containers
+):
+    DockerRunner().prepare("sift1m", (), silent)
+    assert run(submit(), out=tmp_path / "second", recheck=False).status == "ok"
+    assert [container["State"] for container in leftover_containers(stuck_run.pid)] == ["running"]
     stuck_run.send_signal(signal.SIGTERM)
     assert stuck_run.wait(60) == 130
     record = json.loads((tmp_path / "out" / "run.json").read_text())

@@ -153,7 +153,7 @@ def test_an_engine_that_goes_away_leaves_a_run_to_resume(
 
     monkeypatch.setenv("DOCKER_HOST", f"unix://{ENGINE}")
     deadline = time.monotonic() + 30
-    while leftover_containers(first.pid)[0]["State"] == "running":
+    while any(container["State"] == "running" for container in leftover_containers(first.pid)):
         assert time.monotonic() < deadline
         time.sleep(0.1)
     second = start(*words, "--resume")

@@ -74,11 +74,11 @@ def test_an_index_over_the_storage_limit_is_a_violation(run, submit, tmp_path):
         "import subprocess; subprocess.run('touch x; fallocate -n -l 3M x', shell=True)",
     ],
 )
-def test_empty_files_and_reserved_blocks_count_as_storage(run, submit, tmp_path, filling):
+def test_empty_files_and_reserved_blocks_stop_a_running_stage(run, submit, tmp_path, filling):
     text = find_task("laion-task2").read_text().replace("limits:", "limits:\n  storage: 2m")
     (tmp_path / "small.yaml").write_text(text)
-    path = submit(f"def add(self, xb):\n    self.xb = xb\n    {filling}")
-    result = run(path, str(tmp_path / "small.yaml"))
+    path = submit(f"def add(self, xb):\n    {filling}\n    time.sleep(60)")
+    result = run(path, str(tmp_path / "small.yaml"), {"timeout_s": 30})
     assert (result.status, "over the storage limit" in result.reason) == ("violation", True)
 
 

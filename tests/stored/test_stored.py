@@ -1,6 +1,6 @@
 """Files as an earlier version wrote them. Add samples for a new format, and change none of these.
 
-They are of exact search, k = 2, over the four unit axes, for the queries
+The run and its results are of exact search, k = 2, over the four unit axes, for the queries
 (0.8, 0.6, 0, 0), (0, 0, 0.6, 0.8) and (0, 0.96, 0.28, 0).
 """
 
@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from nearproof.align import frozen
 from nearproof.judge.reading import read_result
 from nearproof.run.record import RunRecord
 
@@ -22,6 +23,14 @@ def test_a_stored_result_file_still_opens(flavour):
     assert result.faults == () and result.querytime_s > 0
     assert result.knns.tolist() == [[1, 2], [4, 3], [2, 3]]
     np.testing.assert_allclose(result.dists, [[0.2, 0.4], [0.2, 0.4], [0.04, 0.72]], atol=1e-6)
+
+
+def test_a_stored_transform_still_maps_as_it_did():
+    """English has the mean (0, 0.8), French none. A passage's axes are swapped. A question, which
+    is what points down once centred, loses (0, -1) and keeps its axes."""
+    vectors = np.float32([[3, 4], [3, 4], [4, -3]])
+    mapped = frozen.transform(vectors, ["en", "fr", "fr"], frozen.load(SAMPLES / "transform"))
+    np.testing.assert_allclose(mapped, [[0, 1], [0.8, 0.6], [0.8**0.5, 0.2**0.5]], atol=1e-6)
 
 
 def test_a_stored_run_still_opens_and_loses_no_key():

@@ -1,0 +1,19 @@
+"""A stage as the driver of a new kind of task sees it."""
+
+import pytest
+
+from nearproof.progress import silent
+from nearproof.run.indexing import PROGRAM
+from nearproof.runner.base import StageSpec
+from nearproof.runner.session import open_stage
+from nearproof.spec.limits import Limits
+from nearproof.stage.channel import Message
+
+
+def test_a_stage_outlives_a_call_that_times_out(runner, tmp_path):
+    spec = StageSpec("build", PROGRAM, Limits(1, 1 << 30, 1 << 30, 100, 30, 30), timeout_s=30)
+    with open_stage(runner, spec, tmp_path, silent, lambda _: None) as stage:
+        with pytest.raises(TimeoutError):
+            stage.receive(timeout_s=0.01)
+        stage.send(Message("echo", {"shape": (1, 1), "k": 1}), timeout_s=30)
+        assert stage.receive(timeout_s=30).kind == "ready"
