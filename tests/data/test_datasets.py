@@ -254,6 +254,11 @@ def spoilt(value, dtype):
     return npy("b.npy", rows)
 
 
+def cut(name):
+    os.truncate(name, BASE.nbytes // 2)
+    return name
+
+
 @pytest.mark.parametrize(
     ("write", "cause"),
     [
@@ -268,6 +273,7 @@ def spoilt(value, dtype):
         (lambda: npy("b.npy", BASE.astype(object)), "not a numeric"),
         (lambda: vecs("b.fvecs", [*BASE[:9], BASE[9, :5], BASE[9, :6]]), "row 9 claims 5 values"),
         (lambda: hdf5("b.h5", {"x": BASE, "y": BASE}), "It holds: x, y. Choose one with PATH:KEY"),
+        (lambda: cut(hdf5("b.h5", {"emb": BASE})), "cannot be read as HDF5: .*truncated file"),
         (lambda: raw("b.csv", b"1,2"), r"ends in none of \.npy"),
         (lambda: "laion-7M", "nor one of the datasets .*laion-10M"),
         (lambda: ".", "not a TEXMEX folder"),

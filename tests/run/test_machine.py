@@ -48,6 +48,7 @@ def on_small_disk(data, tmp_path):
     "saving",
     [
         "(folder / 'x').write_bytes(bytes(90 << 20))",
+        "(folder / 'x').write_bytes(bytes(30 << 20))",  # it fits, but into the host's reserve
         "os.posix_fallocate(os.open(folder / 'x', os.O_CREAT | os.O_RDWR), 0, 90 << 20)",
     ],
 )

@@ -58,7 +58,7 @@ def contents(folder):
         (signal.SIGINT, "build", True, 2, 0),
         (signal.SIGTERM, "probe3", True, 1, 2),
         (signal.SIGKILL, "probe2", True, 1, 1),
-        (signal.SIGINT, "recheck", True, 1, 3),
+        (signal.SIGKILL, "recheck", True, 1, 3),
         (signal.SIGKILL, "probe3", False, 2, 2),
     ],
 )
@@ -69,6 +69,7 @@ def test_a_stopped_run_resumes_where_it_was(
     before = stop(process, number, tmp_path)
     assert process.exitcode == (-9 if number == signal.SIGKILL else 130)
     assert (before["status"], len(before["probes"])) == ("interrupted", kept)
+    assert (before["reason"] == "The run was interrupted.") == (number != signal.SIGKILL)
 
     result = run(path, "laion-task1", resume=True, recheck=False)
     assert (result.status, result.resumes, len(result.probes)) == ("ok", 1, 3)
