@@ -15,8 +15,13 @@ MOUNT_ROOT = "/mnt"
 """Where a container finds what the host shares with it."""
 
 
+def expand_home(text: str) -> Path:
+    """Unlike `Path.expanduser`, which raises, it leaves an unknown ~user as it is."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 def cache_folder() -> Path:
     """Where files that can be made or fetched again are kept. It may not exist yet."""
     if named := os.environ.get("NEARPROOF_CACHE"):
-        return Path(named).expanduser().absolute()
+        return expand_home(named).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nearproof"

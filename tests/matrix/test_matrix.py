@@ -43,10 +43,11 @@ def test_each_submission_meets_each_task_with_paths_from_the_files_folder(home):
         ("tasks: [sift2m]", "there is no task"),
         ("tasks: [{task: sift1m, tier: best}]", "neither a tier"),
         ("tasks: sift1m\nsubmissions: [default, absent.py]", "absent.py does not exist"),
+        ("tasks: sift1m\nsubmissions: ~no-such-user/a.py", "a.py does not exist"),
         ("tasks: multilingual\nsubmissions: faiss-ivf", "not a submission for multilingual"),
         (f"tasks: {['sift1m'] * 101}\nsubmissions: {['default'] * 100}", "over 10,000 jobs"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_mistake_is_named_before_any_job_runs(home, text, cause):
     (home / "matrix.yaml").write_text(text)

@@ -133,6 +133,13 @@ def test_bad_limits_are_refused_before_the_data_is_looked_for(run, submit, limit
         run(submit(), "laion-task1", limits, dataset="absent.npy")
 
 
+def test_results_cannot_go_where_the_run_would_remove_them(run, submit, tmp_path):
+    text = find_task("laion-task2").read_text().replace("results-task2/", "./index/")
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(InputError, match="results_folder cannot lie in index/"):
+        run(submit(), str(tmp_path / "mine.yaml"))
+
+
 def test_a_run_that_cannot_fit_on_the_disk_is_refused_at_once(run, submit, tmp_path, monkeypatch):
     monkeypatch.setenv("NEARPROOF_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=64 * MIB))

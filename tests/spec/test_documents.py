@@ -62,6 +62,9 @@ FAULTS = {
     "unknown key 'probs': did you mean 'probes'?": CLEAN + "probs: []",
     "unknown key 'entyr': did you mean 'entry'?": "name: a\nentyr: index.py",
     "line 4: 'name' is given twice": CLEAN + "name: b",
+    "line 4: 'visit:64' needs a space after its colon": CLEAN + "probes: [{visit:64}]",
+    "'030' would be read as octal, 24": CLEAN + "probes: [{visit: 030}]",
+    "a colon in unquoted text": "name: mine: the second",
     "the file has tabs": CLEAN + "probes:\n\t- {}",
     "36 probes": CLEAN + "probes: {a: [1, 2, 3, 4, 5, 6], b: [1, 2, 3, 4, 5, 6]}",
     "no value for 'a'": CLEAN + "probes: {a: []}",
@@ -108,11 +111,30 @@ def test_laion_tasks_carry_the_published_rules(name, cpus, gib, hours, gate, see
     assert (task.scoring.recall_gate, task.dataset_in_search) == (gate, sees_dataset)
 
 
-def test_a_mistyped_limit_in_a_users_task_is_named(tmp_path):
+def edited_task(tmp_path, old, new):
     path = tmp_path / "mine.yaml"
-    path.write_text(find_task("laion-task2").read_text().replace("memory:", "memroy:"))
-    with pytest.raises(InputError, match=r"'limits\.memroy': did you mean 'memory'"):
-        load_task(str(path))
+    path.write_text(find_task("laion-task2").read_text().replace(old, new))
+    return load_task(str(path))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("memory:", "memroy:", "'limits.memroy': did you mean 'memory'"),
+        ("24h", "1:30", "'1:30' would be read as 90: write a time like 1h30m"),
+        ("24h", "", "'limits.build_timeout' has no value"),
+        ("name: laion-task2", "name: My Task", "'My Task' should be lower-case letters"),
+        ("rule: fastest_at_gate", "", "scoring: the key 'rule' is missing"),
+    ],
+)
+def test_a_mistake_in_a_users_task_is_named(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        edited_task(tmp_path, old, new)
+
+
+@pytest.mark.parametrize(("typed", "seconds"), [("1:30:00", 5400), ("07", 7), ("1_800", 1800)])
+def test_a_number_that_has_one_reading_is_taken(tmp_path, typed, seconds):
+    assert edited_task(tmp_path, "24h", typed).limits.build_timeout_s == seconds
 
 
 def test_an_unknown_task_lists_the_known_ones():

@@ -11,6 +11,7 @@ from nearproof.data import multilingual
 from nearproof.data.catalog import find_name
 from nearproof.data.locate import EXACT
 from nearproof.errors import InputError
+from nearproof.paths import expand_home
 from nearproof.run.job import Request
 from nearproof.spec.document import Model, read_mapping, validate
 from nearproof.spec.limits import Overrides
@@ -121,7 +122,7 @@ def _submission(word: str, home: Path, task: Task) -> Path | None:
 
 
 def _placed(word: str, home: Path) -> Path:
-    return home / Path(word).expanduser()
+    return home / expand_home(word)
 
 
 class _Names:

@@ -6,7 +6,7 @@ from pathlib import Path
 from nearproof.data import Dataset, load_dataset
 from nearproof.data.locate import Found
 from nearproof.errors import InputError
-from nearproof.run.folder import INDEX
+from nearproof.run.folder import INDEX, SUBMITTED
 from nearproof.run.job import Job
 from nearproof.run.record import DataRecord
 from nearproof.run.room import require_room, require_room_to_fetch
@@ -21,6 +21,11 @@ def take_inputs(task: SearchTask, job: Job, name: str, source: Path) -> tuple[Se
     request = job.request
     if request.audit:
         raise InputError(f"--audit does not apply to {task.name}")
+    if Path(task.scoring.results_folder).parts[:1] in ((INDEX,), (SUBMITTED,)):
+        raise InputError(
+            f"{request.task}: results_folder cannot lie in {INDEX}/ or {SUBMITTED}/, "
+            "which a run empties: start it with results/"
+        )
     task = task.model_copy(update={"scoring": choose_tier(task.scoring, request.tier)})
     job.record.rules = task.model_dump(mode="json", by_alias=True)
     job.limits_for(task.share_of_official(1))  # refuses bad options before anything is fetched

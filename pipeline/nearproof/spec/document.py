@@ -14,6 +14,7 @@ from nearproof.errors import InputError
 MAX_BYTES = 256 << 10
 MAX_VALUES = 50_000
 MAX_DEPTH = 20
+_NULL = "tag:yaml.org,2002:null"
 
 
 class Model(BaseModel):
@@ -28,16 +29,30 @@ M = TypeVar("M", bound=BaseModel)
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
-                    )
+                    raise _fault(key, "is given twice")
+                # YAML reads {visit:64} as one key with no value.
+                if ":" in key.value and not key.style and value.tag == _NULL:
+                    raise _fault(key, "needs a space after its colon")
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def construct_plain_int(self, node: yaml.ScalarNode) -> int:
+        number, digits = self.construct_yaml_int(node), node.value.lstrip("+-")
+        if digits.isdecimal() and int(digits) != abs(number):
+            raise _fault(node, f"would be read as octal, {number}: drop the zero, or quote it")
+        if digits.count(":") == 1:
+            raise _fault(node, f"would be read as {number}: write a time like 1h30m, or quote it")
+        return number
 
+
+def _fault(node: yaml.ScalarNode, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=f"{node.value!r} {problem}", problem_mark=node.start_mark)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_plain_int)
 # PyYAML follows YAML 1.1, in which 1e-3 is text.
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
@@ -77,9 +92,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        blanks = b"\t" in data or "\N{NO-BREAK SPACE}".encode() in data
-        hint = ". YAML takes plain spaces, and the file has tabs or no-break spaces" * blanks
-        raise InputError(f"{path}{line}: {error.problem}{hint}") from None
+        raise InputError(f"{path}{line}: {error.problem}{_hint(error, data)}") from None
     except yaml.reader.ReaderError as error:
         raise InputError(
             f"{path}: {error.reason} at byte {error.position}: save it as UTF-8"
@@ -89,6 +102,14 @@ def read_mapping(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError(f"{path}: expected lines of `key: value`")
     return document
+
+
+def _hint(error: yaml.MarkedYAMLError, data: bytes) -> str:
+    if b"\t" in data or "\N{NO-BREAK SPACE}".encode() in data:
+        return ". YAML takes plain spaces, and the file has tabs or no-break spaces"
+    if error.problem == "mapping values are not allowed here":
+        return ". Look here and above for a stray indent, `key:value`, or a colon in unquoted text"
+    return ""
 
 
 def validate(model: type[M], document: Mapping[str, Any], path: Path) -> M:
@@ -107,6 +128,10 @@ def _explain(fault: Mapping[str, Any], model: type[BaseModel]) -> str:
         return f"unknown key {where!r}" + (f": did you mean {close[0]!r}?" if close else "")
     if fault["type"] == "missing":
         return f"the key {where!r} is missing"
+    if fault["type"] == "union_tag_not_found":
+        return f"{where}: the key {fault['ctx']['discriminator']} is missing"
+    if fault["input"] is None:
+        return f"the key {where!r} has no value: give one, or leave the key out"
     message = fault["msg"].removeprefix("Value error, ")
     return f"{where}: {message}" if where else str(message)
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from nearproof.errors import InputError
+from nearproof.paths import expand_home
 
 Flavour = Literal["2024", "2025"]
 """The SISAP edition whose metadata a result file carries. 2024 suits 2023, 2025 suits 2026."""
@@ -125,7 +126,7 @@ def choose_tier(scoring: Scoring, tier: str | None) -> Scoring:
         raise InputError("This task has no tiers: the fastest probe at its gate wins. Drop --tier.")
     if tier in scoring.tiers:
         return scoring.model_copy(update={"tier": tier})
-    path = Path(tier).expanduser()
+    path = expand_home(tier)
     if not path.is_file():
         raise InputError(
             f"{tier!r} is neither a tier ({', '.join(scoring.tiers)}) nor a score_config.json."

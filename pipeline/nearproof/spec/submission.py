@@ -27,7 +27,14 @@ MANIFEST = "submission.yaml"
 Params = dict[str, JsonValue]
 Placeholder = Literal["dataset", "queries", "index", "results"]
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # ${name} is a shell's
-_RESERVED = ("/dev", "/proc", "/sys", "/.nearproof", f"{MOUNT_ROOT}/control", f"{MOUNT_ROOT}/scratch")
+_RESERVED = (
+    "/dev",
+    "/proc",
+    "/sys",
+    "/.nearproof",
+    f"{MOUNT_ROOT}/control",
+    f"{MOUNT_ROOT}/scratch",
+)
 
 
 def _check_count(count: int) -> None:
@@ -212,7 +219,7 @@ def load_entry(path: Path) -> tuple[Submission | Program, Path]:
     if path.suffix == ".py" and path.is_file():
         return Submission(name=path.stem[:100], entry=path.name), path
     manifest = path / MANIFEST if path.is_dir() else path
-    if manifest.suffix not in (".yaml", ".yml") or not manifest.is_file():
+    if manifest.suffix.lower() not in (".yaml", ".yml") or not manifest.is_file():
         found = "is not a submission" if path.exists() else "does not exist"
         raise InputError(
             f"{path} {found}: expected a .py file, or a folder with a {MANIFEST}, "

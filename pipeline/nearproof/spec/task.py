@@ -1,18 +1,26 @@
 """What every task has, and how one is found by its name or its path."""
 
 import pkgutil
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import StringConstraints
+from pydantic import AfterValidator, StringConstraints
 
 from nearproof.errors import InputError
 from nearproof.paths import TASKS
 from nearproof.spec.document import Model, read_mapping, validate
 from nearproof.spec.limits import TaskLimits
 
-Name = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]+([._-][a-z0-9]+)*$", max_length=64)]
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]+([._-][a-z0-9]+)*", name):
+        raise ValueError(f"{name!r} should be lower-case letters and digits, joined by -, _ or .")
+    return name
+
+
+Name = Annotated[str, StringConstraints(max_length=64), AfterValidator(_check_name)]
 """Safe in a file name, an image tag and a container name."""
 
 

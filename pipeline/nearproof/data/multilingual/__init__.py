@@ -5,6 +5,7 @@ from pathlib import Path
 from nearproof.data.multilingual.demo import generate
 from nearproof.data.multilingual.official import fetch
 from nearproof.errors import InputError
+from nearproof.paths import expand_home
 from nearproof.progress import Progress
 
 DEMO = "multilingual-demo"
@@ -15,7 +16,7 @@ __all__ = ["DEMO", "NAMED", "fetch", "locate"]
 
 def locate(name_or_path: str, progress: Progress) -> Path:
     """The folder of a dataset. One that has a name is fetched or generated on first use."""
-    path = Path(name_or_path).expanduser()
+    path = expand_home(name_or_path)
     if (path / "corpus").is_dir():
         return path.resolve()
     if name_or_path in NAMED:
