@@ -66,10 +66,10 @@ def is_aside(path: Path) -> bool:
 
 
 def hidden_paths(folder: Path) -> Iterator[str]:
-    """What the copy lacks only for the dot in its name. Nobody misses Git's files."""
+    """What the copy lacks only for the dot in its name. Nobody misses Git's files, or ours."""
     for parent, folders, names in os.walk(folder):
         for path in (Path(parent, name) for name in (*folders, *names)):
-            hidden = path.name.startswith(".") and not path.name.startswith(".git")
+            hidden = path.name.startswith(".") and not path.name.startswith((".git", ".nearproof-"))
             if hidden and not os.path.lexists(path / "pyvenv.cfg"):
                 yield str(path.relative_to(folder))
         folders[:] = [name for name in folders if not is_aside(Path(parent, name))]
