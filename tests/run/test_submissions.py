@@ -153,7 +153,13 @@ def test_a_run_warns_of_distances_that_validate_would_refuse(run, submit, shift,
 def test_a_note_names_the_hidden_files_that_the_copy_lacks(run, submit):
     folder = submit().parent
     (folder / "submission.yaml").write_text("name: mine\nentry: mine.py\n")
-    for name in ("vendor/.libs/.a.so", ".git/HEAD", ".venv/pyvenv.cfg", ".caf\udce9"):
+    for name in (
+        "vendor/.libs/.a.so",
+        ".git/HEAD",
+        ".venv/pyvenv.cfg",
+        ".nearproof-x/a",
+        ".caf\udce9",
+    ):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
     [note] = [note for note in run(folder, recheck=False).notes if "start with a dot" in note]

@@ -1,6 +1,5 @@
 """Builds the Dockerfile through the engine, under a tag that is the hash of what went in."""
 
-import fcntl
 import re
 import tempfile
 from collections import deque
@@ -12,6 +11,7 @@ from docker import DockerClient
 from docker.errors import DockerException
 
 from nearproof.errors import InputError, MachineError, NearproofError
+from nearproof.locks import wait_for_lock
 from nearproof.paths import cache_folder
 from nearproof.progress import Progress, silent
 from nearproof.runner.image.base import LOCAL_BASE, PULLED_BASE, ensure_base, find_image
@@ -76,11 +76,7 @@ def _repository(task_name: str) -> str:
 def _one_at_a_time(job: str, progress: Progress) -> Iterator[None]:
     cache_folder().mkdir(parents=True, exist_ok=True)
     with (cache_folder() / f"image-{job}.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            progress("Waiting for another run's image", 0, None)
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        wait_for_lock(lock, "Waiting for another run's image", progress)
         yield
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nearproof.errors import InputError
+from nearproof.paths import expand_home
 
 _IN_CONTEXT, _IN_STAGE = "requirements/pip", "/pip"
 _PLAIN_OPTIONS = (
@@ -54,7 +55,7 @@ def build_network() -> BuildNetwork:
     urls = [link for link in links if "://" in link]
     # A folder of wheels can be huge and is sent with each build: only when there is no index.
     if configparser.RawConfigParser.BOOLEAN_STATES.get(found.get("no-index", "").lower()):
-        for folder in (Path(link).expanduser() for link in links if link not in urls):
+        for folder in (expand_home(link) for link in links if link not in urls):
             wheels = filter(Path.is_file, folder.glob("*"))
             files.update({f"{_IN_CONTEXT}/wheels/{wheel.name}": wheel for wheel in wheels})
         urls.append(f"{_IN_STAGE}/wheels")
@@ -99,7 +100,7 @@ def _ca_bundle(options: dict[str, str]) -> str | None:
 
 
 def _existing_file(name: str, option: str) -> Path:
-    path = Path(name).expanduser()
+    path = expand_home(name)
     if not path.is_file():
         raise InputError(f"{path}: pip's {option} setting must name a PEM file, and this is none.")
     return path
