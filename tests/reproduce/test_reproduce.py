@@ -16,6 +16,7 @@ from nearproof.errors import InputError
 from nearproof.report.reproduced import as_markdown
 from nearproof.reproduce.compare import Comparison
 from nearproof.run.stored import load_runs
+from nearproof.spec.document import as_yaml_reads_it
 from nearproof.spec.task import load_task
 
 ROOT = Path(__file__).parents[2]
@@ -227,3 +228,16 @@ def test_a_pull_request_reruns_only_what_it_changes_and_fails_on_a_false_claim(r
     assert "Probe 4's recall was 0.9900" in summary
     assert summary.count("| `submissions/") == 1
     assert Path("out/report.html").exists()
+
+
+def test_a_stored_run_is_reproduced_with_yaml_that_a_new_run_would_refuse(runs):
+    folder, data = shutil.copytree(runs / "sift1m" / "submitted", Path("old")), runs.parent / "data"
+    (folder / "submission.yaml").write_text(
+        "name: old\nentry: leading.py\nparameters: {unused: {min: 1, max: 030}}\n"
+    )
+    files = ["--dataset", data / "base.npy", "--queries", data / "queries.npy"]
+    run = ["run", "sift1m", *files, "--submission", folder, "--out", "first"]
+    assert "octal" in nearproof(*run).output
+    with as_yaml_reads_it():
+        assert nearproof(*run).exit_code == 0
+    assert nearproof("reproduce", "first", "--out", "again").exit_code == 0

@@ -18,6 +18,7 @@ from nearproof.run.record import DataRecord, SubmissionRecord
 from nearproof.run.snapshot import MAX_BYTES, snapshot
 from nearproof.run.stored import StoredRun
 from nearproof.runner.base import Runner
+from nearproof.spec.document import as_yaml_reads_it
 from nearproof.spec.limits import Overrides
 from nearproof.spec.multilingual import MultilingualTask
 from nearproof.spec.search import SearchTask
@@ -64,7 +65,9 @@ def rerun(
         rules.write_text(run.task.model_dump_json(by_alias=True), encoding="utf-8")
         if isinstance(run.task, MultilingualTask):
             request = replace(request, audit=audit or _recorded_refusal(run, Path(scratch)))
-        job = execute(replace(request, task=str(rules), submission=submission), runner, progress)
+        request = replace(request, task=str(rules), submission=submission)
+        with as_yaml_reads_it():
+            job = execute(request, runner, progress)
     if job.record.machine_fault:
         raise MachineError(job.record.reason)
     if job.record.status == "interrupted":

@@ -2,7 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -26,6 +28,19 @@ class Model(BaseModel):
 M = TypeVar("M", bound=BaseModel)
 
 
+_refuses_misreadings = ContextVar("refuses_misreadings", default=True)
+
+
+@contextmanager
+def as_yaml_reads_it() -> Iterator[None]:
+    """For the files of a stored run, which cannot be corrected: 030 stays 24, and so on."""
+    token = _refuses_misreadings.set(False)
+    try:
+        yield
+    finally:
+        _refuses_misreadings.reset(token)
+
+
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -35,17 +50,22 @@ class _Loader(yaml.SafeLoader):
                     raise _fault(key, "is given twice")
                 # YAML reads {visit:64} as one key with no value.
                 if ":" in key.value and not key.style and value.tag == _NULL:
-                    raise _fault(key, "needs a space after its colon")
+                    _misread(key, "needs a space after its colon")
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
     def construct_plain_int(self, node: yaml.ScalarNode) -> int:
         number, digits = self.construct_yaml_int(node), node.value.lstrip("+-")
         if digits.isdecimal() and int(digits) != abs(number):
-            raise _fault(node, f"would be read as octal, {number}: drop the zero, or quote it")
+            _misread(node, f"would be read as octal, {number}: drop the zero, or quote it")
         if digits.count(":") == 1:
-            raise _fault(node, f"would be read as {number}: write a time like 1h30m, or quote it")
+            _misread(node, f"would be read as {number}: write a time like 1h30m, or quote it")
         return number
+
+
+def _misread(node: yaml.ScalarNode, problem: str) -> None:
+    if _refuses_misreadings.get():
+        raise _fault(node, problem)
 
 
 def _fault(node: yaml.ScalarNode, problem: str) -> yaml.MarkedYAMLError:
