@@ -38,7 +38,7 @@ class _Entry:
         self,
         dim: int,
         context: Context,
-        originals: OriginalsWish = "auto",
+        originals: OriginalsWish = True,
         kernel: str | None = None,
     ) -> None:
         self.recall, self.kernel = aim(context.recall_gate), kernel
