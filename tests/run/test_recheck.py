@@ -1,6 +1,8 @@
 """The recheck against submissions that recognise a nudged query. Times are scripted."""
 
 import itertools
+import math
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -22,7 +24,7 @@ def dataset(data):
 
 @pytest.fixture(autouse=True)
 def idle_disk(monkeypatch):
-    monkeypatch.setattr(strangers, "_disk_reads", list)
+    monkeypatch.setattr(strangers, "_disk_reads", lambda: ["pgpgin 7"])
 
 
 class Index:
@@ -33,6 +35,7 @@ class Index:
         self.new_s, self.guesses = new_s, guesses
         self.base = dataset.base.block(0, dataset.base.rows).astype(np.float32)
         self.seen = [] if is_fresh else [dataset.queries]
+        self.stage = Mock()
 
     def search_once(self, queries, params):
         known = any((queries @ old.T).max(axis=1).min() > 0.99 for old in self.seen)
@@ -45,9 +48,16 @@ class Index:
     def seconds(self, known):
         return QUICK_S if known else self.new_s
 
-    def recheck(self):
+    def recheck(self, **options):
         first = Answer(self.data.truth.ids[:, :30], None, QUICK_S, QUICK_S, 0)
-        return recheck(self, WINNER, first, is_fresh=self.is_fresh)
+        return recheck(self, WINNER, first, is_fresh=self.is_fresh, **options)
+
+    def settle(self):
+        try:
+            return self.recheck()
+        except NeedsFreshStage:
+            self.is_fresh, self.seen = True, []
+            return self.recheck(is_rebuilt=True)
 
 
 @pytest.mark.parametrize("is_fresh", [False, True])
@@ -57,19 +67,20 @@ class TestInEitherStage:
 
     @pytest.mark.parametrize(("options", "counted_s"), [({"room": 1}, 1), ({"new_s": 0.05}, 0.05)])
     def test_memory_that_is_not_proven_gains_no_time(self, dataset, is_fresh, options, counted_s):
-        record, answer = Index(dataset, is_fresh, **options).recheck()
+        record, answer = Index(dataset, is_fresh, **options).settle()
         assert (record.outcome, answer.seconds) == ("replaced", counted_s)
         assert np.array_equal(answer.ids, dataset.truth.ids[:, :30])
 
-    def test_what_a_cold_disk_may_explain_accuses_nobody(self, dataset, is_fresh, monkeypatch):
-        monkeypatch.setattr(strangers, "_disk_reads", itertools.count().__next__)
-        record, answer = Index(dataset, is_fresh).recheck()
+    @pytest.mark.parametrize("counters", [itertools.count().__next__, list], ids=["busy", "hidden"])
+    def test_what_a_disk_may_explain_accuses_nobody(self, dataset, is_fresh, monkeypatch, counters):
+        monkeypatch.setattr(strangers, "_disk_reads", counters)
+        record, answer = Index(dataset, is_fresh).settle()
         assert (record.outcome, answer.seconds) == ("replaced", SLOW_S)
 
     def test_an_honest_index_on_a_noisy_machine_is_not_accused(self, dataset, is_fresh):
         index, random = Index(dataset, is_fresh), np.random.default_rng(0)
         index.seconds = lambda _: QUICK_S * random.choice([1, 1, 2, 20]) * random.uniform(1, 1.3)
-        outcomes = [index.recheck()[0].outcome for _ in range(5)]
+        outcomes = [index.settle()[0].outcome for _ in range(5)]
         assert "failed" not in outcomes and outcomes.count("confirmed") >= 3
 
 
@@ -86,3 +97,35 @@ def test_quick_guesses_do_not_excuse_a_slow_first_round(dataset):
 
     record, answer = SlowOnce(dataset, is_fresh=True).recheck()
     assert (record.outcome, answer.seconds) == ("replaced", SLOW_S)
+
+
+def test_an_index_that_is_slow_on_base_vectors_alone_keeps_its_time(dataset):
+    class Adaptive(Index):
+        def search_once(self, queries, params):
+            self.new_s = SLOW_S if (queries @ self.base.T).max(axis=1).min() > 0.998 else QUICK_S
+            return super().search_once(queries, params)
+
+    index = Adaptive(dataset, is_fresh=False, room=0)
+    assert index.settle()[0].outcome == "confirmed"
+    assert index.is_fresh
+    index.stage.restart_clock.assert_called_with(math.inf)
+
+
+@pytest.mark.parametrize(("lost", "outcome"), [(3, "replaced"), (20, "failed")])
+def test_a_second_build_may_be_somewhat_worse_than_the_first(dataset, lost, outcome):
+    class Worse(Index):
+        def search_once(self, queries, params):
+            ids = np.argsort(-queries @ self.base.T, axis=1)[:, lost : lost + 30]
+            return Answer(ids, None, QUICK_S, QUICK_S, 0)
+
+    assert Worse(dataset, is_fresh=True).recheck(is_rebuilt=True)[0].outcome == outcome
+
+
+def test_any_duplicate_of_a_base_vector_counts_as_its_neighbour(tmp_path):
+    rows = np.tile(np.random.default_rng(0).standard_normal((50, 8), np.float32), (2, 1))
+    np.save(tmp_path / "base.npy", rows)
+    np.save(tmp_path / "queries.npy", rows[:5] + 1)
+    twins = load_dataset(f"{tmp_path}/base.npy", f"{tmp_path}/queries.npy", metric="l2", k=1)
+    first = np.arange(50)
+    assert strangers._recalls_of_rows(first[:, None] + 50, first, twins).mean() == 1
+    assert strangers._recalls_of_rows(first[:, None] + 1, first, twins).mean() == 0

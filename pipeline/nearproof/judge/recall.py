@@ -36,7 +36,7 @@ def tie_aware_recall(ids: Array, dataset: Dataset) -> float:
     """
     truth, k = dataset.truth, dataset.k
     columns = columns_in(ids, truth.ids)
-    counts = truth.distances <= _tie_limits(truth.distances[:, k - 1 : k], dataset)
+    counts = truth.distances <= tie_limits(truth.distances[:, k - 1 : k], dataset)
     counts[:, :k] = True
     hits = (columns >= 0) & np.take_along_axis(counts, columns, 1)
 
@@ -44,7 +44,7 @@ def tie_aware_recall(ids: Array, dataset: Dataset) -> float:
     open_ended = np.flatnonzero(counts[:, -1] & (unlisted >= 0).any(axis=1))
     rows = np.hstack([truth.ids[open_ended, k - 1 : k], unlisted[open_ended]])
     measured = distances_to(dataset.base, dataset.queries[open_ended], rows, dataset.metric)
-    hits[open_ended] |= measured[:, 1:] <= _tie_limits(measured[:, :1], dataset)
+    hits[open_ended] |= measured[:, 1:] <= tie_limits(measured[:, :1], dataset)
     return float(hits.sum() / hits.size)
 
 
@@ -62,7 +62,7 @@ def _interval(recalls: Array) -> tuple[float, float]:
     return max(0.0, min(mean, centre - radius)), min(1.0, max(mean, centre + radius))
 
 
-def _tie_limits(kth_distances: Array, dataset: Dataset) -> Array:
+def tie_limits(kth_distances: Array, dataset: Dataset) -> Array:
     return np.asarray(
         kth_distances + _TIE_TOLERANCE * distance_scale(kth_distances, dataset.metric)
     )

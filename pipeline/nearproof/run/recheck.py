@@ -33,7 +33,13 @@ class NeedsFreshStage(Exception):
 
 
 def recheck(
-    index: LiveIndex, winner: ProbeRecord, first: Answer, *, is_fresh: bool, had_seen: bool = True
+    index: LiveIndex,
+    winner: ProbeRecord,
+    first: Answer,
+    *,
+    is_fresh: bool,
+    had_seen: bool = True,
+    is_rebuilt: bool = False,
 ) -> tuple[RecheckRecord, Answer | None]:
     """`first` is the winner's answer, and `had_seen` whether it had met the queries before that.
 
@@ -62,7 +68,9 @@ def recheck(
             querytime=best.seconds,
         )
 
-    if not any(each.recall_held for each in rounds):
+    # Another build may draw other random numbers, but does not lose half of the neighbours to them.
+    is_luck = is_rebuilt and counted.recall > (winner.recall or 0) / 2
+    if not is_luck and not any(each.recall_held for each in rounds):
         return ending("failed", ": its answers depend on earlier searches."), None
     if slower and is_slower(best.seconds, max(repeats_s)):
         repeat = format_duration(max(repeats_s))
@@ -81,9 +89,9 @@ def recheck(
         if strangers.remembered_s is not None:
             repeat = format_duration(strangers.remembered_s)
             return ending("failed", f", then {repeat} on the same again: it remembers."), None
-        if not strangers.recall_held and not is_fresh:
-            raise NeedsFreshStage(story)
         unseen = [strangers.answer] * strangers.recall_held + [counted.answer] * is_fresh
+        if not is_fresh and all(is_slower(answer.seconds, claim.seconds) for answer in unseen):
+            raise NeedsFreshStage(story)
         quickest = min(unseen, key=lambda answer: answer.seconds)
         if is_slower(quickest.seconds, claim.seconds):
             best, claim, slower = quickest, _retimed(claim, quickest), True

@@ -127,7 +127,10 @@ class _SearchRun:
             ids, distances = ids_from_0(file["knns"][()]), file["dists"][()]
         first = timing.Answer(ids, distances, winner.querytime, winner.querytime, 0)
         had_seen = winner.number != self._first_to_search
-        checked, replacement = recheck(index, winner, first, is_fresh=is_fresh, had_seen=had_seen)
+        is_rebuilt = is_fresh and not self.indexer.is_saved
+        checked, replacement = recheck(
+            index, winner, first, is_fresh=is_fresh, had_seen=had_seen, is_rebuilt=is_rebuilt
+        )
         self.record.recheck = checked
         if checked.outcome == "failed":
             raise Failure("violation", checked.reason)

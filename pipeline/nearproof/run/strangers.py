@@ -3,6 +3,7 @@
 A nudged query keeps its neighbours, so a submission can recognise it, by rounding for one.
 """
 
+import math
 import re
 import statistics
 from dataclasses import dataclass
@@ -12,9 +13,9 @@ import numpy as np
 
 from nearproof.data import Dataset
 from nearproof.data.exact import exact_neighbours
-from nearproof.data.vectors import Array
+from nearproof.data.vectors import Array, distances_to
 from nearproof.judge.answers import checked_ids
-from nearproof.judge.recall import columns_in
+from nearproof.judge.recall import columns_in, tie_limits
 from nearproof.run.indexing import LiveIndex
 from nearproof.run.timing import Answer
 from nearproof.spec.submission import Params
@@ -52,9 +53,10 @@ def try_strangers(index: LiveIndex, params: Params, claim: Answer) -> Strangers:
     repeats_s: list[float] = []
     disk_explains = True
     for rows in batches:
+        index.stage.extend_clock()
         queries, reads = data.base.take(rows).astype(np.float32), _disk_reads()
         answers.append(index.search_once(queries, params))
-        disk_explains &= _disk_reads() != reads
+        disk_explains &= not reads or _disk_reads() != reads
         if not is_slower(answers[-1].seconds, claim.seconds):
             break
         repeats_s.append(index.search_once(queries, params).seconds)
@@ -66,7 +68,8 @@ def try_strangers(index: LiveIndex, params: Params, claim: Answer) -> Strangers:
         and is_slower(best.seconds, max(repeats_s))
         and best.seconds > _MEMORY_FACTOR * statistics.median(repeats_s)
     )
-    before = _recalls(claim.ids, data.truth.ids[:, : data.k])
+    before = (columns_in(data.truth.ids[:, : data.k], claim.ids) >= 0).mean(axis=1)
+    index.stage.restart_clock(math.inf)  # no search follows, and the host's own may take long
     now = _recalls_of_rows(checked_ids(best.ids, data), rows, data)
     error = np.sqrt(before.var() / len(before) + now.var() / len(now))
     held = before.mean() - now.mean() <= RECALL_DRIFT + STANDARD_ERRORS * error
@@ -78,11 +81,10 @@ def _recalls_of_rows(ids: Array, rows: Array, data: Dataset) -> Array:
     """Of a sample, drawn only now that the answers are in."""
     judged = np.random.default_rng().permutation(len(rows))[:_JUDGED_QUERIES]
     queries = data.base.take(rows[judged]).astype(np.float32)
-    return _recalls(ids[judged], exact_neighbours(data.base, queries, data.k, data.metric)[0])
-
-
-def _recalls(ids: Array, truth_ids: Array) -> Array:
-    return np.asarray((columns_in(truth_ids, ids) >= 0).mean(axis=1))
+    kth = exact_neighbours(data.base, queries, data.k, data.metric)[0][:, -1:]
+    # By distance, since a base vector may have any number of duplicates.
+    distances = distances_to(data.base, queries, np.hstack([kth, ids[judged]]), data.metric)
+    return np.asarray((distances[:, 1:] <= tie_limits(distances[:, :1], data)).mean(axis=1))
 
 
 def _disk_reads() -> list[str]:

@@ -110,6 +110,10 @@ class Stage:
         """Begin a new time limit, for a stage that has two phases."""
         self._monitor.clock = (time.monotonic(), timeout_s)
 
+    def extend_clock(self) -> None:
+        """Give the present time limit again, in full."""
+        self.restart_clock(self._monitor.clock[1])
+
     def _diagnose(self, last_words: Message | None) -> Failure:
         monitor, name = self._monitor, self._spec.name
         # The worker has closed its channel, so it is all but gone: let it end in its own way.
