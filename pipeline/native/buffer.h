@@ -43,10 +43,24 @@ class Buffer {
   size_t bytes_ = 0;
 };
 
+inline void prefetch(const void* line) {
+  __builtin_prefetch(line);
+  asm volatile("");  // or GCC drops calls to a function that only prefetches, as having no effect
+}
+
 inline void prefetch(const void* start, size_t bytes) {
   const auto first = reinterpret_cast<uintptr_t>(start);
   for (uintptr_t line = first & ~uintptr_t{63}; line < first + bytes; line += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(line));
+    prefetch(reinterpret_cast<const void*>(line));
+  }
+}
+
+// Calls `prepare` on each number in [begin, end), `lead` steps before it calls `finish` on it.
+template <class Prepare, class Finish>
+void look_ahead(size_t begin, size_t end, size_t lead, Prepare prepare, Finish finish) {
+  for (size_t i = begin; i < end + lead; ++i) {
+    if (i < end) prepare(i);
+    if (i >= begin + lead) finish(i - lead);
   }
 }
 

@@ -35,15 +35,6 @@ void read_exactly(int file, size_t offset, size_t bytes, void* into) {
   }
 }
 
-// Calls `prepare` on each request `lead` steps before it calls `finish` on it.
-template <class Prepare, class Finish>
-void pipeline(std::span<Originals::Request> requests, size_t lead, Prepare prepare, Finish finish) {
-  for (size_t i = 0; i < requests.size() + lead; ++i) {
-    if (i < requests.size()) prepare(requests[i]);
-    if (i >= lead) finish(requests[i - lead]);
-  }
-}
-
 }  // namespace
 
 void Originals::measure(const Kernel& kernel, int dim, Metric metric,
@@ -57,20 +48,24 @@ void Originals::measure(const Kernel& kernel, int dim, Metric metric,
     return offset_bytes + request.id * stride_bytes;
   };
   if (memory) {
-    return pipeline(
-        requests, 1 + kBytesPrefetched / row_bytes,
-        [&](const Request& request) { prefetch(memory + place(request), row_bytes); },
-        [&](const Request& request) { answer(request, memory + place(request)); });
+    return look_ahead(
+        0, requests.size(), 1 + kBytesPrefetched / row_bytes,
+        [&](size_t i) {
+          prefetch(memory + place(requests[i]), row_bytes);
+          if (i == 0 || requests[i].query != requests[i - 1].query)
+            prefetch(requests[i].query, dim * sizeof(float));
+        },
+        [&](size_t i) { answer(requests[i], memory + place(requests[i])); });
   }
   std::sort(requests.begin(), requests.end(),
             [](const Request& a, const Request& b) { return a.id < b.id; });
   float row[kMaxDim];
-  pipeline(
-      requests, kReadsInFlight,
-      [&](const Request& request) { announce(file, place(request), row_bytes); },
-      [&](const Request& request) {
-        read_exactly(file, place(request), row_bytes, row);
-        answer(request, row);
+  look_ahead(
+      0, requests.size(), kReadsInFlight,
+      [&](size_t i) { announce(file, place(requests[i]), row_bytes); },
+      [&](size_t i) {
+        read_exactly(file, place(requests[i]), row_bytes, row);
+        answer(requests[i], row);
       });
 }
 

@@ -43,7 +43,7 @@ void Reranker::drop_copies(Candidates& held) {
   held.count = kept;
 }
 
-void Reranker::refine(const Model& model, const Queries& queries, size_t begin) {
+void Reranker::refine(const Model& model, const Queries& queries) {
   const Tails& tails = model.tails;
   size_t ahead_query = 0;
   int ahead_at = 0;
@@ -59,9 +59,9 @@ void Reranker::refine(const Model& model, const Queries& queries, size_t begin) 
 
   for (size_t i = 0; i < pending_.size(); ++i) {
     const Candidates& held = pending_[i].held;
-    const Queries::Query& query = queries[begin + i];
-    const int8_t* code = queries.tail(begin + i);
-    if (i + 1 < pending_.size()) prefetch(queries.tail(begin + i + 1), 2 * tails.row_bytes);
+    const Queries::Query& query = queries[pending_[i].query];
+    const int8_t* code = queries.tail(pending_[i].query);
+    if (i + 1 < pending_.size()) prefetch(queries.tail(pending_[i + 1].query), 2 * tails.row_bytes);
     for (int at = 0; at < held.count; ++at) {
       prefetch_next();
       const uint8_t* row = tails.row(held.ids[at]);
@@ -130,33 +130,36 @@ void Reranker::write(const Model& model, const Queries::Query& query, const Pend
 }
 
 void Reranker::run(const Model& model, const Plan& plan, const Queries& queries,
-                   Shortlists& shortlists, size_t begin, size_t end, const Answers& answers,
-                   Work& work) {
+                   const uint32_t* order, Shortlists& shortlists, size_t begin, size_t end,
+                   const Answers& answers, Work& work) {
   const int k = answers.k;
   pending_.clear();
   requests_.clear();
-  for (size_t query = begin; query < end; ++query) {
-    if (query + 1 < end) shortlists.prefetch_candidates(query + 1);
-    Candidates held = shortlists.close(query);
+  for (size_t slot = begin; slot < end; ++slot) {
+    const size_t query = order[slot];
+    if (slot + 1 < end) shortlists.prefetch_candidates(slot + 1);
+    prefetch(&queries[query]);
+    prefetch(answers.distances + query * k, k * sizeof(float));
+    prefetch(answers.ids + query * k, k * sizeof(int64_t));
+    Candidates held = shortlists.close(slot);
     if (model.copies > 1) {
       drop_copies(held);
-      if (k > 1 && plan.refine) keep_near_kth(*model.kernel, held, k, shortlists[query].margin);
+      if (k > 1 && plan.refine) keep_near_kth(*model.kernel, held, k, shortlists[slot].margin);
     }
-    pending_.push_back({held, 0, 0});
+    pending_.push_back({query, held, 0, 0});
     work.shortlisted += held.count;
     work.unfilled += held.count < k;
   }
-  if (plan.refine) refine(model, queries, begin);
-  for (size_t query = begin; query < end; ++query) {
-    choose_doubtful(model, plan, queries[query], k, pending_[query - begin]);
-  }
+  if (plan.refine) refine(model, queries);
+  for (Pending& pending : pending_)
+    choose_doubtful(model, plan, queries[pending.query], k, pending);
   work.measured += requests_.size();
   if (!requests_.empty())
     model.originals.measure(*model.kernel, model.projection.dim, model.projection.metric(),
                             requests_);
-  for (size_t query = begin; query < end; ++query) {
-    write(model, queries[query], pending_[query - begin], k, answers.distances + query * k,
-          answers.ids + query * k);
+  for (const Pending& pending : pending_) {
+    const size_t row = pending.query * k;
+    write(model, queries[pending.query], pending, k, answers.distances + row, answers.ids + row);
   }
 }
 

@@ -16,20 +16,22 @@ struct Answers {
 // One thread's share of the work. It takes several queries at a time, to overlap their reads.
 class Reranker {
  public:
-  void run(const Model& model, const Plan& plan, const Queries& queries, Shortlists& shortlists,
-           size_t begin, size_t end, const Answers& answers, Work& work);
+  // Answers the shortlists from `begin` to `end`. `order` holds the query that each belongs to.
+  void run(const Model& model, const Plan& plan, const Queries& queries, const uint32_t* order,
+           Shortlists& shortlists, size_t begin, size_t end, const Answers& answers, Work& work);
 
  private:
   // A query's candidates. Those before `sure` are among the k best whatever the originals say, and
   // those from `estimated` on have exact scores.
   struct Pending {
+    size_t query;
     Candidates held;
     int sure;
     int estimated;
   };
 
   void drop_copies(Candidates& held);
-  void refine(const Model& model, const Queries& queries, size_t begin);
+  void refine(const Model& model, const Queries& queries);
   void choose_doubtful(const Model& model, const Plan& plan, const Queries::Query& query, int k,
                        Pending& pending);
   void write(const Model& model, const Queries::Query& query, const Pending& pending, int k,

@@ -2,8 +2,8 @@
 
 namespace nearproof {
 
-SweepWork Router::route(const Kernel& kernel, std::span<const Lists> levels,
-                        std::span<const int> widths, std::span<const ScanQuery> queries) {
+uint64_t Router::route(const Kernel& kernel, std::span<const Lists> levels,
+                       std::span<const int> widths, std::span<const ScanQuery> queries) {
   const size_t count = queries.size();
   stride_ = (*std::max_element(widths.begin(), widths.end()) + 7) / 8 * 8;
   scores_.reserve(count * stride_);
@@ -16,14 +16,13 @@ SweepWork Router::route(const Kernel& kernel, std::span<const Lists> levels,
   }
 
   Team alone;
-  SweepWork total;
+  uint64_t scanned = 0;
   for (size_t level = 0; level < levels.size(); ++level) {
     shortlists_.reset(kernel, count, widths[level], widths[level]);
     for (size_t query = 0; query < count; ++query) shortlists_.open(query, queries[query], 0);
     const Itinerary itinerary{ids_.data(), scores_.data(), counts_.data(), stride_, count};
-    const SweepWork work = sweep_.run(kernel, levels[level], itinerary, shortlists_, alone);
-    total.visits += work.visits;
-    total.scanned += work.scanned;
+    visits_.group(itinerary, levels[level].count, alone);
+    scanned += Sweep{kernel, levels[level], visits_, shortlists_}.run(0, visits_.size());
     for (size_t query = 0; query < count; ++query) {
       const Candidates best = shortlists_.close(query);
       std::copy_n(best.scores, best.count, &scores_[query * stride_]);
@@ -31,7 +30,7 @@ SweepWork Router::route(const Kernel& kernel, std::span<const Lists> levels,
       counts_[query] = best.count;
     }
   }
-  return total;
+  return scanned;
 }
 
 }  // namespace nearproof

@@ -10,9 +10,10 @@ namespace nearproof {
 class Router {
  public:
   // `levels[0]` is a single list, and the ids in each level are the lists of the next. Each query
-  // keeps its `widths[level]` best of a level. Returns the work, and leaves the last level's best.
-  SweepWork route(const Kernel& kernel, std::span<const Lists> levels, std::span<const int> widths,
-                  std::span<const ScanQuery> queries);
+  // keeps its `widths[level]` best of a level. Leaves the last level's best, and returns the number
+  // of scores.
+  uint64_t route(const Kernel& kernel, std::span<const Lists> levels, std::span<const int> widths,
+                 std::span<const ScanQuery> queries);
 
   Candidates found(size_t query) const {
     return {&scores_[query * stride_], &ids_[query * stride_], counts_[query]};
@@ -20,7 +21,7 @@ class Router {
 
  private:
   Shortlists shortlists_;
-  Sweep sweep_;
+  Visits visits_;
   size_t stride_ = 0;
   Buffer<float> scores_;
   Buffer<uint32_t> ids_;

@@ -2,6 +2,7 @@
 
 #include <cfloat>
 #include <chrono>
+#include <cmath>
 
 namespace nearproof {
 namespace {
@@ -10,13 +11,25 @@ namespace {
 constexpr size_t kLargestBatch = 10'000;
 constexpr size_t kQueriesPerThread = 16;
 constexpr size_t kRoutedTogether = 240;
+constexpr size_t kSlotsTogether = 128;
+constexpr size_t kPiecesOfSweep = 64;  // for each thread
+// Queries whose data is on its way, perhaps from another core's cache.
+constexpr size_t kQueriesAhead = 8;
 
 }  // namespace
 
-void Search::record_route(size_t query, Candidates route, const Plan& plan) {
-  uint32_t* lists = &lists_[query * stride_];
-  float* offsets = &offsets_[query * stride_];
-  int64_t best = INT64_MAX;
+void Search::Routes::reset(size_t queries, size_t longest) {
+  stride = longest;
+  lists.reserve(queries * stride);
+  offsets.reserve(queries * stride);
+  counts.reserve(queries);
+}
+
+void Search::record_route(size_t query, Candidates route) {
+  uint32_t* lists = &others_.lists[query * others_.stride];
+  float* offsets = &others_.offsets[query * others_.stride];
+  // A query with no list at all needs a slot too. From infinitely far away it finds nothing.
+  int64_t best = sort_key(INFINITY, 0);
   int nearest = 0;
   for (int at = 0; at < route.count; ++at) {
     lists[at] = route.ids[at];
@@ -25,89 +38,115 @@ void Search::record_route(size_t query, Candidates route, const Plan& plan) {
     nearest = key < best ? at : nearest;
     best = std::min(best, key);
   }
-  std::swap(lists[0], lists[nearest]);
-  std::swap(offsets[0], offsets[nearest]);
-  counts_[query] = route.count;
-  nearest_counts_[query] = std::min(route.count, 1);
+  nearest_.lists[query] = uint32_t(best);
+  nearest_.offsets[query] = score_of(best);
+  nearest_.counts[query] = 1;
+  const int last = others_.counts[query] = std::max(route.count - 1, 0);
+  lists[nearest] = lists[last];
+  offsets[nearest] = offsets[last];
 
   // Quantizing errs in proportion to the query's length, even when it sits on a centroid.
   Queries::Query& prepared = queries_[query];
-  const float to_centroid = route.count ? offsets[0] + prepared.squared_norm : 0;
+  const float to_centroid = route.count ? score_of(best) + prepared.squared_norm : 0;
   prepared.unit = std::max({to_centroid, 0.02f * prepared.squared_norm, FLT_MIN});
-  shortlists_.open(query, queries_.heads()[query], plan.margin * prepared.unit);
+}
+
+// Each visit to a nearest list is a slot, and from here on it names that in place of its query.
+void Search::open_shortlists(size_t begin, size_t end, const Plan& plan) {
+  look_ahead(
+      begin, end, 2 * kQueriesAhead,
+      [&](size_t slot) {
+        const size_t query = order_[slot] = std::exchange(visits_[slot].query, slot);
+        prefetch(&queries_[query]);
+        prefetch(&queries_.heads()[query]);
+        prefetch(&others_.counts[query]);
+      },
+      [&](size_t slot) {
+        const size_t query = order_[slot];
+        shortlists_.open(slot, queries_.heads()[query], plan.margin * queries_[query].unit);
+      });
 }
 
 // What the nearest list held shows how far it is worth looking.
-void Search::drop_far_lists(size_t query, const Plan& plan) {
-  uint32_t* lists = &lists_[query * stride_];
-  float* offsets = &offsets_[query * stride_];
-  const Queries::Query& prepared = queries_[query];
-  const float kth = std::min(shortlists_.tighten(query) + prepared.squared_norm, 2 * prepared.unit);
-  const float furthest = offsets[0] + plan.reach * std::max(kth, 0.1f * prepared.unit);
-  int kept = 0;
-  for (int at = 1; at < counts_[query]; ++at) {
-    lists[kept] = lists[at];
-    offsets[kept] = offsets[at];
-    kept += offsets[at] <= furthest;
-  }
-  counts_[query] = kept;
+void Search::choose_further_lists(size_t begin, size_t end, const Plan& plan) {
+  const size_t stride = others_.stride;
+  const auto fetch = [&](size_t slot) {
+    prefetch(&others_.lists[order_[slot] * stride], stride * sizeof(uint32_t));
+    prefetch(&others_.offsets[order_[slot] * stride], stride * sizeof(float));
+  };
+  look_ahead(begin, end, kQueriesAhead, fetch, [&](size_t slot) {
+    const size_t query = order_[slot];
+    const Queries::Query& prepared = queries_[query];
+    const float kth =
+        std::min(shortlists_.tighten(slot) + prepared.squared_norm, 2 * prepared.unit);
+    const float furthest = visits_[slot].offset + plan.reach * std::max(kth, 0.1f * prepared.unit);
+    size_t next = slot * stride;
+    for (size_t at = query * stride, last = at + others_.counts[query]; at < last; ++at) {
+      const float offset = others_.offsets[at];
+      further_.lists[next] = others_.lists[at];
+      further_.offsets[next] = offset;
+      next += offset <= furthest;
+    }
+    further_.counts[slot] = next - slot * stride;
+  });
 }
 
 void Search::run_batch(const Model& model, const Plan& plan, const float* vectors, size_t count,
                        const Answers& answers, Team& team) {
   const Kernel& kernel = *model.kernel;
   queries_.reset(model, count, plan.refine);
+  nearest_.reset(count, 1);
+  others_.reset(count, plan.widths.back());
+  further_.reset(count, plan.widths.back());
+  order_.reserve(count);
   shortlists_.reset(kernel, count, (answers.k - 1) * model.copies + 1, plan.most);
-  lists_.reserve(count * stride_);
-  offsets_.reserve(count * stride_);
-  counts_.reserve(count);
-  nearest_counts_.reserve(count);
 
   const size_t fair_share = (count + team.size() - 1) / team.size();
-  team.share(count, std::min(kRoutedTogether, fair_share),
-             [&](size_t begin, size_t end, int number) {
-               Worker& worker = workers_[number];
-               queries_.prepare(vectors, begin, end, worker.scratch);
-               const std::span heads(queries_.heads() + begin, end - begin);
-               worker.work.centroids +=
-                   worker.router.route(kernel, model.routing, plan.widths, heads).scanned;
-               for (size_t query = begin; query < end; ++query)
-                 record_route(query, worker.router.found(query - begin), plan);
-             });
+  team.share(
+      count, std::min(kRoutedTogether, fair_share), [&](size_t begin, size_t end, int number) {
+        Worker& worker = workers_[number];
+        queries_.prepare(vectors, begin, end, worker.scratch);
+        const std::span heads(queries_.heads() + begin, end - begin);
+        worker.work.centroids += worker.router.route(kernel, model.routing, plan.widths, heads);
+        for (size_t query = begin; query < end; ++query)
+          record_route(query, worker.router.found(query - begin));
+      });
 
-  const auto sweep = [&](const int* counts) {
-    const auto start = std::chrono::steady_clock::now();
-    const Itinerary itinerary{lists_.data(), offsets_.data(), counts, stride_, count};
-    const SweepWork done = sweep_.run(kernel, model.lists, itinerary, shortlists_, team);
-    Work& work = workers_[0].work;
-    work.visits += done.visits;
-    work.scanned += done.scanned;
-    work.scan_s += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  const auto sweep = [&](size_t begin, size_t end, int number, bool shared) {
+    using Clock = std::chrono::steady_clock;
+    const auto start = Clock::now();
+    Work& work = workers_[number].work;
+    work.visits += end - begin;
+    work.scanned += Sweep{kernel, model.lists, visits_, shortlists_, shared}.run(begin, end);
+    work.scan_s += std::chrono::duration<double>(Clock::now() - start).count() / team.size();
   };
-  sweep(nearest_counts_.data());
-  if (stride_ > 1) {
-    team.share(count, 128, [&](size_t begin, size_t end, int) {
-      for (size_t query = begin; query < end; ++query) {
-        drop_far_lists(query, plan);
-      }
-    });
-    sweep(counts_.data());
-  }
+  visits_.group(nearest_.itinerary(count), model.lists.count, team);
+  team.share(count, std::min(kSlotsTogether, fair_share),
+             [&](size_t begin, size_t end, int number) {
+               open_shortlists(begin, end, plan);
+               sweep(begin, end, number, false);
+               choose_further_lists(begin, end, plan);
+             });
+  visits_.group(further_.itinerary(count), model.lists.count, team);
+  const bool shared = team.size() > 1;
+  team.share(visits_.size(), 1 + visits_.size() / (shared ? kPiecesOfSweep * team.size() : 1),
+             [&](size_t begin, size_t end, int number) { sweep(begin, end, number, shared); });
 
   // Reads from a file are sorted, and the disk's queue drains, once for each piece.
   const size_t piece = model.originals.file >= 0 && plan.doubt > 0 ? 256 : 32;
   team.share(count, std::min(piece, fair_share), [&](size_t begin, size_t end, int number) {
     Worker& worker = workers_[number];
-    worker.reranker.run(model, plan, queries_, shortlists_, begin, end, answers, worker.work);
+    worker.reranker.run(model, plan, queries_, order_.data(), shortlists_, begin, end, answers,
+                        worker.work);
   });
 }
 
 Work Search::run(const Model& model, const Plan& plan, const float* vectors, size_t count,
                  Answers answers, int threads, size_t working_bytes) {
-  stride_ = plan.widths.back();
-  const size_t bytes_per_query =
-      Queries::bytes_per_query(model) + Shortlists::bytes_per_query(plan.most) +
-      stride_ * (Sweep::kBytesPerVisit + sizeof(float) + sizeof(uint32_t));
+  // A visit is held in two routes, and once more by its list.
+  const size_t bytes_per_query = Queries::bytes_per_query(model) +
+                                 Shortlists::bytes_per_query(plan.most) +
+                                 size_t(plan.widths.back()) * 3 * sizeof(Visit);
   const size_t largest = std::clamp<size_t>(working_bytes / bytes_per_query, 1, kLargestBatch);
   const size_t batches = (count + largest - 1) / largest;
 
@@ -125,6 +164,9 @@ Work Search::run(const Model& model, const Plan& plan, const float* vectors, siz
   for (int number = 1; number < team.size(); ++number) {
     const Work& work = workers_[number].work;
     total.centroids += work.centroids;
+    total.visits += work.visits;
+    total.scanned += work.scanned;
+    total.scan_s += work.scan_s;
     total.shortlisted += work.shortlisted;
     total.measured += work.measured;
     total.unfilled += work.unfilled;

@@ -21,20 +21,35 @@ class Search {
     Work work;
   };
 
+  // Each query's lists, with their scores.
+  struct Routes {
+    void reset(size_t queries, size_t longest);
+    Itinerary itinerary(size_t queries) const {
+      return {lists.data(), offsets.data(), counts.data(), stride, queries};
+    }
+
+    size_t stride = 0;
+    Buffer<uint32_t> lists;
+    Buffer<float> offsets;
+    Buffer<int> counts;
+  };
+
   void run_batch(const Model& model, const Plan& plan, const float* vectors, size_t count,
                  const Answers& answers, Team& team);
-  void record_route(size_t query, Candidates route, const Plan& plan);
-  void drop_far_lists(size_t query, const Plan& plan);
+  void record_route(size_t query, Candidates route);
+  void open_shortlists(size_t begin, size_t end, const Plan& plan);
+  void choose_further_lists(size_t begin, size_t end, const Plan& plan);
 
-  Queries queries_;
-  Shortlists shortlists_;
-  Sweep sweep_;
   std::vector<Worker> workers_;
-  // Each query's lists with their scores, the nearest first.
-  size_t stride_ = 0;
-  Buffer<uint32_t> lists_;
-  Buffer<float> offsets_;
-  Buffer<int> counts_, nearest_counts_;
+  Visits visits_;
+  Queries queries_;
+  Routes nearest_, others_;
+
+  // Once routed, the queries get slots in the order of their nearest lists. So a thread's stretch
+  // of the slots holds mostly the visitors of its stretch of the lists, and stays in its cache.
+  Buffer<uint32_t> order_;  // each slot's query
+  Shortlists shortlists_;
+  Routes further_;
 };
 
 }  // namespace nearproof

@@ -44,7 +44,7 @@ float Shortlists::bound(Query& query, const float* scores, int count, bool exact
     query.pivot =
         std::min(query.pivot, kernel_->cut(scores, count, rank_, exactly ? 0 : rank_ / 4));
     threshold = std::min(threshold, query.pivot + query.margin);
-    __atomic_store(&query.scan.threshold, &threshold, __ATOMIC_RELAXED);
+    publish(query.scan.threshold, threshold);
   }
   return threshold;
 }
@@ -56,10 +56,9 @@ void Shortlists::trim(size_t number, bool exactly) {
                              bound(query, held.scores, held.count, exactly));
   if (held.count > (exactly ? most_ : most_ + most_ / 4)) {
     keep_best(*kernel_, held, most_);
-    float worst = *std::max_element(held.scores, held.scores + held.count);
-    __atomic_store(&query.scan.threshold, &worst, __ATOMIC_RELAXED);
+    publish(query.scan.threshold, *std::max_element(held.scores, held.scores + held.count));
   }
-  query.count = query.trimmed = held.count;
+  publish(query.count, query.trimmed = held.count);
 }
 
 void Shortlists::offer(size_t number, const Segment& segment, bool shared) {
@@ -76,8 +75,9 @@ void Shortlists::offer(size_t number, const Segment& segment, bool shared) {
   }
   const Candidates held = candidates(number);
   const int capacity = int(capacity_);
-  while ((query.count = kernel_->collect(segment, held.scores, held.ids, query.count, capacity)) >
-         capacity - kCollectedAtOnce) {
+  for (;;) {
+    publish(query.count, kernel_->collect(segment, held.scores, held.ids, query.count, capacity));
+    if (query.count <= capacity - kCollectedAtOnce) break;
     trim(number, false);
   }
   if (first && held.count == 0) {

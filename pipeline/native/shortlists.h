@@ -61,16 +61,15 @@ class Shortlists {
     ScanQuery& from = queries_[query].scan;
     __builtin_memcpy(&into, &from, offsetof(ScanQuery, offset));
     into.offset = offset;
-    __atomic_load(&from.threshold, &into.threshold, __ATOMIC_RELAXED);
+    into.threshold = peek(from.threshold);
   }
 
   const Query& operator[](size_t query) const { return queries_[query]; }
 
-  // Only for a thread that has the shortlists to itself.
   void prefetch_end(size_t query) const {
-    const Candidates held = candidates(query);
-    __builtin_prefetch(held.scores + held.count);
-    __builtin_prefetch(held.ids + held.count);
+    const size_t end = query * capacity_ + peek(queries_[query].count);
+    prefetch(&scores_[end]);
+    prefetch(&ids_[end]);
   }
 
   void prefetch_candidates(size_t query) const {
@@ -80,6 +79,16 @@ class Shortlists {
   }
 
  private:
+  // For the fields that are written under a query's lock, and read without it too.
+  template <class T>
+  static T peek(T& field) {
+    return std::atomic_ref(field).load(std::memory_order_relaxed);
+  }
+  template <class T>
+  static void publish(T& field, T value) {
+    std::atomic_ref(field).store(value, std::memory_order_relaxed);
+  }
+
   static size_t capacity_for(int most) { return (2 * size_t(most) + 47) / 16 * 16; }
 
   Candidates candidates(size_t query) const {

@@ -32,8 +32,8 @@ class Team {
   int size() const { return size_; }
 
   // Calls `work(begin, end, worker)` on pieces of [0, count), each at most `grain` long. A worker
-  // starts on a stretch of its own, so that it meets the same data in each call, and then helps
-  // out.
+  // starts on a stretch of its own, so that it meets the same data in each call. Then it helps
+  // with the others' from their far ends, where it is least in their way.
   template <class Work>
   void share(size_t count, size_t grain, Work&& work) {
     const size_t pieces = (count + grain - 1) / grain;
@@ -44,13 +44,13 @@ class Team {
       for (size_t piece = 0; piece < pieces; ++piece) do_piece(piece, 0);
       return;
     }
-    for (int owner = 0; owner < size_; ++owner) stretches_[owner].next = pieces * owner / size_;
+    for (int owner = 0; owner < size_; ++owner)
+      stretches_[owner].open(pieces * owner / size_, pieces * (owner + 1) / size_);
     run([&](int worker) {
       for (int turn = 0; turn < size_; ++turn) {
-        const int owner = (worker + turn) % size_;
-        const size_t end = pieces * (owner + 1) / size_;
-        std::atomic<size_t>& next = stretches_[owner].next;
-        for (size_t piece; next < end && (piece = next++) < end;) do_piece(piece, worker);
+        Stretch& stretch = stretches_[(worker + turn) % size_];
+        while (stretch.left > 0 && stretch.left-- > 0)
+          do_piece(turn == 0 ? stretch.front++ : --stretch.back, worker);
       }
     });
   }
@@ -58,8 +58,12 @@ class Team {
  private:
   using Job = std::function<void(int)>;
   using Helpers = std::array<std::thread, 2>;
-  struct alignas(64) Stretch {
-    std::atomic<size_t> next;
+  struct alignas(128) Stretch {
+    void open(size_t begin, size_t end) { front = begin, back = end, left = end - begin; }
+
+    size_t front;  // only its owner takes from here
+    std::atomic<size_t> back;
+    std::atomic<ptrdiff_t> left;
   };
 
   // Each worker starts two more, so that 64 are running after six steps.

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 #include <stdexcept>
+#include <tuple>
 
 #include "build.h"
 #include "check.h"
@@ -133,6 +134,59 @@ void check_searches(Model model, const vector<float>& base) {
   std::fclose(file);
 }
 
+// Enough visits for several threads to count them, or so few that they are sorted.
+void check_grouping(size_t queries, uint32_t list_count) {
+  constexpr int kStride = 40;
+  vector<uint32_t> lists(queries * kStride);
+  vector<float> offsets(lists.size());
+  vector<int> counts(queries);
+  vector<std::tuple<uint32_t, uint32_t, float>> expected;
+  for (size_t query = 0; query < queries; ++query) {
+    counts[query] = random_int(0, kStride);
+    for (size_t at = query * kStride; at < query * kStride + counts[query]; ++at) {
+      lists[at] = random_int(0, list_count - 1);
+      offsets[at] = at;
+      expected.emplace_back(lists[at], query, offsets[at]);
+    }
+  }
+  std::sort(expected.begin(), expected.end());
+
+  Team team(5);
+  Visits visits;
+  visits.group({lists.data(), offsets.data(), counts.data(), kStride, queries}, list_count, team);
+  CHECK(visits.size() == expected.size());
+  for (size_t at = 0; at < expected.size(); ++at)
+    CHECK(std::tuple(visits.stop_of(at)->list, visits[at].query, visits[at].offset) ==
+          expected[at]);
+}
+
+// Worker 0 is held up until the others have taken from its stretch too.
+void check_sharing() {
+  constexpr int kPieces = 1000;
+  vector<int> calls(kPieces);
+  std::atomic<int> done = 0;
+  Team(4).share(kPieces, 1, [&](size_t piece, size_t, int worker) {
+    while (worker == 0 && done < kPieces - 100) std::this_thread::yield();
+    ++calls[piece];
+    ++done;
+  });
+  CHECK(calls == vector(kPieces, 1));
+}
+
+// `model` has a group without any list. The queries nearest to it find nothing.
+void check_queries_without_a_route(const Model& model) {
+  const vector<float> queries = random_vectors(100);
+  const Plan one_group{{1, 3}, INFINITY, 0.5f, 12, false, 0, false};
+  const Found found = search(model, one_group, queries, 100, 3);
+  const auto gaps = std::count(found.ids.begin(), found.ids.end(), -1);
+  CHECK(0 < gaps && gaps < 100 * kK);
+  for (int query = 0; query < 100; ++query) {
+    const vector<float> one(&queries[query * kDim], &queries[query * kDim] + kDim);
+    const vector<int64_t> ids = search(model, one_group, one, 1, 1).ids;
+    CHECK(std::equal(ids.begin(), ids.end(), &found.ids[query * kK]));
+  }
+}
+
 }  // namespace
 
 int main(int, char** arguments) {
@@ -172,5 +226,13 @@ int main(int, char** arguments) {
   model.originals.memory = reinterpret_cast<const uint8_t*>(base.data());
   model.originals.stride_bytes = kDim * sizeof(float);
   check_searches(model, base);
+
+  const Level lopsided(kernel, groups.as_centroids(), {base.data(), kLists, kDim},
+                       {0, 1, 0, 0, 1, 1, 0, 1, 0}, 1);
+  model.routing.back() = lopsided.lists;
+  check_queries_without_a_route(model);
+  check_grouping(3001, 5000);
+  check_grouping(5, 5000);
+  check_sharing();
   std::puts("passed");
 }

@@ -22,7 +22,7 @@ struct Avx512Scan {
       codes[query] = job.queries[query].code;
       starts[query] = _mm512_set1_epi32(paired_start(job.queries[query]));
     }
-    const __m512i nibble = _mm512_set1_epi8(15), one = _mm512_set1_epi16(1);
+    const __m512i one = _mm512_set1_epi16(1);
     const uint8_t* line = job.blocks;
     const uint8_t* ahead = job.ahead;
 
@@ -35,15 +35,7 @@ struct Avx512Scan {
       for (size_t j = 0; j < size_t(job.dim); j += 8) {
         __builtin_prefetch(ahead, 0, 2);
         ahead += job.ahead_step;
-        __m512i low = load<__m512i>(line), high;
-        if constexpr (kCoding == Coding::kNibbles) {
-          high = _mm512_srli_epi16(low, 4) & nibble;
-          low &= nibble;
-          line += kLineBytes;
-        } else {
-          high = load<__m512i>(line + kLineBytes);
-          line += 2 * kLineBytes;
-        }
+        const auto [low, high] = next_eight<kCoding>(line);
 #pragma GCC unroll 8
         for (int query = 0; query < kQueries; ++query) {
           add_products(totals[query], low, codes[query] + j);

@@ -35,6 +35,23 @@ inline void finish_block(const ScanJob& job, int query, int block, const BlockHe
 #endif
 }
 
+#if defined(__AVX512BW__)
+struct EightDimensions {
+  __m512i low, high;  // the first four and the last four, a byte each
+};
+
+// Unpacks them for a block's 16 rows, and moves `line` on.
+template <Coding kCoding>
+inline EightDimensions next_eight(const uint8_t*& line) {
+  const __m512i first = load<__m512i>(line), nibble = _mm512_set1_epi8(15);
+  line += kLineBytes;
+  if constexpr (kCoding == Coding::kNibbles)
+    return {first & nibble, _mm512_srli_epi16(first, 4) & nibble};
+  line += kLineBytes;
+  return {first, load<__m512i>(line - kLineBytes)};
+}
+#endif
+
 // Both starts of a query, for a kernel that sums each half of a dot product in 16 bits.
 inline int32_t paired_start(const ScanQuery& query) {
   return int32_t(uint32_t(query.start[1]) << 16 | uint16_t(query.start[0]));

@@ -100,8 +100,31 @@ inline int append(Floats from_scores, Ints from_ids, unsigned mask, float* score
 // NaN is up to no bound.
 constexpr float kNever = __builtin_nanf("");
 
+// Up to this many values, comparing each with each is quicker than a search.
+constexpr int kFewValues = 48;
+
+// The `rank`-th smallest is the largest value that has fewer than `rank` below it.
+template <int kRegisters = 1>
+float cut_few(const float* values, int count, int rank) {
+  if constexpr (kRegisters * kLanes < kFewValues) {
+    if (count > kRegisters * kLanes) return cut_few<kRegisters + 1>(values, count, rank);
+  }
+  Scores held[kRegisters];
+  Ids below[kRegisters] = {};
+  for (int r = 0; r < kRegisters - 1; ++r) held[r] = load<Scores>(values + r * kLanes);
+  constexpr int kWhole = (kRegisters - 1) * kLanes;
+  held[kRegisters - 1] = load_last(values + kWhole, count - kWhole, -kInfinity);
+  for (int i = 0; i < count; ++i) {
+    for (int r = 0; r < kRegisters; ++r) below[r] -= values[i] < held[r];
+  }
+  Scores found = Scores{} - kInfinity;
+  for (int r = 0; r < kRegisters; ++r) found = below[r] < rank ? larger(found, held[r]) : found;
+  return largest_of(found);
+}
+
 // Searches the range of the values rather than their order: counting has no branch to mispredict.
 inline float cut(const float* values, int count, int rank, int slack) {
+  if (slack == 0 && rank > 1 && count <= kFewValues) return cut_few(values, count, rank);
   const int whole = (count - 1) / kLanes * kLanes;
   const Scores last = load_last(values + whole, count - whole, kInfinity);
   const Scores lowest = Scores{} - kInfinity;

@@ -9,7 +9,6 @@ struct VnniScan {
   template <int kQueries>
   static void run(const ScanJob& shared) {
     const ScanJob job = shared;  // a copy, which the stores of scores cannot alias
-    const __m512i nibble = _mm512_set1_epi8(15);
     const uint8_t* line = job.blocks;
     const uint8_t* ahead = job.ahead;
     for (int block = 0; block < job.block_count; ++block) {
@@ -25,15 +24,7 @@ struct VnniScan {
       for (int j = 0; j < job.dim; j += 8) {
         __builtin_prefetch(ahead, 0, 2);
         ahead += job.ahead_step;
-        __m512i low = load<__m512i>(line), high;
-        if constexpr (kCoding == Coding::kNibbles) {
-          high = _mm512_srli_epi16(low, 4) & nibble;
-          low &= nibble;
-          line += kLineBytes;
-        } else {
-          high = load<__m512i>(line + kLineBytes);
-          line += 2 * kLineBytes;
-        }
+        const auto [low, high] = next_eight<kCoding>(line);
 #pragma GCC unroll 8
         for (int query = 0; query < kQueries; ++query) {
           const int8_t* code = job.queries[query].code + j;
