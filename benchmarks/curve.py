@@ -9,9 +9,6 @@ from typing import NamedTuple
 from nearproof.data.vectors import Array
 
 RUNGS_PER_DOUBLING = 4
-REPEATS = 3
-ENOUGH_S = 2.0
-"""A search that has run for this long in all is not repeated further."""
 
 Search = Callable[[Array, float], Array]
 """(queries, setting) -> ids"""
@@ -95,12 +92,3 @@ class Curve:
 def geometric_ladder(lowest: float, highest: float) -> list[float]:
     rungs = round(RUNGS_PER_DOUBLING * math.log2(highest / lowest))
     return [lowest * 2 ** (rung / RUNGS_PER_DOUBLING) for rung in range(rungs + 1)]
-
-
-def best_time_s(run: Callable[[], object]) -> float:
-    times_s: list[float] = []
-    while len(times_s) < REPEATS and sum(times_s) < ENOUGH_S:
-        started = perf_counter()
-        run()
-        times_s.append(perf_counter() - started)
-    return min(times_s)

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks import curve as curves
-from benchmarks.curve import Curve, best_time_s
+from benchmarks.curve import Curve
 
 LADDER = list(range(1, 41))
 
@@ -35,10 +34,3 @@ def test_a_curve_that_levels_off_is_given_up_early():
 
 def test_a_curve_that_is_already_too_slow_is_given_up():
     assert curve_of(lambda setting: setting / 40).cross(0.9, 0, slowest_qps=float("inf")) is None
-
-
-@pytest.mark.parametrize(("times", "best"), [([0.5, 0.25, 0.75, 0.1], 0.25), ([3, 1], 3)])
-def test_the_best_of_three_counts_and_a_slow_search_is_not_repeated(monkeypatch, times, best):
-    ticks = iter([tick for seconds in times for tick in (0, seconds)])
-    monkeypatch.setattr(curves, "perf_counter", lambda: next(ticks))
-    assert best_time_s(lambda: None) == best
