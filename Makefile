@@ -25,7 +25,7 @@ run-task: $(DONE)/package
 install: $(DONE)/package
 
 test: $(DONE)/package $(DONE)/dev.txt
-	$(BIN)/python -m pytest $(value ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(value ARGS)
 
 lint: $(DONE)/dev.txt
 	$(BIN)/ruff check .

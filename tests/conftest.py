@@ -9,6 +9,14 @@ from nearproof.progress import silent
 from nearproof.runner.docker import OWNER_LABEL, DockerRunner
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share the Docker engine, or a module's fixtures, run in one process."""
+    for item in items:
+        group = "docker" if item.get_closest_marker("docker") else item.module.__name__
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("docker"):
         try:
