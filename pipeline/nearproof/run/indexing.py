@@ -90,11 +90,7 @@ class Indexer:
         job = self.job
         with self._stage(stage_name, job.limits.build_timeout_s, Mount(job.out / INDEX)) as index:
             job.progress("Building the index again", 0, None)
-            fields = {
-                "settings": self.submission.settings,
-                "ask_probes": not self.submission.probes,
-            }
-            index.stage.request(Message("build", fields))
+            index.stage.request(self._build_request())
             yield index
 
     @contextmanager
@@ -112,12 +108,15 @@ class Indexer:
             reason = f"{self.task.name} searches without the dataset, so it needs "
             raise Failure("violation", f"{reason}{_SAVING}.")
         self.job.progress("Building the index", 0, None)
-        fields = {"settings": self.submission.settings, "ask_probes": not self.submission.probes}
         started = time.perf_counter()
-        built = parse_fields(_Built, index.stage.request(Message("build", fields)))
+        built = parse_fields(_Built, index.stage.request(self._build_request()))
         self.job.record.buildtime = time.perf_counter() - started
         self._choose_probes(built)
         return built
+
+    def _build_request(self) -> Message:
+        fields = {"settings": self.submission.settings, "ask_probes": not self.submission.probes}
+        return Message("build", fields)
 
     def _choose_probes(self, built: _Built) -> None:
         probes = self.submission.probes or built.probes or [{}]
