@@ -14,11 +14,11 @@ from benchmarks.curve import Crossing, Curve, Point, Search
 from benchmarks.results import Entry
 
 SINGLE_QUERIES = 1_000
-LAPS = 10
+LAPS = 6
 LAPS_OF_SINGLE_QUERIES = 3
-LAP_S = 0.25
-MOST_RUNS_IN_A_LAP = 16
-ENOUGH_S = 3.0
+LAP_S = 0.5
+MOST_RUNS_IN_A_LAP = 200
+ENOUGH_S = 5.0
 
 
 @dataclass

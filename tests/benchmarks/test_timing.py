@@ -18,10 +18,10 @@ def spent(monkeypatch):
 @pytest.mark.parametrize(
     ("runs_s", "best_s"),
     [
-        ([0.5, 0.25, 0.75], 0.25),
-        ([0.01, 0.29, 0.2, 0.2, 0.4], 0.15),
-        ([2, 1.5], 1.5),
-        ([0.001] * 48, 0.001),
+        ([1, 0.5, 0.75], 0.5),
+        ([0.01, 0.59, 0.4, 0.4, 0.8], 0.3),
+        ([3, 2.5], 2.5),
+        ([0.001] * 600, 0.001),
     ],
     ids=["the-best", "a-lucky-run-is-averaged", "slow-runs-stop-early", "tiny-runs-stop-early"],
 )
@@ -37,7 +37,7 @@ def test_a_busy_spell_spoils_no_thread_count(spent):
     threads = [1]
 
     def search(queries, setting):
-        slowness = 5 if sum(spent) < 4 else 1
+        slowness = 5 if sum(spent) < 8 else 1
         spent.append(slowness * setting * len(queries) / 1000 / threads[-1])
         return setting
 
