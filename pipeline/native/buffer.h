@@ -3,6 +3,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 #include <new>
@@ -53,6 +54,12 @@ inline void prefetch(const void* start, size_t bytes) {
   for (uintptr_t line = first & ~uintptr_t{63}; line < first + bytes; line += 64) {
     prefetch(reinterpret_cast<const void*>(line));
   }
+}
+
+// For an array that is gone through in order: the CPU fetches the rest of a long one by itself.
+template <class T>
+void prefetch_start(const T* array, size_t count) {
+  prefetch(array, std::min<size_t>(count * sizeof(T), 512));
 }
 
 // Calls `prepare` on each number in [begin, end), `lead` steps before it calls `finish` on it.

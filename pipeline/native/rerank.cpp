@@ -139,8 +139,8 @@ void Reranker::run(const Model& model, const Plan& plan, const Queries& queries,
     const size_t query = order[slot];
     if (slot + 1 < end) shortlists.prefetch_candidates(slot + 1);
     prefetch(&queries[query]);
-    prefetch(answers.distances + query * k, k * sizeof(float));
-    prefetch(answers.ids + query * k, k * sizeof(int64_t));
+    prefetch_start(answers.distances + query * k, k);
+    prefetch_start(answers.ids + query * k, k);
     Candidates held = shortlists.close(slot);
     if (model.copies > 1) {
       drop_copies(held);

@@ -10,9 +10,6 @@ namespace {
 // A larger batch shares each list among more queries, but needs more memory.
 constexpr size_t kLargestBatch = 10'000;
 constexpr size_t kQueriesPerThread = 16;
-constexpr size_t kRoutedTogether = 240;
-constexpr size_t kSlotsTogether = 128;
-constexpr size_t kPiecesOfSweep = 64;  // for each thread
 // Queries whose data is on its way, perhaps from another core's cache.
 constexpr size_t kQueriesAhead = 8;
 
@@ -51,7 +48,7 @@ void Search::record_route(size_t query, Candidates route) {
   prepared.unit = std::max({to_centroid, 0.02f * prepared.squared_norm, FLT_MIN});
 }
 
-// Each visit to a nearest list is a slot, and from here on it names that in place of its query.
+// A query's slot is the place of its visit to its nearest list. Sweeps know it by that number.
 void Search::open_shortlists(size_t begin, size_t end, const Plan& plan) {
   look_ahead(
       begin, end, 2 * kQueriesAhead,
@@ -71,8 +68,8 @@ void Search::open_shortlists(size_t begin, size_t end, const Plan& plan) {
 void Search::choose_further_lists(size_t begin, size_t end, const Plan& plan) {
   const size_t stride = others_.stride;
   const auto fetch = [&](size_t slot) {
-    prefetch(&others_.lists[order_[slot] * stride], stride * sizeof(uint32_t));
-    prefetch(&others_.offsets[order_[slot] * stride], stride * sizeof(float));
+    prefetch_start(&others_.lists[order_[slot] * stride], stride);
+    prefetch_start(&others_.offsets[order_[slot] * stride], stride);
   };
   look_ahead(begin, end, kQueriesAhead, fetch, [&](size_t slot) {
     const size_t query = order_[slot];
@@ -101,16 +98,15 @@ void Search::run_batch(const Model& model, const Plan& plan, const float* vector
   order_.reserve(count);
   shortlists_.reset(kernel, count, (answers.k - 1) * model.copies + 1, plan.most);
 
-  const size_t fair_share = (count + team.size() - 1) / team.size();
-  team.share(
-      count, std::min(kRoutedTogether, fair_share), [&](size_t begin, size_t end, int number) {
-        Worker& worker = workers_[number];
-        queries_.prepare(vectors, begin, end, worker.scratch);
-        const std::span heads(queries_.heads() + begin, end - begin);
-        worker.work.centroids += worker.router.route(kernel, model.routing, plan.widths, heads);
-        for (size_t query = begin; query < end; ++query)
-          record_route(query, worker.router.found(query - begin));
-      });
+  // Queries that are routed together share the reading of the centroids.
+  team.share(count, team.grain(count, 32, 240), [&](size_t begin, size_t end, int number) {
+    Worker& worker = workers_[number];
+    queries_.prepare(vectors, begin, end, worker.scratch);
+    const std::span heads(queries_.heads() + begin, end - begin);
+    worker.work.centroids += worker.router.route(kernel, model.routing, plan.widths, heads);
+    for (size_t query = begin; query < end; ++query)
+      record_route(query, worker.router.found(query - begin));
+  });
 
   const auto sweep = [&](size_t begin, size_t end, int number, bool shared) {
     using Clock = std::chrono::steady_clock;
@@ -121,20 +117,19 @@ void Search::run_batch(const Model& model, const Plan& plan, const float* vector
     work.scan_s += std::chrono::duration<double>(Clock::now() - start).count() / team.size();
   };
   visits_.group(nearest_.itinerary(count), model.lists.count, team);
-  team.share(count, std::min(kSlotsTogether, fair_share),
-             [&](size_t begin, size_t end, int number) {
-               open_shortlists(begin, end, plan);
-               sweep(begin, end, number, false);
-               choose_further_lists(begin, end, plan);
-             });
+  team.share(count, team.grain(count, 16, 128), [&](size_t begin, size_t end, int number) {
+    open_shortlists(begin, end, plan);
+    sweep(begin, end, number, false);
+    choose_further_lists(begin, end, plan);
+  });
   visits_.group(further_.itinerary(count), model.lists.count, team);
   const bool shared = team.size() > 1;
-  team.share(visits_.size(), 1 + visits_.size() / (shared ? kPiecesOfSweep * team.size() : 1),
+  team.share(visits_.size(), team.grain(visits_.size(), 64, shared ? 512 : 1 << 16),
              [&](size_t begin, size_t end, int number) { sweep(begin, end, number, shared); });
 
   // Reads from a file are sorted, and the disk's queue drains, once for each piece.
   const size_t piece = model.originals.file >= 0 && plan.doubt > 0 ? 256 : 32;
-  team.share(count, std::min(piece, fair_share), [&](size_t begin, size_t end, int number) {
+  team.share(count, team.grain(count, piece / 4, piece), [&](size_t begin, size_t end, int number) {
     Worker& worker = workers_[number];
     worker.reranker.run(model, plan, queries_, order_.data(), shortlists_, begin, end, answers,
                         worker.work);

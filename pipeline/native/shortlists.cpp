@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cfloat>
-#include <thread>
+#include <mutex>
 #include <vector>
 
 namespace nearproof {
@@ -33,7 +33,7 @@ void Shortlists::reset(const Kernel& kernel, size_t queries, int rank, int most)
 }
 
 void Shortlists::open(size_t query, const ScanQuery& scan, float margin) {
-  new (&queries_[query]) Query{scan, margin, FLT_MAX, 0, 0, false};
+  new (&queries_[query]) Query{scan, margin, FLT_MAX, 0, 0, {}};
   queries_[query].scan.threshold = FLT_MAX;
 }
 
@@ -63,8 +63,7 @@ void Shortlists::trim(size_t number, bool exactly) {
 
 void Shortlists::offer(size_t number, const Segment& segment, bool shared) {
   Query& query = queries_[number];
-  while (shared && query.locked.exchange(true, std::memory_order_acquire))
-    std::this_thread::yield();
+  const auto lock = shared ? std::unique_lock(query.lock) : std::unique_lock<SpinLock>();
 
   // Without a threshold every score is a hit. Finding one first saves copying most of them.
   const bool first = query.pivot == FLT_MAX && segment.rows > rank_;
@@ -85,7 +84,6 @@ void Shortlists::offer(size_t number, const Segment& segment, bool shared) {
   } else if (query.count >= 2 * std::max(query.trimmed, rank_) + 8) {
     trim(number, false);
   }
-  if (shared) query.locked.store(false, std::memory_order_release);
 }
 
 float Shortlists::tighten(size_t number) {

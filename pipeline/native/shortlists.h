@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <thread>
 
 #include "buffer.h"
 #include "kernels/kernel.h"
@@ -30,6 +31,17 @@ inline float score_of(int64_t key) {
 // Leaves the `most` best, a tie going to the lower id.
 void keep_best(const Kernel& kernel, Candidates& candidates, int most);
 
+class SpinLock {
+ public:
+  void lock() {
+    while (locked_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+  }
+  void unlock() { locked_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> locked_ = false;
+};
+
 // Each query ends with the candidates that score within its margin of its `rank`-th best, or the
 // `most` best of these. That does not depend on the order of arrival, so neither on the threads.
 class Shortlists {
@@ -41,7 +53,7 @@ class Shortlists {
     float pivot;  // at least the `rank`-th best score
     int count;
     int trimmed;  // the count when the threshold was last brought down
-    std::atomic<bool> locked;
+    SpinLock lock;
   };
 
   static size_t bytes_per_query(int most) { return sizeof(Query) + capacity_for(most) * 8; }

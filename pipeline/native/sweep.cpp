@@ -71,10 +71,13 @@ void Sweep::scan(const Stop* stop, uint32_t first, uint32_t visitors, uint32_t l
 }
 
 uint64_t Sweep::run(size_t begin, size_t end) const {
+  if (begin == end) return 0;
+  // Prefetching looks at later visitors, who may not be ready yet unless they are shared.
+  const size_t last_visit = (shared ? visits.size() : end) - 1;
   uint64_t scanned = 0;
   for (const Stop* stop = visits.stop_of(begin); begin < end; ++stop) {
     const size_t visitors = std::min<size_t>(stop[1].first_visit, end) - begin;
-    scan(stop, begin, visitors, end - 1);
+    scan(stop, begin, visitors, last_visit);
     scanned += visitors * lists.sizes[stop->list];
     begin += visitors;
   }

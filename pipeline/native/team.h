@@ -31,6 +31,13 @@ class Team {
 
   int size() const { return size_; }
 
+  // A length from `least` to `most` for pieces of `count`: short enough that the workers finish
+  // together, and in any case that each can have one.
+  size_t grain(size_t count, size_t least, size_t most) const {
+    if (size_ == 1) return most;
+    return std::min(std::clamp(count / (16 * size_), least, most), 1 + count / size_);
+  }
+
   // Calls `work(begin, end, worker)` on pieces of [0, count), each at most `grain` long. A worker
   // starts on a stretch of its own, so that it meets the same data in each call. Then it helps
   // with the others' from their far ends, where it is least in their way.

@@ -7,8 +7,8 @@ namespace {
 
 // Going through this many tallies costs about as much as sorting one visit.
 constexpr size_t kListsPerVisit = 16;
-constexpr size_t kVisitsPerPart = 16'384;
-constexpr size_t kListsTogether = 4096;
+constexpr size_t kVisitsPerPart = 2048;
+constexpr size_t kListsTogether = 512;
 
 template <class Act>
 void for_each_visit(const Itinerary& itinerary, size_t begin, size_t end, Act&& act) {
@@ -48,14 +48,15 @@ void Visits::group_by_counting(const Itinerary& itinerary, uint32_t list_count, 
                    [&](uint32_t, size_t at) { ++tallies[itinerary.lists[at]]; });
   });
   // Now a tally becomes the number of the list's visits in earlier parts.
-  team.share(list_count, kListsTogether, [&](size_t begin, size_t end, int) {
-    std::fill(firsts + begin, firsts + end, 0);
-    for (size_t part = 0; part < parts; ++part) {
-      uint32_t* tallies = row(part);
-      for (size_t list = begin; list < end; ++list)
-        firsts[list] += std::exchange(tallies[list], firsts[list]);
-    }
-  });
+  team.share(list_count, parts > 2 ? kListsTogether : list_count,
+             [&](size_t begin, size_t end, int) {
+               std::fill(firsts + begin, firsts + end, 0);
+               for (size_t part = 0; part < parts; ++part) {
+                 uint32_t* tallies = row(part);
+                 for (size_t list = begin; list < end; ++list)
+                   firsts[list] += std::exchange(tallies[list], firsts[list]);
+               }
+             });
   for (uint32_t list = 0, first = 0; list < list_count; ++list) {
     const uint32_t total = std::exchange(firsts[list], first);
     stops_[stop_count_] = {list, first};

@@ -16,7 +16,7 @@ struct Itinerary {
 };
 
 struct Visit {
-  uint32_t query;
+  uint32_t query;  // the number of its shortlist
   float offset;
 };
 

@@ -233,6 +233,7 @@ int main(int, char** arguments) {
   check_queries_without_a_route(model);
   check_grouping(3001, 5000);
   check_grouping(5, 5000);
+  check_grouping(0, 5000);
   check_sharing();
   std::puts("passed");
 }

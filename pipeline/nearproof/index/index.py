@@ -33,6 +33,7 @@ class Profile:
     scanned: int
     scan_products: int
     scan_s: float
+    """Spent in the lists, as a mean over the threads."""
     shortlisted: int
     measured: int
     """Original vectors that were read."""
