@@ -12,7 +12,7 @@ import pytest
 
 from nearproof.errors import InputError, MachineError
 from nearproof.paths import PACKAGE
-from nearproof.runner.image import context, ensure_image
+from nearproof.runner.image import build, context, ensure_image
 from nearproof.runner.image.network import build_network
 
 pytestmark = pytest.mark.docker
@@ -63,18 +63,34 @@ def test_a_python_edit_changes_only_the_top_layers(engine, plain, tmp_path, monk
     assert old[-2] != new[-2]
 
 
-def test_requirements_are_installed_and_no_setting_is_left(engine, plain, monkeypatch):
+def metadata(engine, image):
+    built = engine.images.get(image.id)
+    return json.dumps([built.attrs, built.history()])
+
+
+def test_a_proxy_reaches_the_build_and_stays_out_of_the_image(engine, plain, monkeypatch):
+    # A first proxy makes the engine repeat every step, so one short step stands in for ours.
+    # Docker keeps a proxy only for a Dockerfile that names it.
+    assert b"_proxy" not in context.read_sources([])["Dockerfile"].lower()
+    step = f"RUN env | grep -i proxy > /seen # {uuid.uuid4().hex}"
+    dockerfile = f"ARG BASE_IMAGE\nFROM $BASE_IMAGE\n{step}".encode()
+    monkeypatch.setattr(build, "read_sources", lambda _: {"Dockerfile": dockerfile})
     secret = uuid.uuid4().hex
     monkeypatch.setenv("no_proxy", f"{secret}.example")
+
+    image = ensure_image(engine, TASK)
+
+    assert f"no_proxy={secret}.example" in run(engine, image, "cat", "/seen")
+    assert secret not in metadata(engine, image)
+
+
+def test_requirements_are_installed_and_no_setting_is_left(engine, plain):
     image = ensure_image(engine, TASK, ["# an older one than ours", "threadpoolctl==3.4.0"])
 
     version = "import threadpoolctl; print(threadpoolctl.__version__)"
     assert run(engine, image, "python", "-c", version) == "3.4.0\n"
 
-    built = engine.images.get(image.id)
-    metadata = json.dumps([built.attrs, built.history()])
-    assert secret not in metadata
-    assert "PIP_" not in metadata
+    assert "PIP_" not in metadata(engine, image)
     sent = {Path(name).name for name in build_network().files}
     files = run(engine, image, "sh", "-c", "find / -xdev -type f 2>/dev/null; true").splitlines()
     assert "/opt/venv/requirements.txt" in files
