@@ -4,40 +4,32 @@ import argparse
 import sys
 from statistics import median
 
-from benchmarks.curve import Crossing, Curve
-from benchmarks.ours import base_as_in_a_task, cross, index_for
+from benchmarks.ours import prepare
 from benchmarks.results import Goal
 from benchmarks.suite import say
-from benchmarks.workload import choose_metric, load_workload
-from nearproof.errors import InputError, NearproofError
+from nearproof.errors import NearproofError
 
 TURNS = 9
 
 
-def _prepare(dataset: str, goal: Goal) -> tuple[int, Curve, Crossing]:
-    workload = load_workload(dataset, choose_metric(dataset), goal.k)
-    say(f"{workload.name}: building nearproof")
-    index = index_for(workload, goal, threads=None)
-    index.add(base_as_in_a_task(workload))
-    index.threads = 1
-    curve, crossing = cross(index, workload, goal)
-    if not crossing:
-        raise InputError(f"{workload.name}: recall {goal.recall} was not reached.")
-    return len(index), curve, crossing
-
-
 def report(datasets: list[str], goal: Goal) -> None:
-    prepared = [_prepare(dataset, goal) for dataset in datasets]
+    prepared = []
+    for dataset in datasets:
+        say(f"{dataset}: building nearproof")
+        prepared.append(prepare(dataset, goal))
     say("timing")
     # The datasets take turns, so that a drift in the machine's speed falls on all alike.
     turns = [
-        [crossing.interpolate(curve.time_s) / len(curve.queries) for _, curve, crossing in prepared]
+        [
+            each.crossing.interpolate(each.curve.time_s) / len(each.curve.queries)
+            for each in prepared
+        ]
         for _ in range(TURNS)
     ]
-    for number, (rows, _, _) in enumerate(prepared):
+    for number, each in enumerate(prepared):
         query_s = median(turn[number] for turn in turns)
         growth = median(turn[number] / turn[0] for turn in turns)
-        print(f"{rows:,} rows: {query_s * 1e6:.1f} us a query, {growth:.2f}x the first")
+        print(f"{len(each.built):,} rows: {query_s * 1e6:.1f} us a query, {growth:.2f}x the first")
 
 
 def main(arguments: list[str] | None = None) -> int:

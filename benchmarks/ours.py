@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -11,8 +12,9 @@ from benchmarks.curve import Crossing, Curve, geometric_ladder
 from benchmarks.process import resident_bytes
 from benchmarks.results import OURS, Entry, Goal, Scan
 from benchmarks.timing import time_crossing
-from benchmarks.workload import Workload
+from benchmarks.workload import Workload, choose_metric, load_workload
 from nearproof.data.vectors import Array
+from nearproof.errors import InputError
 from nearproof.index import Index, clock_hz
 
 PRODUCTS_PER_CYCLE = {"avx2": 64, "avx512": 64, "avx512-vnni": 128, "amx": 1024, "neon": 64}
@@ -38,6 +40,26 @@ def measure_ours(workload: Workload, goal: Goal, thread_counts: Sequence[int]) -
         entry.scan = _profile_scan(index, workload.queries, goal.k, effort)
     entry.resident_bytes = resident_bytes() - idle_bytes
     return entry
+
+
+class Prepared(NamedTuple):
+    workload: Workload
+    goal: Goal
+    built: Index
+    curve: Curve
+    crossing: Crossing
+
+
+def prepare(dataset: str, goal: Goal) -> Prepared:
+    """Our index alone, built on all the CPUs and left on one thread."""
+    workload = load_workload(dataset, choose_metric(dataset), goal.k)
+    index = index_for(workload, goal, threads=None)
+    index.add(base_as_in_a_task(workload))
+    index.threads = 1
+    curve, crossing = cross(index, workload, goal)
+    if not crossing:
+        raise InputError(f"{workload.name}: recall {goal.recall} was not reached.")
+    return Prepared(workload, goal, index, curve, crossing)
 
 
 def index_for(workload: Workload, goal: Goal, threads: int | None) -> Index:

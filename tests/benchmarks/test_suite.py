@@ -5,7 +5,7 @@ import h5py
 import numpy as np
 import pytest
 
-from benchmarks import growth
+from benchmarks import growth, scaling
 from benchmarks.__main__ import main
 from benchmarks.builds import CachedIndex
 from benchmarks.results import DatasetResult, Entry, Goal, Results
@@ -60,6 +60,19 @@ def test_growth_is_given_for_each_dataset_against_the_first(tmp_path, capsys):
     first, _ = re.findall(line, capsys.readouterr().out)
     assert first == "1.00"
     assert growth.main([data, "--recall=80"]) == 2
+
+
+def test_threads_are_compared_with_as_many_copies(tmp_path, capsys, monkeypatch):
+    data, real = write_dataset(tmp_path / "toy.hdf5"), scaling.batches_per_s
+
+    def batches_per_s(prepared, index):
+        assert real(prepared, index) > 0
+        return {1: 10, 3: 27}[index.threads]
+
+    monkeypatch.setattr(scaling, "TURNS", 2)
+    monkeypatch.setattr(scaling, "batches_per_s", batches_per_s)
+    assert scaling.main([data, "--k=5", "--threads=3"]) == 0
+    assert capsys.readouterr().out == "3 threads: 2.70x one, 3 copies: 3.00x, share: 90%\n"
 
 
 def test_the_ratio_is_to_the_fastest_peer_by_its_better_measurement():
