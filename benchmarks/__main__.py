@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 from benchmarks.peers import PEERS
-from benchmarks.suite import Suite, say
+from benchmarks.suite import Suite, exit_status, say
 from benchmarks.tables import render
-from nearproof.errors import MachineError, NearproofError
+from nearproof.errors import MachineError
 from nearproof.paths import cache_folder
 
 DEMO = "sift-demo"
@@ -77,12 +77,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    try:
-        run(parse(arguments))
-    except (NearproofError, OSError) as error:
-        say(f"Error: {error}")
-        return getattr(error, "exit_status", MachineError.exit_status)
-    return 0
+    return exit_status(lambda: run(parse(arguments)))
 
 
 if __name__ == "__main__":

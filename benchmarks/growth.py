@@ -6,8 +6,7 @@ from statistics import median
 
 from benchmarks.ours import prepare
 from benchmarks.results import Goal
-from benchmarks.suite import say
-from nearproof.errors import NearproofError
+from benchmarks.suite import exit_status, say
 
 TURNS = 9
 
@@ -38,12 +37,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--k", type=int, default=30, help="default: %(default)s")
     parser.add_argument("--recall", type=float, default=0.8, help="default: %(default)s")
     options = parser.parse_args(arguments)
-    try:
-        report(options.datasets, Goal(options.k, options.recall))
-    except NearproofError as error:
-        say(f"Error: {error}")
-        return error.exit_status
-    return 0
+    return exit_status(lambda: report(options.datasets, Goal(options.k, options.recall)))
 
 
 if __name__ == "__main__":

@@ -12,9 +12,8 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.ours import Prepared, base_as_in_a_task, prepare
 from benchmarks.results import Goal
-from benchmarks.suite import say
+from benchmarks.suite import exit_status, say
 from benchmarks.timing import Stopwatch
-from nearproof.errors import NearproofError
 from nearproof.index import Index
 
 TURNS = 15
@@ -26,7 +25,9 @@ def batches_per_s(prepared: Prepared, index: Index) -> float:
     return 1 / watch.best_s
 
 
-def report(prepared: Prepared, threads: int) -> None:
+def report(dataset: str, goal: Goal, threads: int) -> None:
+    say(f"{dataset}: building nearproof")
+    prepared = prepare(dataset, goal)
     with TemporaryDirectory() as folder:
         prepared.built.save(folder)
         base = base_as_in_a_task(prepared.workload)
@@ -55,13 +56,8 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if options.threads < 2:
         parser.error("--threads takes a number from 2")
-    try:
-        say(f"{options.dataset}: building nearproof")
-        report(prepare(options.dataset, Goal(options.k, options.recall)), options.threads)
-    except NearproofError as error:
-        say(f"Error: {error}")
-        return error.exit_status
-    return 0
+    goal = Goal(options.k, options.recall)
+    return exit_status(lambda: report(options.dataset, goal, options.threads))
 
 
 if __name__ == "__main__":

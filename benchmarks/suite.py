@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import packages_distributions, version
@@ -18,7 +18,7 @@ from benchmarks.theirs import measure_peer
 from benchmarks.workload import Workload, choose_metric, load_workload
 from benchmarks.yardstick import add_yardstick
 from nearproof.data.vectors import Metric
-from nearproof.errors import InputError, NearproofError
+from nearproof.errors import InputError, MachineError, NearproofError
 from nearproof.report.display import printable
 from nearproof.run.record import MachineRecord
 
@@ -108,6 +108,16 @@ class Suite:
             except NearproofError as error:
                 result.notes.append(f"The yardstick failed: {error}")
         return result
+
+
+def exit_status(command: Callable[[], None]) -> int:
+    """Runs the command, and says why if it fails."""
+    try:
+        command()
+    except (NearproofError, OSError) as error:
+        say(f"Error: {error}")
+        return getattr(error, "exit_status", MachineError.exit_status)
+    return 0
 
 
 def say(text: str) -> None:
