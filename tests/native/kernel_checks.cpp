@@ -253,7 +253,7 @@ void check_quantizing(const Kernel& kernel) {
 }
 
 void check_ordering(const Kernel& kernel) {
-  for (int count = 1; count < 300; count += count < 50 ? 1 : count / 10) {
+  for (int count = 1; count < 300; count += count < 49 ? 1 : 1 + count / 20) {
     check_selection(kernel, filled<float>(count, [](int) { return random_float(); }));
     check_selection(kernel, filled<float>(count, [](int) { return random_int(-2, 2); }));
     check_selection(kernel, filled<float>(count, [](int) { return 3e38f * random_float(); }));
