@@ -55,7 +55,7 @@ uint32_t second_list(const Kernel& kernel, Rows centroids, int dim, const float*
 
 void project_rows(const Kernel& kernel, const Projection& projection, const uint8_t* rows,
                   Element element, size_t count, int outputs, float* coordinates,
-                  float* squared_norms, float* lifts) {
+                  float* squared_norms, float* score_offsets) {
   const int dim = projection.dim, padded = projection.padded_dim;
   const size_t row_bytes = size_t(dim) * element_bytes(element);
   std::vector<float> values(padded);
@@ -66,12 +66,12 @@ void project_rows(const Kernel& kernel, const Projection& projection, const uint
     for (size_t row = first; row < end; ++row) {
       kernel.to_floats(rows + row * row_bytes, dim, element, values.data());
       std::fill(values.begin() + dim, values.end(), 0.0f);
-      lifts[row] = 0;
+      score_offsets[row] = 0;
       if (projection.metric() == Metric::kDot) {
         const float missing =
             projection.radius * projection.radius - dot(kernel, values.data(), values.data(), dim);
         values[dim] = std::sqrt(std::max(missing, 0.0f));
-        lifts[row] = std::min(missing, 0.0f);
+        score_offsets[row] = std::min(missing, 0.0f);
       }
       int8_t* code = &codes[(row - first) * padded];
       const Quantized quantized = projection.centre(kernel, values.data(), code);
@@ -84,7 +84,7 @@ void project_rows(const Kernel& kernel, const Projection& projection, const uint
 }
 
 void assign(const Kernel& kernel, std::span<const Lists> routing, std::span<const int> widths,
-            Rows centroids, Rows rows, int copies, uint32_t* lists) {
+            Rows centroids, Rows rows, int assignments, uint32_t* lists) {
   const int dim = routing[0].dim;
   Router router;
   std::vector<int8_t> codes(kAssignedTogether * dim);
@@ -104,9 +104,9 @@ void assign(const Kernel& kernel, std::span<const Lists> routing, std::span<cons
       int64_t best = sort_key(INFINITY, 0);
       for (int at = 0; at < near.count; ++at)
         best = std::min(best, sort_key(near.scores[at], near.ids[at]));
-      uint32_t* chosen = lists + (begin + i) * copies;
+      uint32_t* chosen = lists + (begin + i) * assignments;
       chosen[0] = uint32_t(best);
-      if (copies > 1)
+      if (assignments > 1)
         chosen[1] = second_list(kernel, centroids, dim, rows[begin + i], chosen[0], near);
     }
   }
@@ -123,8 +123,9 @@ void claim_slots(const int64_t* starts, uint32_t* sizes, std::span<uint32_t> lis
   for (uint32_t& list : lists) list = uint32_t(starts[list] * kBlockRows + sizes[list]++);
 }
 
-void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows, const float* lifts,
-            const uint32_t* ids, const uint32_t* slots, float* decoded) {
+void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows,
+            const float* score_offsets, const uint32_t* ids, const uint32_t* slots,
+            float* decoded) {
   const int dim = lists.dim;
   std::vector<float> residual(dim), levels(dim);
   std::vector<uint8_t> nibbles(dim);
@@ -141,7 +142,7 @@ void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows,
     auto& header = *reinterpret_cast<BlockHeader*>(lists.block(block));
     const float growth = 2 * dot(kernel, centroid, levels.data(), dim) +
                          scale * dot(kernel, levels.data(), levels.data(), dim);
-    header.bias[place] = scale * growth + lifts[row];
+    header.bias[place] = scale * growth + score_offsets[row];
     header.scale[place] = 2 * scale;
     header.id[place] = ids[row];
     uint8_t* line = lists.block(block) + sizeof(BlockHeader) + 4 * place;
@@ -153,7 +154,7 @@ void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows,
   }
 }
 
-void encode_tails(const Kernel& kernel, const Tails& tails, Rows rows, const float* lifts,
+void encode_tails(const Kernel& kernel, const Tails& tails, Rows rows, const float* score_offsets,
                   size_t first_id) {
   const int pairs = tails.pairs();
   std::vector<float> levels(tails.dim());
@@ -163,7 +164,7 @@ void encode_tails(const Kernel& kernel, const Tails& tails, Rows rows, const flo
         round_to_nibbles(kernel, rows[row], tails.dim(), nibbles.data(), levels.data());
     uint8_t* bytes = tails.row(first_id + row);
     for (int j = 0; j < pairs; ++j) bytes[j] = nibbles[j] | nibbles[pairs + j] << 4;
-    const TailFooter footer{lifts[row], 2 * scale};
+    const TailFooter footer{score_offsets[row], 2 * scale};
     std::memcpy(bytes + pairs, &footer, sizeof footer);
   }
 }

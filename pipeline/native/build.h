@@ -20,12 +20,12 @@ struct Rows {
 // centred row, and what its distances need added if it is longer than the radius.
 void project_rows(const Kernel& kernel, const Projection& projection, const uint8_t* rows,
                   Element element, size_t count, int outputs, float* coordinates,
-                  float* squared_norms, float* lifts);
+                  float* squared_norms, float* score_offsets);
 
-// Writes `copies` lists, 1 or 2, for each row. The first has the nearest centroid. The second is
-// near too, but leaves a residual across the first's, so few queries miss both.
+// Writes `assignments` lists, 1 or 2, for each row. The first has the nearest centroid. The second
+// is near too, and is chosen so that the two residuals are nearly orthogonal (SOAR).
 void assign(const Kernel& kernel, std::span<const Lists> routing, std::span<const int> widths,
-            Rows centroids, Rows rows, int copies, uint32_t* lists);
+            Rows centroids, Rows rows, int assignments, uint32_t* lists);
 
 // Adds each row to the sum of its list.
 void accumulate(Rows rows, int dim, const uint32_t* lists, float* sums);
@@ -33,12 +33,12 @@ void accumulate(Rows rows, int dim, const uint32_t* lists, float* sums);
 // Turns each list number into the next free slot of that list, a slot being `block * 16 + row`.
 void claim_slots(const int64_t* starts, uint32_t* sizes, std::span<uint32_t> lists);
 
-// Codes each row against the centroid of the list that its slot is in. `lifts` are added to the
-// scores. `decoded`, unless null, gets the vectors that the codes stand for.
-void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows, const float* lifts,
-            const uint32_t* ids, const uint32_t* slots, float* decoded);
+// Codes each row against the centroid of the list that its slot is in. `score_offsets` are added to
+// the scores. `decoded`, unless null, gets the vectors that the codes stand for.
+void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows,
+            const float* score_offsets, const uint32_t* ids, const uint32_t* slots, float* decoded);
 
-void encode_tails(const Kernel& kernel, const Tails& tails, Rows rows, const float* lifts,
+void encode_tails(const Kernel& kernel, const Tails& tails, Rows rows, const float* score_offsets,
                   size_t first_id);
 
 // Codes axes of `dim` values as blocks of bytes.

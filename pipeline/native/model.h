@@ -13,24 +13,25 @@ namespace nearproof {
 struct Model {
   const Kernel* kernel = nullptr;
   Projection projection;
-  int copies = 1;  // the lists that each vector is in
+  int assignments = 1;  // the IVF lists that each vector is in: 2 with SOAR
   std::vector<Lists> routing;
   Lists lists;
   Tails tails;
   Originals originals;
 };
 
-// `reach`, `margin` and `doubt` are shares of a squared distance of the query's own, so that one
-// plan suits queries in dense and in sparse regions.
+// `probe_radius`, `margin` and `rerank_margin` are shares of a squared distance of the query's own,
+// so that one plan suits queries in dense and in sparse regions.
 struct Plan {
-  std::vector<int> widths;  // for each level of routing, the most lists of the next to visit
+  std::vector<int> widths;  // for each level of routing, the most lists of the next to visit (the
+                            // last is nprobe)
   // A list is skipped if it is further than the nearest list by this share of the k-th distance.
-  float reach = 0;
-  float margin = 0;     // candidates this near the k-th estimate are shortlisted,
-  int most = 0;         // up to so many
-  bool refine = false;  // whether the shortlist's estimates are improved by the tails
-  float doubt = 0;      // estimates this near the k-th are settled by the originals
-  bool exact = false;   // whether every returned distance comes from the originals
+  float probe_radius = 0;
+  float margin = 0;         // candidates this near the k-th estimate are shortlisted,
+  int max_shortlist = 0;    // up to so many
+  bool refine = false;      // whether the shortlist's estimates are improved by the tails
+  float rerank_margin = 0;  // estimates this near the k-th are reranked on the originals
+  bool exact = false;       // whether every returned distance comes from the originals
 };
 
 // What a search did, summed over its queries.

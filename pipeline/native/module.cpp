@@ -47,12 +47,12 @@ Tails tails_of(const Array<uint8_t>& tails) { return {tails.data(), int(tails.sh
 
 Plan plan_of(nb::handle plan) {
   const auto number = [&](const char* name) { return float(nb::cast<double>(plan.attr(name))); };
-  return {{attribute<int>(plan, "groups"), attribute<int>(plan, "lists")},
-          number("reach"),
+  return {{attribute<int>(plan, "groups"), attribute<int>(plan, "nprobe")},
+          number("probe_radius"),
           number("margin"),
-          attribute<int>(plan, "most"),
+          attribute<int>(plan, "max_shortlist"),
           attribute<bool>(plan, "refine"),
-          number("doubt"),
+          number("rerank_margin"),
           attribute<bool>(plan, "exact")};
 }
 
@@ -72,11 +72,11 @@ Projection projection_of(nb::handle projection) {
 // A model with the arrays that it points into, and the working memory of its searches.
 class Engine {
  public:
-  Engine(const std::string& kernel, nb::object projection, int copies, nb::object routing,
+  Engine(const std::string& kernel, nb::object projection, int assignments, nb::object routing,
          nb::object lists, Array<uint8_t> tails)
       : owners_(nb::make_tuple(projection, routing, lists)),
         tails_(tails),
-        model_{&find_kernel(kernel), projection_of(projection), copies, levels_of(routing),
+        model_{&find_kernel(kernel), projection_of(projection), assignments, levels_of(routing),
                lists_of(lists),      tails_of(tails),           {}} {}
 
   void use_memory(Array<const uint8_t> rows, const std::string& dtype) {
@@ -118,11 +118,12 @@ class Engine {
 
 void project_block(const std::string& kernel, nb::handle projection, Array<const uint8_t> rows,
                    const std::string& dtype, Array<float> coordinates, Array<float> squared_norms,
-                   Array<float> lifts) {
+                   Array<float> score_offsets) {
   const Projection onto = projection_of(projection);
   nb::gil_scoped_release unlocked;
   project_rows(find_kernel(kernel), onto, rows.data(), element_of(dtype), rows.shape(0),
-               int(coordinates.shape(1)), coordinates.data(), squared_norms.data(), lifts.data());
+               int(coordinates.shape(1)), coordinates.data(), squared_norms.data(),
+               score_offsets.data());
 }
 
 void assign_block(const std::string& kernel, nb::handle routing, std::vector<int> widths,
@@ -134,12 +135,12 @@ void assign_block(const std::string& kernel, nb::handle routing, std::vector<int
 }
 
 void encode_block(const std::string& kernel, nb::handle lists, Matrix centroids, Matrix rows,
-                  Array<const float> lifts, Array<const uint32_t> ids, Array<const uint32_t> slots,
-                  std::optional<Array<float>> decoded) {
+                  Array<const float> score_offsets, Array<const uint32_t> ids,
+                  Array<const uint32_t> slots, std::optional<Array<float>> decoded) {
   const Lists into = lists_of(lists);
   nb::gil_scoped_release unlocked;
-  encode(find_kernel(kernel), into, rows_of(centroids), rows_of(rows), lifts.data(), ids.data(),
-         slots.data(), decoded ? decoded->data() : nullptr);
+  encode(find_kernel(kernel), into, rows_of(centroids), rows_of(rows), score_offsets.data(),
+         ids.data(), slots.data(), decoded ? decoded->data() : nullptr);
 }
 
 void bind_build(nb::module_& module) {
@@ -158,9 +159,10 @@ void bind_build(nb::module_& module) {
                claim_slots(starts.data(), sizes.data(), {lists.data(), lists.size()});
              });
   module.def("encode_tails", [](const std::string& kernel, Array<uint8_t> tails, Matrix rows,
-                                Array<const float> lifts, size_t first_id) {
+                                Array<const float> score_offsets, size_t first_id) {
     nb::gil_scoped_release unlocked;
-    encode_tails(find_kernel(kernel), tails_of(tails), rows_of(rows), lifts.data(), first_id);
+    encode_tails(find_kernel(kernel), tails_of(tails), rows_of(rows), score_offsets.data(),
+                 first_id);
   });
   module.def("encode_axes", [](const std::string& kernel, Matrix axes, Array<uint8_t> blocks) {
     encode_axes(find_kernel(kernel), rows_of(axes), int(axes.shape(1)), blocks.data());

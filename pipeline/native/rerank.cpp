@@ -20,7 +20,7 @@ void keep_near_kth(const Kernel& kernel, Candidates& held, int k, float margin) 
 }  // namespace
 
 // A vector that was met in two lists keeps its better score.
-void Reranker::drop_copies(Candidates& held) {
+void Reranker::drop_repeats(Candidates& held) {
   const int bits = std::bit_width(unsigned(held.count)) + 2;
   const uint32_t slots = 1u << bits;
   std::memset(seen_.reserve(slots), -1, slots * sizeof(int32_t));
@@ -73,18 +73,19 @@ void Reranker::refine(const Model& model, const Queries& queries) {
   }
 }
 
-void Reranker::choose_doubtful(const Model& model, const Plan& plan, const Queries::Query& query,
+void Reranker::choose_reranked(const Model& model, const Plan& plan, const Queries::Query& query,
                                int k, Pending& pending) {
   const Kernel& kernel = *model.kernel;
   Candidates& held = pending.held;
-  const float doubt = model.originals.available() ? plan.doubt * query.unit : 0;
+  const float rerank_margin =
+      model.originals.available() ? plan.rerank_margin * query.distance_scale : 0;
   pending.sure = 0;
-  if (doubt == 0) keep_best(kernel, held, k);
+  if (rerank_margin == 0) keep_best(kernel, held, k);
   if (held.count > k) {
     const float kth = kernel.cut(held.scores, held.count, k, 0);
-    held.count = kernel.keep(held.scores, held.ids, held.count, kth + doubt);
+    held.count = kernel.keep(held.scores, held.ids, held.count, kth + rerank_margin);
     for (int at = 0; at < held.count && !plan.exact; ++at) {
-      if (held.scores[at] >= kth - doubt) continue;
+      if (held.scores[at] >= kth - rerank_margin) continue;
       std::swap(held.scores[at], held.scores[pending.sure]);
       std::swap(held.ids[at], held.ids[pending.sure++]);
     }
@@ -142,8 +143,8 @@ void Reranker::run(const Model& model, const Plan& plan, const Queries& queries,
     prefetch_start(answers.distances + query * k, k);
     prefetch_start(answers.ids + query * k, k);
     Candidates held = shortlists.close(slot);
-    if (model.copies > 1) {
-      drop_copies(held);
+    if (model.assignments > 1) {
+      drop_repeats(held);
       if (k > 1 && plan.refine) keep_near_kth(*model.kernel, held, k, shortlists[slot].margin);
     }
     pending_.push_back({query, held, 0, 0});
@@ -152,7 +153,7 @@ void Reranker::run(const Model& model, const Plan& plan, const Queries& queries,
   }
   if (plan.refine) refine(model, queries);
   for (Pending& pending : pending_)
-    choose_doubtful(model, plan, queries[pending.query], k, pending);
+    choose_reranked(model, plan, queries[pending.query], k, pending);
   work.measured += requests_.size();
   if (!requests_.empty())
     model.originals.measure(*model.kernel, model.projection.dim, model.projection.metric(),

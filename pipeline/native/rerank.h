@@ -1,4 +1,4 @@
-// From shortlists to answers: finer codes for the candidates, originals for those still in doubt.
+// From shortlists to answers: finer codes for the candidates, and a rerank on the originals.
 #pragma once
 
 #include "queries.h"
@@ -30,9 +30,9 @@ class Reranker {
     int estimated;
   };
 
-  void drop_copies(Candidates& held);
+  void drop_repeats(Candidates& held);
   void refine(const Model& model, const Queries& queries);
-  void choose_doubtful(const Model& model, const Plan& plan, const Queries::Query& query, int k,
+  void choose_reranked(const Model& model, const Plan& plan, const Queries::Query& query, int k,
                        Pending& pending);
   void write(const Model& model, const Queries::Query& query, const Pending& pending, int k,
              float* distances, int64_t* ids);

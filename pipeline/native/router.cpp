@@ -20,8 +20,8 @@ uint64_t Router::route(const Kernel& kernel, std::span<const Lists> levels,
   for (size_t level = 0; level < levels.size(); ++level) {
     shortlists_.reset(kernel, count, widths[level], widths[level]);
     for (size_t query = 0; query < count; ++query) shortlists_.open(query, queries[query], 0);
-    const Itinerary itinerary{ids_.data(), scores_.data(), counts_.data(), stride_, count};
-    visits_.group(itinerary, levels[level].count, alone);
+    const ListsByQuery by_query{ids_.data(), scores_.data(), counts_.data(), stride_, count};
+    visits_.group(by_query, levels[level].count, alone);
     scanned += Sweep{kernel, levels[level], visits_, shortlists_}.run(0, visits_.size());
     for (size_t query = 0; query < count; ++query) {
       const Candidates best = shortlists_.close(query);

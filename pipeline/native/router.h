@@ -1,4 +1,5 @@
-// Finds the lists nearest to each query. Centroids are coded and swept like any other vectors.
+// The IVF coarse quantizer: finds the nprobe lists nearest to each query. Centroids are coded and
+// swept like any other vectors.
 #pragma once
 
 #include <span>

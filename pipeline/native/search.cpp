@@ -45,7 +45,7 @@ void Search::record_route(size_t query, Candidates route) {
   // Quantizing errs in proportion to the query's length, even when it sits on a centroid.
   Queries::Query& prepared = queries_[query];
   const float to_centroid = route.count ? score_of(best) + prepared.squared_norm : 0;
-  prepared.unit = std::max({to_centroid, 0.02f * prepared.squared_norm, FLT_MIN});
+  prepared.distance_scale = std::max({to_centroid, 0.02f * prepared.squared_norm, FLT_MIN});
 }
 
 // A query's slot is the place of its visit to its nearest list. Sweeps know it by that number.
@@ -60,7 +60,8 @@ void Search::open_shortlists(size_t begin, size_t end, const Plan& plan) {
       },
       [&](size_t slot) {
         const size_t query = order_[slot];
-        shortlists_.open(slot, queries_.heads()[query], plan.margin * queries_[query].unit);
+        shortlists_.open(slot, queries_.heads()[query],
+                         plan.margin * queries_[query].distance_scale);
       });
 }
 
@@ -75,8 +76,9 @@ void Search::choose_further_lists(size_t begin, size_t end, const Plan& plan) {
     const size_t query = order_[slot];
     const Queries::Query& prepared = queries_[query];
     const float kth =
-        std::min(shortlists_.tighten(slot) + prepared.squared_norm, 2 * prepared.unit);
-    const float furthest = visits_[slot].offset + plan.reach * std::max(kth, 0.1f * prepared.unit);
+        std::min(shortlists_.tighten(slot) + prepared.squared_norm, 2 * prepared.distance_scale);
+    const float furthest =
+        visits_[slot].offset + plan.probe_radius * std::max(kth, 0.1f * prepared.distance_scale);
     size_t next = slot * stride;
     for (size_t at = query * stride, last = at + others_.counts[query]; at < last; ++at) {
       const float offset = others_.offsets[at];
@@ -96,7 +98,7 @@ void Search::run_batch(const Model& model, const Plan& plan, const float* vector
   others_.reset(count, plan.widths.back());
   further_.reset(count, plan.widths.back());
   order_.reserve(count);
-  shortlists_.reset(kernel, count, (answers.k - 1) * model.copies + 1, plan.most);
+  shortlists_.reset(kernel, count, (answers.k - 1) * model.assignments + 1, plan.max_shortlist);
 
   // Queries that are routed together share the reading of the centroids.
   team.share(count, team.grain(count, 32, 240), [&](size_t begin, size_t end, int number) {
@@ -116,19 +118,19 @@ void Search::run_batch(const Model& model, const Plan& plan, const float* vector
     work.scanned += Sweep{kernel, model.lists, visits_, shortlists_, shared}.run(begin, end);
     work.scan_s += std::chrono::duration<double>(Clock::now() - start).count() / team.size();
   };
-  visits_.group(nearest_.itinerary(count), model.lists.count, team);
+  visits_.group(nearest_.by_query(count), model.lists.count, team);
   team.share(count, team.grain(count, 16, 128), [&](size_t begin, size_t end, int number) {
     open_shortlists(begin, end, plan);
     sweep(begin, end, number, false);
     choose_further_lists(begin, end, plan);
   });
-  visits_.group(further_.itinerary(count), model.lists.count, team);
+  visits_.group(further_.by_query(count), model.lists.count, team);
   const bool shared = team.size() > 1;
   team.share(visits_.size(), team.grain(visits_.size(), 64, shared ? 512 : 1 << 16),
              [&](size_t begin, size_t end, int number) { sweep(begin, end, number, shared); });
 
   // Reads from a file are sorted, and the disk's queue drains, once for each piece.
-  const size_t piece = model.originals.file >= 0 && plan.doubt > 0 ? 256 : 32;
+  const size_t piece = model.originals.file >= 0 && plan.rerank_margin > 0 ? 256 : 32;
   team.share(count, team.grain(count, piece / 4, piece), [&](size_t begin, size_t end, int number) {
     Worker& worker = workers_[number];
     worker.reranker.run(model, plan, queries_, order_.data(), shortlists_, begin, end, answers,
@@ -140,7 +142,7 @@ Work Search::run(const Model& model, const Plan& plan, const float* vectors, siz
                  Answers answers, int threads, size_t working_bytes) {
   // A visit is held in two routes, and once more by its list.
   const size_t bytes_per_query = Queries::bytes_per_query(model) +
-                                 Shortlists::bytes_per_query(plan.most) +
+                                 Shortlists::bytes_per_query(plan.max_shortlist) +
                                  size_t(plan.widths.back()) * 3 * sizeof(Visit);
   const size_t largest = std::clamp<size_t>(working_bytes / bytes_per_query, 1, kLargestBatch);
   const size_t batches = (count + largest - 1) / largest;

@@ -24,7 +24,7 @@ class Search {
   // Each query's lists, with their scores.
   struct Routes {
     void reset(size_t queries, size_t longest);
-    Itinerary itinerary(size_t queries) const {
+    ListsByQuery by_query(size_t queries) const {
       return {lists.data(), offsets.data(), counts.data(), stride, queries};
     }
 

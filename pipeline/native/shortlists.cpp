@@ -7,26 +7,26 @@
 
 namespace nearproof {
 
-void keep_best(const Kernel& kernel, Candidates& held, int most) {
-  if (held.count <= most) return;
-  held.count =
-      kernel.keep(held.scores, held.ids, held.count, kernel.cut(held.scores, held.count, most, 0));
-  if (held.count <= most) return;
+void keep_best(const Kernel& kernel, Candidates& held, int max_size) {
+  if (held.count <= max_size) return;
+  held.count = kernel.keep(held.scores, held.ids, held.count,
+                           kernel.cut(held.scores, held.count, max_size, 0));
+  if (held.count <= max_size) return;
   std::vector<int64_t> keys(held.count);
   for (int i = 0; i < held.count; ++i) keys[i] = sort_key(held.scores[i], held.ids[i]);
-  std::nth_element(keys.begin(), keys.begin() + most, keys.end());
-  for (int i = 0; i < most; ++i) {
+  std::nth_element(keys.begin(), keys.begin() + max_size, keys.end());
+  for (int i = 0; i < max_size; ++i) {
     held.scores[i] = score_of(keys[i]);
     held.ids[i] = uint32_t(keys[i]);
   }
-  held.count = most;
+  held.count = max_size;
 }
 
-void Shortlists::reset(const Kernel& kernel, size_t queries, int rank, int most) {
+void Shortlists::reset(const Kernel& kernel, size_t queries, int rank, int max_size) {
   kernel_ = &kernel;
-  rank_ = std::min(rank, most);
-  most_ = most;
-  capacity_ = capacity_for(most);
+  rank_ = std::min(rank, max_size);
+  max_size_ = max_size;
+  capacity_ = capacity_for(max_size);
   queries_.reserve(queries);
   scores_.reserve(queries * capacity_);
   ids_.reserve(queries * capacity_);
@@ -54,8 +54,8 @@ void Shortlists::trim(size_t number, bool exactly) {
   Candidates held = candidates(number);
   held.count = kernel_->keep(held.scores, held.ids, held.count,
                              bound(query, held.scores, held.count, exactly));
-  if (held.count > (exactly ? most_ : most_ + most_ / 4)) {
-    keep_best(*kernel_, held, most_);
+  if (held.count > (exactly ? max_size_ : max_size_ + max_size_ / 4)) {
+    keep_best(*kernel_, held, max_size_);
     publish(query.scan.threshold, *std::max_element(held.scores, held.scores + held.count));
   }
   publish(query.count, query.trimmed = held.count);

@@ -28,8 +28,8 @@ inline float score_of(int64_t key) {
   return __builtin_bit_cast(float, bits < 0 ? bits ^ INT32_MAX : bits);
 }
 
-// Leaves the `most` best, a tie going to the lower id.
-void keep_best(const Kernel& kernel, Candidates& candidates, int most);
+// Leaves the `max_size` best, a tie going to the lower id.
+void keep_best(const Kernel& kernel, Candidates& candidates, int max_size);
 
 class SpinLock {
  public:
@@ -43,7 +43,8 @@ class SpinLock {
 };
 
 // Each query ends with the candidates that score within its margin of its `rank`-th best, or the
-// `most` best of these. That does not depend on the order of arrival, so neither on the threads.
+// `max_size` best of these. That does not depend on the order of arrival, so neither on the
+// threads.
 class Shortlists {
  public:
   // One cache line for all that a visit to a list needs to know of a query.
@@ -56,9 +57,9 @@ class Shortlists {
     SpinLock lock;
   };
 
-  static size_t bytes_per_query(int most) { return sizeof(Query) + capacity_for(most) * 8; }
+  static size_t bytes_per_query(int max_size) { return sizeof(Query) + capacity_for(max_size) * 8; }
 
-  void reset(const Kernel& kernel, size_t queries, int rank, int most);
+  void reset(const Kernel& kernel, size_t queries, int rank, int max_size);
   void open(size_t query, const ScanQuery& scan, float margin);
 
   // Takes the segment's hits. With `shared`, other threads may offer to the same query.
@@ -101,7 +102,7 @@ class Shortlists {
     std::atomic_ref(field).store(value, std::memory_order_relaxed);
   }
 
-  static size_t capacity_for(int most) { return (2 * size_t(most) + 47) / 16 * 16; }
+  static size_t capacity_for(int max_size) { return (2 * size_t(max_size) + 47) / 16 * 16; }
 
   Candidates candidates(size_t query) const {
     return {&scores_[query * capacity_], &ids_[query * capacity_], queries_[query].count};
@@ -111,7 +112,7 @@ class Shortlists {
   void trim(size_t query, bool exactly);
 
   const Kernel* kernel_ = nullptr;
-  int rank_ = 0, most_ = 0;
+  int rank_ = 0, max_size_ = 0;
   size_t capacity_ = 0;
   Buffer<Query> queries_;
   Buffer<float> scores_;

@@ -15,12 +15,13 @@ bool any_hit(const uint16_t* hits) {
 
 }  // namespace
 
-void Sweep::scan(const Stop* stop, uint32_t first, uint32_t visitors, uint32_t last_visit) const {
+void Sweep::scan(const VisitedList* visited, uint32_t first, uint32_t visitors,
+                 uint32_t last_visit) const {
   alignas(64) float scores[kMaxScanWidth][kSegmentRows];
   alignas(64) uint16_t hits[kMaxScanWidth][kSegmentRows / kBlockRows];
   ScanQuery queries[kMaxScanWidth];
 
-  const uint32_t list = stop->list, size = lists.sizes[list];
+  const uint32_t list = visited->list, size = lists.sizes[list];
   const uint32_t groups = (visitors + kernel.width - 1) / kernel.width;
   const uint32_t width = (visitors + groups - 1) / groups;
   const size_t stride = lists.stride();
@@ -33,9 +34,9 @@ void Sweep::scan(const Stop* stop, uint32_t first, uint32_t visitors, uint32_t l
     // While this segment is scanned, the next one arrives from memory, at an even pace.
     const uint8_t* ahead = blocks + block_count * stride;
     uint32_t rows_ahead = size - row - rows;
-    if (rows_ahead == 0 && stop[1].first_visit < visits.size()) {
-      ahead = lists.block(lists.starts[stop[1].list]);
-      rows_ahead = lists.sizes[stop[1].list];
+    if (rows_ahead == 0 && visited[1].first_visit < visits.size()) {
+      ahead = lists.block(lists.starts[visited[1].list]);
+      rows_ahead = lists.sizes[visited[1].list];
     }
     const uint32_t bytes_ahead =
         (std::min<uint32_t>(rows_ahead, kSegmentRows) + kBlockRows - 1) / kBlockRows * stride;
@@ -60,10 +61,10 @@ void Sweep::scan(const Stop* stop, uint32_t first, uint32_t visitors, uint32_t l
                            kSegmentRows, ahead, step});
       // In separate loops: a wide load stalls behind a narrow store, and a branch behind the load.
       for (int i = 0; i < count; ++i) segment(i).clear_padding();
-      unsigned lucky = 0;
-      for (int i = 0; i < count; ++i) lucky |= unsigned(any_hit(hits[i])) << i;
-      for (; lucky; lucky &= lucky - 1) {
-        const int i = std::countr_zero(lucky);
+      unsigned with_hits = 0;
+      for (int i = 0; i < count; ++i) with_hits |= unsigned(any_hit(hits[i])) << i;
+      for (; with_hits; with_hits &= with_hits - 1) {
+        const int i = std::countr_zero(with_hits);
         shortlists.offer(group[i].query, segment(i), shared);
       }
     }
@@ -75,10 +76,10 @@ uint64_t Sweep::run(size_t begin, size_t end) const {
   // Prefetching looks at later visitors, who may not be ready yet unless they are shared.
   const size_t last_visit = (shared ? visits.size() : end) - 1;
   uint64_t scanned = 0;
-  for (const Stop* stop = visits.stop_of(begin); begin < end; ++stop) {
-    const size_t visitors = std::min<size_t>(stop[1].first_visit, end) - begin;
-    scan(stop, begin, visitors, last_visit);
-    scanned += visitors * lists.sizes[stop->list];
+  for (const VisitedList* visited = visits.list_of(begin); begin < end; ++visited) {
+    const size_t visitors = std::min<size_t>(visited[1].first_visit, end) - begin;
+    scan(visited, begin, visitors, last_visit);
+    scanned += visitors * lists.sizes[visited->list];
     begin += visitors;
   }
   return scanned;

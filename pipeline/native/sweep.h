@@ -18,7 +18,8 @@ struct Sweep {
   uint64_t run(size_t begin, size_t end) const;
 
  private:
-  void scan(const Stop* stop, uint32_t first, uint32_t visitors, uint32_t last_visit) const;
+  void scan(const VisitedList* visited, uint32_t first, uint32_t visitors,
+            uint32_t last_visit) const;
 };
 
 }  // namespace nearproof

@@ -7,7 +7,7 @@
 namespace nearproof {
 
 // The lists that each query visits: `counts[query]` of them, from `query * stride` on.
-struct Itinerary {
+struct ListsByQuery {
   const uint32_t* lists;
   const float* offsets;  // each list's own score, to which its vectors' scores are relative
   const int* counts;
@@ -20,30 +20,31 @@ struct Visit {
   float offset;
 };
 
-// A list with its visits, which end where those of the next stop begin.
-struct Stop {
+// A list with its visits, which end where those of the next one begin.
+struct VisitedList {
   uint32_t list;
   uint32_t first_visit;
 };
 
-// An itinerary's visits, in the order of the lists and then of the queries.
+// All the visits, in the order of the lists and then of the queries.
 class Visits {
  public:
-  void group(const Itinerary& itinerary, uint32_t list_count, Team& team);
+  void group(const ListsByQuery& by_query, uint32_t list_count, Team& team);
 
   size_t size() const { return size_; }
   Visit& operator[](size_t visit) const { return visits_[visit]; }
 
-  // The stop that holds this visit. One more stop follows the last, to end it.
-  const Stop* stop_of(size_t visit) const;
+  // The list that holds this visit. One more entry follows the last, to end it.
+  const VisitedList* list_of(size_t visit) const;
 
  private:
-  void group_by_sorting(const Itinerary& itinerary);
-  void group_by_counting(const Itinerary& itinerary, uint32_t list_count, size_t parts, Team& team);
+  void group_by_sorting(const ListsByQuery& by_query);
+  void group_by_counting(const ListsByQuery& by_query, uint32_t list_count, size_t parts,
+                         Team& team);
 
-  size_t size_ = 0, stop_count_ = 0;
+  size_t size_ = 0, visited_count_ = 0;
   Buffer<Visit> visits_;
-  Buffer<Stop> stops_;
+  Buffer<VisitedList> visited_;
   Buffer<uint32_t> tallies_;
   Buffer<uint64_t> keys_;
 };

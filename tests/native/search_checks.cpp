@@ -15,7 +15,7 @@ using std::vector;
 namespace {
 
 constexpr int kHeadDim = 32, kTailBytes = 16, kDim = 48;
-constexpr int kRows = 1500, kGroups = 3, kLists = 9, kCopies = 2, kQueries = 600, kK = 5;
+constexpr int kRows = 1500, kGroups = 3, kLists = 9, kAssignments = 2, kQueries = 600, kK = 5;
 
 // Small whole numbers: their distances are exact in float32, and often tied.
 vector<float> random_vectors(int count) {
@@ -24,9 +24,9 @@ vector<float> random_vectors(int count) {
   return values;
 }
 
-// Lists that own their arrays, with row i in the lists `chosen[i * copies]` and on.
+// Lists that own their arrays, with row i in the lists `chosen[i * assignments]` and on.
 struct Level {
-  Level(const Kernel& kernel, Rows centroids, Rows rows, vector<uint32_t> chosen, int copies)
+  Level(const Kernel& kernel, Rows centroids, Rows rows, vector<uint32_t> chosen, int assignments)
       : starts(centroids.count), sizes(centroids.count), decoded(rows.count * kHeadDim) {
     int64_t block_count = 0;
     for (uint32_t list = 0; list < centroids.count; ++list) {
@@ -36,12 +36,12 @@ struct Level {
     blocks.resize(block_count * block_bytes(Coding::kNibbles, kHeadDim));
     lists = {blocks.data(), starts.data(), sizes.data(), uint32_t(sizes.size()), kHeadDim};
     claim_slots(starts.data(), sizes.data(), chosen);
-    const vector<float> lifts(rows.count);
+    const vector<float> score_offsets(rows.count);
     vector<uint32_t> ids(rows.count), slots(rows.count);
     std::iota(ids.begin(), ids.end(), 0);
-    for (int copy = 0; copy < copies; ++copy) {
-      for (uint32_t id : ids) slots[id] = chosen[id * copies + copy];
-      encode(kernel, lists, centroids, rows, lifts.data(), ids.data(), slots.data(),
+    for (int copy = 0; copy < assignments; ++copy) {
+      for (uint32_t id : ids) slots[id] = chosen[id * assignments + copy];
+      encode(kernel, lists, centroids, rows, score_offsets.data(), ids.data(), slots.data(),
              decoded.data());
     }
   }
@@ -94,15 +94,15 @@ Found exact_search(const vector<float>& base, const vector<float>& queries, int 
 // Along the coordinates' own axes, a row stays as it is, but for rounding to bytes.
 void check_projection(const Kernel& kernel, const Projection& identity, const vector<float>& base) {
   constexpr int kCount = 37;
-  vector<float> coordinates(kCount * kDim), squared_norms(kCount), lifts(kCount);
+  vector<float> coordinates(kCount * kDim), squared_norms(kCount), score_offsets(kCount);
   project_rows(kernel, identity, reinterpret_cast<const uint8_t*>(base.data()), Element::kFloat32,
-               kCount, kDim, coordinates.data(), squared_norms.data(), lifts.data());
+               kCount, kDim, coordinates.data(), squared_norms.data(), score_offsets.data());
   for (int at = 0; at < kCount * kDim; ++at) CHECK(std::abs(coordinates[at] - base[at]) < 0.05f);
 }
 
 void check_searches(Model model, const vector<float>& base) {
   vector<float> queries = random_vectors(kQueries);
-  const Plan everything{{kGroups, kLists}, INFINITY, INFINITY, kCopies * kRows, true,
+  const Plan everything{{kGroups, kLists}, INFINITY, INFINITY, kAssignments * kRows, true,
                         INFINITY,          true};
   const Plan cramped{{2, 4}, 0.3f, 0.5f, 12, true, 0.02f, false};
 
@@ -156,7 +156,7 @@ void check_grouping(size_t queries, uint32_t list_count) {
   visits.group({lists.data(), offsets.data(), counts.data(), kStride, queries}, list_count, team);
   CHECK(visits.size() == expected.size());
   for (size_t at = 0; at < expected.size(); ++at)
-    CHECK(std::tuple(visits.stop_of(at)->list, visits[at].query, visits[at].offset) ==
+    CHECK(std::tuple(visits.list_of(at)->list, visits[at].query, visits[at].offset) ==
           expected[at]);
 }
 
@@ -200,10 +200,10 @@ int main(int, char** arguments) {
                         {0, 1, 2, 0, 1, 2, 0, 1, 2}, 1);
   const vector<Lists> routing{groups.lists, centroids.lists};
   const Rows rows{base.data(), kRows, kDim};
-  vector<uint32_t> chosen(kRows * kCopies);
-  assign(kernel, routing, vector{kGroups, kLists}, centroids.as_centroids(), rows, kCopies,
+  vector<uint32_t> chosen(kRows * kAssignments);
+  assign(kernel, routing, vector{kGroups, kLists}, centroids.as_centroids(), rows, kAssignments,
          chosen.data());
-  const Level vectors(kernel, centroids.as_centroids(), rows, chosen, kCopies);
+  const Level vectors(kernel, centroids.as_centroids(), rows, chosen, kAssignments);
 
   vector<uint8_t> tails(kRows * kTailBytes);
   encode_tails(kernel, {tails.data(), kTailBytes}, {base.data() + kHeadDim, kRows, kDim},
@@ -219,7 +219,7 @@ int main(int, char** arguments) {
   Model model;
   model.kernel = &kernel;
   model.projection = projection;
-  model.copies = kCopies;
+  model.assignments = kAssignments;
   model.routing = routing;
   model.lists = vectors.lists;
   model.tails = {tails.data(), kTailBytes};

@@ -19,7 +19,7 @@ def project(
     dtype: str,
     coordinates: Floats,
     squared_norms: Floats,
-    lifts: Floats,
+    score_offsets: Floats,
     /,
 ) -> None: ...
 def assign(
@@ -38,14 +38,14 @@ def encode(
     lists: Lists,
     centroids: Floats,
     rows: Floats,
-    lifts: Floats,
+    score_offsets: Floats,
     ids: Ids,
     slots: Ids,
     /,
     decoded: Floats | None = None,
 ) -> None: ...
 def encode_tails(
-    kernel: str, tails: Bytes, rows: Floats, lifts: Floats, first_id: int, /
+    kernel: str, tails: Bytes, rows: Floats, score_offsets: Floats, first_id: int, /
 ) -> None: ...
 def encode_axes(kernel: str, axes: Floats, blocks: Bytes, /) -> None: ...
 
@@ -63,7 +63,7 @@ class Engine:
         self,
         kernel: str,
         projection: Projection,
-        copies: int,
+        assignments: int,
         routing: Sequence[Lists],
         lists: Lists,
         tails: Bytes,

@@ -12,10 +12,10 @@ from nearproof.index.arrays import Floats, Vectors
 from nearproof.index.calibration import calibrate, near_exact_neighbours
 from nearproof.index.codes import Codes
 from nearproof.index.costs import Costs
-from nearproof.index.layout import Layout, Purpose, Source, choose_layout
+from nearproof.index.layout import DataSummary, Layout, Purpose, choose_layout
 from nearproof.index.lists import Lists, entry_bytes
 from nearproof.index.originals import CopiedVectors, MappedVectors, Originals, narrowest_dtype
-from nearproof.index.plans import EVERYTHING, Ladder, Plan, Rung
+from nearproof.index.plans import Ladder, Plan, Rung
 from nearproof.index.projection import (
     Projection,
     centre_sample,
@@ -26,7 +26,7 @@ from nearproof.index.projection import (
     unseen_weight,
 )
 from nearproof.index.routing import Routing, train_routing
-from nearproof.index.searcher import Searcher
+from nearproof.index.searcher import PlanRunner
 from nearproof.index.workers import BLOCK_VALUES, Workers, blocks_of
 
 _STUDIED_VALUES = 12_000_000
@@ -59,7 +59,7 @@ def build_as(
 
     no_lists = Lists.with_room(np.zeros(layout.lists, np.int64), layout.head_dim)
     no_tails = np.empty((0, layout.tail_bytes), np.uint8)
-    empty = Codes(purpose.dim, 0, layout.copies, projection, routing, no_lists, no_tails)
+    empty = Codes(purpose.dim, 0, layout.assignments, projection, routing, no_lists, no_tails)
     codes, lists_without_held_out = empty.extended(rows, workers, last=held_out)
 
     originals: Originals | None = mapped if layout.keeping == "file" else None
@@ -92,7 +92,8 @@ def extend(built: Built, more: Vectors, purpose: Purpose, workers: Workers) -> B
     original_bytes = 0
     if originals:
         original_bytes = purpose.dim * max(originals.rows.itemsize, narrowest_dtype(more).itemsize)
-    row_bytes = codes.copies * entry_bytes(codes.lists.dim) + codes.tails.shape[1] + original_bytes
+    row_bytes = codes.assignments * entry_bytes(codes.lists.dim) + codes.tails.shape[1]
+    row_bytes += original_bytes
     # Arrays grow by a quarter more than they have to, and the old ones live until the new stand.
     needed = nbytes(built) + rows * row_bytes * 5 // 4 + purpose.working_bytes
     needed += 12 * min(workers.threads * BLOCK_VALUES, rows * purpose.dim)
@@ -131,9 +132,9 @@ def study(
 
     # Finding the narrowest type could mean reading a whole file.
     dtype = rows.dtype if is_mapped and rows.nbytes > 1 << 30 else narrowest_dtype(rows)
-    source = Source(planned_rows, purpose.dim * dtype.itemsize, is_mapped, variances)
+    data = DataSummary(planned_rows, purpose.dim * dtype.itemsize, is_mapped, variances)
     host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    layout = choose_layout(purpose, source, workers.threads, host_bytes)
+    layout = choose_layout(purpose, data, workers.threads, host_bytes)
     weight = unseen_weight(sample, axes[: layout.head_dim])
     coded = code_axes(axes, layout.head_dim, layout.tail_dim, workers.kernel, rng)
     return layout, Projection(space.dim, space.mean, space.radius, coded, layout.head_dim, weight)
@@ -163,17 +164,8 @@ def _held_out_count(rows: int, k: int) -> int:
 
 
 def _exhaustive_ladder(k: int, layout: Layout) -> Ladder:
-    everything = Plan(
-        EVERYTHING,
-        EVERYTHING,
-        math.inf,
-        math.inf,
-        EVERYTHING,
-        layout.tail_bytes > 0,
-        math.inf,
-        True,
-    )
-    return Ladder(k, (Rung(1, 1, everything),))
+    narrowest = Plan(1, 1, 0, 0, 1, layout.tail_bytes > 0, 0, exact=True)
+    return Ladder(k, (Rung(1, 1, narrowest.widened(math.inf)),))
 
 
 def _ladder(
@@ -185,27 +177,19 @@ def _ladder(
     purpose: Purpose,
     workers: Workers,
 ) -> Ladder:
-    def searcher(vectors: Originals | None) -> Searcher:
-        return Searcher(codes, vectors, workers.kernel, workers.threads, purpose.working_bytes)
+    def runner(vectors: Originals | None) -> PlanRunner:
+        return PlanRunner(codes, vectors, workers.kernel, workers.threads, purpose.working_bytes)
 
     k, misses = min(purpose.k, 100), (1 - purpose.recall) / 3
     workers.progress("Finding the neighbours of held-out vectors", 0, None)
-    truth = near_exact_neighbours(searcher(reference), queries, k, min(misses / 2, 0.02))
+    truth = near_exact_neighbours(runner(reference), queries, k, min(misses / 2, 0.02))
 
     in_memory = layout.keeping == "copy"
     # Without tails, the originals are what reranks. With them, exact distances are a luxury,
     # which L2 gets because its callers read the distances as lengths.
     reranks = in_memory and not layout.tail_bytes
     exact = reranks or (in_memory and purpose.metric == "l2")
-    start = Plan(2, 1, 0.1, 0, k * layout.copies + 8, False, math.inf if reranks else 0, exact)
-    costs = Costs(
-        purpose.dim,
-        layout.head_dim,
-        layout.tail_bytes,
-        layout.lists,
-        layout.row_bytes,
-        not in_memory,
-    )
-    return calibrate(
-        searcher(originals), queries, truth, costs, start, 1 - misses, workers.progress
-    )
+    start = Plan(2, 1, 0.1, 0, k * layout.assignments + 8, False, math.inf if reranks else 0, exact)
+    sizes = purpose.dim, layout.head_dim, layout.tail_bytes, layout.lists, layout.row_bytes
+    costs = Costs(*sizes, on_disk=not in_memory)
+    return calibrate(runner(originals), queries, truth, costs, start, 1 - misses, workers.progress)

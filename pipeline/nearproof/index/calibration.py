@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from nearproof.index.arrays import Floats
 from nearproof.index.costs import Costs
 from nearproof.index.plans import Ladder, Plan, Rung
-from nearproof.index.searcher import Searcher
+from nearproof.index.searcher import PlanRunner
 from nearproof.progress import Progress
 
 _MOST_STEPS = 90
@@ -23,16 +23,16 @@ def _more(count: int) -> int:
 
 _MOVES: dict[str, Callable[[Plan], Plan]] = {
     "groups": lambda plan: replace(plan, groups=_more(plan.groups)),
-    "lists": lambda plan: replace(plan, lists=_more(plan.lists)),
-    "reach": lambda plan: replace(plan, reach=1.15 * plan.reach),
+    "nprobe": lambda plan: replace(plan, nprobe=_more(plan.nprobe)),
+    "probe_radius": lambda plan: replace(plan, probe_radius=1.15 * plan.probe_radius),
     "margin": lambda plan: replace(plan, margin=1.2 * plan.margin + 0.01),
     "refine": lambda plan: replace(plan, refine=True, margin=max(plan.margin, 0.04)),
-    "doubt": lambda plan: replace(plan, doubt=1.5 * plan.doubt + 0.002),
+    "rerank_margin": lambda plan: replace(plan, rerank_margin=1.5 * plan.rerank_margin + 0.002),
 }
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _TriedPlan:
     plan: Plan
     recall: float
     cost: float
@@ -40,28 +40,29 @@ class _Trial:
 
 
 def near_exact_neighbours(
-    searcher: Searcher, queries: Floats, k: int, tolerance: float
+    runner: PlanRunner, queries: Floats, k: int, tolerance: float
 ) -> NDArray[np.int64]:
     """Widens a search on the originals until fewer than `tolerance` of its answers change."""
-    doubt = 0.03 if searcher.has_tails else math.inf
-    plan = Plan(32, 64, math.inf, 0.2, 8 * k + 64, searcher.has_tails, doubt, exact=False)
+    rerank_margin = 0.03 if runner.has_tails else math.inf
+    plan = Plan(32, 64, math.inf, 0.2, 8 * k + 64, runner.has_tails, rerank_margin, exact=False)
     # Each round would read the same rows from the disk again, so there only the last one reads.
-    spare_disk = searcher.reads_file and searcher.has_tails
+    spare_disk = runner.reads_file and runner.has_tails
 
     def search(plan: Plan) -> NDArray[np.int64]:
-        return searcher.search(queries, k, replace(plan, doubt=0) if spare_disk else plan).ids
+        return runner.search(queries, k, replace(plan, rerank_margin=0) if spare_disk else plan).ids
 
     found = search(plan)
-    while not searcher.exhausts(plan):
+    while not runner.exhausts(plan):
         plan = plan.widened(3)
         before, found = found, search(plan)
         if 1 - _recall(before, found) < tolerance:
             break
-    return searcher.search(queries, k, replace(plan, doubt=doubt)).ids if spare_disk else found
+    last = replace(plan, rerank_margin=rerank_margin)
+    return runner.search(queries, k, last).ids if spare_disk else found
 
 
 def calibrate(
-    searcher: Searcher,
+    runner: PlanRunner,
     queries: Floats,
     truth: NDArray[np.int64],
     costs: Costs,
@@ -72,38 +73,39 @@ def calibrate(
     """Climbs from `start`, always by the move that gains the most recall for its cost."""
     count, k = truth.shape
 
-    def attempt(plan: Plan) -> _Trial:
-        found = searcher.search(queries, k, plan)
+    def attempt(plan: Plan) -> _TriedPlan:
+        found = runner.search(queries, k, plan)
         work = found.work
         cost = (
             costs.prepare(plan.refine)
-            + costs.route(work.centroids / count, plan.groups, plan.lists)
+            + costs.route(work.centroids / count, plan.groups, plan.nprobe)
             + costs.scan(work.scanned / count, work.visits / count)
             + costs.shortlist(work.shortlisted / count, plan.refine)
             + costs.measure(work.measured / count)
         )
-        return _Trial(plan, _recall(found.ids, truth), cost, work.shortlisted / count)
+        return _TriedPlan(plan, _recall(found.ids, truth), cost, work.shortlisted / count)
 
     def moves(plan: Plan) -> list[str]:
         usable = {
-            "groups": plan.groups < searcher.groups,
-            "lists": plan.lists < searcher.lists,
-            "reach": plan.lists > 1,
-            "margin": plan.refine or plan.doubt > 0,
-            "refine": searcher.has_tails and not plan.refine,
-            "doubt": plan.refine and searcher.has_originals,
+            "groups": plan.groups < runner.groups,
+            "nprobe": plan.nprobe < runner.lists,
+            "probe_radius": plan.nprobe > 1,
+            "margin": plan.refine or plan.rerank_margin > 0,
+            "refine": runner.has_tails and not plan.refine,
+            "rerank_margin": plan.refine and runner.has_originals,
         }
         return [name for name in _MOVES if usable[name]]
 
-    def with_room(plan: Plan, trial: _Trial) -> Plan:
-        return replace(plan, most=max(plan.most, round(3 * searcher.copies * trial.shortlisted)))
+    def with_room(plan: Plan, trial: _TriedPlan) -> Plan:
+        room = round(3 * runner.assignments * trial.shortlisted)
+        return replace(plan, max_shortlist=max(plan.max_shortlist, room))
 
     trials = [attempt(start)]
     # A move's last gain stands in for its next, until it looks the best and is tried again.
     gains: dict[str, float] = {}
     while len(trials) < _MOST_STEPS and (now := trials[-1]).recall < top_recall:
         progress(_WHAT, now.recall, top_recall)
-        tried: dict[str, _Trial] = {}
+        tried: dict[str, _TriedPlan] = {}
         names = moves(now.plan)
         while names and (best := max(names, key=lambda n: gains.get(n, math.inf))) not in tried:
             tried[best] = trial = attempt(with_room(_MOVES[best](now.plan), now))
@@ -112,22 +114,22 @@ def calibrate(
             trials.append(tried[best])
             # Each move makes the others worth more, so an idle one has to come up again.
             gains = {name: max(gain, gains[best] / 20) * 1.3 for name, gain in gains.items()}
-        elif searcher.exhausts(now.plan) or _stalled(trials):
+        elif runner.exhausts(now.plan) or _stalled(trials):
             break
         else:
-            trials.append(attempt(searcher.fitted(now.plan.widened(1.5))))
+            trials.append(attempt(runner.fitted(now.plan.widened(1.5))))
             gains.clear()
     progress(_WHAT, top_recall, top_recall)
-    return Ladder(k, _rungs(trials, costs.scan(searcher.entries / searcher.lists, 1)))
+    return Ladder(k, _rungs(trials, costs.scan(runner.entries / runner.lists, 1)))
 
 
-def _stalled(trials: list[_Trial]) -> bool:
+def _stalled(trials: list[_TriedPlan]) -> bool:
     """Whether ten times the cost has bought next to nothing: the codes can tell no more."""
     now = trials[-1]
     return any(10 * old.cost < now.cost and now.recall - old.recall < 1e-3 for old in trials)
 
 
-def _rungs(trials: list[_Trial], list_cost: float) -> tuple[Rung, ...]:
+def _rungs(trials: list[_TriedPlan], list_cost: float) -> tuple[Rung, ...]:
     rungs: list[Rung] = []
     for trial in trials:
         effort = 1 + max(trial.cost - trials[0].cost, 0) / list_cost

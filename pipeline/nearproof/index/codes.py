@@ -23,8 +23,8 @@ _NO_ROWS = np.empty(0, np.int64)
 class Codes:
     dim: int
     rows: int
-    copies: int
-    """The number of lists that each vector is in."""
+    assignments: int
+    """The number of lists that each vector is in: 2 with SOAR."""
     projection: Projection
     routing: Routing
     lists: Lists
@@ -55,32 +55,32 @@ class Codes:
 
     def engine(self, kernel: str, originals: Originals | None) -> _native.Engine:
         engine = _native.Engine(
-            kernel, self.projection, self.copies, self.routing.levels, self.lists, self.tails
+            kernel, self.projection, self.assignments, self.routing.levels, self.lists, self.tails
         )
         if originals:
             originals.attach(engine)
         return engine
 
     def _assign(self, rows: Vectors, workers: Workers) -> Ids:
-        lists = np.empty((len(rows), self.copies), np.uint32)
+        lists = np.empty((len(rows), self.assignments), np.uint32)
 
         def assign(block: slice) -> None:
             heads = self.projection.heads(rows[block], range(len(rows))[block], workers.kernel)
-            lists[block] = self.routing.assign(heads, workers.kernel, self.copies)
+            lists[block] = self.routing.assign(heads, workers.kernel, self.assignments)
 
         workers.each_block(rows.shape, assign, ASSIGNING)
         return lists
 
     def _encode(self, rows: Vectors, first_id: int, slots: Ids, workers: Workers) -> None:
-        kernel, centroids = workers.kernel, self.routing.centroids
+        kernel, centroids, projection = workers.kernel, self.routing.centroids, self.projection
 
         def encode(block: slice) -> None:
             numbers = range(len(rows))[block]
-            heads, lifts, tails, tail_lifts = self.projection.split(rows[block], numbers, kernel)
+            heads, offsets, tails, tail_offsets = projection.split(rows[block], numbers, kernel)
             ids = np.arange(first_id + block.start, first_id + block.stop, dtype=np.uint32)
             for copy in np.ascontiguousarray(slots[block].T):
-                _native.encode(kernel, self.lists, centroids, heads, lifts, ids, copy)
+                _native.encode(kernel, self.lists, centroids, heads, offsets, ids, copy)
             if tails.size:
-                _native.encode_tails(kernel, self.tails, tails, tail_lifts, int(ids[0]))
+                _native.encode_tails(kernel, self.tails, tails, tail_offsets, int(ids[0]))
 
         workers.each_block(rows.shape, encode, ENCODING)

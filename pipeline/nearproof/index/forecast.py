@@ -11,7 +11,7 @@ from nearproof.index.codes import ASSIGNING, ENCODING
 from nearproof.index.layout import Layout, Purpose
 from nearproof.index.projection import Projection
 from nearproof.index.routing import TRAINING
-from nearproof.index.searcher import Searcher
+from nearproof.index.searcher import PlanRunner
 from nearproof.index.workers import Workers
 
 SHRINK = 8
@@ -31,7 +31,7 @@ class Forecast:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _TimedBuild:
     layout: Layout
     seconds: dict[str, float]
     query_s: float
@@ -70,7 +70,7 @@ def _try(
     projection: Projection,
     purpose: Purpose,
     workers: Workers,
-) -> _Trial:
+) -> _TimedBuild:
     seconds: dict[str, float] = defaultdict(float)
     last = time.perf_counter()
 
@@ -82,7 +82,7 @@ def _try(
         workers.progress(f"Trial on {len(rows):,} rows: {what.lower()}", done, total)
 
     built = build_as(rows, layout, projection, purpose, replace(workers, progress=time_phase))
-    searcher = Searcher(
+    runner = PlanRunner(
         built.codes, built.originals, workers.kernel, workers.threads, purpose.working_bytes
     )
     top = built.ladder.rungs[-1].recall
@@ -90,6 +90,6 @@ def _try(
     times = []
     for _ in range(3):
         started = time.perf_counter()
-        searcher.search(queries, purpose.k, plan)
+        runner.search(queries, purpose.k, plan)
         times.append(time.perf_counter() - started)
-    return _Trial(layout, seconds, min(times) / len(queries), top)
+    return _TimedBuild(layout, seconds, min(times) / len(queries), top)

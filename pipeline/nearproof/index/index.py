@@ -18,7 +18,7 @@ from nearproof.index.kernels import choose_kernel
 from nearproof.index.layout import MAX_K, MAX_ROWS, OriginalsWish, Purpose
 from nearproof.index.plans import Plan
 from nearproof.index.projection import Metric, require_finite
-from nearproof.index.searcher import Found, Searcher
+from nearproof.index.searcher import PlanRunner, SearchResult
 from nearproof.index.workers import start_workers
 from nearproof.progress import Progress, silent
 
@@ -75,7 +75,7 @@ class Index:
         self._purpose.check()
         self._kernel = choose_kernel(kernel)
         self._progress = progress
-        self._state: tuple[building.Built, Searcher] | None = None
+        self._state: tuple[building.Built, PlanRunner] | None = None
         self._last_plan: tuple[object, Plan] | None = None
         self._writing = threading.Lock()
         self.threads = _available_cpus() if threads is None else threads
@@ -146,7 +146,7 @@ class Index:
         """
         queries = self._matrix(xq, "queries")
         if len(queries) <= _MOST_QUERIES_CONVERTED or _needs_no_copy(queries):
-            found = self._search(queries, k, effort)
+            found = self._search(queries, k, effort, 0)
             return found.distances, found.ids
         shape = len(queries), _checked_k(k)
         distances, ids = np.empty(shape, np.float32), np.empty(shape, np.int64)
@@ -166,7 +166,7 @@ class Index:
 
     def profile(self, xq: ArrayLike, k: int, effort: float | None = None) -> Profile:
         """Search, and return what that took in place of the answers."""
-        work = self._search(self._matrix(xq, "queries"), k, effort).work
+        work = self._search(self._matrix(xq, "queries"), k, effort, 0).work
         products = work.scanned * self._ready()[0].codes.lists.dim
         return Profile(
             work.visits, work.scanned, products, work.scan_s, work.shortlisted, work.measured
@@ -193,33 +193,33 @@ class Index:
         return index
 
     def _adopt(self, built: building.Built) -> None:
-        working_bytes = self._purpose.working_bytes
-        self._state = built, Searcher(built.codes, built.originals, self._kernel, 1, working_bytes)
+        room = self._purpose.working_bytes
+        self._state = built, PlanRunner(built.codes, built.originals, self._kernel, 1, room)
         self._last_plan = None  # it would keep the former arrays alive
 
-    def _ready(self) -> tuple[building.Built, Searcher]:
+    def _ready(self) -> tuple[building.Built, PlanRunner]:
         if not self._state:
             raise InputError("The index is empty: add vectors first.")
         return self._state
 
-    def _search(self, queries: Vectors, k: int, effort: float | None, first: int = 0) -> Found:
-        built, searcher = self._ready()
+    def _search(self, queries: Vectors, k: int, effort: float | None, first: int) -> SearchResult:
+        built, runner = self._ready()
         if not _needs_no_copy(queries):
             with np.errstate(over="ignore"):  # the engine refuses the infinities that result
                 queries = queries.astype(np.float32, order="C")
         # A single query takes less time than working out its plan.
-        key, last = (_checked_k(k), effort, searcher), self._last_plan
+        key, last = (_checked_k(k), effort, runner), self._last_plan
         if not last or last[0] != key:
-            last = self._last_plan = key, self._plan(built, searcher, key[0], effort)
-        searcher.threads = self._threads
+            last = self._last_plan = key, self._plan(built, runner, key[0], effort)
+        runner.threads = self._threads
         try:
-            return searcher.search_fully(queries, k, last[1])
+            return runner.search_fully(queries, k, last[1])
         except ValueError:
             require_finite(queries, "queries", range(first, first + len(queries)))
             raise
 
     def _plan(
-        self, built: building.Built, searcher: Searcher, k: int, effort: float | None
+        self, built: building.Built, runner: PlanRunner, k: int, effort: float | None
     ) -> Plan:
         if effort is not None and not effort > 0:
             raise InputError(f"effort must be a positive number, not {effort}.")
@@ -230,7 +230,7 @@ class Index:
             plan = replace(built.ladder.plan(effort, k), exact=True)
         else:
             plan = built.ladder.plan(float(effort), k)
-        return searcher.fitted(replace(plan, exact=True) if math.isinf(effort) else plan)
+        return runner.fitted(replace(plan, exact=True) if math.isinf(effort) else plan)
 
     def _matrix(self, values: ArrayLike, what: str) -> Vectors:
         rows = np.asanyarray(values)

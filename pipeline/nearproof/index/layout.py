@@ -15,7 +15,7 @@ from nearproof.index.projection import Metric
 from nearproof.index.workers import BLOCK_VALUES
 
 MAX_ROWS = 500_000_000
-"""Two copies of each, with their spare room, must have 32-bit slots."""
+"""Two entries for each, with their spare room, must have 32-bit slots."""
 MAX_K = 100_000
 MAX_HEAD_DIM = 1024
 TAIL_FOOTER_BYTES = 8
@@ -63,7 +63,7 @@ class Purpose:
 
 
 @dataclass(frozen=True)
-class Source:
+class DataSummary:
     """The vectors to be indexed."""
 
     rows: int
@@ -79,7 +79,7 @@ class Layout:
     rows: int
     head_dim: int
     tail_bytes: int
-    copies: int
+    assignments: int
     keeping: Keeping
     row_bytes: int
 
@@ -90,7 +90,7 @@ class Layout:
     @property
     def lists(self) -> int:
         """Finer lists scan less and route more. The larger the index, the more scanning weighs."""
-        entries = self.rows * self.copies
+        entries = self.rows * self.assignments
         return max(1, min(round(0.6 * entries**0.65), entries // 64))
 
     @property
@@ -103,7 +103,7 @@ class Layout:
 
     @property
     def index_bytes(self) -> int:
-        slots = self.rows * self.copies + self.lists * (BLOCK_ROWS // 2 + 1)
+        slots = self.rows * self.assignments + self.lists * (BLOCK_ROWS // 2 + 1)
         centroids = self.lists * (4 * self.head_dim + 12)
         by_row = self.tail_bytes + (self.row_bytes if self.keeping == "copy" else 0)
         return slots * entry_bytes(self.head_dim) + centroids + self.rows * by_row
@@ -113,45 +113,45 @@ class Layout:
         # A thread holds a block in float32, centred, and projected.
         blocks = min(threads * BLOCK_VALUES, self.rows * purpose.dim) * 12
         training = self.sample_rows * (4 * self.head_dim + 32) + blocks
-        encoding = self.index_bytes + 4 * self.rows * self.copies + blocks
+        encoding = self.index_bytes + 4 * self.rows * self.assignments + blocks
         return max(training, encoding, self.index_bytes + purpose.working_bytes)
 
 
-def choose_layout(purpose: Purpose, source: Source, threads: int, host_bytes: int) -> Layout:
+def choose_layout(purpose: Purpose, data: DataSummary, threads: int, host_bytes: int) -> Layout:
     """The fastest layout that fits."""
-    for layout in _by_preference(purpose, source, purpose.memory_bytes or host_bytes):
+    for layout in _by_preference(purpose, data, purpose.memory_bytes or host_bytes):
         if layout.build_bytes(purpose, threads) <= (purpose.memory_bytes or math.inf):
             return layout
     raise InputError(
-        f"{source.rows:,} vectors do not fit into memory_bytes={purpose.memory_bytes:,}: "
+        f"{data.rows:,} vectors do not fit into memory_bytes={purpose.memory_bytes:,}: "
         f"the smallest index takes {layout.build_bytes(purpose, threads):,} bytes to build."
     )
 
 
-def _by_preference(purpose: Purpose, source: Source, memory_bytes: int) -> Iterator[Layout]:
+def _by_preference(purpose: Purpose, data: DataSummary, memory_bytes: int) -> Iterator[Layout]:
     # The fewer neighbours may be missed, the less of the variance may a scan leave unseen.
     unseen = 0.5 * (1 - purpose.recall) ** 0.4
-    head = _dims_leaving(unseen, source.variances)
+    head = _dims_leaving(unseen, data.variances)
     # Under 64 dimensions, a candidate's fixed cost outweighs its products.
     head = min(max(round_up(head - 7, 16), min(round_up(purpose.dim, 32), 64)), MAX_HEAD_DIM)
-    # A second copy pays once a query has to visit many lists.
-    copies = 2 if purpose.recall > 0.6 and source.rows >= 128 else 1
+    # A second list for each vector (SOAR) pays once a query has to visit many lists.
+    assignments = 2 if purpose.recall > 0.6 and data.rows >= 128 else 1
 
-    def layout(head: int, copies: int, keeping: Keeping) -> Layout:
-        wanted = _dims_leaving(unseen / 8, source.variances) - head
-        cheap_originals = keeping == "copy" and source.row_bytes <= _CHEAP_ROW_BYTES
+    def layout(head: int, assignments: int, keeping: Keeping) -> Layout:
+        wanted = _dims_leaving(unseen / 8, data.variances) - head
+        cheap_originals = keeping == "copy" and data.row_bytes <= _CHEAP_ROW_BYTES
         tail = 0 if cheap_originals or wanted <= 0 else _tail_bytes(wanted, purpose.dim - head)
-        return Layout(source.rows, head, tail, copies, keeping, source.row_bytes)
+        return Layout(data.rows, head, tail, assignments, keeping, data.row_bytes)
 
     # A file that is large beside the memory is left on disk, where it is already.
-    small = 4 * source.rows * source.row_bytes <= memory_bytes
-    idle = purpose.recall <= _RECALL_OF_CODES and source.row_bytes > _CHEAP_ROW_BYTES
-    stays = source.is_mapped and (not small or (idle and purpose.originals == "auto"))
+    small = 4 * data.rows * data.row_bytes <= memory_bytes
+    idle = purpose.recall <= _RECALL_OF_CODES and data.row_bytes > _CHEAP_ROW_BYTES
+    stays = data.is_mapped and (not small or (idle and purpose.originals == "auto"))
     if purpose.originals and not stays:
-        yield layout(head, copies, "copy")
+        yield layout(head, assignments, "copy")
         yield layout(head, 1, "copy")
-    keeping: Keeping = "file" if purpose.originals and source.is_mapped else "none"
-    yield layout(head, copies, keeping)
+    keeping: Keeping = "file" if purpose.originals and data.is_mapped else "none"
+    yield layout(head, assignments, keeping)
     single = layout(head, 1, keeping)
     for tail in range(single.tail_bytes, 0, -16):
         yield replace(single, tail_bytes=tail)

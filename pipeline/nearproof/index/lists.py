@@ -1,4 +1,4 @@
-"""Inverted lists of 4-bit codes. pipeline/native/layout.h describes their bytes."""
+"""The IVF lists, of 4-bit codes. pipeline/native/layout.h describes their bytes."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -1,4 +1,4 @@
-"""The settings of one search, and the ladder of them that an effort picks from."""
+"""A plan is the settings of one search. A ladder is plans in the order of their effort."""
 
 import math
 from bisect import bisect_right
@@ -11,17 +11,27 @@ EVERYTHING = 2**31 - 1
 """A count that no index reaches."""
 
 
+STORED_KEYS = {"lists": "nprobe", "reach": "probe_radius", "most": "max_shortlist"}
+STORED_KEYS |= {"doubt": "rerank_margin"}
+"""What a saved index calls a plan's fields."""
+
+
+class _AlsoByStoredKeys(type):
+    def __call__(cls, *values: object, **named: object) -> object:
+        return super().__call__(*values, **{STORED_KEYS.get(k, k): v for k, v in named.items()})
+
+
 @dataclass(frozen=True)
-class Plan:
+class Plan(metaclass=_AlsoByStoredKeys):
     """pipeline/native/model.h explains the fields."""
 
     groups: int
-    lists: int
-    reach: float
+    nprobe: int
+    probe_radius: float
     margin: float
-    most: int
+    max_shortlist: int
     refine: bool
-    doubt: float
+    rerank_margin: float
     exact: bool
 
     def widened(self, factor: float) -> "Plan":
@@ -36,15 +46,16 @@ class Plan:
         return replace(
             self,
             groups=scaled(self.groups),
-            lists=scaled(self.lists),
-            most=scaled(self.most),
-            reach=loosened(self.reach),
+            nprobe=scaled(self.nprobe),
+            max_shortlist=scaled(self.max_shortlist),
+            probe_radius=loosened(self.probe_radius),
             margin=loosened(self.margin),
-            doubt=loosened(self.doubt),
+            rerank_margin=loosened(self.rerank_margin),
         )
 
     def is_sound(self) -> bool:
-        counts, shares = (self.groups, self.lists, self.most), (self.reach, self.margin, self.doubt)
+        counts = self.groups, self.nprobe, self.max_shortlist
+        shares = self.probe_radius, self.margin, self.rerank_margin
         return (
             all(type(count) is int and 0 < count <= EVERYTHING for count in counts)
             and all(share >= 0 for share in shares)
@@ -87,7 +98,8 @@ class Ladder:
         else:
             high = self.rungs[above]
             plan = _between(low.plan, high.plan, (effort - low.effort) / (high.effort - low.effort))
-        return plan if k <= self.k else replace(plan, most=-(-plan.most * k // self.k) + k)
+        longer = -(-plan.max_shortlist * k // self.k) + k
+        return plan if k <= self.k else replace(plan, max_shortlist=longer)
 
     def effort_for(self, recall: float) -> float:
         """Past the last rung, each halving of the misses is taken to double the effort."""
@@ -108,8 +120,8 @@ def _between(low: Plan, high: Plan, share: float) -> Plan:
     return replace(
         high if share else low,
         groups=round(mixed(low.groups, high.groups)),
-        lists=round(mixed(low.lists, high.lists)),
-        reach=mixed(low.reach, high.reach),
+        nprobe=round(mixed(low.nprobe, high.nprobe)),
+        probe_radius=mixed(low.probe_radius, high.probe_radius),
         margin=mixed(low.margin, high.margin),
-        doubt=mixed(low.doubt, high.doubt),
+        rerank_margin=mixed(low.rerank_margin, high.rerank_margin),
     )

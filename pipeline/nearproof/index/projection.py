@@ -36,7 +36,7 @@ def require_finite(rows: Vectors, what: str, numbers: RowNumbers) -> Floats:
 
 
 @dataclass(frozen=True)
-class Space:
+class CentredSpace:
     """Where both metrics are L2. pipeline/native/projection.h shows how the dot product gets so."""
 
     dim: int
@@ -45,7 +45,7 @@ class Space:
     """0 for L2."""
 
 
-def centre_sample(sample: Floats, metric: Metric) -> tuple[Space, Floats]:
+def centre_sample(sample: Floats, metric: Metric) -> tuple[CentredSpace, Floats]:
     """The space that suits the sample, and the sample in it."""
     count, dim = sample.shape
     centred = np.zeros((count, round_up(dim + (metric == "ip"), 8)), np.float32)
@@ -57,7 +57,7 @@ def centre_sample(sample: Floats, metric: Metric) -> tuple[Space, Floats]:
         centred[:, dim] = np.sqrt(lengths.max() - lengths)
     mean = centred.mean(0, dtype=np.float64).astype(np.float32)
     centred -= mean
-    return Space(dim, mean, radius), centred
+    return CentredSpace(dim, mean, radius), centred
 
 
 def principal_axes(centred: Floats) -> tuple[Floats, Floats]:
@@ -88,7 +88,7 @@ def unseen_weight(centred: Floats, head_axes: Floats) -> float:
 
 
 @dataclass(frozen=True)
-class Projection(Space):
+class Projection(CentredSpace):
     coded_axes: Bytes
     """The head's axes, then the tail's."""
     head_dim: int
@@ -104,11 +104,11 @@ class Projection(Space):
     ) -> tuple[Floats, Floats, Floats, Floats]:
         """The heads, what a scan adds to their scores, the tails, and what refining adds."""
         axes = BLOCK_ROWS * len(self.coded_axes)
-        projected, lengths, lifts = self._project(rows, numbers, axes, kernel)
+        projected, lengths, score_offsets = self._project(rows, numbers, axes, kernel)
         heads, tails = projected[:, : self.head_dim], projected[:, self.head_dim :]
         if self.head_dim < self.dim + bool(self.radius):
-            lifts += self.unseen_weight * (lengths - squared_norms(heads))
-        return heads, lifts, tails, (1 - self.unseen_weight) * squared_norms(tails)
+            score_offsets += self.unseen_weight * (lengths - squared_norms(heads))
+        return heads, score_offsets, tails, (1 - self.unseen_weight) * squared_norms(tails)
 
     def _project(
         self, rows: Vectors, numbers: RowNumbers, axes: int, kernel: str
@@ -116,14 +116,14 @@ class Projection(Space):
         with np.errstate(over="ignore"):
             rows = np.ascontiguousarray(rows, rows.dtype if rows.dtype in DTYPES else np.float32)
         projected = np.empty((len(rows), axes), np.float32)
-        lengths, lifts = np.empty((2, len(rows)), np.float32)
+        lengths, score_offsets = np.empty((2, len(rows)), np.float32)
         try:
             raw = rows.view(np.uint8)
-            _native.project(kernel, self, raw, rows.dtype.name, projected, lengths, lifts)
+            _native.project(kernel, self, raw, rows.dtype.name, projected, lengths, score_offsets)
         except ValueError:
             require_finite(rows, "vectors", numbers)
             raise
-        return projected, lengths, lifts
+        return projected, lengths, score_offsets
 
 
 def code_axes(

@@ -1,4 +1,4 @@
-"""The centroids of the lists, in groups, and the k-means that finds them."""
+"""The IVF coarse quantizer: centroids in groups, and the k-means that finds them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,18 +40,18 @@ class Routing:
         level = Lists.with_room(tally(slots, len(self.centroids)), dim)
         level.claim(slots)
         ids, decoded = np.arange(count, dtype=np.uint32), np.empty_like(centroids)
-        lifts = np.zeros(count, np.float32)
-        _native.encode(kernel, level, self.centroids, centroids, lifts, ids, slots, decoded)
+        score_offsets = np.zeros(count, np.float32)
+        _native.encode(kernel, level, self.centroids, centroids, score_offsets, ids, slots, decoded)
         return type(self)((*self.levels, level), decoded)
 
     def assign(
-        self, heads: Floats, kernel: str, copies: int = 1, groups: int = _GROUPS_WHILE_ADDING
+        self, heads: Floats, kernel: str, assignments: int = 1, groups: int = _GROUPS_WHILE_ADDING
     ) -> Ids:
-        """Shape (rows, copies): the lists that each row belongs in."""
+        """Shape (rows, assignments): the lists that each row belongs in."""
         # A group may have no centroid, so there have to be more choices than empty groups.
         widths = [groups + int((level.sizes == 0).sum()) for level in self.levels[1:]]
-        widths.append(1 if copies == 1 else _CHOICES_OF_SECOND_LIST)
-        lists = np.empty((len(heads), copies), np.uint32)
+        widths.append(1 if assignments == 1 else _CHOICES_OF_SECOND_LIST)
+        lists = np.empty((len(heads), assignments), np.uint32)
         _native.assign(kernel, self.levels, widths, self.centroids, heads, lists)
         return lists
 

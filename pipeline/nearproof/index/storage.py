@@ -26,7 +26,7 @@ from nearproof.index.codes import Codes
 from nearproof.index.layout import MAX_HEAD_DIM, TAIL_FOOTER_BYTES, Purpose
 from nearproof.index.lists import BLOCK_ROWS, Lists, entry_bytes
 from nearproof.index.originals import CopiedVectors, MappedVectors, Originals, spot_checks
-from nearproof.index.plans import Ladder, Plan, Rung
+from nearproof.index.plans import STORED_KEYS, Ladder, Plan, Rung
 from nearproof.index.projection import LARGEST_NORM, Projection, coded_axes_shape
 from nearproof.index.routing import Routing
 
@@ -52,22 +52,18 @@ Arrays = dict[str, NDArray[Any]]
 
 
 def save(folder: Path, purpose: Purpose, built: Built) -> None:
-    codes, projection = built.codes, built.codes.projection
-    arrays = _arrays(built)
+    codes, projection, kept = built.codes, built.codes.projection, built.originals
+    arrays, keys = _arrays(built), {name: key for key, name in STORED_KEYS.items()}
     header = {
         # Once there are vectors, "auto" has been decided.
         "purpose": asdict(purpose) | {"originals": bool(purpose.originals)},
-        "ladder": asdict(built.ladder),
+        "ladder": asdict(built.ladder, dict_factory=lambda by: {keys.get(n, n): v for n, v in by}),
         "rows": codes.rows,
         "trained_rows": built.trained_rows,
-        "copies": codes.copies,
+        "copies": codes.assignments,
         "radius": projection.radius,
         "unseen_weight": projection.unseen_weight,
-        "fingerprint": (
-            _fingerprint(built.originals.rows)
-            if isinstance(built.originals, MappedVectors)
-            else None
-        ),
+        "fingerprint": _fingerprint(kept.rows) if isinstance(kept, MappedVectors) else None,
         "arrays": [
             {"name": name, "dtype": array.dtype.name, "shape": array.shape, "crc32": _crc(array)}
             for name, array in arrays.items()
@@ -210,10 +206,10 @@ def _require_sound(purpose: Purpose, codes: Codes, ladder: Ladder, vectors: Vect
         0 < head <= MAX_HEAD_DIM
         and head % 16 == tail_bytes % 16 == 0
         and axes <= MAX_DIM + 64
-        and codes.copies in (1, 2)
+        and codes.assignments in (1, 2)
         and len(codes.tails) == codes.rows > 0
         and projection.mean.shape == (padded,)
-        and codes.lists.sizes.sum() == codes.rows * codes.copies
+        and codes.lists.sizes.sum() == codes.rows * codes.assignments
         and 0 <= projection.radius <= 2 * LARGEST_NORM
         and (projection.radius > 0) == (purpose.metric == "ip")
         and projection.coded_axes.shape == coded_axes_shape(axes, padded)
