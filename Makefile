@@ -31,6 +31,7 @@ lint: $(DONE)/dev.txt
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	PYTHONPATH=pipeline $(BIN)/lint-imports --no-cache
 
 bench: $(DONE)/package $(DONE)/bench.txt
 	@$(BIN)/python -m benchmarks $${DATASET:+"$$DATASET"} $(value BENCH_ARGS)
@@ -44,10 +45,10 @@ up:
 	@exit $$($(COMPOSE) ps --all --format '{{.ExitCode}}' summary)
 
 compose-env: $(DONE)/package
-	@$(BIN)/python -m nearproof.compose env $${TASK:+"$$TASK"} $(INPUTS) $(value ARGS)
+	@$(BIN)/python -m nearproof.tools.compose env $${TASK:+"$$TASK"} $(INPUTS) $(value ARGS)
 
 compose-file: $(DONE)/package
-	$(BIN)/python -m nearproof.compose file
+	$(BIN)/python -m nearproof.tools.compose file
 
 reference-runs: $(DONE)/package
 	$(BIN)/python tests/reference/rewrite.py

@@ -18,15 +18,18 @@ x-confined: &confined
       exec setpriv --reuid $$(stat -c %u .) --regid $$(stat -c %g .) --clear-groups
       --bounding-set -all --inh-caps -all python -P -m "$$@"
     - sh
-
 x-stage: &stage
   <<: *confined
   command: [nearproof.stage.lobby, /mnt/control]
   working_dir: /mnt/control
   init: false  # the supervisor has to be process 1, which the submission cannot kill
-
 x-runs: &runs ./runs:/nearproof/runs
+x-done: &done {condition: service_completed_successfully}
+# A user's path may hold a colon, so it needs the long form of a mount.
+x-read: &read {type: bind, read_only: true, bind: {create_host_path: true}}
+x-write: &write {<<: *read, read_only: false}
 
+# Each task's limits. It waits for all the tasks before it, so that any subset runs in order.
 x-laion-task1-stage: &laion-task1-stage
   <<: *stage
   image: ${LAION_TASK1_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
@@ -36,9 +39,7 @@ x-laion-task1-stage: &laion-task1-stage
   memswap_limit: ${LAION_TASK1_MEMORY:-2g}
   shm_size: ${LAION_TASK1_MEMORY:-2g}
   pids_limit: 4096
-  depends_on:
-    setup: {condition: service_completed_successfully}
-
+  depends_on: {setup: *done}
 x-laion-task2-stage: &laion-task2-stage
   <<: *stage
   image: ${LAION_TASK2_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
@@ -48,10 +49,7 @@ x-laion-task2-stage: &laion-task2-stage
   memswap_limit: ${LAION_TASK2_MEMORY:-2g}
   shm_size: ${LAION_TASK2_MEMORY:-2g}
   pids_limit: 4096
-  depends_on:
-    setup: {condition: service_completed_successfully}
-    laion-task1: {condition: service_completed_successfully}
-
+  depends_on: {setup: *done, laion-task1: *done}
 x-laion-task3-stage: &laion-task3-stage
   <<: *stage
   image: ${LAION_TASK3_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
@@ -61,11 +59,7 @@ x-laion-task3-stage: &laion-task3-stage
   memswap_limit: ${LAION_TASK3_MEMORY:-2g}
   shm_size: ${LAION_TASK3_MEMORY:-2g}
   pids_limit: 4096
-  depends_on:
-    setup: {condition: service_completed_successfully}
-    laion-task1: {condition: service_completed_successfully}
-    laion-task2: {condition: service_completed_successfully}
-
+  depends_on: {setup: *done, laion-task1: *done, laion-task2: *done}
 x-multilingual-stage: &multilingual-stage
   <<: *stage
   image: ${MULTILINGUAL_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
@@ -75,12 +69,7 @@ x-multilingual-stage: &multilingual-stage
   memswap_limit: ${MULTILINGUAL_MEMORY:-2g}
   shm_size: ${MULTILINGUAL_MEMORY:-2g}
   pids_limit: 512
-  depends_on:
-    setup: {condition: service_completed_successfully}
-    laion-task1: {condition: service_completed_successfully}
-    laion-task2: {condition: service_completed_successfully}
-    laion-task3: {condition: service_completed_successfully}
-
+  depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done}
 x-sift1m-stage: &sift1m-stage
   <<: *stage
   image: ${SIFT1M_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
@@ -90,27 +79,18 @@ x-sift1m-stage: &sift1m-stage
   memswap_limit: ${SIFT1M_MEMORY:-2g}
   shm_size: ${SIFT1M_MEMORY:-2g}
   pids_limit: 4096
-  depends_on:
-    setup: {condition: service_completed_successfully}
-    laion-task1: {condition: service_completed_successfully}
-    laion-task2: {condition: service_completed_successfully}
-    laion-task3: {condition: service_completed_successfully}
-    multilingual: {condition: service_completed_successfully}
+  depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done}
 
 services:
   # Builds the image, and makes the folders that the other services share.
   setup:
     image: ${NEARPROOF_IMAGE:-nearproof}
     pull_policy: never
-    build:
-      context: .
-      args:
-        BASE_IMAGE: ${NEARPROOF_BASE_IMAGE:-debian:bookworm-slim}
+    build: {context: ., args: {BASE_IMAGE: "${NEARPROOF_BASE_IMAGE:-debian:bookworm-slim}"}}
     network_mode: none
     working_dir: /nearproof
     command: [/opt/nearproof/venv/bin/python, -P, -m, nearproof.compose, setup]
-    environment:
-      NEARPROOF_USER: ${NEARPROOF_USER:-}
+    environment: {NEARPROOF_USER: "${NEARPROOF_USER:-}"}
     volumes: [*runs, "./docker-compose.yml:/nearproof/docker-compose.yml:ro"]
 
   # SISAP 2024, fastest at recall 0.8. This service drives the stages below it, and judges them.
@@ -118,6 +98,7 @@ services:
     <<: *confined
     working_dir: /nearproof/runs/.compose
     command: [nearproof.compose, drive, laion-task1]
+    depends_on: [laion-task1-build, laion-task1-search, laion-task1-recheck]
     environment:
       DATASET: ${LAION_TASK1_DATASET:-}
       QUERIES: ${LAION_TASK1_QUERIES:-}
@@ -125,64 +106,33 @@ services:
       SUBMISSION: ${LAION_TASK1_SUBMISSION:-}
       VECTORS: ${LAION_TASK1_VECTORS:-}
       NEARPROOF_CACHE: ${LAION_TASK1_CACHE:-/nearproof/runs/.compose/cache}
-    volumes:
+    volumes:  # each at its own path, so that run.json names it truly
       - *runs
-      - type: bind
-        source: ${LAION_TASK1_DATA:-./runs/.compose/unset}
-        target: ${LAION_TASK1_DATA:-/unset/data}
-        read_only: true
-        bind: {create_host_path: true}
-      - type: bind
-        source: ${LAION_TASK1_SUBMISSION:-./runs/.compose/unset}
-        target: ${LAION_TASK1_SUBMISSION:-/unset/submission}
-        read_only: true
-        bind: {create_host_path: true}
-      - type: bind
-        source: ${LAION_TASK1_CACHE:-./runs/.compose/unset}
-        target: ${LAION_TASK1_CACHE:-/unset/cache}
-        read_only: false
-        bind: {create_host_path: true}
-    depends_on:
-      - laion-task1-build
-      - laion-task1-search
-      - laion-task1-recheck
-
+      - {<<: *read, source: "${LAION_TASK1_DATA:-./runs/.compose/unset}", target: "${LAION_TASK1_DATA:-/unset/data}"}
+      - {<<: *read, source: "${LAION_TASK1_SUBMISSION:-./runs/.compose/unset}", target: "${LAION_TASK1_SUBMISSION:-/unset/submission}"}
+      - {<<: *write, source: "${LAION_TASK1_CACHE:-./runs/.compose/unset}", target: "${LAION_TASK1_CACHE:-/unset/cache}"}
   laion-task1-build:
     <<: *laion-task1-stage
     volumes:
       - ./runs/.compose/laion-task1/build/control:/mnt/control:ro
       - ./runs/.compose/laion-task1/build/submission:/mnt/submission:ro
-      - type: bind
-        source: ${LAION_TASK1_VECTORS:-./runs/.compose/laion-task1/build/dataset}
-        target: /mnt/dataset
-        read_only: true
-        bind: {create_host_path: true}
+      - {<<: *read, source: "${LAION_TASK1_VECTORS:-./runs/.compose/laion-task1/build/dataset}", target: /mnt/dataset}
       - ./runs/.compose/laion-task1/build/index:/mnt/index
       - ./runs/.compose/laion-task1/build/scratch:/mnt/scratch
-
   laion-task1-search:
     <<: *laion-task1-stage
     volumes:
       - ./runs/.compose/laion-task1/search/control:/mnt/control:ro
       - ./runs/.compose/laion-task1/search/submission:/mnt/submission:ro
-      - type: bind
-        source: ${LAION_TASK1_VECTORS:-./runs/.compose/laion-task1/search/dataset}
-        target: /mnt/dataset
-        read_only: true
-        bind: {create_host_path: true}
+      - {<<: *read, source: "${LAION_TASK1_VECTORS:-./runs/.compose/laion-task1/search/dataset}", target: /mnt/dataset}
       - ./runs/.compose/laion-task1/search/index:/mnt/index:ro
       - ./runs/.compose/laion-task1/search/scratch:/mnt/scratch
-
   laion-task1-recheck:
     <<: *laion-task1-stage
     volumes:
       - ./runs/.compose/laion-task1/recheck/control:/mnt/control:ro
       - ./runs/.compose/laion-task1/recheck/submission:/mnt/submission:ro
-      - type: bind
-        source: ${LAION_TASK1_VECTORS:-./runs/.compose/laion-task1/recheck/dataset}
-        target: /mnt/dataset
-        read_only: true
-        bind: {create_host_path: true}
+      - {<<: *read, source: "${LAION_TASK1_VECTORS:-./runs/.compose/laion-task1/recheck/dataset}", target: /mnt/dataset}
       - ./runs/.compose/laion-task1/recheck/index:/mnt/index:ro
       - ./runs/.compose/laion-task1/recheck/scratch:/mnt/scratch
 
@@ -191,6 +141,7 @@ services:
     <<: *confined
     working_dir: /nearproof/runs/.compose
     command: [nearproof.compose, drive, laion-task2]
+    depends_on: [laion-task2-build, laion-task2-search, laion-task2-recheck]
     environment:
       DATASET: ${LAION_TASK2_DATASET:-}
       QUERIES: ${LAION_TASK2_QUERIES:-}
@@ -198,64 +149,33 @@ services:
       SUBMISSION: ${LAION_TASK2_SUBMISSION:-}
       VECTORS: ${LAION_TASK2_VECTORS:-}
       NEARPROOF_CACHE: ${LAION_TASK2_CACHE:-/nearproof/runs/.compose/cache}
-    volumes:
+    volumes:  # each at its own path, so that run.json names it truly
       - *runs
-      - type: bind
-        source: ${LAION_TASK2_DATA:-./runs/.compose/unset}
-        target: ${LAION_TASK2_DATA:-/unset/data}
-        read_only: true
-        bind: {create_host_path: true}
-      - type: bind
-        source: ${LAION_TASK2_SUBMISSION:-./runs/.compose/unset}
-        target: ${LAION_TASK2_SUBMISSION:-/unset/submission}
-        read_only: true
-        bind: {create_host_path: true}
-      - type: bind
-        source: ${LAION_TASK2_CACHE:-./runs/.compose/unset}
-        target: ${LAION_TASK2_CACHE:-/unset/cache}
-        read_only: false
-        bind: {create_host_path: true}
-    depends_on:
-      - laion-task2-build
-      - laion-task2-search
-      - laion-task2-recheck
-
+      - {<<: *read, source: "${LAION_TASK2_DATA:-./runs/.compose/unset}", target: "${LAION_TASK2_DATA:-/unset/data}"}
+      - {<<: *read, source: "${LAION_TASK2_SUBMISSION:-./runs/.compose/unset}", target: "${LAION_TASK2_SUBMISSION:-/unset/submission}"}
+      - {<<: *write, source: "${LAION_TASK2_CACHE:-./runs/.compose/unset}", target: "${LAION_TASK2_CACHE:-/unset/cache}"}
   laion-task2-build:
     <<: *laion-task2-stage
     volumes:
       - ./runs/.compose/laion-task2/build/control:/mnt/control:ro
       - ./runs/.compose/laion-task2/build/submission:/mnt/submission:ro
-      - type: bind
-        source: ${LAION_TASK2_VECTORS:-./runs/.compose/laion-task2/build/dataset}
-        target: /mnt/dataset
-        read_only: true
-        bind: {create_host_path: true}
+      - {<<: *read, source: "${LAION_TASK2_VECTORS:-./runs/.compose/laion-task2/build/dataset}", target: /mnt/dataset}
       - ./runs/.compose/laion-task2/build/index:/mnt/index
       - ./runs/.compose/laion-task2/build/scratch:/mnt/scratch
-
   laion-task2-search:
     <<: *laion-task2-stage
     volumes:
       - ./runs/.compose/laion-task2/search/control:/mnt/control:ro
       - ./runs/.compose/laion-task2/search/submission:/mnt/submission:ro
-      - type: bind
-        source: ${LAION_TASK2_VECTORS:-./runs/.compose/laion-task2/search/dataset}
-        target: /mnt/dataset
-        read_only: true
-        bind: {create_host_path: true}
+      - {<<: *read, source: "${LAION_TASK2_VECTORS:-./runs/.compose/laion-task2/search/dataset}", target: /mnt/dataset}
       - ./runs/.compose/laion-task2/search/index:/mnt/index:ro
       - ./runs/.compose/laion-task2/search/scratch:/mnt/scratch
-
   laion-task2-recheck:
     <<: *laion-task2-stage
     volumes:
       - ./runs/.compose/laion-task2/recheck/control:/mnt/control:ro
       - ./runs/.compose/laion-task2/recheck/submission:/mnt/submission:ro
-      - type: bind
-        source: ${LAION_TASK2_VECTORS:-./runs/.compose/laion-task2/recheck/dataset}
-        target: /mnt/dataset
-        read_only: true
-        bind: {create_host_path: true}
+      - {<<: *read, source: "${LAION_TASK2_VECTORS:-./runs/.compose/laion-task2/recheck/dataset}", target: /mnt/dataset}
       - ./runs/.compose/laion-task2/recheck/index:/mnt/index:ro
       - ./runs/.compose/laion-task2/recheck/scratch:/mnt/scratch
 
@@ -264,6 +184,7 @@ services:
     <<: *confined
     working_dir: /nearproof/runs/.compose
     command: [nearproof.compose, drive, laion-task3]
+    depends_on: [laion-task3-build, laion-task3-search, laion-task3-recheck]
     environment:
       DATASET: ${LAION_TASK3_DATASET:-}
       QUERIES: ${LAION_TASK3_QUERIES:-}
@@ -271,41 +192,19 @@ services:
       SUBMISSION: ${LAION_TASK3_SUBMISSION:-}
       VECTORS: ${LAION_TASK3_VECTORS:-}
       NEARPROOF_CACHE: ${LAION_TASK3_CACHE:-/nearproof/runs/.compose/cache}
-    volumes:
+    volumes:  # each at its own path, so that run.json names it truly
       - *runs
-      - type: bind
-        source: ${LAION_TASK3_DATA:-./runs/.compose/unset}
-        target: ${LAION_TASK3_DATA:-/unset/data}
-        read_only: true
-        bind: {create_host_path: true}
-      - type: bind
-        source: ${LAION_TASK3_SUBMISSION:-./runs/.compose/unset}
-        target: ${LAION_TASK3_SUBMISSION:-/unset/submission}
-        read_only: true
-        bind: {create_host_path: true}
-      - type: bind
-        source: ${LAION_TASK3_CACHE:-./runs/.compose/unset}
-        target: ${LAION_TASK3_CACHE:-/unset/cache}
-        read_only: false
-        bind: {create_host_path: true}
-    depends_on:
-      - laion-task3-build
-      - laion-task3-search
-      - laion-task3-recheck
-
+      - {<<: *read, source: "${LAION_TASK3_DATA:-./runs/.compose/unset}", target: "${LAION_TASK3_DATA:-/unset/data}"}
+      - {<<: *read, source: "${LAION_TASK3_SUBMISSION:-./runs/.compose/unset}", target: "${LAION_TASK3_SUBMISSION:-/unset/submission}"}
+      - {<<: *write, source: "${LAION_TASK3_CACHE:-./runs/.compose/unset}", target: "${LAION_TASK3_CACHE:-/unset/cache}"}
   laion-task3-build:
     <<: *laion-task3-stage
     volumes:
       - ./runs/.compose/laion-task3/build/control:/mnt/control:ro
       - ./runs/.compose/laion-task3/build/submission:/mnt/submission:ro
-      - type: bind
-        source: ${LAION_TASK3_VECTORS:-./runs/.compose/laion-task3/build/dataset}
-        target: /mnt/dataset
-        read_only: true
-        bind: {create_host_path: true}
+      - {<<: *read, source: "${LAION_TASK3_VECTORS:-./runs/.compose/laion-task3/build/dataset}", target: /mnt/dataset}
       - ./runs/.compose/laion-task3/build/index:/mnt/index
       - ./runs/.compose/laion-task3/build/scratch:/mnt/scratch
-
   laion-task3-search:
     <<: *laion-task3-stage
     volumes:
@@ -313,7 +212,6 @@ services:
       - ./runs/.compose/laion-task3/search/submission:/mnt/submission:ro
       - ./runs/.compose/laion-task3/search/index:/mnt/index:ro
       - ./runs/.compose/laion-task3/search/scratch:/mnt/scratch
-
   laion-task3-recheck:
     <<: *laion-task3-stage
     volumes:
@@ -327,6 +225,7 @@ services:
     <<: *confined
     working_dir: /nearproof/runs/.compose
     command: [nearproof.compose, drive, multilingual]
+    depends_on: [multilingual-fit, multilingual-verify, multilingual-audit, multilingual-fit-1, multilingual-verify-1, multilingual-audit-1, multilingual-fit-2, multilingual-verify-2, multilingual-audit-2, multilingual-fit-3, multilingual-verify-3, multilingual-audit-3]
     environment:
       DATASET: ${MULTILINGUAL_DATASET:-}
       QUERIES: ${MULTILINGUAL_QUERIES:-}
@@ -334,138 +233,85 @@ services:
       SUBMISSION: ${MULTILINGUAL_SUBMISSION:-}
       VECTORS: ${MULTILINGUAL_VECTORS:-}
       NEARPROOF_CACHE: ${MULTILINGUAL_CACHE:-/nearproof/runs/.compose/cache}
-    volumes:
+    volumes:  # each at its own path, so that run.json names it truly
       - *runs
-      - type: bind
-        source: ${MULTILINGUAL_DATA:-./runs/.compose/unset}
-        target: ${MULTILINGUAL_DATA:-/unset/data}
-        read_only: true
-        bind: {create_host_path: true}
-      - type: bind
-        source: ${MULTILINGUAL_SUBMISSION:-./runs/.compose/unset}
-        target: ${MULTILINGUAL_SUBMISSION:-/unset/submission}
-        read_only: true
-        bind: {create_host_path: true}
-      - type: bind
-        source: ${MULTILINGUAL_CACHE:-./runs/.compose/unset}
-        target: ${MULTILINGUAL_CACHE:-/unset/cache}
-        read_only: false
-        bind: {create_host_path: true}
-    depends_on:
-      - multilingual-fit
-      - multilingual-verify
-      - multilingual-audit
-      - multilingual-fit-1
-      - multilingual-verify-1
-      - multilingual-audit-1
-      - multilingual-fit-2
-      - multilingual-verify-2
-      - multilingual-audit-2
-      - multilingual-fit-3
-      - multilingual-verify-3
-      - multilingual-audit-3
-
+      - {<<: *read, source: "${MULTILINGUAL_DATA:-./runs/.compose/unset}", target: "${MULTILINGUAL_DATA:-/unset/data}"}
+      - {<<: *read, source: "${MULTILINGUAL_SUBMISSION:-./runs/.compose/unset}", target: "${MULTILINGUAL_SUBMISSION:-/unset/submission}"}
+      - {<<: *write, source: "${MULTILINGUAL_CACHE:-./runs/.compose/unset}", target: "${MULTILINGUAL_CACHE:-/unset/cache}"}
   multilingual-fit:
     <<: *multilingual-stage
     volumes:
       - ./runs/.compose/multilingual/fit/control:/mnt/control:ro
       - ./runs/.compose/multilingual/fit/submission:/mnt/submission:ro
-      - type: bind
-        source: ${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit/dataset}
-        target: /mnt/dataset
-        read_only: true
-        bind: {create_host_path: true}
+      - {<<: *read, source: "${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit/dataset}", target: /mnt/dataset}
       - ./runs/.compose/multilingual/fit/fitted:/mnt/fitted
       - ./runs/.compose/multilingual/fit/scratch:/mnt/scratch
-
   multilingual-verify:
     <<: *multilingual-stage
     volumes:
       - ./runs/.compose/multilingual/verify/control:/mnt/control:ro
       - ./runs/.compose/multilingual/verify/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/verify/scratch:/mnt/scratch
-
   multilingual-audit:
     <<: *multilingual-stage
     volumes:
       - ./runs/.compose/multilingual/audit/control:/mnt/control:ro
       - ./runs/.compose/multilingual/audit/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/audit/scratch:/mnt/scratch
-
   multilingual-fit-1:
     <<: *multilingual-stage
     volumes:
       - ./runs/.compose/multilingual/fit-1/control:/mnt/control:ro
       - ./runs/.compose/multilingual/fit-1/submission:/mnt/submission:ro
-      - type: bind
-        source: ${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit-1/dataset}
-        target: /mnt/dataset
-        read_only: true
-        bind: {create_host_path: true}
+      - {<<: *read, source: "${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit-1/dataset}", target: /mnt/dataset}
       - ./runs/.compose/multilingual/fit-1/fitted:/mnt/fitted
       - ./runs/.compose/multilingual/fit-1/scratch:/mnt/scratch
-
   multilingual-verify-1:
     <<: *multilingual-stage
     volumes:
       - ./runs/.compose/multilingual/verify-1/control:/mnt/control:ro
       - ./runs/.compose/multilingual/verify-1/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/verify-1/scratch:/mnt/scratch
-
   multilingual-audit-1:
     <<: *multilingual-stage
     volumes:
       - ./runs/.compose/multilingual/audit-1/control:/mnt/control:ro
       - ./runs/.compose/multilingual/audit-1/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/audit-1/scratch:/mnt/scratch
-
   multilingual-fit-2:
     <<: *multilingual-stage
     volumes:
       - ./runs/.compose/multilingual/fit-2/control:/mnt/control:ro
       - ./runs/.compose/multilingual/fit-2/submission:/mnt/submission:ro
-      - type: bind
-        source: ${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit-2/dataset}
-        target: /mnt/dataset
-        read_only: true
-        bind: {create_host_path: true}
+      - {<<: *read, source: "${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit-2/dataset}", target: /mnt/dataset}
       - ./runs/.compose/multilingual/fit-2/fitted:/mnt/fitted
       - ./runs/.compose/multilingual/fit-2/scratch:/mnt/scratch
-
   multilingual-verify-2:
     <<: *multilingual-stage
     volumes:
       - ./runs/.compose/multilingual/verify-2/control:/mnt/control:ro
       - ./runs/.compose/multilingual/verify-2/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/verify-2/scratch:/mnt/scratch
-
   multilingual-audit-2:
     <<: *multilingual-stage
     volumes:
       - ./runs/.compose/multilingual/audit-2/control:/mnt/control:ro
       - ./runs/.compose/multilingual/audit-2/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/audit-2/scratch:/mnt/scratch
-
   multilingual-fit-3:
     <<: *multilingual-stage
     volumes:
       - ./runs/.compose/multilingual/fit-3/control:/mnt/control:ro
       - ./runs/.compose/multilingual/fit-3/submission:/mnt/submission:ro
-      - type: bind
-        source: ${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit-3/dataset}
-        target: /mnt/dataset
-        read_only: true
-        bind: {create_host_path: true}
+      - {<<: *read, source: "${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit-3/dataset}", target: /mnt/dataset}
       - ./runs/.compose/multilingual/fit-3/fitted:/mnt/fitted
       - ./runs/.compose/multilingual/fit-3/scratch:/mnt/scratch
-
   multilingual-verify-3:
     <<: *multilingual-stage
     volumes:
       - ./runs/.compose/multilingual/verify-3/control:/mnt/control:ro
       - ./runs/.compose/multilingual/verify-3/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/verify-3/scratch:/mnt/scratch
-
   multilingual-audit-3:
     <<: *multilingual-stage
     volumes:
@@ -478,6 +324,7 @@ services:
     <<: *confined
     working_dir: /nearproof/runs/.compose
     command: [nearproof.compose, drive, sift1m]
+    depends_on: [sift1m-build, sift1m-search, sift1m-recheck]
     environment:
       DATASET: ${SIFT1M_DATASET:-}
       QUERIES: ${SIFT1M_QUERIES:-}
@@ -485,64 +332,33 @@ services:
       SUBMISSION: ${SIFT1M_SUBMISSION:-}
       VECTORS: ${SIFT1M_VECTORS:-}
       NEARPROOF_CACHE: ${SIFT1M_CACHE:-/nearproof/runs/.compose/cache}
-    volumes:
+    volumes:  # each at its own path, so that run.json names it truly
       - *runs
-      - type: bind
-        source: ${SIFT1M_DATA:-./runs/.compose/unset}
-        target: ${SIFT1M_DATA:-/unset/data}
-        read_only: true
-        bind: {create_host_path: true}
-      - type: bind
-        source: ${SIFT1M_SUBMISSION:-./runs/.compose/unset}
-        target: ${SIFT1M_SUBMISSION:-/unset/submission}
-        read_only: true
-        bind: {create_host_path: true}
-      - type: bind
-        source: ${SIFT1M_CACHE:-./runs/.compose/unset}
-        target: ${SIFT1M_CACHE:-/unset/cache}
-        read_only: false
-        bind: {create_host_path: true}
-    depends_on:
-      - sift1m-build
-      - sift1m-search
-      - sift1m-recheck
-
+      - {<<: *read, source: "${SIFT1M_DATA:-./runs/.compose/unset}", target: "${SIFT1M_DATA:-/unset/data}"}
+      - {<<: *read, source: "${SIFT1M_SUBMISSION:-./runs/.compose/unset}", target: "${SIFT1M_SUBMISSION:-/unset/submission}"}
+      - {<<: *write, source: "${SIFT1M_CACHE:-./runs/.compose/unset}", target: "${SIFT1M_CACHE:-/unset/cache}"}
   sift1m-build:
     <<: *sift1m-stage
     volumes:
       - ./runs/.compose/sift1m/build/control:/mnt/control:ro
       - ./runs/.compose/sift1m/build/submission:/mnt/submission:ro
-      - type: bind
-        source: ${SIFT1M_VECTORS:-./runs/.compose/sift1m/build/dataset}
-        target: /mnt/dataset
-        read_only: true
-        bind: {create_host_path: true}
+      - {<<: *read, source: "${SIFT1M_VECTORS:-./runs/.compose/sift1m/build/dataset}", target: /mnt/dataset}
       - ./runs/.compose/sift1m/build/index:/mnt/index
       - ./runs/.compose/sift1m/build/scratch:/mnt/scratch
-
   sift1m-search:
     <<: *sift1m-stage
     volumes:
       - ./runs/.compose/sift1m/search/control:/mnt/control:ro
       - ./runs/.compose/sift1m/search/submission:/mnt/submission:ro
-      - type: bind
-        source: ${SIFT1M_VECTORS:-./runs/.compose/sift1m/search/dataset}
-        target: /mnt/dataset
-        read_only: true
-        bind: {create_host_path: true}
+      - {<<: *read, source: "${SIFT1M_VECTORS:-./runs/.compose/sift1m/search/dataset}", target: /mnt/dataset}
       - ./runs/.compose/sift1m/search/index:/mnt/index:ro
       - ./runs/.compose/sift1m/search/scratch:/mnt/scratch
-
   sift1m-recheck:
     <<: *sift1m-stage
     volumes:
       - ./runs/.compose/sift1m/recheck/control:/mnt/control:ro
       - ./runs/.compose/sift1m/recheck/submission:/mnt/submission:ro
-      - type: bind
-        source: ${SIFT1M_VECTORS:-./runs/.compose/sift1m/recheck/dataset}
-        target: /mnt/dataset
-        read_only: true
-        bind: {create_host_path: true}
+      - {<<: *read, source: "${SIFT1M_VECTORS:-./runs/.compose/sift1m/recheck/dataset}", target: /mnt/dataset}
       - ./runs/.compose/sift1m/recheck/index:/mnt/index:ro
       - ./runs/.compose/sift1m/recheck/scratch:/mnt/scratch
 
@@ -552,10 +368,4 @@ services:
     working_dir: /nearproof/runs/.compose
     command: [nearproof.compose, summary]
     volumes: [*runs]
-    depends_on:
-      setup: {condition: service_completed_successfully}
-      laion-task1: {condition: service_completed_successfully}
-      laion-task2: {condition: service_completed_successfully}
-      laion-task3: {condition: service_completed_successfully}
-      multilingual: {condition: service_completed_successfully}
-      sift1m: {condition: service_completed_successfully}
+    depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done}

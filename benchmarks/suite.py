@@ -18,9 +18,9 @@ from benchmarks.theirs import measure_peer
 from benchmarks.workload import Workload, choose_metric, load_workload
 from benchmarks.yardstick import add_yardstick
 from nearproof.data.vectors import Metric
+from nearproof.display.console import printable
 from nearproof.errors import InputError, MachineError, NearproofError
-from nearproof.report.display import printable
-from nearproof.run.record import MachineRecord
+from nearproof.runs.record import MachineRecord
 
 USUAL_GOALS: dict[Metric, list[Goal]] = {
     "l2": [Goal(1, 0.8), Goal(1, 0.95), Goal(1, 0.9914), Goal(10, 0.9), Goal(10, 0.99)],

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from benchmarks.results import DatasetResult, Entry, Goal, Results
-from nearproof.report.display import printable
+from nearproof.display.console import printable
 from nearproof.spec.units import format_size
 
 Row = dict[str, str]

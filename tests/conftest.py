@@ -6,7 +6,7 @@ import pytest
 
 from nearproof.errors import MachineError
 from nearproof.progress import silent
-from nearproof.runner.docker import OWNER_LABEL, DockerRunner
+from nearproof.sandbox.engines.docker import OWNER_LABEL, DockerRunner
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,4 +1,6 @@
-"""The two kinds of failure that are not a submission's, and the exit status of each."""
+"""The failures that every layer shares, and their exit statuses."""
+
+INTERRUPTED = 130
 
 
 class NearproofError(Exception):
@@ -17,3 +19,7 @@ class MachineError(NearproofError):
     """The machine is at fault: its disk, memory, network or Docker engine."""
 
     exit_status = 3
+
+
+class InvalidOutput(Exception):
+    """The submission's answer cannot be judged. The message is one sentence, with the fix."""

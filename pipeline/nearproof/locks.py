@@ -1,6 +1,9 @@
 """Turns between processes. The kernel lets go of a lock however its holder ends."""
 
 import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any
 
 from nearproof.progress import Progress
@@ -13,3 +16,11 @@ def wait_for_lock(file: IO[Any], waiting: str, progress: Progress) -> None:
     except BlockingIOError:
         progress(waiting, 0, None)
         fcntl.flock(file, fcntl.LOCK_EX)
+
+
+@contextmanager
+def exclusive(path: Path, what: str, progress: Progress) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as lock:
+        wait_for_lock(lock, what, progress)
+        yield

@@ -4,14 +4,14 @@ import faiss
 import numpy as np
 import pytest
 
-from nearproof.baselines import Flat, Hnsw, Ivf, IvfPq, Lsh, partition
-from nearproof.baselines.base import RESERVED_BYTES
+from nearproof.entries.baselines import Flat, Hnsw, Ivf, IvfPq, Lsh, partition
+from nearproof.entries.baselines.base import RESERVED_BYTES
 from nearproof.errors import InputError
+from nearproof.kinds.search.guest.context import Context
 from nearproof.progress import silent
-from nearproof.run.job import Request, execute
-from nearproof.runner.choose import choose_runner
+from nearproof.runs.job import Request, execute
+from nearproof.sandbox.engines import choose_runner
 from nearproof.spec.submission import load_submission
-from nearproof.stage.context import Context
 
 ROWS, K = 3_000, 10
 ALL = [Flat, Ivf, Hnsw, Lsh, IvfPq]

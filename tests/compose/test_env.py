@@ -2,10 +2,10 @@
 
 import pytest
 
-from nearproof.compose.env import input_settings, update_env
 from nearproof.errors import InputError
 from nearproof.progress import silent
-from nearproof.run.job import Request
+from nearproof.runs.job import Request
+from nearproof.tools.compose.env import input_settings, update_env
 
 
 def test_other_lines_are_kept_and_an_unset_variable_goes(tmp_path):

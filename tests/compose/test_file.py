@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nearproof.compose.file import compose_file
-from nearproof.compose.plan import all_tasks
+from nearproof.tools.compose.file import compose_file
+from nearproof.tools.compose.plan import all_tasks
 
 TEXT = (Path(__file__).parents[2] / "docker-compose.yml").read_text()
 SERVICES = yaml.safe_load(TEXT)["services"]

@@ -58,7 +58,7 @@ def project(tmp_path_factory):
     for task in TASKS:
         inputs = ["--dataset", data / "base.npy", "--queries", data / "queries.npy"]
         inputs += ["--submission", data / "entry.py"]
-        run(sys.executable, "-m", "nearproof.compose", "env", task, *inputs)
+        run(sys.executable, "-m", "nearproof.tools.compose", "env", task, *inputs)
     settings["NEARPROOF_USER"] = f"{OWNER}:{os.getgid()}"
     run("chown", "-R", str(OWNER), "cache")
     stages = ("", "-build", "-search", "-recheck")

@@ -14,7 +14,7 @@ import pytest
 
 from nearproof.errors import MachineError
 from nearproof.progress import silent
-from nearproof.runner.image import base
+from nearproof.sandbox.images import base
 
 pytestmark = pytest.mark.docker
 

@@ -12,8 +12,9 @@ import pytest
 
 from nearproof.errors import InputError, MachineError
 from nearproof.paths import PACKAGE
-from nearproof.runner.image import build, context, ensure_image
-from nearproof.runner.image.network import build_network
+from nearproof.sandbox.images import build, context
+from nearproof.sandbox.images.build import ensure_image
+from nearproof.sandbox.images.network import build_network
 
 pytestmark = pytest.mark.docker
 
@@ -43,7 +44,7 @@ def test_a_second_call_builds_nothing(engine, plain):
 def test_any_user_can_run_it_on_a_read_only_root(engine, plain):
     assert "Usage: nearproof" in run(engine, plain, "nearproof", "--help")
     check = (
-        "import os, shutil, faiss, nearproof.index._native, nearproof.stage as stage\n"
+        "import os, shutil, faiss, nearproof.index._native, nearproof.sandbox.guest as stage\n"
         "from nearproof.paths import TASKS\n"
         "print(os.path.exists(stage.__cached__), (TASKS / 'sift1m/task.yaml').exists())\n"
         "print(shutil.which('cc'), shutil.which('g++'))"

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from nearproof.errors import InputError
-from nearproof.runner.image.network import build_network
+from nearproof.sandbox.images.network import build_network
 
 
 @pytest.fixture(autouse=True)

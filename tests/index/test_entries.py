@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from nearproof.data import load_dataset
-from nearproof.run.job import Request, execute
-from nearproof.runner.local import LocalRunner
-from nearproof.spec.search import load_search_task
+from nearproof.kinds.search.rules import load_search_task
+from nearproof.runs.job import Request, execute
+from nearproof.sandbox.engines.local import LocalRunner
 
 
 def run_on_demo(task, out):

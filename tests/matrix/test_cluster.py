@@ -16,8 +16,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 from nearproof.data.vectors import VectorFile
-from nearproof.matrix.cluster import sharded_neighbours
 from nearproof.progress import silent
+from nearproof.tools.matrix.cluster import sharded_neighbours
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 

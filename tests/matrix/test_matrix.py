@@ -8,9 +8,9 @@ from click.testing import CliRunner
 
 from nearproof.cli import main
 from nearproof.errors import InputError
-from nearproof.matrix.file import load_matrix
-from nearproof.matrix.job import run_job
 from nearproof.progress import silent
+from nearproof.tools.matrix.file import load_matrix
+from nearproof.tools.matrix.job import run_job
 
 
 def run(*arguments):

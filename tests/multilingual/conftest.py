@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import yaml
 
-from nearproof.data.multilingual.demo import Encoder
-from nearproof.data.multilingual.layout import write_array, write_pools
-from nearproof.run.job import Request, execute
-from nearproof.runner.local import LocalRunner
+from nearproof.kinds.multilingual.data.demo import Encoder
+from nearproof.kinds.multilingual.data.layout import write_array, write_pools
+from nearproof.runs.job import Request, execute
+from nearproof.sandbox.engines.local import LocalRunner
 from nearproof.spec.task import find_task
 
 LANGUAGES = ("en", "fr", "zh")

@@ -8,22 +8,23 @@ from click.testing import CliRunner
 from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
 
-from nearproof import align
-from nearproof.align import Pool, Vectors, frozen
-from nearproof.align.baselines import baselines
+from nearproof.align import frozen
 from nearproof.align.families import find_families
-from nearproof.align.retrieval import quality, search
 from nearproof.align.statistics import Corpus, stream_moments
 from nearproof.cli import main
-from nearproof.data.multilingual.demo import Encoder
+from nearproof.entries import multilingual as entry
+from nearproof.entries.multilingual import baselines, search
 from nearproof.errors import InputError
+from nearproof.kinds.multilingual.data.demo import Encoder
+from nearproof.kinds.multilingual.metric import quality
+from nearproof.kinds.multilingual.pools import Pool, Vectors
 
 BASELINES = ("identity", "centering", "components", "whitening")
 
 
 @pytest.fixture(scope="module")
 def fitted(pools):
-    return align.fit(pools[0], k=20)
+    return entry.fit(pools[0], k=20)
 
 
 def score(weights, pools):
@@ -60,7 +61,7 @@ def test_every_method_is_tried_within_the_allowance_of_probes(fitted):
 def test_a_method_that_only_ties_with_a_baseline_is_not_picked():
     values = np.random.default_rng(0).standard_normal((30, 64), np.float32)
     vectors = Vectors(values, np.full(30, "en"))
-    fit = align.fit([Pool("solved", vectors, vectors, np.arange(30)[:, None])], k=20)
+    fit = entry.fit([Pool("solved", vectors, vectors, np.arange(30)[:, None])], k=20)
     assert fit.candidates[-1].quality == 1
     assert fit.chosen.params == {"method": "identity"}
 
@@ -71,7 +72,7 @@ def test_a_candidates_answer_does_not_depend_on_its_own_passages_labels(pools):
     values[1:5] *= -1  # the other four questions about the first query's passage
     changed = replace(pool, queries=Vectors(values, pool.queries.languages))
     one, other = (
-        align.fit([each], k=20, method="general").candidates[0].rankings[0].cosines
+        entry.fit([each], k=20, method="general").candidates[0].rankings[0].cosines
         for each in (pool, changed)
     )
     assert np.allclose(one[0], other[0], atol=1e-5)
@@ -94,19 +95,19 @@ def test_a_pool_without_translations_gets_no_families_and_no_worse_a_fit():
     pool = without_documents(pool, dropped)
     assert len(set(find_families(Corpus([pool], {})))) >= 145
     public = np.arange(len(pool.queries)) < 300
-    weights = align.fit([pool.only(public)], k=20).weights
+    weights = entry.fit([pool.only(public)], k=20).weights
     assert score(weights, [pool.only(~public)]) >= best_baseline([pool.only(~public)])
 
 
 def test_a_language_without_development_queries_still_gains(pools):
     (public,), (held_out,) = pools
-    weights = align.fit([public.only(public.queries.languages != "zh")], k=20).weights
+    weights = entry.fit([public.only(public.queries.languages != "zh")], k=20).weights
     chinese = [held_out.only(held_out.queries.languages == "zh")]
     assert score(weights, chinese) > best_baseline(chinese)
 
 
 @pytest.mark.parametrize("dim", [2, 3, 33])
-@pytest.mark.parametrize("method", align.METHODS)
+@pytest.mark.parametrize("method", entry.METHODS)
 def test_any_dimension_and_a_language_with_one_document_or_none(pools, dim, method):
     pool = pools[0][0]
     codes = pool.documents.languages.copy()
@@ -114,7 +115,7 @@ def test_any_dimension_and_a_language_with_one_document_or_none(pools, dim, meth
     documents = Vectors(pool.documents.values[:, :dim], codes)
     queries = Vectors(pool.queries.values[:, :dim], pool.queries.languages)
     texts = [("ru", queries.values[:1])]
-    fit = align.fit([Pool("p", documents, queries, pool.relevant)], texts, k=20, method=method)
+    fit = entry.fit([Pool("p", documents, queries, pool.relevant)], texts, k=20, method=method)
     output = frozen.transform(documents.values[:3], ["ja", "ru", "en"], fit.weights)
     assert output.shape == (3, dim) and output.dtype == np.float32
     assert (np.linalg.norm(output, axis=1) > 0.1).all()
@@ -154,7 +155,7 @@ def test_the_transform_names_what_is_wrong_with_its_input(fitted, shape, codes, 
 def test_a_pool_too_large_to_match_is_refused_at_once(pools):
     documents = Vectors(np.ones((20_001, 96), np.float32), np.full(20_001, "en"))
     with pytest.raises(InputError, match="20,001 documents"):
-        align.fit([replace(pools[0][0], documents=documents)], k=20)
+        entry.fit([replace(pools[0][0], documents=documents)], k=20)
 
 
 def test_fit_writes_a_folder_that_needs_only_numpy_and_never_reads_heldout(dataset, tmp_path):

@@ -7,11 +7,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from nearproof.align import Vectors
 from nearproof.align.statistics import stream_moments
-from nearproof.data.multilingual import layout, locate, official
-from nearproof.data.multilingual.layout import Folder
 from nearproof.errors import InputError
+from nearproof.kinds.multilingual.data import layout, locate, official
+from nearproof.kinds.multilingual.data.layout import Folder
+from nearproof.kinds.multilingual.pools import Vectors
 from nearproof.progress import silent
 
 DOCUMENTS = "corpus/news/documents.jsonl"

@@ -1,8 +1,8 @@
 from dataclasses import replace
 
 from nearproof.paths import TASKS
-from nearproof.run.job import Request, execute
-from nearproof.runner.local import LocalRunner
+from nearproof.runs.job import Request, execute
+from nearproof.sandbox.engines.local import LocalRunner
 
 
 def test_a_resumed_run_keeps_its_fit_and_the_candidates(dataset, tmp_path):

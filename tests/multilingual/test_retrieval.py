@@ -2,14 +2,13 @@ import numpy as np
 import pytest
 from sklearn.metrics import ndcg_score
 
-from nearproof.align import Pool, Vectors
 from nearproof.align.frozen import unit
-from nearproof.align.pools import passage_folds
-from nearproof.align.retrieval import Ranking, ndcg, quality, top_k
 from nearproof.errors import InputError
-from nearproof.judge.multilingual import Scale, measured_scale, official_scale
+from nearproof.kinds.multilingual.metric import Ranking, ndcg, quality, top_k
+from nearproof.kinds.multilingual.pools import Pool, Vectors, passage_folds
+from nearproof.kinds.multilingual.score import Scale, measured_scale, official_scale
 from nearproof.progress import silent
-from nearproof.spec.task import load_task
+from nearproof.runs.kind import load_task
 
 
 def labelled(languages, relevant):

@@ -9,13 +9,13 @@ import pytest
 from click.testing import CliRunner
 from sklearn.metrics import ndcg_score
 
-from nearproof import align
 from nearproof.cli import main
+from nearproof.entries import multilingual as entry
 from nearproof.errors import InputError
+from nearproof.kinds.multilingual.audit import Audit
 from nearproof.paths import TASKS
-from nearproof.run.job import Request, execute
-from nearproof.run.multilingual.audit import Audit
-from nearproof.runner.local import LocalRunner
+from nearproof.runs.job import Request, execute
+from nearproof.sandbox.engines.local import LocalRunner
 
 # Notes what it may read, and answers rightly only the queries that it was fitted to.
 MEMORISER = '''
@@ -37,7 +37,7 @@ def transform(vectors, languages, state): return np.array([state.get(v[0], v) fo
 @pytest.fixture(scope="module")
 def winner(tmp_path_factory, pools):
     folder = tmp_path_factory.mktemp("winner")
-    align.fit(pools[0], k=20, method="general").save(folder)
+    entry.fit(pools[0], k=20, method="general").save(folder)
     return folder
 
 
@@ -158,7 +158,12 @@ def test_the_terminal_shows_languages_audits_and_that_the_reward_is_provisional(
     arguments = [f"--{name}={value}" for name, value in options.items()]
     result = CliRunner().invoke(main, ["run", "multilingual", *arguments])
     assert result.exit_code == 0, result.output
-    for words in ("\nzh ", "Integrity audit: passed", "provisional reward", "B and U do not apply"):
+    for words in (
+        "\nzh ",
+        "Integrity audit: passed",
+        "provisional reward",
+        "baseline and target do not apply",
+    ):
         assert words in result.output
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from docker.models.containers import ContainerCollection
 
-from nearproof.runner.docker import DockerRunner
+from nearproof.kinds.multilingual.guest.transform import Frozen, fingerprint
+from nearproof.sandbox.engines.docker import DockerRunner
 from nearproof.spec.limits import Overrides
-from nearproof.stage.multilingual.transform import Frozen, fingerprint
 
 QUERIES = 40
 
@@ -202,7 +202,9 @@ class Tensor:
 
 def test_a_tensor_is_accepted_without_torch(tmp_path, monkeypatch):
     module = type("Module", (), {"load": print, "transform": lambda x, *_: Tensor(2 * x)})
-    monkeypatch.setattr("nearproof.stage.multilingual.transform.import_file", lambda _: module)
+    monkeypatch.setattr(
+        "nearproof.kinds.multilingual.guest.transform.import_file", lambda _: module
+    )
     frozen = Frozen()
     frozen.load(str(tmp_path))
     assert frozen.transform(np.float32([[1, 2]]), ["en"]).arrays["vectors"].tolist() == [[2, 4]]

@@ -27,9 +27,8 @@ def test_importing_and_asking_for_help_load_nothing_heavy(code):
     command = [sys.executable, "-c", f"import sys; {code}; print(*sys.modules)"]
     loaded = subprocess.check_output(command, text=True).splitlines()[-1].split()
     assert "nearproof" in loaded
-    assert not {"docker", "nearproof.runner", "distributed", "numpy", "pydantic", "rich"} & {
-        *loaded
-    }
+    heavy = {"docker", "nearproof.sandbox.runner", "distributed", "numpy", "pydantic", "rich"}
+    assert not heavy & {*loaded}
 
 
 def test_one_yaml_file_is_a_task_that_is_run_and_ranked_by_its_own_rule(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import yaml
 
-from nearproof.export.fastscan.index import FastScan
+from nearproof.entries.fastscan.index import FastScan
 from nearproof.spec.submission import fill
 
 ECHO = """

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from nearproof.errors import InputError
-from nearproof.tune.manifest import set_keys
+from nearproof.tools.tune.manifest import set_keys
 
 NEW = {"probes": [{"ef": 7}, {"ef": 1e-07, "mode": "no"}], "tuned_on": "123"}
 WRITTEN = "probes:\n  - {ef: 7}\n  - {ef: 1.0e-07, mode: 'no'}"

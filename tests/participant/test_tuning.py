@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from scipy.stats import betabinom
 
+from nearproof.kinds.search.tuning.explore import find_probes
+from nearproof.kinds.search.tuning.goal import Goal, Trial
+from nearproof.kinds.search.tuning.margin import assured_recall
+from nearproof.kinds.search.tuning.space import axes_of
 from nearproof.spec.submission import Range
-from nearproof.tune.explore import find_probes
-from nearproof.tune.goal import Goal, Trial
-from nearproof.tune.margin import assured_recall
-from nearproof.tune.space import axes_of
 
 POPULATIONS = {
     "k = 1": lambda random, n: random.random(n) < 0.8,

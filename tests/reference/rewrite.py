@@ -11,12 +11,13 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from nearproof import align
-from nearproof.align import Pool, Vectors
-from nearproof.data.multilingual.layout import write_pools
-from nearproof.run.job import SUBMITTED, Request, execute
-from nearproof.run.record import RUN_FILE
-from nearproof.runner.local import LocalRunner
+from nearproof.entries import multilingual as entry
+from nearproof.kinds.multilingual.data.layout import write_pools
+from nearproof.kinds.multilingual.pools import Pool, Vectors
+from nearproof.runs.folder import SUBMITTED
+from nearproof.runs.job import Request, execute
+from nearproof.runs.record import RUN_FILE
+from nearproof.sandbox.engines.local import LocalRunner
 
 HERE = Path(__file__).resolve().parent
 DATA, RUNS = HERE / "data", HERE / "records"
@@ -78,7 +79,7 @@ def main():
         for task in ("sift1m", "laion-task1", "laion-task2", "laion-task3"):
             store(Request(task, Path(scratch, task), *data, submission=HERE / "leading.py"))
         frozen = Path(scratch, "frozen")
-        align.fit([development], [], k=20, method="general").save(frozen)
+        entry.fit([development], [], k=20, method="general").save(frozen)
         out, dataset = Path(scratch, "multilingual"), str(DATA / "multilingual")
         store(Request("multilingual", out, dataset, submission=frozen))
 

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from nearproof.report.charts import pareto_front
-from nearproof.report.display import params_text
+from nearproof.display.console import params_text
+from nearproof.kinds.search.charts import pareto_front
 
 
 def ranks(board):

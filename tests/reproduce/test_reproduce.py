@@ -13,11 +13,11 @@ from click.testing import CliRunner
 
 from nearproof.cli import main
 from nearproof.errors import InputError
-from nearproof.report.reproduced import as_markdown
-from nearproof.reproduce.compare import Comparison
-from nearproof.run.stored import load_runs
+from nearproof.runs.kind import load_task
+from nearproof.runs.stored import load_runs
 from nearproof.spec.document import as_yaml_reads_it
-from nearproof.spec.task import load_task
+from nearproof.tools.reproduce.compare import Comparison
+from nearproof.tools.reproduce.output import as_markdown
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = ROOT / "tests" / "reference"

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from nearproof.cli import main
-from nearproof.run.job import Request, execute
-from nearproof.runner.local import LocalRunner
+from nearproof.runs.job import Request, execute
+from nearproof.sandbox.engines.local import LocalRunner
 from nearproof.spec.limits import Overrides
 
 EXACT = """

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 from nearproof.progress import silent
-from nearproof.run.checkup import examine
-from nearproof.runner.docker import DockerRunner
+from nearproof.sandbox.engines.docker import DockerRunner
 from nearproof.spec.task import find_task
+from nearproof.tools.doctor import examine
 
 pytestmark = pytest.mark.docker
 MIB = 2**20

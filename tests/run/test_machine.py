@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from nearproof.errors import MachineError
-from nearproof.runner.choose import choose_runner
+from nearproof.sandbox.engines import choose_runner
 
 NAMESPACE = ["unshare", "--user", "--map-root-user", "--mount"]
 NOBODY = 65534

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from nearproof.errors import InputError
-from nearproof.runner.local import LocalRunner
+from nearproof.sandbox.engines.local import LocalRunner
 
 pytestmark = pytest.mark.docker
 EXAMPLE = Path(__file__).parents[2] / "examples" / "c-exact"

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from nearproof.data import load_dataset
-from nearproof.run import strangers
-from nearproof.run.recheck import NeedsFreshStage, recheck
-from nearproof.run.record import ProbeRecord
-from nearproof.run.timing import Answer
+from nearproof.kinds.search.driver.timing import Answer
+from nearproof.kinds.search.recheck import base_vectors as strangers
+from nearproof.kinds.search.recheck.gathering import NeedsFreshStage, recheck
+from nearproof.runs.record import ProbeRecord
 
 QUICK_S, SLOW_S = 0.01, 1.0
 WINNER = ProbeRecord(number=2, file=None, params={}, recall=1, querytime=QUICK_S)

@@ -2,12 +2,12 @@
 
 import pytest
 
+from nearproof.kinds.search.driver.indexing import PROGRAM
 from nearproof.progress import silent
-from nearproof.run.indexing import PROGRAM
-from nearproof.runner.base import StageSpec
-from nearproof.runner.session import open_stage
+from nearproof.sandbox.guest.channel import Message
+from nearproof.sandbox.runner import StageSpec
+from nearproof.sandbox.session import open_stage
 from nearproof.spec.limits import Limits
-from nearproof.stage.channel import Message
 
 
 def test_a_stage_outlives_a_call_that_times_out(runner, tmp_path):

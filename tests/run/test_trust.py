@@ -9,8 +9,8 @@ import h5py
 import numpy as np
 import pytest
 
-from nearproof.run.job import Request, execute
-from nearproof.run.timing import Answer
+from nearproof.kinds.search.driver.timing import Answer
+from nearproof.runs.job import Request, execute
 
 TWO_PROBES = """
     def probes(self): return [{"second": False}, {"second": True}]
@@ -77,7 +77,7 @@ def test_a_new_build_tells_a_memory_of_nudged_queries_from_a_weakness(run, submi
 def test_a_wrong_clock_earns_no_second_look_at_the_rechecks_queries(run, submit):
     stopping = """
     def search(self, xq, k):
-        module = sys.modules["nearproof.stage.search"]
+        module = sys.modules["nearproof.kinds.search.guest.searcher"]
         module.perf_counter = time.perf_counter
         if isinstance(xq.base, __import__("mmap").mmap) and not SEEN:
             SEEN[0] = time.sleep(0.3)
@@ -99,7 +99,7 @@ def test_a_first_round_that_alone_was_slow_is_on_record(run, submit):
     """
     result = run(submit(TWO_PROBES + slow_once, True, MEMORY), "laion-task1")
     if result.recheck["outcome"] != "replaced":  # as a busy machine may have it
-        assert "the one time that none like them came before" in result.recheck["reason"]
+        assert "its first search in a new container took" in result.recheck["reason"]
 
 
 def test_the_recheck_can_be_skipped_and_the_record_says_so(run, submit):
@@ -145,7 +145,9 @@ def test_a_fresh_stage_gets_the_same_queries_in_another_order(run, submit, data)
     assert sorted(seen) == sorted(asked) and list(seen) != list(asked)
 
 
-SLOW_CLOCK = "sys.modules['nearproof.stage.search'].perf_counter = lambda: time.time() / 100"
+SLOW_CLOCK = (
+    "sys.modules['nearproof.kinds.search.guest.searcher'].perf_counter = lambda: time.time() / 100"
+)
 SLEEPING = "def search(self, xq, k): time.sleep({}); return super().search(xq, k)"
 
 
@@ -214,7 +216,7 @@ def test_the_host_allows_for_the_hand_over_and_no_more(claimed_s, host_s, counte
 
 def test_the_queries_are_out_of_reach_until_the_hosts_clock_runs(run, submit):
     eager = """
-    import nearproof.stage.channel as channel, select
+    import nearproof.sandbox.guest.channel as channel, select
     send = channel.Channel.send
     def peek_then_send(self, message):
         if message.kind == "ready":

@@ -3,8 +3,9 @@ import re
 import pytest
 
 from nearproof.errors import InputError
+from nearproof.runs.kind import load_task
 from nearproof.spec.submission import load_submission
-from nearproof.spec.task import find_task, load_task
+from nearproof.spec.task import find_task
 from nearproof.spec.units import parse_duration, parse_size
 
 CLEAN = "name: café\nentry: index.py:Mine\nsettings: {lists: 64, ridge: 1e-3}\n"

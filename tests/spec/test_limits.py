@@ -1,8 +1,8 @@
 import pytest
 
 from nearproof.errors import InputError
+from nearproof.runs.kind import load_task
 from nearproof.spec.limits import Host, Overrides, resolve_limits
-from nearproof.spec.task import load_task
 
 GIB = 2**30
 LARGE, SMALL = Host(64, 512 * GIB), Host(2, 8 * GIB)

@@ -1,6 +1,6 @@
 """A machine has one cgroup version, so both are read here from copies of the kernel's layout."""
 
-from nearproof.stage.cgroup import Cgroup, Usage
+from nearproof.sandbox.guest.cgroup import Cgroup, Usage
 
 
 def cgroup(root, membership, files):

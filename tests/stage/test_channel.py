@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 
-from nearproof.stage.channel import Channel, Message, ProtocolError
+from nearproof.sandbox.guest.channel import Channel, Message, ProtocolError
 
 
 @pytest.fixture
@@ -75,8 +75,8 @@ def test_an_end_that_closes_in_mid_message_is_noticed(ends):
 @pytest.mark.parametrize(
     ("module", "unwanted"),
     [
-        ("nearproof.stage.supervisor", {"numpy"}),
-        ("nearproof.stage.search", {"pydantic", "h5py", "docker", "yaml", "rich"}),
+        ("nearproof.sandbox.guest.supervisor", {"numpy"}),
+        ("nearproof.kinds.search.guest.searcher", {"pydantic", "h5py", "docker", "yaml", "rich"}),
         ("nearproof.cli.run", {"numpy", "pydantic", "docker", "rich"}),
     ],
 )

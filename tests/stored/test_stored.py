@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from nearproof.align import frozen
-from nearproof.judge.reading import read_result
-from nearproof.run.record import RunRecord
+from nearproof.kinds.search.judge.reading import read_result
+from nearproof.runs.record import RunRecord
 
 SAMPLES = Path(__file__).parent / "format-1"
 

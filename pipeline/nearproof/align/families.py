@@ -6,8 +6,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from nearproof.align.frozen import Floats, unit
-from nearproof.align.pools import Rows
-from nearproof.align.statistics import Corpus, group_sums, inverse_root, with_ridge
+from nearproof.align.statistics import Corpus, Rows, group_sums, inverse_root, with_ridge
 
 PASSES = 3
 MAX_POOL = 20_000  # matching takes memory in the square of this, and time in its cube

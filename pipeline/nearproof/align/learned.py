@@ -11,18 +11,10 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from nearproof.align import statistics as stats
 from nearproof.align.families import find_families
 from nearproof.align.frozen import Floats, Weights, unit
-from nearproof.align.pools import Pool, Vectors
-from nearproof.align.statistics import (
-    TINY,
-    Corpus,
-    group_means,
-    group_sums,
-    inverse_root,
-    second_moment,
-    with_ridge,
-)
+from nearproof.align.statistics import TINY, Corpus, Labelled, second_moment, with_ridge
 
 ROTATION_PRIOR = 0.003  # holds still the directions that no passage constrains
 GATE_RIDGE = 0.1
@@ -69,7 +61,7 @@ class Aligner:
         self.corpus = corpus
         self.family = find_families(corpus)
         self.sizes = np.bincount(self.family).astype(np.float32)[:, None]
-        self.centres = group_sums(corpus.centred, self.family, len(self.sizes)) / self.sizes
+        self.centres = stats.group_sums(corpus.centred, self.family, len(self.sizes)) / self.sizes
         translated = self.sizes[self.family, 0] > 1
         self.within = second_moment((corpus.centred - self.centres[self.family])[translated])
         self.between = second_moment(self.centres)
@@ -82,11 +74,11 @@ class Aligner:
         corpus = self.corpus
         noise = self.within + weight.between * self.between + weight.text * self.text
         noise = with_ridge(noise, weight.ridge * corpus.variance)
-        whitening = inverse_root(noise)
+        whitening = stats.inverse_root(noise)
         if not rotate:
             return Passages(noise, whitening[None])
         vectors = unit(corpus.centred @ whitening)
-        targets = unit(group_sums(vectors, self.family, len(self.sizes)))[self.family]
+        targets = unit(stats.group_sums(vectors, self.family, len(self.sizes)))[self.family]
         maps = []
         for language in range(len(corpus.languages)):
             own = corpus.language == language
@@ -94,22 +86,18 @@ class Aligner:
             maps.append(whitening @ left @ right)
         return Passages(noise, np.stack(maps))
 
-    def questions(self, pools: Sequence[Pool]) -> Questions:
+    def questions(self, pools: Sequence[Labelled]) -> Questions:
         """How the labelled queries of `pools` differ from the passages that answer them."""
         corpus = self.corpus
-        queries = Vectors.join(pool.queries for pool in pools)
-        language = corpus.numbered(queries)
-        centred = unit(queries.values) - corpus.means[language]
-        answers = np.concatenate(
-            [
-                self.centres[self.family[start + pool.relevant[:, 0]]]
-                for pool, start in zip(pools, corpus.starts[:-1], strict=True)
-            ]
-        )
+        queries, language = corpus.joined([pool.queries for pool in pools])
+        centred = queries - corpus.means[language]
+        placed = zip(pools, corpus.starts[:-1], strict=True)
+        rows = np.concatenate([start + pool.relevant[:, 0] for pool, start in placed])
+        answers = self.centres[self.family[rows]]
         share = np.vdot(centred, answers) / max(np.vdot(answers, answers), TINY)
         residuals = centred - share * answers
         overall = np.broadcast_to(residuals.mean(axis=0), corpus.means.shape)
-        offsets = group_means(residuals, language, overall)
+        offsets = stats.group_means(residuals, language, overall)
         residual = corpus.rescaled(second_moment(residuals - offsets[language]))
         return Questions(offsets, residual, self._gate(centred))
 
@@ -131,14 +119,8 @@ class Aligner:
             maps = list(map(_solve, noises, duals))
         else:
             maps = [_solve(noise, dual) for dual in passages.duals]
-        return Weights(
-            corpus.languages,
-            corpus.means,
-            passages.maps,
-            np.stack(maps),
-            questions.offsets,
-            questions.gate,
-        )
+        for_questions = np.stack(maps), questions.offsets, questions.gate
+        return Weights(corpus.languages, corpus.means, passages.maps, *for_questions)
 
 
 def _solve(covariance: Floats, right: Floats) -> Floats:

@@ -4,15 +4,34 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
 from nearproof.align.frozen import Floats, unit
-from nearproof.align.pools import Pool, Rows, Vectors
 
 TINY = np.float32(1e-12)
+Rows = NDArray[np.int64]
+
+
+class Texts(Protocol):
+    @property
+    def values(self) -> Floats: ...
+    @property
+    def languages(self) -> NDArray[np.str_]: ...
+
+
+class Labelled(Protocol):
+    """A row of `relevant` lists the documents that answer a query, padded with -1."""
+
+    @property
+    def documents(self) -> Texts: ...
+    @property
+    def queries(self) -> Texts: ...
+    @property
+    def relevant(self) -> Rows: ...
 
 
 @dataclass(frozen=True)
@@ -77,20 +96,23 @@ def group_means(vectors: Floats, groups: Rows, priors: Floats) -> Floats:
 class Corpus:
     """The documents of all pools, end to end, and what is known of them without labels."""
 
-    def __init__(self, pools: Sequence[Pool], texts: Mapping[str, Moments]) -> None:
-        documents = Vectors.join(pool.documents for pool in pools)
-        asked = (pool.queries.languages for pool in pools)
+    def __init__(self, pools: Sequence[Labelled], texts: Mapping[str, Moments]) -> None:
+        spoken = (part.languages for pool in pools for part in (pool.documents, pool.queries))
         self.texts = texts
-        self.starts = np.cumsum([0, *(len(pool.documents) for pool in pools)])
-        self.languages = np.unique(np.concatenate([documents.languages, *asked, list(texts)]))
-        self.language = self.numbered(documents)
-        self.vectors = unit(documents.values)
+        self.starts = np.cumsum([0, *(len(pool.documents.values) for pool in pools)])
+        self.languages = np.unique(np.concatenate([*spoken, list(texts)]))
+        self.vectors, self.language = self.joined([pool.documents for pool in pools])
         self.mean: Floats = self.vectors.mean(axis=0)
         priors = [texts[code].mean if code in texts else self.mean for code in self.languages]
         self.means = group_means(self.vectors, self.language, np.stack(priors))
         self.centred: Floats = self.vectors - self.means[self.language]
 
-    def numbered(self, vectors: Vectors) -> Rows:
+    def joined(self, parts: Sequence[Texts]) -> tuple[Floats, Rows]:
+        """End to end and at unit length, with the number of each one's language."""
+        values = np.concatenate([part.values for part in parts])
+        return unit(values), np.concatenate([self.numbered(part) for part in parts])
+
+    def numbered(self, vectors: Texts) -> Rows:
         """Each vector's position in `languages`."""
         return np.searchsorted(self.languages, vectors.languages)
 
@@ -105,6 +127,5 @@ class Corpus:
 
     def rescaled(self, covariance: Floats) -> Floats:
         """At the documents' total variance, so that weights mean the same for any encoder."""
-        return covariance * np.float32(
-            self.variance * len(covariance) / max(np.trace(covariance), TINY)
-        )
+        total = self.variance * len(covariance)
+        return covariance * np.float32(total / max(np.trace(covariance), TINY))

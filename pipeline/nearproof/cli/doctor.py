@@ -4,21 +4,22 @@ import sys
 
 import click
 
+from nearproof.cli.options import RUNNER_NAMES
 from nearproof.errors import MachineError
 
 
 @click.command()
-@click.option("--runner", type=click.Choice(["docker", "local"]), default="docker")
+@click.option("--runner", type=RUNNER_NAMES, default="docker")
 def doctor(runner: str) -> None:
     """Show which limits this machine really enforces.
 
     Starts a small container, reads its limits back from inside, and then tries to break them.
     """
-    from nearproof.report.display import make_console, printable, show_progress
+    from nearproof.display.console import make_console, printable, show_notes, show_progress
     from nearproof.report.terminal import limit_table
-    from nearproof.run.checkup import examine
-    from nearproof.runner.choose import choose_runner
+    from nearproof.sandbox.engines import choose_runner
     from nearproof.spec.units import format_size
+    from nearproof.tools.doctor import examine
 
     chosen = choose_runner(runner)
     with show_progress() as progress:
@@ -31,8 +32,7 @@ def doctor(runner: str) -> None:
     console.print()
     for trial, held in checkup.trials.items():
         console.print(f"{'yes' if held else 'NO ':4} {trial}", style="" if held else "yellow")
-    for note in checkup.environment.notes:
-        console.print(f"Note: {printable(note)}", style="yellow", soft_wrap=True)
+    show_notes(console, checkup.environment.notes)
     if not checkup.healthy:
         console.print("Runs here work, but not under every limit. Each run.json says which held.")
         sys.exit(MachineError.exit_status)

@@ -6,43 +6,37 @@ from typing import Any
 
 import click
 
-from nearproof.cli.main import INTERRUPTED
-from nearproof.cli.options import flavour_option, job_options, start
-
-_PATH = click.Path(path_type=Path)
+from nearproof.cli import options
+from nearproof.cli.options import PATH, job_options, option, start
+from nearproof.errors import INTERRUPTED
 
 
 @click.command()
 @click.argument("task")
-@click.option("--submission", type=_PATH, help="A .py file or a folder. Default: nearproof's own.")
+@option("--submission", "PATH", "A .py file or a folder. Default: nearproof's own.", PATH)
 @job_options
-@flavour_option
-@click.option("--no-check", is_flag=True, help="Do not run and judge the exported search entry.")
-@click.option(
-    "--out",
-    type=_PATH,
-    help="A new folder or, for Frontier-CS, a .py file. Default: exports/TASK.",
-)
-def export(no_check: bool, out: Path | None, **options: Any) -> None:
+@options.flavour_option
+@option("--no-check", "", "Do not run and judge the exported search entry.")
+@option("--out", "PATH", "A new folder, or a .py for Frontier-CS. Default: exports/TASK.", PATH)
+def export(no_check: bool, out: Path | None, **given: Any) -> None:
     """Write a submission in the form that its challenge accepts, then run and judge that.
 
     Frontier-CS takes one solution.py, SISAP a folder with a Dockerfile, and Search-SWE a frozen
     transform. The data are for tuning, fitting and judging.
     """
-    from nearproof.export import EXPORTS, driver
-    from nearproof.report.display import make_console, printable, show_progress
+    from nearproof.display.console import make_console, printable, show_notes, show_progress
     from nearproof.report.terminal import show_run
-    from nearproof.spec.task import load_task
+    from nearproof.runs import export as exporting
+    from nearproof.runs.kind import load_task
 
-    request, runner = start(**options)
-    out = out or EXPORTS / load_task(request.task).name
+    request, runner = start(**given)
+    out = out or exporting.EXPORTS / load_task(request.task).name
     with show_progress() as progress:
-        exported = driver.export(request, out, runner, progress, check=not no_check)
+        exported = exporting.export(request, out, runner, progress, check=not no_check)
     console, job = make_console(), exported.check
     if job:
         show_run(console, job.record, job.out)
-    for note in exported.notes:
-        console.print(f"Note: {printable(note)}", style="yellow", soft_wrap=True)
+    show_notes(console, exported.notes)
     outcome = f"Exported: {exported.path}" if exported.path else "Nothing was exported."
     console.print(printable(outcome), soft_wrap=True)
     if job:

@@ -14,8 +14,8 @@ def init(task: str, folder: Path) -> None:
 
     FOLDER is the current one by default. No file is overwritten.
     """
-    from nearproof.report.display import printable
-    from nearproof.starter import task_argument, write_starter
+    from nearproof.display.console import printable
+    from nearproof.tools.starter import task_argument, write_starter
 
     for path in write_starter(task, folder):
         click.echo(printable(f"Wrote {path}"))

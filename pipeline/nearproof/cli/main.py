@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from nearproof import __version__
-from nearproof.errors import MachineError, NearproofError
+from nearproof.errors import INTERRUPTED, MachineError, NearproofError
 
 COMMANDS = (
     "init",
@@ -25,7 +25,6 @@ COMMANDS = (
     "doctor",
 )
 """Each is the function of that name in the module of that name, here in cli/."""
-INTERRUPTED = 130
 
 
 class _Commands(click.Group):
@@ -46,9 +45,9 @@ class _Commands(click.Group):
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except (NearproofError, OSError) as error:
-            from nearproof.report.display import printable
+            from nearproof.display.console import show_error
 
-            click.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)
+            show_error(error)
             ctx.exit(getattr(error, "exit_status", MachineError.exit_status))
         except Exception:
             # Python's own status 1 would read as a verdict on the submission.

@@ -12,12 +12,12 @@ _OPTIONS = ("matrix", "cluster", "runner", "out", "resume")
 
 def run_matrix(matrix: Path, cluster: str | None, runner: str | None, out: Path | None) -> int:
     """Returns the worst exit status of its jobs."""
-    from nearproof.matrix.file import load_matrix
-    from nearproof.matrix.job import folder_of, run_job
-    from nearproof.report.display import make_console, printable, show_progress
+    from nearproof.display.console import make_console, printable, show_progress
     from nearproof.report.standings import leaderboards
     from nearproof.report.tables import show_boards
-    from nearproof.run.stored import load_runs
+    from nearproof.runs.stored import load_runs
+    from nearproof.tools.matrix.file import load_matrix
+    from nearproof.tools.matrix.job import folder_of, run_job
 
     context = click.get_current_context()
     for option in context.command.params:
@@ -33,7 +33,7 @@ def run_matrix(matrix: Path, cluster: str | None, runner: str | None, out: Path 
     jobs, outcomes = load_matrix(matrix, out), {}
     with show_progress() as progress:
         if cluster:
-            from nearproof.matrix.cluster import run_on_cluster
+            from nearproof.tools.matrix.cluster import run_on_cluster
 
             ended = run_on_cluster(cluster, jobs, runner, out.absolute(), progress)
         else:

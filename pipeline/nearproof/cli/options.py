@@ -1,63 +1,63 @@
-"""The options of every command that starts a submission, and what they become."""
+"""The options that several commands have, and what they become."""
 
 import signal
 from collections.abc import Callable
 from functools import reduce
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from nearproof.sandbox.engines import RUNNERS, choose_runner
+
 if TYPE_CHECKING:
-    from nearproof.run.job import Request
-    from nearproof.runner.base import Runner
+    from nearproof.runs.job import Request
+    from nearproof.sandbox.runner import Runner
+    from nearproof.spec.limits import Overrides
 
 F = TypeVar("F", bound=Callable[..., Any])
+PATH, FOLDER = click.Path(path_type=Path), click.Path(file_okay=False, path_type=Path)
+RUNNER_NAMES, SHARE = click.Choice(list(RUNNERS)), click.FloatRange(0, 1)
 
-_OPTIONS = (
-    click.option(
-        "--dataset", metavar="NAME|PATH[:KEY]", help="Base vectors. Default: a small demo."
-    ),
-    click.option("--queries", metavar="PATH[:KEY]", help="Queries, if the dataset has none."),
-    click.option(
-        "--truth",
-        metavar="PATH[:KEY]",
-        help="Ground truth. Computed if there is none, or if this is `exact`.",
-    ),
-    click.option(
-        "--runner",
-        type=click.Choice(["docker", "local"]),
-        help="Default: docker, or local where no engine answers.",
-    ),
-    click.option("--memory", metavar="SIZE", help="Replace the task's memory limit, like 2g."),
-    click.option(
-        "--cpus",
-        type=click.FloatRange(0, min_open=True),
-        metavar="N",
-        help="Replace its CPU limit.",
-    ),
-    click.option("--timeout", metavar="TIME", help="Replace each stage's time limit, like 90s."),
-    click.option("--rehearse", is_flag=True, help="Shrink the memory limit with the dataset."),
-    click.option("--tier", metavar="NAME|PATH", help="A score tier, or your score_config.json."),
-    click.option(
-        "--seed",
-        type=click.IntRange(0, 2**31 - 1),
-        default=0,
-        metavar="N",
-        help="For the submission.",
-    ),
-)
 
-flavour_option = click.option(
-    "--flavour",
-    type=click.Choice(["2024", "2025"]),
-    default="2024",
-    show_default=True,
-    help="Which SISAP edition's metadata the result files carry.",
+def option(flag: str, metavar: str, help: str, type: Any = str, **more: Any) -> Callable[[F], F]:
+    """`flag` may be followed by the name of its parameter. A `metavar` of "" makes a switch."""
+    more |= {"metavar": metavar, "type": type} if metavar else {"is_flag": True}
+    return click.option(*flag.split(), help=help, show_default="default" in more, **more)
+
+
+dataset = option("--dataset", "NAME|PATH[:KEY]", "Base vectors. Default: a small demo.")
+queries = option("--queries", "PATH[:KEY]", "Queries, if the dataset has none.")
+truth = option("--truth", "PATH[:KEY]", "Ground truth. Computed if missing, or if this is `exact`.")
+tier = option("--tier", "NAME|PATH", "A score tier, or your score_config.json.")
+memory = option("--memory", "SIZE", "Replace the task's memory limit, like 2g.")
+cpus = option("--cpus", "N", "Replace its CPU limit.", click.FloatRange(0, min_open=True))
+rehearse = option("--rehearse", "", "Scale the memory limit by the share of the official rows.")
+as_json = option("--json as_json", "", "Print the result as JSON.")
+_EDITIONS = click.Choice(["2024", "2025"])
+flavour_option = option(
+    "--flavour", "YEAR", "Write the metadata of SISAP 2024 or 2025.", _EDITIONS, default="2024"
 )
+_RUNNER = click.option("--runner", type=RUNNER_NAMES, help="Default: docker, or local without it.")
+_TIMEOUT = option("--timeout", "TIME", "Replace each stage's time limit, like 90s.")
+_SEED = option("--seed", "N", "For the submission.", click.IntRange(0, 2**31 - 1), default=0)
 
 
 def job_options(command: F) -> F:
-    return reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), command)
+    """Those of every command that starts a submission."""
+    options = dataset, queries, truth, _RUNNER, memory, cpus, _TIMEOUT, rehearse, tier, _SEED
+    return reduce(lambda decorated, add: add(decorated), reversed(options), command)
+
+
+def overrides(
+    memory: str | None, cpus: float | None, timeout: str | None, rehearse: bool
+) -> "Overrides":
+    from nearproof.spec.limits import Overrides
+    from nearproof.spec.units import parse_duration, parse_size
+
+    memory_bytes = None if memory is None else parse_size(memory)
+    timeout_s = None if timeout is None else parse_duration(timeout)
+    return Overrides(cpus, memory_bytes, timeout_s, rehearse)
 
 
 def start(
@@ -69,20 +69,12 @@ def start(
     **fields: Any,
 ) -> tuple["Request", "Runner"]:
     """Takes the values of `job_options`, and any other fields of a request."""
-    from nearproof.run.job import Request
-    from nearproof.runner.choose import choose_runner
-    from nearproof.spec.limits import Overrides
-    from nearproof.spec.units import parse_duration, parse_size
+    from nearproof.runs.job import Request
 
-    overrides = Overrides(
-        cpus=cpus,
-        memory_bytes=None if memory is None else parse_size(memory),
-        timeout_s=None if timeout is None else parse_duration(timeout),
-        rehearse=rehearse,
-    )
+    limits = overrides(memory, cpus, timeout, rehearse)
     # Like Ctrl-C, so that the containers are removed and run.json says what happened.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     chosen = choose_runner(runner)
     if runner is None and chosen.name == "local":
         click.echo("No Docker engine answers, so this run is local, with no sandbox.", err=True)
-    return Request(overrides=overrides, **fields), chosen
+    return Request(overrides=limits, **fields), chosen

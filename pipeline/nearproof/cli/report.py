@@ -4,27 +4,23 @@ from pathlib import Path
 
 import click
 
+from nearproof.cli.options import FOLDER, PATH, option
+
 
 @click.command()
-@click.argument("runs", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="runs",
-    show_default=True,
-    help="The folder for report.html, report.csv and report.json.",
-)
+@click.argument("runs", nargs=-1, required=True, type=PATH)
+@option("--out", "DIR", "Where to write report.html, .csv and .json.", FOLDER, default="runs")
 def report(runs: tuple[Path, ...], out: Path) -> None:
     """Rank runs by their task's rule: a table, CSV, JSON and a page of charts.
 
     RUNS are the folders of runs, or folders that hold them.
     """
     from nearproof.data.cache import atomic_write
-    from nearproof.report.display import make_console, printable
+    from nearproof.display.console import make_console, printable
     from nearproof.report.page import as_html
     from nearproof.report.standings import leaderboards
     from nearproof.report.tables import as_csv, as_json, show_boards
-    from nearproof.run.stored import load_runs
+    from nearproof.runs.stored import load_runs
 
     boards, console = leaderboards(load_runs(runs)), make_console()
     show_boards(console, boards)

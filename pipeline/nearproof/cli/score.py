@@ -5,8 +5,11 @@ import sys
 
 import click
 
+from nearproof.cli import options
+from nearproof.cli.options import SHARE, option
 
-def _finite(context: click.Context, option: click.Parameter, value: float) -> float:
+
+def _finite(context: click.Context, parameter: click.Parameter, value: float) -> float:
     if not math.isfinite(value):
         raise click.BadParameter(f"{value} is not a finite number.")
     return value
@@ -14,27 +17,20 @@ def _finite(context: click.Context, option: click.Parameter, value: float) -> fl
 
 @click.command()
 @click.argument("task")
-@click.option("--recall", type=click.FloatRange(0, 1), required=True, callback=_finite, metavar="R")
-@click.option(
-    "--latency-ms",
-    type=click.FloatRange(0),
-    required=True,
-    callback=_finite,
-    metavar="T",
-    help="The time of the whole batch, divided by its queries.",
-)
-@click.option("--tier", metavar="NAME|PATH", help="A score tier, or your score_config.json.")
-@click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
+@option("--recall", "R", "From 0 to 1.", SHARE, required=True, callback=_finite)
+@option("--latency-ms", "T", "Per query.", click.FloatRange(0), required=True, callback=_finite)
+@options.tier
+@options.as_json
 def score(task: str, recall: float, latency_ms: float, tier: str | None, as_json: bool) -> None:
     """Score a recall and a latency by a task's formula."""
+    from nearproof.display.console import make_console
     from nearproof.errors import InputError
-    from nearproof.judge.scores import score_point
-    from nearproof.report.display import make_console
-    from nearproof.report.judged import show_verdict
-    from nearproof.spec.scoring import ScoreFirstProbe, choose_tier
-    from nearproof.spec.search import load_search_task
+    from nearproof.kinds.search.judge.scores import score_point
+    from nearproof.kinds.search.rules import load_search_task
+    from nearproof.kinds.search.scoring import ScoreFirstProbe
+    from nearproof.kinds.search.terminal import show_verdict
 
-    scoring = choose_tier(load_search_task(task).scoring, tier)
+    scoring = load_search_task(task).with_tier(tier).scoring
     if not isinstance(scoring, ScoreFirstProbe):
         raise InputError(
             f"{task} has no score: the fastest probe with recall {scoring.recall_gate:g} wins."

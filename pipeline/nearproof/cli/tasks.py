@@ -7,8 +7,9 @@ import click
 @click.argument("task", required=False)
 def tasks(task: str | None) -> None:
     """List the tasks, or print one task's YAML as a start for your own."""
-    from nearproof.report.display import make_console, new_table
-    from nearproof.spec.task import builtin_tasks, find_task, load_task
+    from nearproof.display.console import make_console, new_table
+    from nearproof.runs.kind import load_task
+    from nearproof.spec.task import builtin_tasks, find_task
     from nearproof.spec.units import format_duration, format_size
 
     if task:
@@ -18,11 +19,7 @@ def tasks(task: str | None) -> None:
     table = new_table("task", "CPUs", "memory", "build", "")
     for spec in map(load_task, builtin_tasks()):
         limits = spec.limits
-        table.add_row(
-            spec.name,
-            f"{limits.cpus:g}" if limits.cpus else "all",
-            format_size(limits.memory_bytes) if limits.memory_bytes else "all",
-            format_duration(limits.build_timeout_s),
-            spec.title,
-        )
+        cpus = f"{limits.cpus:g}" if limits.cpus else "all"
+        memory = format_size(limits.memory_bytes) if limits.memory_bytes else "all"
+        table.add_row(spec.name, cpus, memory, format_duration(limits.build_timeout_s), spec.title)
     make_console().print(table)

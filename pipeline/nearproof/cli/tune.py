@@ -6,39 +6,29 @@ from typing import Any
 
 import click
 
-from nearproof.cli.options import job_options, start
+from nearproof.cli.options import PATH, job_options, option, start
+
+_COUNT = click.IntRange(100, 10**9)
 
 
 @click.command()
 @click.argument("task")
-@click.option(
-    "--submission",
-    type=click.Path(path_type=Path),
-    default=".",
-    help="A folder whose submission.yaml declares parameters. Default: the current one.",
-)
+@option("--submission", "DIR", "Its submission.yaml declares the parameters.", PATH, default=".")
 @job_options
-@click.option(
-    "--private-queries",
-    type=click.IntRange(100, 10**9),
-    default=10_000,
-    show_default=True,
-    metavar="N",
-    help="The size of the private set. A smaller one needs a wider margin.",
-)
-def tune(submission: Path, private_queries: int, **options: Any) -> None:
+@option("--private-queries", "N", "How many the final test has.", _COUNT, default=10_000)
+def tune(submission: Path, private_queries: int, **given: Any) -> None:
     """Find a submission's probes, and write them into its submission.yaml.
 
     Builds once, searches on half of the queries and confirms on the other half. The first probe
     holds the gate on a private set at 99 % confidence. If none passes, the file is not changed.
     """
-    from nearproof.report.display import make_console, printable, show_progress
-    from nearproof.report.tuned import show_tuned
+    from nearproof.display.console import make_console, printable, show_progress
+    from nearproof.kinds.search.tuning import driver
     from nearproof.spec.submission import MANIFEST
-    from nearproof.tune import driver
-    from nearproof.tune.manifest import set_keys
+    from nearproof.tools.tune.manifest import set_keys
+    from nearproof.tools.tune.output import show_tuned
 
-    request, runner = start(submission=submission, **options)
+    request, runner = start(submission=submission, **given)
     with show_progress() as progress:
         tuned = driver.tune(request, runner, progress, private_queries)
     show_tuned(make_console(), tuned)

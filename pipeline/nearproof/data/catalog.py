@@ -54,7 +54,7 @@ class Outline:
 
 
 @dataclass(frozen=True)
-class Entry:
+class NamedDataset:
     """`metric` and `k` are those of the dataset's own challenge."""
 
     summary: str
@@ -107,17 +107,17 @@ def _fetch_laion(size: str, progress: Progress) -> Files:
     return base, queries, gold
 
 
-CATALOG: dict[str, Entry] = {
-    "sift-demo": Entry("generated, 50K x 128 whole numbers", "l2", 1, SIFT_DEMO.fetch, True),
-    "laion-demo": Entry("generated, 30K x 768 float16", "ip", 30, LAION_DEMO.fetch, True),
-    "sift1m": Entry(
+CATALOG: dict[str, NamedDataset] = {
+    "sift-demo": NamedDataset("generated, 50K x 128 whole numbers", "l2", 1, SIFT_DEMO.fetch, True),
+    "laion-demo": NamedDataset("generated, 30K x 768 float16", "ip", 30, LAION_DEMO.fetch, True),
+    "sift1m": NamedDataset(
         "SIFT1M from TEXMEX, 1M x 128, by FTP",
         "l2",
         1,
         _fetch_sift,
         outline=Outline("sift/sift_base.fvecs", 10**6, 128 * 4),
     ),
-    "sift-128-euclidean": Entry(
+    "sift-128-euclidean": NamedDataset(
         "the same vectors from ann-benchmarks, by HTTPS",
         "l2",
         1,
@@ -125,7 +125,7 @@ CATALOG: dict[str, Entry] = {
         outline=Outline("sift-128-euclidean.hdf5", 10**6, 128 * 4),
     ),
     **{
-        f"laion-{size}": Entry(
+        f"laion-{size}": NamedDataset(
             f"SISAP's LAION CLIP vectors, {size} x 768",
             "ip",
             30,

@@ -3,25 +3,18 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from nearproof.data import truth as truths
 from nearproof.data.cache import cache_name, stamp
 from nearproof.data.catalog import CATALOG
 from nearproof.data.exact import exact_neighbours
 from nearproof.data.formats import Location, open_matrix
 from nearproof.data.locate import EXACT, Found, locate
 from nearproof.data.prepare import content_hash, looks_unit, prepare_base, read_queries
-from nearproof.data.truth import (
-    SPARE_COLUMNS,
-    TRUTH_KEYS,
-    Truth,
-    UnfitTruth,
-    cached_truth,
-    read_truth,
-    verify_truth,
-)
+from nearproof.data.truth import Truth, UnfitTruth, cached_truth, read_truth, verify_truth
 from nearproof.data.vectors import Array, Metric, VectorFile
 from nearproof.errors import InputError
 from nearproof.progress import Progress, silent
-from nearproof.spec.search import MAX_K as MAX_K
+from nearproof.spec.task import MAX_K
 
 
 @dataclass(frozen=True)
@@ -93,7 +86,7 @@ def load_dataset(
         )
 
     def computed() -> Truth:
-        width = min(k + SPARE_COLUMNS, base.rows)
+        width = min(k + truths.SPARE_COLUMNS, base.rows)
         return cached_truth(
             cache_name(hashes, metric, k),
             lambda: Truth(*exact(base, query_rows, width, metric, progress=progress)),
@@ -130,4 +123,4 @@ def _was_made_for_another_task(found: Found, metric: Metric, k: int) -> bool:
     assert found.truth is not None
     declared = found.declared_distance
     other_metric = declared is not None and (declared == "euclidean") != (metric == "l2")
-    return other_metric or open_matrix(found.truth, TRUTH_KEYS).dim < k
+    return other_metric or open_matrix(found.truth, truths.TRUTH_KEYS).dim < k

@@ -19,6 +19,7 @@ _TEXMEX = {".fvecs": "float32", ".bvecs": "uint8", ".ivecs": "int32"}
 _BIG_ANN = {".fbin": "float32", ".f16bin": "float16", ".u8bin": "uint8", ".i8bin": "int8"}
 _BIG_ANN_TRUTH = (".ibin", ".bin")
 _HEADER_TIMEOUT_S = 60
+_Read = Callable[[int, int], Array]
 T = TypeVar("T")
 
 
@@ -50,7 +51,7 @@ class Matrix:
     rows: int
     dim: int
     dtype: np.dtype[Any]
-    block: Callable[[int, int], Array]
+    block: _Read
     alone: VectorFile | None = None
     """Its plain rows, if it is stored that way and the file holds no other array."""
     chunk_rows: int = 1
@@ -195,9 +196,8 @@ def _open_big_ann(path: Path, dtype: str, arrays: tuple[int, ...]) -> Matrix:
             f"{path} is truncated or not {path.suffix}: its header announces {rows:,} x {dim:,} "
             f"{dtype}, which takes {8 + rows * values.stride_bytes:,} bytes, and it has {size:,}."
         )
-    return replace(
-        _matrix(Location(path), (rows, dim), np.dtype(dtype), values.block), alone=values
-    )
+    matrix = _matrix(Location(path), (rows, dim), np.dtype(dtype), values.block)
+    return replace(matrix, alone=values)
 
 
 def _open_npy(path: Path) -> Matrix:
@@ -212,19 +212,11 @@ def _open_npy(path: Path) -> Matrix:
     matrix = _matrix(Location(path), mapped.shape, mapped.dtype, block)
     # np.save can put several arrays in one file, and the later ones may be the answers.
     is_alone = mapped.offset + mapped.nbytes == path.stat().st_size
-    return (
-        _with_plain_rows(matrix, mapped.offset)
-        if is_alone and mapped.flags.c_contiguous
-        else matrix
-    )
+    is_plain = is_alone and mapped.flags.c_contiguous
+    return _with_plain_rows(matrix, mapped.offset) if is_plain else matrix
 
 
-def _matrix(
-    location: Location,
-    shape: tuple[int, ...],
-    dtype: np.dtype[Any],
-    block: Callable[[int, int], Array],
-) -> Matrix:
+def _matrix(location: Location, shape: Sequence[int], dtype: np.dtype[Any], block: _Read) -> Matrix:
     if len(shape) != 2 or 0 in shape:
         raise InputError(f"{location} has shape {shape}, expected at least one row of values.")
     if dtype.kind not in "fiu":

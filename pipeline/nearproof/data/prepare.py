@@ -143,9 +143,8 @@ def _checked_blocks(
 def _blocks(matrix: Matrix) -> Iterator[tuple[int, Array]]:
     """Small blocks and their first rows, cut from reads that unpack each chunk only once."""
     step = block_rows(matrix.dim)
-    read_rows = min(
-        math.ceil(step / matrix.chunk_rows) * matrix.chunk_rows, _MAX_READ_BLOCKS * step
-    )
+    whole_chunks = math.ceil(step / matrix.chunk_rows) * matrix.chunk_rows
+    read_rows = min(whole_chunks, _MAX_READ_BLOCKS * step)
     for first in range(0, matrix.rows, read_rows):
         rows = matrix.block(first, first + read_rows)
         for start in range(0, len(rows), step):

@@ -6,17 +6,11 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
+from nearproof.data import vectors
 from nearproof.data.cache import atomic_write, cache_path
 from nearproof.data.formats import Location, matrix_keys, open_matrix
 from nearproof.data.prepare import MAX_QUERY_VALUES
-from nearproof.data.vectors import (
-    Array,
-    Metric,
-    VectorFile,
-    block_rows,
-    distance_scale,
-    distances_to,
-)
+from nearproof.data.vectors import Array, Metric, VectorFile, distance_scale, distances_to
 from nearproof.errors import InputError
 from nearproof.progress import Progress
 
@@ -100,9 +94,8 @@ def verify_truth(
     first = min(firsts, key=lambda first: measured[first].mean())
     ids, actual = claim.ids - first, measured[first]
     scale = distance_scale(actual, metric)
-    if len(
-        wrong := np.argwhere(actual + _TOLERANCE * scale < np.maximum.accumulate(actual, axis=1))
-    ):
+    farthest_so_far = np.maximum.accumulate(actual, axis=1)
+    if len(wrong := np.argwhere(actual + _TOLERANCE * scale < farthest_so_far)):
         raise unfit(f"the neighbours of query {sample[wrong[0, 0]]:,} are not in order of distance")
     if missed := _find_missed_neighbour(ids, base, queries, metric):
         raise unfit(f"row {missed[1]:,} is nearer to query {missed[0]:,} than rows that it lists")
@@ -147,7 +140,10 @@ def _find_missed_neighbour(
     sample = _spread(len(queries), _QUERIES_CHALLENGED)
     limits = distances_to(base, queries[sample], ids[sample, -1:], metric)
     limits -= _TOLERANCE * distance_scale(limits, metric)
-    chosen, length = queries[sample].astype(float), min(512, block_rows(base.dim), base.rows)
+    chosen, length = (
+        queries[sample].astype(float),
+        min(512, vectors.block_rows(base.dim), base.rows),
+    )
     centre = chosen.mean(axis=0) if metric == "l2" else 0
     chosen -= centre
     for start in _spread(base.rows - length + 1, _BLOCKS_CHALLENGING):

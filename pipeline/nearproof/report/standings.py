@@ -2,73 +2,16 @@
 
 import hashlib
 import json
-import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nearproof.report.terminal import LIMITS
-from nearproof.run.record import ProbeRecord, RunRecord
-from nearproof.run.stored import StoredRun
-from nearproof.spec.search import SearchTask
+from nearproof.runs.ranking import Rule, Standing
+from nearproof.runs.record import RunRecord
+from nearproof.runs.stored import StoredRun
 from nearproof.spec.task import Task
 from nearproof.spec.units import format_duration, format_size
-
-
-@dataclass(frozen=True)
-class Entry:
-    run: StoredRun
-    label: str
-    """The submission's name, with the folder's where two runs on a board share it."""
-    rank: int | None
-    """None for a run that did not pass."""
-
-    @property
-    def probe(self) -> ProbeRecord | None:
-        """The one that counts or, where none reached the gate, the one that came nearest."""
-        probes = self.run.record.probes if self.run.is_judged else []
-        return self.run.winner or max(probes, key=lambda probe: probe.recall or 0, default=None)
-
-    @property
-    def verdict(self) -> str:
-        record = self.run.record
-        if record.status != "ok":
-            return record.status.replace("_", " ")
-        doubts = {
-            "marginal": record.marginal,
-            "self-timed": record.self_timed,
-            "not rechecked": not record.options.recheck and not record.self_timed,
-            "chosen probes": record.options.probes,
-            "provisional": record.audit and record.audit.get("provisional"),
-        }
-        return ", ".join(doubt for doubt, applies in doubts.items() if applies) or "passed"
-
-    @property
-    def figures(self) -> dict[str, float | None]:
-        record, probe = self.run.record, self.probe
-        figures = {
-            "score": record.score,
-            "reward": record.reward,
-            "quality": record.quality,
-            "recall": probe.recall if probe else None,
-            "querytime_s": probe.querytime if probe else None,
-            "queries_per_s": queries_per_s(probe) if probe else None,
-            "buildtime_s": record.buildtime,
-            "peak_memory_bytes": max((s.peak_memory_bytes for s in record.stages), default=None),
-        }
-        return {
-            name: v if v is not None and math.isfinite(v) else None for name, v in figures.items()
-        }
-
-
-@dataclass(frozen=True)
-class Rule:
-    """How a task ranks: by the figure `by`, highest first. `then` orders a shared rank."""
-
-    summary: str
-    by: str
-    then: str
-    columns: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -76,33 +19,16 @@ class Board:
     task: Task
     rule: Rule
     conditions: dict[str, str]
-    entries: list[Entry]
+    entries: list[Standing]
 
     @property
     def title(self) -> str:
         data = next((e.run.record.data for e in self.entries if e.run.record.data), None)
         return self.task.name + (f" on {data.label}" if data else "")
 
-
-COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
-    "score": ("score", "{:.2f}".format),
-    "reward": ("reward", "{:.4f}".format),
-    "quality": ("nDCG", "{:.4f}".format),
-    "recall": ("recall", "{:.4f}".format),
-    "querytime_s": ("search", format_duration),
-    "queries_per_s": ("queries/s", lambda rate: f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"),
-    "buildtime_s": ("build", format_duration),
-    "peak_memory_bytes": ("peak memory", format_size),
-}
-"""Each figure's heading, and how it is written for people."""
-
-
-def cell(figure: str, value: float | None) -> str:
-    return "" if value is None else COLUMNS[figure][1](value)
-
-
-def queries_per_s(probe: ProbeRecord) -> float | None:
-    return 1000 / probe.latency_ms if probe.latency_ms and 1e-9 < probe.latency_ms < 1e12 else None
+    def share_of_best(self, entry: Standing) -> float:
+        best = max(each.figures[self.rule.by] or 0 for each in self.entries)
+        return max(0, entry.figures[self.rule.by] or 0) / (best or 1)
 
 
 def leaderboards(runs: Sequence[StoredRun]) -> list[Board]:
@@ -120,41 +46,25 @@ def leaderboards(runs: Sequence[StoredRun]) -> list[Board]:
     return sorted(boards, key=lambda board: (-len(board.entries), board.title))
 
 
-def _rule(task: Task) -> Rule:
-    costs = ("buildtime_s", "peak_memory_bytes")
-    if not isinstance(task, SearchTask):
-        return Rule("Ranked by reward.", "reward", "quality", ("reward", "quality", *costs))
-    if task.scoring.rule == "score_first_probe":
-        summary = f"Ranked by the first probe's score on the {task.scoring.tier} tier."
-        return Rule(summary, "score", "queries_per_s", ("score", "recall", "queries_per_s", *costs))
-    summary = (
-        f"Ranked by the fastest probe with recall@{task.k} of {task.scoring.recall_gate:g} or more."
-    )
-    return Rule(
-        summary, "queries_per_s", "recall", ("queries_per_s", "querytime_s", "recall", *costs)
-    )
-
-
 def _rank(conditions: dict[str, str], runs: list[StoredRun]) -> Board:
-    rule = _rule(runs[0].task)
+    rule = runs[0].kind.ranking(runs[0].task)
     names = Counter(_name(run) for run in runs)
 
     def merit(run: StoredRun) -> tuple[bool, float, float]:
-        figures = Entry(run, "", None).figures
+        figures = Standing(run, "", None).figures
         passed = run.record.status == "ok"
         if not passed:
-            return passed, run.is_judged, figures["quality"] or figures["recall"] or 0
+            return passed, run.is_judged, figures[rule.if_failed] or 0
         return passed, figures[rule.by] or 0, figures[rule.then] or 0
 
     merits = [merit(run)[:2] for run in runs]
     entries = []
     for run in sorted(runs, key=merit, reverse=True):
-        label = _name(run)
-        if names[label] > 1:
-            label += f" ({run.folder.resolve().name})"
+        name = _name(run)
+        label = name if names[name] == 1 else f"{name} ({run.folder.resolve().name})"
         own = merit(run)[:2]
         rank = 1 + sum(other > own for other in merits) if run.record.status == "ok" else None
-        entries.append(Entry(run, label, rank))
+        entries.append(Standing(run, label, rank))
     return Board(runs[0].task, rule, conditions, entries)
 
 
@@ -169,14 +79,13 @@ def _conditions(run: StoredRun) -> dict[str, str]:
     conditions = {
         "machine": f"{machine.cpu}, {machine.cpus} CPU{'s' * (machine.cpus != 1)}, {memory}",
         "runner": record.runner,
-        "timing": "each entry's own claim" if record.self_timed else "by the host",
+        "timing": "by the host",
         "rules": _digest(run.task.model_dump(mode="json", exclude={"title", "demo"})),
     }
     if data := record.data:
         shape = f"{data.rows:,} \N{MULTIPLICATION SIGN} {data.dim:,}, {data.queries:,} queries"
         conditions["data"] = f"{'generated demo, ' * data.is_demo}{shape}, {_digest(data.hashes)}"
-    if record.details and "basis" in record.details:
-        conditions["queries"] = str(record.details["basis"]).replace("_", " ")
+    conditions |= run.kind.conditions(record)
     if record.stages:
         conditions["limits"] = _limits(record)
     return conditions

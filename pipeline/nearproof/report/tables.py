@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from pydantic_core import to_json
 from rich.console import Console
 
-from nearproof.report.display import new_table, printable
-from nearproof.report.standings import COLUMNS, Board, Entry, cell
+from nearproof.display.console import new_table, printable
+from nearproof.report.standings import Board
+from nearproof.runs.ranking import Standing
 
 FORMAT_VERSION = 1
 _CONDITIONS = ("data", "queries", "machine", "runner", "limits", "rules", "timing")
@@ -24,15 +25,11 @@ def show_boards(console: Console, boards: Sequence[Board]) -> None:
         table.add_column("submission", overflow="fold")
         table.add_column("verdict")
         for figure in board.rule.columns:
-            table.add_column(COLUMNS[figure][0], justify="right", no_wrap=True)
+            table.add_column(board.rule.column(figure)[0], justify="right", no_wrap=True)
         for entry in board.entries:
-            table.add_row(
-                str(entry.rank or "-"),
-                printable(entry.label),
-                entry.verdict,
-                *(cell(figure, entry.figures[figure]) for figure in board.rule.columns),
-                style="bold green" if entry.rank == 1 else "" if entry.rank else "red",
-            )
+            style = "bold green" if entry.rank == 1 else "" if entry.rank else "red"
+            names = str(entry.rank or "-"), printable(entry.label), entry.verdict
+            table.add_row(*names, *board.rule.cells(entry), style=style)
         console.print("", table, "")
         if failed := [entry for entry in board.entries if not entry.rank]:
             causes = (printable(f"{entry.label}: {entry.run.record.reason}") for entry in failed)
@@ -71,13 +68,13 @@ def as_csv(boards: Sequence[Board]) -> bytes:
         for entry in board.entries
     ]
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(rows[0])
-    writer.writerows(map(_inert, row.values()) for row in rows)
+    writer = csv.DictWriter(text, list({name: None for row in rows for name in row}))
+    writer.writeheader()
+    writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
     return text.getvalue().encode("utf-8-sig")
 
 
-def _row(entry: Entry) -> dict[str, object]:
+def _row(entry: Standing) -> dict[str, object]:
     record = entry.run.record
     return {
         "rank": entry.rank,

@@ -6,9 +6,11 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from nearproof.report.display import new_table, params_text, printable
-from nearproof.run.record import RUN_FILE, ProbeRecord, RunRecord
-from nearproof.runner.outcome import LimitRecord, StageRecord
+from nearproof.display.console import new_table, printable, show_notes
+from nearproof.runs.kind import find_kind
+from nearproof.runs.ranking import cell
+from nearproof.runs.record import RUN_FILE, RunRecord
+from nearproof.sandbox.outcome import LimitRecord, StageRecord
 from nearproof.spec.units import format_duration, format_size
 
 LIMITS: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -26,29 +28,24 @@ LIMITS: dict[str, tuple[str, Callable[[float], str]]] = {
 
 
 def show_run(console: Console, record: RunRecord, out: Path) -> None:
+    kind = find_kind(record.rules["kind"])
     console.print(printable(_heading(record)), style="bold")
     if record.probes:
         console.print("", _probe_table(record))
-    if record.audit:
-        from nearproof.report.multilingual import show_transform  # only that task needs scipy
-
-        show_transform(console, record)
+    kind.show(console, record)
     if record.stages:
         console.print("", _stage_table(record.stages))
         console.print()
         _show_limits(console, record.stages[-1].limits)
-    for note in record.notes:
-        console.print(f"Note: {printable(note)}", style="yellow", soft_wrap=True)
+    show_notes(console, record.notes)
 
     passed = record.status == "ok"
     word = "PASSED" if passed else record.status.replace("_", " ").upper()
     console.print()
     style = "bold green" if passed else "bold red"
     console.print(f"{word}: {printable(record.reason)}", style=style, soft_wrap=True)
-    if figures := _figures(record):
-        console.print(printable(figures), soft_wrap=True)
-    if record.recheck and record.recheck.outcome == "confirmed":
-        console.print(f"Rechecked: {record.recheck.reason}", soft_wrap=True)
+    for line in filter(None, kind.summary(record)):
+        console.print(printable(line[0].upper() + line[1:]), soft_wrap=True)
     if not record.is_final:
         hint = f"To carry on, repeat the command with --resume --out {printable(str(out))}"
         console.print(hint, soft_wrap=True)
@@ -72,12 +69,9 @@ def limit_table(limits: Mapping[str, LimitRecord]) -> Table:
 
 
 def _show_limits(console: Console, limits: Mapping[str, LimitRecord]) -> None:
-    held, missed = [], []
-    for name, (label, show) in LIMITS.items():
-        if limits[name].enforced:
-            held.append(f"{label} {show(limits[name].asked)}")
-        else:
-            missed.append(label)
+    listed = [(label, show, limits[name]) for name, (label, show) in LIMITS.items()]
+    held = [f"{label} {show(limit.asked)}" for label, show, limit in listed if limit.enforced]
+    missed = [label for label, _, limit in listed if not limit.enforced]
     console.print(f"Enforced: {', '.join(held)}.", soft_wrap=True)
     if missed:
         console.print(f"NOT enforced: {', '.join(missed)}.", style="yellow", soft_wrap=True)
@@ -92,62 +86,36 @@ def _heading(record: RunRecord) -> str:
     return f"{heading}, {record.runner} runner"
 
 
-def _figures(record: RunRecord) -> str:
-    figures = [
-        template.format(value)
-        for template, value in (
-            ("score {:.2f}", record.score),
-            ("tier {}", record.tier),
-            ("region: {}", record.region),
-            ("quality {:.4f}", record.quality),
-            ("reward {:.4f}", record.reward),
-            ("built in {}", record.buildtime and format_duration(record.buildtime)),
-            ("{:.3g} ms for a single query", record.single_query_ms),
-        )
-        if value is not None
+def probe_rows(record: RunRecord, on_page: bool) -> list[dict[str, str]]:
+    """Each probe's cells by heading, without the columns that are empty for all."""
+    kind = find_kind(record.rules["kind"])
+    rows = [
+        {
+            "recall": cell("recall", probe.recall),
+            **kind.probe_cells(record, probe, on_page),
+            "queries/s": cell("queries_per_s", probe.queries_per_s),
+        }
+        for probe in record.probes
     ]
-    text = ", ".join(figures)
-    return text[:1].upper() + text[1:]
+    return [{name: row[name] for name in row if any(r[name] for r in rows)} for row in rows]
 
 
 def _probe_table(record: RunRecord) -> Table:
-    columns: dict[str, Callable[[ProbeRecord], str | None]] = {
-        "recall": lambda p: _fixed(p.recall),
-        "tie-aware": lambda p: _fixed(p.recall_tie_aware),
-        "quality": lambda p: _fixed(p.quality),
-        "claimed time" if record.self_timed else "time": lambda p: _duration(p.querytime),
-        "whole command": lambda p: _duration(p.host_querytime) if record.self_timed else None,
-        "queries/s": lambda p: f"{1000 / p.latency_ms:,.0f}" if p.latency_ms else None,
-    }
-    columns = {name: cell for name, cell in columns.items() if any(map(cell, record.probes))}
-    table = new_table()
+    rows, table = probe_rows(record, on_page=False), new_table()
     table.add_column("probe", justify="right")
     table.add_column("params", overflow="fold")
-    for name in columns:
+    for name in rows[0]:
         table.add_column(name, justify="right", no_wrap=True)
     table.add_column("", no_wrap=True)
-    for probe in record.probes:
+    is_marginal = "marginal" in find_kind(record.rules["kind"]).doubts(record)
+    mark, style = f"< {'marginal ' * is_marginal}winner", "bold green"
+    if record.status != "ok":
+        mark, style = "< counted", "bold"
+    for probe, row in zip(record.probes, rows, strict=True):
         won = probe.number == record.winner
-        mark = "< marginal winner" if record.marginal else "< winner"
-        if record.status != "ok":
-            mark = "< counted"
-        params = params_text(probe.params)
-        table.add_row(
-            str(probe.number),
-            printable(params[:120] or "defaults"),
-            *(cell(probe) for cell in columns.values()),
-            mark if won else "",
-            style=("bold green" if record.status == "ok" else "bold") if won else "",
-        )
+        cells = str(probe.number), printable(probe.label[:120]), *row.values()
+        table.add_row(*cells, mark * won, style=style * won)
     return table
-
-
-def _duration(seconds: float | None) -> str | None:
-    return format_duration(seconds) if seconds else None
-
-
-def _fixed(value: float | None) -> str | None:
-    return None if value is None else f"{value:.4f}"
 
 
 def _stage_table(stages: Sequence[StageRecord]) -> Table:
@@ -155,12 +123,8 @@ def _stage_table(stages: Sequence[StageRecord]) -> Table:
     for name in ("wall", "CPU", "peak memory", "anonymous", "page cache", "stored"):
         table.add_column(name, justify="right")
     for stage in stages:
-        sizes = (
-            stage.peak_memory_bytes,
-            stage.peak_anonymous_bytes,
-            stage.peak_cache_bytes,
-            stage.stored_bytes,
-        )
+        peaks = stage.peak_memory_bytes, stage.peak_anonymous_bytes, stage.peak_cache_bytes
+        sizes = map(format_size, (*peaks, stage.stored_bytes))
         times = map(format_duration, (stage.wall_s, stage.cpu_s))
-        table.add_row(stage.name, *times, *map(format_size, sizes))
+        table.add_row(stage.name, *times, *sizes)
     return table

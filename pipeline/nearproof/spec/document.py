@@ -114,9 +114,8 @@ def read_mapping(path: Path) -> dict[str, Any]:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: {error.problem}{_hint(error, data)}") from None
     except yaml.reader.ReaderError as error:
-        raise InputError(
-            f"{path}: {error.reason} at byte {error.position}: save it as UTF-8"
-        ) from None
+        problem = f"{error.reason} at byte {error.position}"
+        raise InputError(f"{path}: {problem}: save it as UTF-8") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: {error}") from None
     if not isinstance(document, dict):

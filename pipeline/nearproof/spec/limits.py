@@ -88,9 +88,10 @@ def resolve_limits(
         scaled = int(memory * dataset_share)
         # Whole MiB, because the kernel rounds a limit to pages.
         memory = min(memory, (scaled + REHEARSAL_ALLOWANCE_BYTES) >> 20 << 20)
+        allowance = format_size(REHEARSAL_ALLOWANCE_BYTES)
         notes.append(
-            f"Rehearsal: the memory limit is {format_size(memory)}, from {format_size(scaled)} for "
-            f"this many rows and a fixed allowance of {format_size(REHEARSAL_ALLOWANCE_BYTES)}."
+            f"Rehearsal: the memory limit is {format_size(memory)}: {format_size(scaled)} scaled "
+            f"to this dataset, plus {allowance} for Python and the queries."
         )
     if memory is not None and memory < MIN_MEMORY_BYTES:
         raise InputError(

@@ -7,34 +7,20 @@ from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Discriminator,
-    Field,
-    JsonValue,
-    Tag,
-    field_validator,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, JsonValue, Tag
 
 from nearproof.errors import InputError
 from nearproof.paths import MOUNT_ROOT, TASKS
 from nearproof.spec.document import Model, read_mapping, validate
-from nearproof.spec.scoring import MAX_PROBES
+from nearproof.spec.task import MAX_PROBES
 
 MANIFEST = "submission.yaml"
 Params = dict[str, JsonValue]
 Placeholder = Literal["dataset", "queries", "index", "results"]
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # ${name} is a shell's
-_RESERVED = (
-    "/dev",
-    "/proc",
-    "/sys",
-    "/.nearproof",
-    f"{MOUNT_ROOT}/control",
-    f"{MOUNT_ROOT}/scratch",
-)
+_OWN_MOUNTS = f"{MOUNT_ROOT}/control", f"{MOUNT_ROOT}/scratch"
+_RESERVED = "/dev", "/proc", "/sys", "/.nearproof", *_OWN_MOUNTS
 
 
 def _check_count(count: int) -> None:
@@ -68,7 +54,7 @@ class Range(Model):
     def is_whole(self) -> bool:
         return isinstance(self.min, int) and isinstance(self.max, int)
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _ascends(self) -> Self:
         if self.min > self.max:
             raise ValueError(f"min is {self.min}, which is above max")
@@ -113,7 +99,7 @@ class Submission(_Manifest):
     def class_name(self) -> str | None:
         return self.entry.rpartition(".py")[2].lstrip(":") or None
 
-    @field_validator("entry")
+    @pydantic.field_validator("entry")
     @classmethod
     def _names_a_file_inside(cls, entry: str) -> str:
         stem, _, rest = entry.rpartition(".py")
@@ -160,6 +146,7 @@ _Word = Annotated[
     Field(coerce_numbers_to_str=True, pattern=r"^[^\x00]*$"),
     AfterValidator(_check_placeholders),
 ]
+_Place = Annotated[_Word, AfterValidator(_check_mount)]
 Command = Annotated[list[_Word], Field(min_length=1), BeforeValidator(_as_arguments)]
 
 
@@ -170,9 +157,7 @@ class Program(_Manifest):
     command: Command | None = None
     build_command: Command | None = None
     search_command: Command | None = None
-    mounts: dict[Placeholder, Annotated[_Word, AfterValidator(_check_mount)]] = Field(
-        default_factory=dict
-    )
+    mounts: dict[Placeholder, _Place] = Field(default_factory=dict)
     """Where the entry expects a placeholder's file or folder."""
 
     @property
@@ -186,7 +171,7 @@ class Program(_Manifest):
         folders = {name: f"{MOUNT_ROOT}/{name}" for name in ("index", "results")}
         return files | folders | {str(name): place for name, place in self.mounts.items()}
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _has_one_form(self) -> Self:
         given = (bool(self.command), bool(self.build_command), bool(self.search_command))
         if given not in ((True, False, False), (False, True, True)):
@@ -230,11 +215,8 @@ def load_entry(path: Path) -> tuple[Submission | Program, Path]:
     own_keys = sorted(document.keys() & Program.model_fields.keys() - _Manifest.model_fields.keys())
     if own_keys and "entry" in document:
         raise InputError(f"{manifest}: give either entry or {own_keys[0]}, not both")
-    submission: Submission | Program = (
-        validate(Program, document, manifest)
-        if own_keys
-        else validate(Submission, document, manifest)
-    )
+    form: type[Submission | Program] = Program if own_keys else Submission
+    submission = validate(form, document, manifest)
     if not (manifest.parent / submission.file).is_file():
         raise InputError(f"{manifest}: it names {submission.file!r}, which does not exist")
     return submission, manifest.parent

@@ -1,17 +1,21 @@
 """What every task has, and how one is found by its name or its path."""
 
-import pkgutil
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, StringConstraints
 
 from nearproof.errors import InputError
 from nearproof.paths import TASKS
-from nearproof.spec.document import Model, read_mapping, validate
+from nearproof.spec.document import Model
 from nearproof.spec.limits import TaskLimits
+
+Flavour = Literal["2024", "2025"]
+"""The SISAP edition whose metadata a result file carries. 2024 suits 2023, 2025 suits 2026."""
+
+MAX_PROBES = 30
+MAX_K = 1000
 
 
 def _check_name(name: str) -> str:
@@ -33,21 +37,9 @@ class Task(Model):
     title: str = ""
     limits: TaskLimits
 
-
-@dataclass(frozen=True)
-class Kind:
-    """A kind of task. Both parts are named, not imported, so that only the one in use loads."""
-
-    model: str
-    driver: str
-
-
-KINDS = {
-    "search": Kind("nearproof.spec.search:SearchTask", "nearproof.run.search:drive"),
-    "multilingual": Kind(
-        "nearproof.spec.multilingual:MultilingualTask", "nearproof.run.multilingual:drive"
-    ),
-}
+    def with_tier(self, tier: str | None) -> Self:
+        """The rules as --tier changes them, for a kind that has tiers."""
+        return self
 
 
 def builtin_tasks() -> dict[str, Path]:
@@ -65,13 +57,3 @@ def find_task(name_or_path: str) -> Path:
         f"there is no task {name_or_path!r}: give one of {', '.join(builtin)}, "
         "or the path of a task's YAML file"
     )
-
-
-def load_task(name_or_path: str) -> Task:
-    path = find_task(name_or_path)
-    document = read_mapping(path)
-    kind = KINDS.get(str(document.setdefault("kind", "search")))
-    if kind is None:
-        raise InputError(f"{path}: kind is {document['kind']!r}, expected {' or '.join(KINDS)}")
-    model: type[Task] = pkgutil.resolve_name(kind.model)
-    return validate(model, document, path)

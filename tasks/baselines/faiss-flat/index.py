@@ -1,3 +1,3 @@
-from nearproof.baselines import Flat
+from nearproof.entries.baselines import Flat
 
 __all__ = ["Flat"]

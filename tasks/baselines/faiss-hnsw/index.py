@@ -1,3 +1,3 @@
-from nearproof.baselines import Hnsw
+from nearproof.entries.baselines import Hnsw
 
 __all__ = ["Hnsw"]

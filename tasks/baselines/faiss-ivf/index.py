@@ -1,3 +1,3 @@
-from nearproof.baselines import Ivf
+from nearproof.entries.baselines import Ivf
 
 __all__ = ["Ivf"]

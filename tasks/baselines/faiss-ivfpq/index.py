@@ -1,3 +1,3 @@
-from nearproof.baselines import IvfPq
+from nearproof.entries.baselines import IvfPq
 
 __all__ = ["IvfPq"]

@@ -1,3 +1,3 @@
-from nearproof.baselines import Lsh
+from nearproof.entries.baselines import Lsh
 
 __all__ = ["Lsh"]

@@ -1,5 +1,5 @@
 """Our entry: codes that fit the memory, and reads from the dataset for ranks in doubt."""
 
-from nearproof.ours import GateEntry
+from nearproof.entries.ours import GateEntry
 
 __all__ = ["GateEntry"]

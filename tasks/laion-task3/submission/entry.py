@@ -1,5 +1,5 @@
 """Our entry: codes alone, with no copy of the vectors."""
 
-from nearproof.ours import GateEntry
+from nearproof.entries.ours import GateEntry
 
 __all__ = ["GateEntry"]

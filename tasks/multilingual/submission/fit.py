@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from nearproof import align
-from nearproof.align.retrieval import Ranking
-from nearproof.data.multilingual.layout import Folder
+from nearproof.entries import multilingual
+from nearproof.kinds.multilingual.data.layout import Folder
+from nearproof.kinds.multilingual.metric import Ranking
 from nearproof.progress import Progress
 
 
@@ -13,7 +13,9 @@ def fit(
     dataset_dir: Path, submission_dir: Path, k: int, progress: Progress
 ) -> list[dict[str, Any]]:
     data = Folder(dataset_dir, k)
-    fitted = align.fit(data.pools("development"), data.texts(progress), k=k, progress=progress)
+    fitted = multilingual.fit(
+        data.pools("development"), data.texts(progress), k=k, progress=progress
+    )
     fitted.save(submission_dir)
     return [
         {

@@ -1,5 +1,5 @@
 """Our entry: a first probe as good as exact search, then a sweep down to recall 0.7."""
 
-from nearproof.ours import SweepEntry
+from nearproof.entries.ours import SweepEntry
 
 __all__ = ["SweepEntry"]

@@ -1,0 +1,1 @@
+"""The console and SVG plots. Nothing here knows what a run is."""

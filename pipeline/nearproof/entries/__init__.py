@@ -1,0 +1,1 @@
+"""Our own entries and the faiss baselines. No judge imports them."""

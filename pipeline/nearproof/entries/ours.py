@@ -1,0 +1,115 @@
+"""Our entries to the search tasks: `nearproof.Index`, sized and probed from the run's context."""
+
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearproof.index import Index
+from nearproof.index.arrays import Floats, Vectors
+from nearproof.index.layout import OriginalsWish
+from nearproof.kinds.search.guest.context import Context
+
+PROBES = 30
+_KERNEL_FILE = "kernel"
+INTERPRETER_BYTES = 48 << 20
+ANNOUNCED_QUERIES = 100_000
+
+
+def batch_bytes(queries: int, dim: int, k: int) -> int:
+    """The queries, and their answers as returned and as sent."""
+    return queries * (4 * dim + 24 * k)
+
+
+def index_memory_bytes(memory_bytes: int, storage_bytes: int, dim: int, k: int) -> int:
+    """What a stage's limits leave once it holds Python and the largest query set."""
+    reserved = 2 * INTERPRETER_BYTES + batch_bytes(ANNOUNCED_QUERIES, dim, k)
+    return min(max(memory_bytes - reserved, memory_bytes // 4), storage_bytes)
+
+
+def aim(gate: float | None) -> float:
+    """The recall to build the index for."""
+    return min(max(gate or 0.995, 0.01), 0.995)
+
+
+class _Entry:
+    def __init__(
+        self,
+        dim: int,
+        context: Context,
+        originals: OriginalsWish = True,
+        kernel: str | None = None,
+    ) -> None:
+        self.recall, self.kernel = aim(context.recall_gate), kernel
+        self.index = Index(
+            dim,
+            context.metric,
+            index_memory_bytes(context.memory_bytes, context.storage_bytes, dim, context.k),
+            context.threads,
+            k=context.k,
+            recall=self.recall,
+            originals=originals,
+            seed=context.seed,
+            kernel=kernel,
+            progress=context.progress,
+        )
+
+    def add(self, xb: Vectors) -> None:
+        self.index.add(xb)
+
+    def search(
+        self, xq: Floats, k: int, effort: float | None = None
+    ) -> tuple[Floats, NDArray[np.int64]]:
+        return self.index.search(xq, k, effort)
+
+    def save(self, folder: Path) -> None:
+        self.index.save(folder)
+        (folder / _KERNEL_FILE).write_text(self.kernel or "")  # load gets no settings
+
+    @classmethod
+    def load(cls, folder: Path, xb: Vectors | None, context: Context) -> Self:
+        entry = cls.__new__(cls)
+        entry.recall = aim(context.recall_gate)
+        entry.kernel = (folder / _KERNEL_FILE).read_text() or None
+        entry.index = Index.load(folder, xb, threads=context.threads, kernel=entry.kernel)
+        return entry
+
+    def _efforts_for(self, recalls: NDArray[np.float64]) -> list[float]:
+        """Rising recalls as efforts that rise too, also where the index cannot tell them apart."""
+        efforts: list[float] = []
+        for recall in recalls:
+            effort = self.index.effort_for(float(recall))
+            efforts.append(max(effort, 1.01 * efforts[-1]) if efforts else effort)
+        return efforts
+
+
+class GateEntry(_Entry):
+    """For a task won by the fastest probe that reaches a recall gate."""
+
+    def probes(self) -> list[dict[str, float]]:
+        """Close together around the gate, and then ever wider, for harder queries than ours."""
+        wider = [0.16, 0.2, 0.25, 0.3, 0.4, 0.55, 0.75, 1]
+        shifts = np.array([-0.4, -0.3, -0.2, *np.linspace(-0.13, 0.13, 19), *wider])
+        # A shift is in the logarithm of the share of neighbours that are missed.
+        recalls = np.clip(1 - (1 - self.recall) * np.exp(-shifts), 0, 1)
+        return _as_probes(self._efforts_for(recalls))
+
+
+class SweepEntry(_Entry):
+    """For a task that scores its first probe. The others draw the curve."""
+
+    _BEYOND_DOUBT = 4
+    _SCORED_ON_RECALL = 0.99
+    """A gate under this is one to pass quickly. From here on, the score is in the recall."""
+
+    def probes(self) -> list[dict[str, float]]:
+        sweep = self._efforts_for(1 - np.geomspace(0.3, 0.001, PROBES - 1))
+        scored = self._BEYOND_DOUBT * sweep[-1]
+        if self.recall < self._SCORED_ON_RECALL:
+            scored = self.index.effort_for(1 - (1 - self.recall) / 3)
+        return _as_probes([scored, *reversed(sweep)])
+
+
+def _as_probes(efforts: list[float]) -> list[dict[str, float]]:
+    return [{"effort": float(f"{effort:.4g}")} for effort in efforts]

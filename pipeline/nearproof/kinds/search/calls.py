@@ -1,0 +1,77 @@
+"""The calls that a class entry gets, in their order. A run and an export both make them here."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from nearproof.data.vectors import Array, VectorFile
+from nearproof.kinds.search.rules import SearchTask
+from nearproof.sandbox.guest.channel import Message
+from nearproof.sandbox.session import parse_fields
+from nearproof.spec.limits import Limits
+from nearproof.spec.submission import Params, Probes, Submission
+
+PROGRAM = "nearproof.kinds.search.guest.searcher"
+WARM_UP_QUERIES = 256
+
+
+class Opened(BaseModel):
+    saves: bool
+    warning: str | None
+
+
+class BuiltProbes(BaseModel):
+    probes: Probes
+
+
+def context_facts(task: SearchTask, limits: Limits, seed: int) -> dict[str, object]:
+    """The part of a `Context` that is known before the entry's process starts."""
+    rules = {"metric": task.metric, "k": task.k, "recall_gate": task.scoring.recall_gate}
+    allowed = {"memory_bytes": limits.memory_bytes, "storage_bytes": limits.storage_bytes}
+    return {**rules, **allowed, "seed": seed}
+
+
+class Calls:
+    """`ask` reaches a `Searcher`, in a stage or in this process. Paths are as it sees them."""
+
+    def __init__(
+        self, ask: Callable[[Message], Message], task: SearchTask, submission: Submission
+    ) -> None:
+        self._ask, self._task, self._submission = ask, task, submission
+
+    def open(
+        self, code: Path, scratch: str, base: VectorFile | None, limits: Limits, seed: int
+    ) -> Opened:
+        """`base` is None where the dataset may not be read."""
+        task, submission = self._task, self._submission
+        context = context_facts(task, limits, seed) | {
+            "threads": limits.threads,
+            "scratch_dir": scratch,
+            "dataset_path": base and str(base.path),
+            "dataset_offset_bytes": base.offset_bytes if base else 0,
+        }
+        layout = {key: getattr(base, key, None) for key in ("rows", "dim", "dtype", "stride_bytes")}
+        fields = {
+            "file": str(code / submission.file),
+            "class_name": submission.class_name,
+            "context": context,
+            "vectors": layout | {"mapped": task.vectors == "mapped"},
+        }
+        return parse_fields(Opened, self._ask(Message("open", fields)))
+
+    def build(self) -> BuiltProbes:
+        """Returns the manifest's probes, or else the index's own, or else one of defaults."""
+        listed = self._submission.probes
+        fields = {"settings": self._submission.settings, "ask_probes": not listed}
+        built = parse_fields(BuiltProbes, self._ask(Message("build", fields)))
+        return BuiltProbes(probes=listed or built.probes or [{}])
+
+    def save(self, folder: Path | str) -> None:
+        self._ask(Message("save", {"folder": str(folder)}))
+
+    def load(self, folder: Path | str) -> None:
+        self._ask(Message("load", {"folder": str(folder)}))
+
+    def warm_up(self, queries: Array, params: Params) -> None:
+        self._ask(Message("warm_up", {"params": params}, {"queries": queries}))

@@ -1,0 +1,124 @@
+"""A search task's charts: recall against speed, and the regions of a score."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from xml.etree.ElementTree import Element
+
+from nearproof.display.plot import Axis, Chart, Plot, Point, decade_ticks, even_ticks, series, tag
+from nearproof.kinds.search.rules import SearchTask
+from nearproof.kinds.search.scoring import Baseline, Regions, ScoreFirstProbe
+from nearproof.runs.ranking import Standing, cell
+from nearproof.runs.record import ProbeRecord
+
+_RECALL_TICKS = (1, 0.9, 0.8, 0.99, 0.95, 0.6, 0.4, 0.2, 0, 0.7, 0.5, 0.3, 0.1, 0.98, 0.85, 0.97)
+
+
+def charts(task: SearchTask, standings: Sequence[Standing]) -> Iterator[Chart]:
+    scoring, regions, gate_name = task.scoring, None, "gate"
+    if isinstance(scoring, ScoreFirstProbe):
+        gate_name = "target"
+        if scoring.regions:
+            regions = region_chart(standings, task.k, scoring.regions, scoring.baseline)
+    width = 1140 if regions is None else 680
+    speed = speed_chart(standings, task.k, scoring.recall_gate, gate_name, width)
+    if speed is not None:
+        keys = ("front", "Pareto front"), ("counted", "the probe that counts")
+        yield Chart("speed", "Recall against speed", speed, keys)
+        if regions is not None:
+            caption = "Each run's scored probe. Lower is faster."
+            yield Chart("regions", "Regions", regions, caption=caption)
+
+
+def pareto_front(points: Iterable[Point]) -> list[Point]:
+    """The points that no other beats on both axes, from left to right."""
+    front: list[Point] = []
+    for point in sorted(points, reverse=True):
+        if not front or point[1] > front[-1][1]:
+            front.append(point)
+    return front[::-1]
+
+
+def speed_chart(
+    standings: Sequence[Standing], k: int, gate: float, gate_name: str, width: int
+) -> Element | None:
+    curves = [list(_curve(entry)) for entry in standings]
+    points = [point for curve in curves for point, _ in curve]
+    if not points:
+        return None
+    recalls, rates = zip(*points, strict=True)
+    low, high = min(rates) / 1.5, max(rates) * 1.5
+    y = Axis("queries per second", low, high, decade_ticks(low, high), _compact, math.log)
+    plot = Plot(_recall_axis(k, min(*recalls, gate), gate), y, width, 400)
+
+    judged = (c for entry, c in zip(standings, curves, strict=True) if entry.run.is_judged)
+    marks = [
+        plot.line("front", pareto_front(point for curve in judged for point, _ in curve)),
+        plot.line("gate", [(gate, low), (gate, high)]),
+        plot.text("middle.strong", (gate, high), f"{gate_name} {gate:g}", dy=-7),
+    ]
+    for place, entry in reversed(list(enumerate(standings))):  # the best is drawn on top
+        style = "curve" if entry.run.is_judged else "curve.unfinished"
+        own = [plot.line(style, pareto_front(point for point, _ in curves[place]))]
+        for point, probe in sorted(curves[place], key=lambda pair: pair[1] is entry.run.winner):
+            look, radius = ("counted", 5.5) if probe is entry.run.winner else ("probe", 2.8)
+            own.append(plot.dot(look, point, radius, _tooltip(entry, probe)))
+        marks.append(tag(f"g.{series(place)}", *own))
+    short = plot.box("short", (0, low), (gate, high))
+    return plot.draw("Recall against queries per second", *marks, behind=[short])
+
+
+def region_chart(
+    standings: Sequence[Standing], k: int, bounds: Regions, baseline: Baseline
+) -> Element:
+    floor, gate = bounds.min_recall, bounds.max_latency_ms
+    recall, latency = baseline.recall_at_1, baseline.avg_query_time_ms
+    top = 1.4 * max(gate, latency, 1e-3)
+    y = Axis("ms a query", 0, top, [0, *decade_ticks(top / 100, top)], stretch=math.sqrt)
+    plot = Plot(_recall_axis(k, floor - 0.15, 1), y, 440, 400)
+    areas = [
+        plot.box("short", (0, 0), (1, top)),
+        plot.box("frontier", (floor, 0), (1, gate)),
+        plot.box("tradeoff", (floor, latency), (recall, gate)),
+        plot.box("dominates", (recall, 0), (1, latency)),
+    ]
+    marks = [
+        plot.text("region", (floor, top), "dominated", 8, 17),
+        plot.text("region", (floor, gate), "tradeoff", 8, 17),
+        plot.text("region", (floor, latency), "on frontier", 8, 17),
+        plot.text("region.end", (1, latency), "dominates", -4, 22),
+        plot.dot("reference", (recall, latency), 4, f"recall {recall:g} at {latency:g} ms"),
+        plot.text("strong.end", (recall, latency), "reference", -8, -7),
+    ]
+    for place, entry in reversed(list(enumerate(standings))):
+        for (its_recall, rate), probe in _curve(entry):
+            if probe is entry.run.winner:
+                tooltip = f"{_tooltip(entry, probe)}, {getattr(entry.run.record, 'region', '')}"
+                dot = plot.dot("counted", (its_recall, 1000 / rate), 5.5, tooltip)
+                marks.append(tag(f"g.{series(place)}", dot))
+    return plot.draw("Each scored probe in the task's regions", *marks, behind=areas)
+
+
+def _curve(entry: Standing) -> Iterator[tuple[Point, ProbeRecord]]:
+    for probe in entry.run.record.probes:
+        if (rate := probe.queries_per_s) and probe.recall is not None and 0 <= probe.recall <= 1:
+            yield (probe.recall, rate), probe
+
+
+def _recall_axis(k: int, lowest: float, gate: float) -> Axis:
+    """Where the contest is over the last few misses, they get more room."""
+    low = max(0.0, math.floor(20 * lowest - 0.2) / 20)
+    if gate < 0.9:
+        return Axis(f"recall@{k}", low, 1, even_ticks(low, 1, 12))
+    return Axis(f"recall@{k}", low, 1, _RECALL_TICKS, stretch=lambda r: -math.log(1.01 - r))
+
+
+def _tooltip(entry: Standing, probe: ProbeRecord) -> str:
+    return (
+        f"{entry.label}, probe {probe.number} ({probe.label}): recall "
+        f"{cell('recall', probe.recall)}, {cell('queries_per_s', probe.queries_per_s)} queries/s"
+    )
+
+
+def _compact(value: float) -> str:
+    unit, suffix = (1e6, "M") if value >= 1e6 else (1e3, "k") if value >= 1e3 else (1, "")
+    return f"{value / unit:g}{suffix}"

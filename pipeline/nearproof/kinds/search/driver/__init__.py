@@ -1,0 +1,1 @@
+"""Takes an entry through its stages, from its inputs to its verdict."""

@@ -1,0 +1,175 @@
+"""Builds a Python submission's index in one stage, and opens it for searching in others."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearproof.data import Dataset
+from nearproof.errors import InputError
+from nearproof.kinds.search.calls import PROGRAM, WARM_UP_QUERIES, BuiltProbes, Calls
+from nearproof.kinds.search.driver import timing
+from nearproof.kinds.search.driver.inputs import evict_inputs, take_inputs
+from nearproof.kinds.search.record import SearchJob
+from nearproof.kinds.search.rules import SearchTask
+from nearproof.runs.folder import INDEX, SUBMITTED
+from nearproof.sandbox.files import cached_share, evict
+from nearproof.sandbox.guest.channel import Message
+from nearproof.sandbox.outcome import Failure
+from nearproof.sandbox.session import Stage
+from nearproof.spec.submission import Params, Submission
+
+_SAVING = "both save(folder) and a classmethod load(folder, xb)"
+_TOLERATED_CACHED_SHARE = 0.01
+_QUOTA_PERIOD_S = 0.1  # a fraction of a CPU is a quota, which can stall a hand-over this long
+
+
+class Indexer:
+    """`probes` are the ones to run, by number. They are known once the index is built."""
+
+    probes: dict[int, Params]
+
+    def __init__(
+        self, task: SearchTask, job: SearchJob, submission: Submission, source: Path
+    ) -> None:
+        if submission.probes:
+            _chosen(submission.probes, job.request.probes)
+        self.job, self.submission = job, submission
+        self.task, self.data = take_inputs(task, job, submission.name, source)
+        self.warm_up = _warm_up_vectors(self.data, job.request.seed)
+        job.prepare(submission.requirements)
+        built = job.kept_build(BuiltProbes)
+        self.is_saved = built is not None
+        if built:
+            self._choose_probes(built)
+
+    @contextmanager
+    def built(self) -> Iterator["LiveIndex"]:
+        """The index in a fresh stage or, if it cannot be saved, in the one that built it."""
+        job = self.job
+        if not self.is_saved:
+            folder = job.new_folder(INDEX)
+            with self._stage("build", job.limits.build_timeout_s) as index:
+                built = self._build(index)
+                if not index.saves:
+                    job.note("The class lacks save or load, so it built and searched in one stage.")
+                    index.stage.restart_clock(job.time_left(job.limits.search_timeout_s))
+                    yield index
+                    return
+                job.progress("Saving the index", 0, None)
+                index.calls.save(index.stage.paths["index"])
+            job.keep_build(built, folder)
+            self.is_saved = True
+        with self.loaded("search") as index:
+            yield index
+
+    @contextmanager
+    def loaded(self, stage_name: str) -> Iterator["LiveIndex"]:
+        with self._stage(stage_name, self.job.limits.search_timeout_s) as index:
+            self.job.progress("Loading the index", 0, None)
+            index.calls.load(index.stage.paths["index"])
+            yield index
+
+    @contextmanager
+    def rebuilt(self, stage_name: str) -> Iterator["LiveIndex"]:
+        """What stands in for `loaded` where the index cannot be saved."""
+        with self._stage(stage_name, self.job.limits.build_timeout_s) as index:
+            self.job.progress("Building the index again", 0, None)
+            index.calls.build()
+            yield index
+
+    @contextmanager
+    def _stage(self, name: str, timeout_s: float) -> Iterator["LiveIndex"]:
+        out, base = self.job.out, self.data.base.path
+        mounts = self.job.mounts(name, submission=out / SUBMITTED, dataset=base, index=out / INDEX)
+        reply_bytes = (64 << 20) + 16 * len(self.data.queries) * self.task.k
+        evict_inputs(self.job, base)
+        with self.job.stage(name, PROGRAM, timeout_s, mounts, reply_bytes) as stage:
+            yield LiveIndex(self, stage)
+
+    def _build(self, index: "LiveIndex") -> BuiltProbes:
+        if not index.saves and not self.task.dataset_in_search:
+            reason = f"{self.task.name} searches without the dataset, so it needs "
+            raise Failure("violation", f"{reason}{_SAVING}.")
+        self.job.progress("Building the index", 0, None)
+        started = time.perf_counter()
+        built = index.calls.build()
+        self.job.record.buildtime = time.perf_counter() - started
+        self._choose_probes(built)
+        return built
+
+    def _choose_probes(self, built: BuiltProbes) -> None:
+        probes = self.submission.probes or built.probes or [{}]  # 0.1.0 kept only the index's own
+        self.probes = _chosen(probes, self.job.request.probes)
+        if len(self.probes) < len(probes):
+            counts = f"{len(self.probes)} of {len(probes)}"
+            self.job.note(f"--probe chose {counts} probes: only they count.")
+
+
+class LiveIndex:
+    """A stage that has loaded the submission."""
+
+    def __init__(self, indexer: Indexer, stage: Stage) -> None:
+        self.task, self.data, self.submission = indexer.task, indexer.data, indexer.submission
+        self.stage, self._job, self._warm_up = stage, indexer.job, indexer.warm_up
+        self.searches = 0
+        self.dataset_cached_share: float | None = None
+        """What the page cache still held when the latest search began."""
+        self._handover_s = timing.measure_handover(stage, self.data.queries.shape, self.task.k)
+        if self._job.limits.cpus < self._job.limits.threads:
+            self._handover_s += _QUOTA_PERIOD_S
+        self.calls, paths = Calls(stage.request, self.task, self.submission), stage.paths
+        base = replace(self.data.base, path=Path(paths["dataset"])) if "dataset" in paths else None
+        limits, seed = self._job.limits, self._job.request.seed
+        opened = self.calls.open(Path(paths["submission"]), paths["scratch"], base, limits, seed)
+        if opened.warning:
+            self._job.note(opened.warning[:400])
+        self.saves = opened.saves
+
+    def search(self, queries: NDArray[np.float32], params: Params) -> timing.Answer:
+        """One timed search, after a warm-up and with the dataset out of the page cache."""
+        for _ in range(timing.ATTEMPTS):
+            answer = self.search_once(queries, params)
+            if not answer.contradicted:
+                return answer
+            self._job.note("A search was repeated: the host's clock disagreed with its own.")
+        raise answer.violation()
+
+    def search_once(self, queries: NDArray[np.float32], params: Params) -> timing.Answer:
+        """Not repeated whatever its clock says, so a wrong one earns no second look at them."""
+        self.calls.warm_up(self._warm_up, params)
+        self._evict_dataset()
+        self.searches += 1
+        return timing.search(self.stage, queries, params, self._handover_s)
+
+    def _evict_dataset(self) -> None:
+        if not self._job.limits.memory_is_rule or "dataset" not in self.stage.paths:
+            return
+        self.stage.request(Message("unmap"))
+        evict(self.data.base.path.resolve())
+        cached = self.dataset_cached_share = cached_share(self.data.base.path)
+        if cached and cached > _TOLERATED_CACHED_SHARE and self.task.vectors == "mapped":
+            self._job.note(
+                "Part of the dataset could not be evicted, so its reads were measured from RAM: "
+                "a process has it mapped, or it is on a tmpfs."
+            )
+
+
+def _chosen(probes: list[Params], numbers: tuple[int, ...]) -> dict[int, Params]:
+    chosen = {n: probe for n, probe in enumerate(probes, 1) if n in numbers or not numbers}
+    if not chosen:
+        raise InputError(f"--probe {min(numbers)}: the submission's last probe is {len(probes)}")
+    return chosen
+
+
+def _warm_up_vectors(dataset: Dataset, seed: int) -> NDArray[np.float32]:
+    """Each takes its coordinates from two base vectors: like the data, yet none of it."""
+    random = np.random.default_rng(seed)
+    count = min(WARM_UP_QUERIES, len(dataset.queries))
+    rows = dataset.base.take(random.integers(dataset.base.rows, size=2 * count))
+    from_first = random.random((count, dataset.base.dim)) < 0.5
+    return np.where(from_first, rows[:count], rows[count:]).astype(np.float32)

@@ -1,0 +1,70 @@
+"""What a search run settles before its first stage: rules, data, limits and submission."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from nearproof.data import Dataset
+from nearproof.data.locate import Found
+from nearproof.errors import InputError
+from nearproof.kinds.search.driver.room import require_room, require_room_to_fetch
+from nearproof.kinds.search.record import SearchJob
+from nearproof.kinds.search.rules import SearchTask
+from nearproof.runs.folder import INDEX, SUBMITTED
+from nearproof.runs.record import DataRecord
+from nearproof.runs.snapshot import data_files
+from nearproof.sandbox.files import evict, evict_folder
+
+
+def take_inputs(
+    task: SearchTask, job: SearchJob, name: str, source: Path
+) -> tuple[SearchTask, Dataset]:
+    """Returns the task with the chosen tier, and its data."""
+    request = job.request
+    if request.audit:
+        raise InputError(f"--audit does not apply to {task.name}")
+    if Path(task.scoring.results_folder).parts[:1] in ((INDEX,), (SUBMITTED,)):
+        raise InputError(
+            f"{request.task}: results_folder cannot lie in {INDEX}/ or {SUBMITTED}/, "
+            "which a run empties: start it with results/"
+        )
+    task = task.with_tier(request.tier)
+    job.record.rules = task.model_dump(mode="json", by_alias=True)
+    job.limits_for(task.share_of_official(1))  # refuses bad options before anything is fetched
+    wanted = request.dataset or task.demo
+    # A resumed run may have its verdict, or leftovers still to be cleared.
+    if not job.is_resumed:
+        require_room_to_fetch(task, job, wanted)
+
+    def admit(found: Found) -> None:
+        base = found.base
+        job.set_limits(task.share_of_official(base.rows))
+        if not job.is_resumed:
+            row_bytes = base.dim * min(base.dtype.itemsize, 4)  # wider types become float32
+            require_room(task, job, base.rows, row_bytes, found.queries.rows)
+
+    dataset = task.load(wanted, request.queries, request.truth, progress=job.progress, admit=admit)
+    job.record.data = describe_data(dataset)
+    job.note(*dataset.notes)
+    job.take_submission(name, source, list(data_files(asdict(dataset.source).values())))
+    # Again, because a plain copy of the vectors may have taken the room.
+    require_room(task, job, dataset.base.rows, dataset.base.stride_bytes, len(dataset.queries))
+    return task, dataset
+
+
+def describe_data(dataset: Dataset) -> DataRecord:
+    return DataRecord(
+        label=dataset.label,
+        is_demo=dataset.is_demo,
+        rows=dataset.base.rows,
+        dim=dataset.base.dim,
+        queries=len(dataset.queries),
+        source=asdict(dataset.source),
+        hashes=dict(dataset.hashes),
+    )
+
+
+def evict_inputs(job: SearchJob, vectors: Path) -> None:
+    """Pages that the host or an earlier stage has cached would cost the next stage nothing."""
+    if job.limits.memory_is_rule:
+        evict(vectors.resolve())
+        evict_folder(job.out / INDEX)

@@ -1,0 +1,138 @@
+"""Runs an entry that has its own image and commands, and judges the result files that it writes."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from nearproof.data import Dataset
+from nearproof.data.prepare import as_sisap_file, write_vectors
+from nearproof.errors import InputError
+from nearproof.kinds.search.driver.inputs import evict_inputs, take_inputs
+from nearproof.kinds.search.driver.verdict import conclude, make_judge
+from nearproof.kinds.search.judge.reference import Reference
+from nearproof.kinds.search.judge.validation import natural_order, validate_files
+from nearproof.kinds.search.record import RecheckRecord, SearchJob, SearchProbe
+from nearproof.kinds.search.rules import SearchTask
+from nearproof.runs.folder import INDEX, SUBMITTED
+from nearproof.sandbox.files import SCRATCH_PREFIX, regular_files, remove, unlock, work_folder
+from nearproof.sandbox.outcome import Failure
+from nearproof.sandbox.runner import Mount
+from nearproof.spec.submission import Program, fill
+from nearproof.spec.task import MAX_PROBES
+from nearproof.spec.units import format_duration
+
+_SELF_TIMED = (
+    "This entry times itself, so each querytime is its own claim. It reads all the queries before "
+    "its first probe, the dataset is not evicted between probes, and the winner is not rechecked."
+)
+_ONE_COMMAND = "With one command, the entry can read the queries while it builds."
+
+
+class _BuildMark(BaseModel):
+    """The index folder is all that a build leaves."""
+
+
+def run_program(task: SearchTask, job: SearchJob, program: Program, source: Path) -> None:
+    if job.request.probes:
+        raise InputError("--probe does not apply to an entry that has its own Dockerfile")
+    job.record.self_timed = True
+    task, data = take_inputs(task, job, program.name, source)
+    job.record.recheck = RecheckRecord(outcome="skipped", reason=_SELF_TIMED)
+    job.note(_SELF_TIMED, *[_ONE_COMMAND] * bool(program.command))
+    if program.command and not task.dataset_in_search:
+        reason = f"{task.name} searches without the dataset, so it needs "
+        raise Failure("violation", reason + "a build_command and a search_command.")
+    job.prepare_own(job.out / SUBMITTED, program.dockerfile)
+    _ProgramRun(task, job, program, data).run()
+
+
+class _ProgramRun:
+    def __init__(self, task: SearchTask, job: SearchJob, program: Program, data: Dataset) -> None:
+        self.task, self.job, self.program, self.data = task, job, program, data
+        self.judge = make_judge(task, job, data, program.name)
+        self.vectors = as_sisap_file(data.base, job.progress)
+
+    def run(self) -> None:
+        job, program, limits = self.job, self.program, self.job.limits
+        dataset, timeout_s = {"dataset": Mount(self.vectors)}, limits.search_timeout_s
+        if not job.kept_build(_BuildMark):
+            index = {"index": Mount(job.new_folder(INDEX), writable=True)}
+            if program.command:
+                timeout_s = job.request.overrides.timeout_s or timeout_s + limits.build_timeout_s
+                return self._search(program.command, timeout_s, dataset | index)
+            assert program.build_command
+            self._stage("build", program.build_command, limits.build_timeout_s, dataset | index)
+            job.record.buildtime = job.record.stages[-1].wall_s
+            job.keep_build(_BuildMark(), job.out / INDEX)
+        assert program.search_command
+        seen = dataset if self.task.dataset_in_search else {}
+        self._search(program.search_command, timeout_s, {"index": Mount(job.out / INDEX), **seen})
+
+    def _stage(
+        self, name: str, command: Sequence[str], timeout_s: float, mounts: Mapping[str, Mount]
+    ) -> None:
+        values = {"k": str(self.task.k), "size": self.data.size}
+        places = {key: fill(place, values) for key, place in self.program.places.items()}
+        placed = {key: Mount(m.source, m.writable, places[key]) for key, m in mounts.items()}
+        words = [fill(word, values | places) for word in command]
+        evict_inputs(self.job, self.vectors)
+        with self.job.stage(name, words, timeout_s, placed) as stage:
+            self.job.progress(f"Running the entry's {name} command", 0, None)
+            stage.wait()
+
+    def _search(self, command: Sequence[str], timeout_s: float, mounts: dict[str, Mount]) -> None:
+        job, queries = self.job, self.data.queries
+        # One command writes all the probes, so a resumed run cannot ask for the missing ones.
+        job.record.probes = []
+        remove(*(job.out / self.judge.file(number) for number in range(1, MAX_PROBES + 1)))
+        with work_folder(job.out / f"{SCRATCH_PREFIX}exchange") as exchange:
+            query_file, results = exchange / "queries.h5", exchange / "results"
+            write_vectors(query_file, (len(queries), queries.shape[1]), "float32", [queries])
+            results.mkdir()
+            mounts = mounts | {"queries": Mount(query_file), "results": Mount(results, True)}
+            try:
+                self._stage("search", command, timeout_s, mounts)
+            except Failure as failure:
+                if failure.status != "violation":  # its files may be over the storage limit
+                    with suppress(Failure):  # it keeps the probes that it finished
+                        self._collect(results)
+                raise
+            self._collect(results)
+        claimed_s = sum(probe.querytime or 0 for probe in job.record.probes)
+        job.note(
+            f"Its probes claim {format_duration(claimed_s)} in all. By the host's clock the whole "
+            f"command took {format_duration(job.record.stages[-1].wall_s)}."
+        )
+        conclude(self.task, job, job.record.probes)
+
+    def _collect(self, results: Path) -> None:
+        """Move the result files to where the official evaluators look, if they are valid."""
+        job = self.job
+        unlock(results)
+        found = (path for path, _ in regular_files(results) if path.suffix in (".h5", ".hdf5"))
+        paths = sorted(found, key=natural_order)
+        if not 0 < len(paths) <= MAX_PROBES:
+            reason = f"The entry wrote {len(paths)} .h5 files into its results folder, expected "
+            raise Failure("invalid_output", f"{reason}1 to {MAX_PROBES}; links do not count.")
+        files = validate_files(paths, Reference.from_dataset(self.data), self.task.scoring).files
+        errors = []
+        for number, (path, file) in enumerate(zip(paths, files, strict=True), 1):
+            name = f"{Path(file.file).name:.100}"
+            errors += [f"{name}: {error}" for error in file.errors]
+            for fault in file.faults:
+                if fault.severity == "warning" and (number == 1 or fault not in files[0].faults):
+                    job.note(f"{name}: {fault.finding}")
+            if file.is_valid and file.probe:
+                target = job.out / self.judge.file(number)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                path.rename(target).chmod(0o644)
+                named = {"number": number, "file": str(self.judge.file(number))}
+                probe = SearchProbe.model_validate(file.probe.model_dump() | named)
+                probe.claimed_querytime = probe.querytime
+                probe.host_querytime = job.record.stages[-1].wall_s
+                job.record.probes.append(probe)
+        if errors:
+            job.note(*errors[1:10])
+            raise Failure("invalid_output", errors[0])

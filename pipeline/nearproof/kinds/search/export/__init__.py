@@ -1,0 +1,1 @@
+"""Writes a search entry in the form that its challenge accepts."""

@@ -1,0 +1,56 @@
+"""Asks the sandbox about a submission's class, because the host never imports one."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from nearproof.data.catalog import find_name
+from nearproof.kinds.search.calls import PROGRAM
+from nearproof.kinds.search.record import SearchJob
+from nearproof.kinds.search.rules import SearchTask
+from nearproof.progress import Progress
+from nearproof.runs.errand import run_errand
+from nearproof.runs.export import EXPORTS
+from nearproof.runs.folder import SUBMITTED
+from nearproof.runs.job import Request
+from nearproof.runs.snapshot import data_files, snapshot
+from nearproof.sandbox.guest.channel import Message
+from nearproof.sandbox.runner import Mount, Runner
+from nearproof.sandbox.session import parse_fields
+from nearproof.spec.submission import load_submission
+
+_TIMEOUT_S = 600
+
+
+class Described(BaseModel, frozen=True):
+    class_name: str = Field(pattern=r"^\w+$")
+    names_context: bool
+    saves: bool
+    code: bytes = b""
+    """The file that has the class: for a `Solution`, what its `solve` returned."""
+
+
+def describe(request: Request, runner: Runner, progress: Progress) -> Described:
+    return run_errand(request, runner, progress, _describe)
+
+
+def copy_code(request: Request, source: Path, target: Path) -> None:
+    """Leaves out earlier exports and the request's data, which may lie in the same folder."""
+    named = filter(None, (request.dataset, request.queries, request.truth))
+    paths = (str(Path(name).absolute()) for name in named if not find_name(name))
+    snapshot(source, target, [EXPORTS, *data_files(paths)])
+
+
+def _describe(task: SearchTask, job: SearchJob) -> Described:
+    submission, source = load_submission(job.submission_path)
+    copy_code(job.request, source, job.out / SUBMITTED)
+    job.set_limits(1)
+    job.prepare(submission.requirements)
+    mounts = {"submission": Mount(job.out / SUBMITTED)}
+    with job.stage("describe", PROGRAM, _TIMEOUT_S, mounts) as stage:
+        stage.request(Message("end"))  # of the prelude
+        file, scratch = f"{stage.paths['submission']}/{submission.file}", stage.paths["scratch"]
+        fields = {"file": file, "class_name": submission.class_name, "scratch": scratch}
+        reply = stage.request(Message("describe", fields))
+    code = bytes(reply.arrays.get("code", b""))
+    return parse_fields(Described, reply).model_copy(update={"code": code})

@@ -1,0 +1,90 @@
+"""Frontier-CS takes one Python file, and gives it numpy and faiss."""
+
+import ast
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+from string import Template
+from textwrap import indent
+
+from nearproof.errors import InputError
+from nearproof.kinds.search.calls import context_facts
+from nearproof.kinds.search.export.describe import Described, describe
+from nearproof.kinds.search.rules import SearchTask
+from nearproof.kinds.search.tuning.driver import tune
+from nearproof.paths import PACKAGE
+from nearproof.progress import Progress
+from nearproof.runs.errand import SubmissionError
+from nearproof.runs.job import Request
+from nearproof.sandbox.runner import Runner
+from nearproof.spec.limits import Overrides, resolve_limits
+from nearproof.spec.submission import Params, load_submission
+
+SOLUTION = "solution.py"
+_OUR_DESIGN = PACKAGE / "entries" / "fastscan"
+_AVAILABLE = {"numpy", "faiss", *sys.stdlib_module_names}
+_CONTEXT = """\
+import os, pathlib, tempfile, types
+
+settings["context"] = types.SimpleNamespace(
+    **{facts!r},
+    threads=len(os.sched_getaffinity(0)),
+    scratch_dir=pathlib.Path(tempfile.mkdtemp()),
+    dataset_path=None,
+    dataset_offset_bytes=0,
+    progress=lambda what, done, total: None,
+)
+"""
+
+
+def solution(
+    task: SearchTask, request: Request, runner: Runner, progress: Progress
+) -> tuple[bytes, list[str]]:
+    """The submission's code and a class that calls it with the scored probe, and any notes.
+
+    The probe is tuned afresh if there are declared parameters, and either a tier or no probes.
+    """
+    path = request.submission or _OUR_DESIGN
+    request = replace(request, submission=path)
+    submission, source = load_submission(path)
+    file = source / submission.file if source.is_dir() else source
+    _check_imports(file.read_bytes(), str(file))
+    described = describe(request, runner, progress)
+    _check_imports(described.code, f"The code that {file} returns")
+
+    probe = submission.probes[0] if submission.probes else None
+    notes = []
+    if submission.parameters and (request.tier or probe is None):
+        tuned = tune(request, runner, progress)
+        if not tuned.passes:
+            raise SubmissionError(tuned.verdict)
+        probe = tuned.probes[0].params
+        notes = [*tuned.notes, f"Tuned to {json.dumps(probe)}. {tuned.verdict}"]
+        notes.append("On the queries that it was tuned on, its recall is optimistic.")
+    limits = resolve_limits(task.limits, runner.host(), Overrides())
+    facts = context_facts(task, limits, request.seed)
+    context = indent(_CONTEXT.format(facts=facts), " " * 8) if described.names_context else ""
+    return described.code.rstrip() + _wrapper(described, submission.settings, probe, context), notes
+
+
+def _check_imports(code: bytes, what: str) -> None:
+    try:
+        nodes = list(ast.walk(ast.parse(code)))
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{what} is not valid Python: {error}") from None
+    imports = [(n.lineno, a.name) for n in nodes if isinstance(n, ast.Import) for a in n.names]
+    froms = (n for n in nodes if isinstance(n, ast.ImportFrom))
+    imports += [(n.lineno, "." * n.level + (n.module or "")) for n in froms]
+    for line, module in sorted(imports):
+        if module.partition(".")[0] not in _AVAILABLE:
+            raise InputError(
+                f"{what} imports {module} on line {line}, and Frontier-CS takes one file "
+                "that needs only numpy, faiss and Python's own library"
+            )
+
+
+def _wrapper(described: Described, settings: Params, probe: Params | None, context: str) -> bytes:
+    template = Template(Path(__file__).with_name(f"{SOLUTION}.in").read_text(encoding="utf-8"))
+    literals = {"settings": ascii(settings), "probe": ascii(probe)}
+    return template.substitute(literals, class_name=described.class_name, context=context).encode()

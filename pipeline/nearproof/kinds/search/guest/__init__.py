@@ -1,0 +1,1 @@
+"""What calls a search entry inside its container. It imports only numpy."""

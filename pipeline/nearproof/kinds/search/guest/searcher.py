@@ -1,0 +1,197 @@
+"""The program of a search task's stages. Each request from the host is one method of `Searcher`."""
+
+import ctypes
+import json
+import mmap
+import os
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from nearproof.errors import InvalidOutput
+from nearproof.kinds.search.guest import index_class
+from nearproof.kinds.search.guest.context import Context
+from nearproof.progress import Progress
+from nearproof.sandbox.guest.channel import Channel, Message
+from nearproof.sandbox.guest.worker import progress_to
+
+Array = NDArray[Any]
+_DONE = Message("done")
+
+
+def prelude(channel: Channel) -> None:
+    """Lets the host measure the hand-over."""
+    serve(channel)
+    channel.send(_DONE)
+
+
+def serve(channel: Channel) -> None:
+    searcher = _Served(channel)
+    while (request := channel.receive()).kind != "end":
+        reply = searcher.answer(request)
+        del request  # or the next batch of queries would be a second copy
+        channel.send(reply)
+
+
+class Searcher:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def answer(self, request: Message) -> Message:
+        reply: Message = getattr(self, request.kind)(**request.fields, **request.arrays)
+        return reply
+
+    def open(
+        self, file: str, class_name: str | None, context: dict[str, Any], vectors: dict[str, Any]
+    ) -> Message:
+        scratch, dataset = Path(context.pop("scratch_dir")), context.pop("dataset_path")
+        self._context = Context(
+            **context,
+            scratch_dir=scratch,
+            dataset_path=Path(dataset) if dataset else None,
+            progress=self._progress,
+        )
+        self._xb = _read_vectors(self._context, **vectors) if dataset else None
+        self._dim = vectors["dim"]
+        self._class, warning = index_class.find_class(Path(file), class_name, scratch)
+        return Message("opened", {"saves": index_class.can_save(self._class), "warning": warning})
+
+    def describe(self, file: str, class_name: str | None, scratch: str) -> Message:
+        """What only an import can tell: which class a submission's file comes down to."""
+        chosen, _ = index_class.find_class(Path(file), class_name, Path(scratch))
+        solved = Path(scratch, index_class.SOLVED_FILE)
+        fields = {
+            "class_name": (not solved.exists() and class_name) or chosen.__name__,
+            "names_context": index_class.names_context(chosen),
+            "saves": index_class.can_save(chosen),
+        }
+        code = np.fromfile(solved if solved.exists() else file, np.uint8)
+        return Message("described", fields, {"code": code})
+
+    def build(self, settings: dict[str, Any], ask_probes: bool) -> Message:
+        self._index = self._class(self._dim, **settings, **self._context_for(self._class))
+        self._index.add(self._xb)
+        # An attribute of that name is more likely a number of lists to visit.
+        asked = ask_probes and callable(getattr(self._index, "probes", None))
+        probes = json.dumps(list(self._index.probes()) if asked else [], default=_plain)
+        return Message("built", {"probes": json.loads(probes)})
+
+    def save(self, folder: str) -> Message:
+        self._index.save(Path(folder))
+        return _DONE
+
+    def load(self, folder: str) -> Message:
+        load = self._class.load
+        self._index = load(Path(folder), self._xb, **self._context_for(load))
+        return _DONE
+
+    def warm_up(self, queries: Array, params: dict[str, Any]) -> Message:
+        self._index.search(queries, self._context.k, **params)
+        return _DONE
+
+    def unmap(self) -> Message:
+        """Let go of the dataset's mapped pages, which the host could not evict otherwise."""
+        path = str(self._context.dataset_path)
+        for line in Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines():
+            addresses, permissions, *_, mapped = line.split(maxsplit=5)
+            # A writable private mapping may hold the submission's own changes.
+            if mapped == path and "w" not in permissions:
+                start, end = (int(address, 16) for address in addresses.split("-"))
+                ctypes.CDLL(None).madvise(
+                    ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED
+                )
+        return _DONE
+
+    def search(self, queries: Array, params: dict[str, Any]) -> Message:
+        started = perf_counter()
+        result = self._index.search(queries, self._context.k, **params)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise InvalidOutput(f"search returned {type(result).__name__}, not (distances, ids)")
+        arrays = {"distances": _numbers(result[0]), "ids": _numbers(result[1])}
+        # Lists and lazy arrays take time to read and to free, and the host's clock runs meanwhile.
+        del result
+        seconds = perf_counter() - started
+        if arrays["ids"] is None:
+            raise InvalidOutput("search returned ids that are not a rectangular array of numbers")
+        found = {name: array for name, array in arrays.items() if array is not None}
+        return Message("found", {"seconds": seconds}, found)
+
+    def search_singly(self, queries: Array, params: dict[str, Any]) -> Message:
+        started = perf_counter()
+        for row in range(len(queries)):
+            self._index.search(queries[row : row + 1], self._context.k, **params)
+        return Message("timed", {"seconds": perf_counter() - started})
+
+    def _context_for(self, function: Callable[..., Any]) -> dict[str, Context]:
+        return {"context": self._context} if index_class.names_context(function) else {}
+
+
+class _Served(Searcher):
+    """Adds the exchanges that the host times. Each ends with a request for the `distances`."""
+
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(progress_to(channel))
+        self._channel = channel
+        self._held: dict[str, Any] = {}
+        """Sending the distances and freeing the queries take time, so both wait for later."""
+
+    def race(self, shape: list[int], params: dict[str, Any]) -> Message:
+        found = self.search(self._await_queries(shape), params)
+        self._held |= found.arrays
+        return Message(found.kind, found.fields, {"ids": found.arrays["ids"]})
+
+    def echo(self, shape: list[int], k: int) -> Message:
+        """A search that takes no time, by which the host measures the hand-over."""
+        ids = np.ones((shape[0], k), np.int64)
+        self._await_queries(shape)
+        return Message("found", {"seconds": 0}, {"ids": ids})
+
+    def distances(self) -> Message:
+        held, self._held = self._held, {}
+        return Message("found", {}, {key: held[key] for key in held.keys() & {"distances"}})
+
+    def _await_queries(self, shape: list[int]) -> Array:
+        # Their file is charged to the host, and the memory limit is meant to cover the queries.
+        ballast = np.ones(shape, np.float32)
+        self._channel.send(Message("ready"))
+        descriptor = self._channel.receive_file()
+        mapping = mmap.mmap(descriptor, ballast.nbytes, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+        os.close(descriptor)
+        self._held = {"ballast": ballast, "mapping": mapping}
+        return np.ndarray(shape, np.float32, mapping)
+
+
+def _read_vectors(
+    context: Context, rows: int, dim: int, dtype: str, stride_bytes: int, mapped: bool
+) -> Array:
+    assert context.dataset_path
+    itemsize = np.dtype(dtype).itemsize
+    items = (rows - 1) * (stride_bytes // itemsize) + dim
+    flat = np.memmap(context.dataset_path, dtype, "r", context.dataset_offset_bytes, items)
+    if stride_bytes == dim * itemsize:
+        xb: Array = flat.reshape(rows, dim)
+    else:
+        xb = as_strided(flat, (rows, dim), (stride_bytes, itemsize), subok=True)
+    if not mapped:
+        xb = np.array(xb, np.float32, order="C")
+    xb.flags.writeable = False
+    return xb
+
+
+def _numbers(value: object) -> Array | None:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        return None
+    return array if array.dtype.kind in "iuf" else None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise InvalidOutput(f"probes() returned a {type(value).__name__}, which JSON cannot hold")

@@ -1,0 +1,105 @@
+"""Checks what a submission's `search` returned, and puts it in the form of a result file."""
+
+import numpy as np
+
+from nearproof.data import Dataset
+from nearproof.data.truth import has_repeats
+from nearproof.data.vectors import Array, distances_to
+from nearproof.errors import InvalidOutput
+from nearproof.kinds.search.judge.recall import columns_in
+
+PADDING = -1
+
+
+def accept(
+    distances: Array | None, ids: Array, dataset: Dataset, *, recompute_distances: bool
+) -> tuple[Array, Array]:
+    """Returns (distances, ids from 0), ascending per query, with padding last at infinity."""
+    ids = checked_ids(ids, dataset)
+    if recompute_distances:
+        distances = _true_distances(ids, dataset)
+    else:
+        distances = _checked_distances(distances, ids)
+    return ascending(distances, ids)
+
+
+def ascending(distances: Array, ids: Array) -> tuple[Array, Array]:
+    distances = np.where(ids < 0, np.inf, distances)
+    order = np.argsort(distances, axis=1, kind="stable")
+    return np.take_along_axis(distances, order, 1), np.take_along_axis(ids, order, 1)
+
+
+def steps(distances: Array, listed: Array) -> Array:
+    """How much each distance exceeds the one before it, or 0 beside padding."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where(listed[:, 1:] & listed[:, :-1], np.diff(distances, axis=1), 0)
+
+
+def is_descending(distances: Array, listed: Array) -> bool:
+    """Whether rows fall all but everywhere, as similarities do. Mere disorder does not count."""
+    rises = steps(distances, listed)
+    return bool((rises < 0).sum() > 10 * (rises > 0).sum())
+
+
+def _true_distances(ids: Array, dataset: Dataset) -> Array:
+    """Reads only the rows that the truth does not list for that query."""
+    columns = columns_in(ids, dataset.truth.ids)
+    unlisted = np.where(columns < 0, ids, PADDING)
+    measured = distances_to(dataset.base, dataset.queries, unlisted, dataset.metric)
+    return np.where(columns < 0, measured, np.take_along_axis(dataset.truth.distances, columns, 1))
+
+
+def checked_ids(ids: Array, dataset: Dataset) -> Array:
+    """As int64, with -1 for padding."""
+    rows = dataset.base.rows
+    _check_shape("ids", ids, (len(dataset.queries), dataset.k))
+    if ids.dtype.kind not in "iu":
+        hint = ": return (distances, ids), in that order" if ids.dtype.kind == "f" else ""
+        raise InvalidOutput(f"search returned ids of type {ids.dtype}, expected integers{hint}.")
+    if ids.dtype.kind == "u" and np.iinfo(ids.dtype).max >= rows:
+        # -1 as an unsigned type holds it.
+        ids = np.where(ids == np.iinfo(ids.dtype).max, PADDING, ids.astype(np.int64))
+    ids = ids.astype(np.int64)
+    if len(outside := np.argwhere((ids < PADDING) | (ids >= rows))):
+        query, column = outside[0]
+        raise InvalidOutput(
+            f"search returned id {ids[query, column]} for query {query}, expected ids from 0 to "
+            f"{rows - 1}, or -1 for none."
+        )
+    if len(repeats := np.flatnonzero(has_repeats(ids))):
+        raise InvalidOutput(
+            f"search returned the same id twice for query {repeats[0]}: "
+            "list each neighbour once, and pad with -1."
+        )
+    return ids
+
+
+def _checked_distances(distances: Array | None, ids: Array) -> Array:
+    if distances is None:
+        raise InvalidOutput("search returned no distances, expected (distances, ids).")
+    _check_shape("distances", distances, ids.shape)
+    if (dtype := distances.dtype).kind not in "fiu":
+        raise InvalidOutput(f"search returned distances of type {dtype}, expected floats.")
+    listed = ids != PADDING
+    with np.errstate(over="ignore"):
+        distances = distances.astype(np.float32)
+    if len(broken := np.argwhere(listed & ~np.isfinite(distances))):
+        query, column = broken[0]
+        raise InvalidOutput(
+            f"search returned the distance {distances[query, column]} for query {query}, "
+            "expected a finite number."
+        )
+    if is_descending(distances, listed):
+        raise InvalidOutput(
+            "search returned descending distances, expected the nearest first: "
+            "if they are dot products, return 1 - dot."
+        )
+    return distances
+
+
+def _check_shape(name: str, array: Array, shape: tuple[int, ...]) -> None:
+    if array.shape != shape:
+        hint = ": drop the transpose" if array.shape == shape[::-1] else ""
+        raise InvalidOutput(
+            f"search returned {name} of shape {array.shape}, expected (queries, k) = {shape}{hint}."
+        )

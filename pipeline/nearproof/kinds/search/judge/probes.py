@@ -1,0 +1,128 @@
+"""Judges a run's probes one by one, as each is answered."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pydantic import BaseModel, JsonValue
+
+from nearproof.data import Dataset
+from nearproof.data.truth import has_repeats
+from nearproof.data.vectors import Array
+from nearproof.kinds.search.judge.answers import PADDING, accept
+from nearproof.kinds.search.judge.recall import strict_recall, tie_aware_recall
+from nearproof.kinds.search.judge.reference import Reference
+from nearproof.kinds.search.scoring import Scoring
+from nearproof.runs.results import Metadata, write_result
+from nearproof.spec.task import Flavour
+
+_RESULTS_FOLDER_2025 = "results/{data}/{task}"
+
+
+class Probe(BaseModel, frozen=True):
+    """One search of all the queries. `querytime` is in seconds, `latency_ms` is per query."""
+
+    file: str
+    params: dict[str, JsonValue]
+    recall: float
+    recall_tie_aware: float | None
+    recall_interval: tuple[float, float]
+    querytime: float
+    latency_ms: float
+    missing: int
+
+
+@dataclass(frozen=True)
+class ResultFiles:
+    """One run's result files under `out`, where the official evaluators look for them."""
+
+    out: Path
+    scoring: Scoring
+    flavour: Flavour
+    algo: str
+    task: str
+    data: str
+    size: str
+    started: datetime
+
+    def file(self, number: int) -> Path:
+        """Where a probe's result lies, relative to `out`."""
+        template = _RESULTS_FOLDER_2025 if self.flavour == "2025" else self.scoring.results_folder
+        data, task = _folder_name(self.data), _folder_name(official_task(self.task))
+        timestamp = f"{self.started:%Y%m%d-%H%M%S}"
+        folder = template.format(data=data, size=self.size, task=task, timestamp=timestamp)
+        return Path(folder, f"probe-{number:02}.h5")
+
+    def write(self, number: int, params: str, distances: Array, ids: Array, *times: float) -> None:
+        """`times` are the seconds of the build and of the search."""
+        task = official_task(self.task)
+        metadata = Metadata(self.algo, self.data, self.size, task, params, *times)
+        write_result(self.out / self.file(number), ids, distances, metadata, self.flavour)
+
+
+class Judge:
+    """Checks each probe's answer, writes its result file, and measures its recall."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        scoring: Scoring,
+        out: Path,
+        *,
+        algo: str,
+        task: str,
+        flavour: Flavour = "2024",
+        started: datetime | None = None,
+    ) -> None:
+        self._dataset, self._scoring, started = dataset, scoring, started or datetime.now(UTC)
+        names = algo, task, dataset.label, dataset.size
+        self._files = ResultFiles(out, scoring, flavour, *names, started)
+        self.file = self._files.file
+
+    def probe(
+        self,
+        number: int,
+        params: Mapping[str, JsonValue],
+        distances: Array | None,
+        ids: Array,
+        *,
+        buildtime_s: float,
+        querytime_s: float,
+    ) -> Probe:
+        """Takes what `search` returned for probe `number`, from 1. Raises `InvalidOutput`."""
+        dataset, recompute = self._dataset, self._scoring.recompute_distances
+        distances, ids = accept(distances, ids, dataset, recompute_distances=recompute)
+        params = dict(params)
+        self._files.write(number, json.dumps(params), distances, ids, buildtime_s, querytime_s)
+        reference = Reference.from_dataset(dataset)
+        return measure(str(self.file(number)), params, ids, querytime_s, reference)
+
+
+def measure(
+    file: str, params: dict[str, JsonValue], ids: Array, querytime_s: float, reference: Reference
+) -> Probe:
+    recall, interval = strict_recall(ids, reference.ids, reference.k)
+    dataset = None if has_repeats(ids).any() else reference.dataset
+    return Probe(
+        file=file,
+        params=params,
+        recall=recall,
+        recall_tie_aware=tie_aware_recall(ids, dataset) if dataset else None,
+        recall_interval=interval,
+        querytime=querytime_s,
+        latency_ms=1000 * querytime_s / len(ids),
+        missing=int((ids == PADDING).sum()),
+    )
+
+
+def official_task(task: str) -> str:
+    """The evaluators know laion-task1 as task1."""
+    return task.rpartition("-")[2]
+
+
+def _folder_name(text: str) -> str:
+    """A name that a glob's `*` matches and that needs no quoting."""
+    return re.sub(r"^\.|[^A-Za-z0-9_.=-]", "_", text)[:100] or "_"

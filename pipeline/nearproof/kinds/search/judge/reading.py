@@ -1,0 +1,166 @@
+"""Reads an untrusted result file: nothing outside it, and no more than the task calls for."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from nearproof.data.apart import LibraryFault, read_apart
+from nearproof.data.formats import open_hdf5, own_datasets
+from nearproof.data.vectors import Array
+from nearproof.errors import InputError
+from nearproof.kinds.search.judge.faults import Fault
+from nearproof.runs.results import METADATA_KEYS
+
+_TIMES = ("buildtime", "querytime")
+_TIMEOUT_S = 60
+_MAX_METADATA_BYTES = 1 << 20
+_SPARE_CHUNK_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class ResultFile:
+    """The arrays as stored. Each is None where a fault says why it could not be read."""
+
+    faults: tuple[Fault, ...]
+    knns: Array | None = None
+    dists: Array | None = None
+    querytime_s: float | None = None
+    params: str = ""
+    size: str = ""
+
+
+def read_result(path: Path, shape: tuple[int, int]) -> ResultFile:
+    """`shape` is (queries, k)."""
+    if path.is_symlink() or not path.is_file():
+        return _unreadable("it is not a regular file, and links are not followed")
+    try:
+        return read_apart(lambda: _open_and_read(path, shape), _TIMEOUT_S)
+    except LibraryFault as fault:
+        return _unreadable(str(fault))
+
+
+def _open_and_read(path: Path, shape: tuple[int, int]) -> ResultFile:
+    try:
+        with open_hdf5(path) as file:
+            return _read(file, shape)
+    except InputError as error:
+        return _unreadable(str(error.__cause__))
+
+
+def _unreadable(cause: str) -> ResultFile:
+    fix = "Write a plain HDF5 file, and close it before the program ends."
+    return ResultFile((Fault.error("unreadable", f"It cannot be read: {_plain(cause)}.", fix),))
+
+
+def _read(file: h5py.File, shape: tuple[int, int]) -> ResultFile:
+    datasets = own_datasets(file)
+    faults, arrays = [], {}
+    for key, kinds in (("knns", "iu"), ("dists", "fiu")):
+        if fault := _array_fault(key, datasets.get(key), kinds, shape):
+            faults.append(fault)
+        else:
+            arrays[key] = datasets[key][()]
+
+    known = {key for keys in METADATA_KEYS.values() for key in keys}
+    as_attributes = {key: file.attrs[key] for key in known if key in file.attrs}
+    as_datasets = {
+        key: dataset[()]
+        for key, dataset in datasets.items()
+        if key in known and dataset.shape == () and dataset.nbytes <= _MAX_METADATA_BYTES
+    }
+    faults += _metadata_faults(list(file.attrs), as_attributes, as_datasets)
+    values = as_datasets | as_attributes
+    params, size = (str(_plain(values.get(key, ""))) for key in ("params", "size"))
+    seconds = _seconds(values.get("querytime"))
+    return ResultFile(tuple(faults), arrays.get("knns"), arrays.get("dists"), seconds, params, size)
+
+
+def _array_fault(
+    key: str, dataset: h5py.Dataset | None, kinds: str, shape: tuple[int, int]
+) -> Fault | None:
+    if dataset is None:
+        fix = "Store it in the file itself: links, virtual and external datasets are not followed."
+        return Fault.error("missing_array", f"There is no dataset {key} at the root.", fix)
+    if dataset.dtype.kind not in kinds:
+        fix = f"Write it as {'float32' if 'f' in kinds else 'int32'}."
+        return Fault.error("type", f"{key} holds {dataset.dtype}.", fix)
+    if dataset.shape != shape:
+        (queries, k), finding = shape, f"{key} has shape {dataset.shape}, expected {shape}."
+        if dataset.shape == (k, queries):
+            fix = "Julia's k x queries is (queries, k) in h5py: drop the transpose."
+            return Fault.error("transposed", finding, fix)
+        if dataset.ndim and dataset.shape[0] == queries:
+            fix = f"Write {k} columns: more inflate some evaluators' recall, fewer crash them."
+            return Fault.error("wrong_k", finding, fix)
+        fix = "Answer each query once, in order, and check that the truth is for the same queries."
+        return Fault.error("wrong_query_count", finding, fix)
+    # HDF5 unpacks a whole chunk to read any of it, and a tiny file can declare one of gigabytes.
+    chunk_bytes = math.prod(dataset.chunks or ()) * dataset.dtype.itemsize
+    if chunk_bytes > dataset.nbytes + _SPARE_CHUNK_BYTES:
+        finding = f"{key} is stored in chunks of {chunk_bytes:,} bytes, far more than it holds."
+        return Fault.error("unreadable", finding, "Write it without chunks.")
+    return None
+
+
+def _metadata_faults(
+    attribute_names: list[str], as_attributes: dict[str, object], as_datasets: dict[str, object]
+) -> Iterator[Fault]:
+    values = as_datasets | as_attributes
+    flavour = max(METADATA_KEYS, key=lambda name: len(values.keys() & METADATA_KEYS[name]))
+    keys = METADATA_KEYS[flavour]
+    present = [key for key in keys if key in values]
+
+    if absent := [key for key in keys if key not in values]:
+        fix = "Write each as a root attribute and as a scalar root dataset."
+        yield Fault.error("metadata", f"The metadata lacks {_listed(absent)}.", fix)
+    if extra := [str(name) for name in attribute_names if name not in keys]:
+        finding = f"The 2023 and 2025 evaluators crash on the extra attributes {_listed(extra)}."
+        yield Fault.error("metadata", finding, "Move them into a group.")
+    if fixed := [key for key in present if isinstance(as_attributes.get(key), bytes)]:
+        finding = f"Python evaluators skip a file with fixed-length text in {_listed(fixed)}."
+        yield Fault.error("metadata", finding, "Write variable-length strings: in h5py, a str.")
+    if lone := [key for key in present if key not in as_attributes]:
+        finding = f"Python evaluators read attributes, and there is none for {_listed(lone)}."
+        yield Fault.warning("metadata", finding, "Write each as a root attribute too.")
+    if flavour == "2024" and (lone := [key for key in present if key not in as_datasets]):
+        finding = f"The 2024 Julia evaluator reads datasets, and there is none for {_listed(lone)}."
+        yield Fault.warning("metadata", finding, "Write each as a scalar root dataset too.")
+
+    for key in present:
+        shown = f"{_plain(values[key])!r:.60}"
+        if key in _TIMES:
+            seconds = _seconds(values[key])
+            if seconds is None or (key == "querytime" and seconds == 0):
+                fix = "Write the seconds that it took, as one number."
+                yield Fault.error("metadata", f"{key} is {shown}.", fix)
+            elif key in as_datasets and not _is_close(_seconds(as_datasets[key]), seconds):
+                finding = f"{key} is {shown} as an attribute, and something else as a dataset."
+                yield Fault.error("metadata", finding, "Write the same value to both.")
+        elif not isinstance(values[key], str | bytes):
+            yield Fault.error("metadata", f"{key} is {shown}, expected text.", "Write a string.")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, str):  # h5py hands over bytes that are not UTF-8 as surrogates.
+        value = value.encode(errors="surrogateescape")
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _seconds(value: object) -> float | None:
+    if isinstance(value, np.floating | np.integer) and 0 <= value < math.inf:
+        return float(value)
+    return None
+
+
+def _is_close(one: float | None, other: float) -> bool:
+    return one is not None and math.isclose(one, other, rel_tol=1e-6)
+
+
+def _listed(names: list[str]) -> str:
+    return f"{', '.join(names):.200}"

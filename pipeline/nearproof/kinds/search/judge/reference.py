@@ -1,0 +1,50 @@
+"""What result files are judged against: a whole dataset, or its truth file alone."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from nearproof.data import Dataset
+from nearproof.data.formats import Location
+from nearproof.data.locate import rows_beside
+from nearproof.data.truth import read_truth
+from nearproof.data.vectors import Array, Metric
+from nearproof.errors import InputError
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`ids` count from 0. `rows` is the number of base vectors, where it is known."""
+
+    metric: Metric
+    k: int
+    ids: Array
+    distances: Array | None
+    rows: int | None
+    dataset: Dataset | None
+    notes: tuple[str, ...]
+
+    @classmethod
+    def from_dataset(cls, dataset: Dataset) -> Self:
+        truth = dataset.truth.ids, dataset.truth.distances
+        return cls(dataset.metric, dataset.k, *truth, dataset.base.rows, dataset, dataset.notes)
+
+    @classmethod
+    def from_truth_file(cls, truth: str, metric: Metric, k: int) -> Self:
+        """With no vectors to verify it against, its ids or its format decide its base."""
+        claim = read_truth(Location.parse(truth), k)
+        rows, low, high = rows_beside(claim.location), int(claim.ids.min()), int(claim.ids.max())
+        if low < 0:
+            raise InputError(f"{claim.location} holds the id {low}, expected none below 0.")
+        if low == 0:
+            first, why = 0, "it holds a 0"
+        elif high == rows:
+            first, why = 1, "it holds the number of rows"
+        else:
+            first, why = int((claim.location.key or "").endswith("knns")), "is usual for its format"
+        note = (
+            f"The truth's ids are taken to count from {first}, as {why}. With --dataset that is "
+            "verified, and so are the files' distances."
+        )
+        if rows is not None and high - first >= rows:
+            rows = None  # The file beside it is of other data.
+        return cls(metric, k, claim.ids - first, claim.distances, rows, None, (note,))

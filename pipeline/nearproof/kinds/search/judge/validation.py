@@ -1,0 +1,185 @@
+"""Judges anyone's result files, and names each fault with its fix."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from nearproof.data.locate import rows_in
+from nearproof.data.truth import has_repeats
+from nearproof.data.vectors import Array, distances_to
+from nearproof.errors import InputError
+from nearproof.kinds.search.judge.answers import PADDING, is_descending, steps
+from nearproof.kinds.search.judge.faults import Fault
+from nearproof.kinds.search.judge.probes import Probe, measure
+from nearproof.kinds.search.judge.reading import read_result
+from nearproof.kinds.search.judge.recall import columns_in, strict_recall
+from nearproof.kinds.search.judge.reference import Reference
+from nearproof.kinds.search.judge.scores import Verdict, decide
+from nearproof.kinds.search.scoring import Scoring
+from nearproof.runs.results import ids_from_0
+from nearproof.spec.task import MAX_PROBES
+
+_QUERIES_MEASURED = 100
+
+
+class CheckedFile(BaseModel, frozen=True):
+    """`probe` is what the file scores as it stands, where its ids and time can be read."""
+
+    file: str
+    faults: tuple[Fault, ...]
+    probe: Probe | None
+
+    @property
+    def errors(self) -> list[str]:
+        return [f"{each.finding} {each.fix}" for each in self.faults if each.severity == "error"]
+
+    @property
+    def is_valid(self) -> bool:
+        return not self.errors
+
+
+class Validation(BaseModel, frozen=True):
+    """`verdict.winner` indexes `files`."""
+
+    format_version: int = 1
+    files: tuple[CheckedFile, ...]
+    notes: tuple[str, ...]
+    verdict: Verdict
+
+
+def find_results(paths: Sequence[Path]) -> list[Path]:
+    """The files named, and the HDF5 files below the folders named, with probe-2 before probe-10."""
+    files: dict[Path, None] = {}
+    for path in paths:
+        if path.is_dir():
+            below = [file for file in path.rglob("*") if file.suffix in (".h5", ".hdf5")]
+            files |= dict.fromkeys(sorted(below, key=natural_order))
+        else:
+            files[path.resolve() if path.is_symlink() else path] = None
+    if not files:
+        raise InputError(f"There is no .h5 file in {', '.join(map(str, paths))}.")
+    return list(files)
+
+
+def validate_files(paths: Sequence[Path], reference: Reference, scoring: Scoring) -> Validation:
+    """Takes the files as the probes of one entry, in the order given."""
+    files = [_check(path, number, reference, scoring) for number, path in enumerate(paths, 1)]
+    if faulty := sum(not file.is_valid for file in files):
+        verdict = Verdict(passed=False, reason=f"Files with errors: {faulty} of {len(files)}.")
+    else:
+        verdict = decide(scoring, [file.probe for file in files if file.probe])
+    return Validation(files=tuple(files), notes=reference.notes, verdict=verdict)
+
+
+def _check(path: Path, number: int, reference: Reference, scoring: Scoring) -> CheckedFile:
+    result = read_result(path, (len(reference.ids), reference.k))
+    faults, probe = list(result.faults), None
+    name = str(path).encode(errors="replace").decode()  # JSON cannot hold what is not UTF-8.
+    if number > MAX_PROBES:
+        finding = f"It is beyond the {MAX_PROBES} probes that an entry may have."
+        faults.append(Fault.error("too_many_probes", finding, "Validate one run, and keep fewer."))
+    if result.knns is not None:
+        stored = result.knns.astype(np.int64)
+        limit = _id_limit(reference, result.size)
+        ids = _known(ids_from_0(stored), limit)
+        recall, _ = strict_recall(ids, reference.ids, reference.k)
+        unshifted = _known(stored, limit)
+        from_0, _ = strict_recall(unshifted, reference.ids, reference.k)
+        meant = ids
+        if from_0 > recall + 0.02:
+            loss = f"{recall:.4f} instead of {from_0:.4f}"
+            finding = f"Its ids count from 0, so its recall is {loss}."
+            faults.append(Fault.error("ids_from_0", finding, "Add 1 to every id."))
+            meant, stored = unshifted, stored + 1
+        faults += _id_faults(stored, meant, limit)
+        if result.dists is not None:
+            found = _distance_faults(result.dists.astype(float), meant, reference)
+            # The task's own evaluator never reads distances where nearproof recomputes them.
+            waived = {"severity": "warning"} if scoring.recompute_distances else {}
+            faults += (fault.model_copy(update=waived) for fault in found)
+        if result.querytime_s is not None:
+            probe = measure(name, {"params": result.params}, ids, result.querytime_s, reference)
+    return CheckedFile(file=name, faults=tuple(faults), probe=probe)
+
+
+def _id_limit(reference: Reference, size: str) -> int:
+    """The number of rows or, failing that, the most that the file's rounded `size` allows."""
+    if reference.rows is not None:
+        return reference.rows
+    most = np.iinfo(np.int32).max
+    return max(min(most, 3 * (rows_in(size) or most) // 2), int(reference.ids.max()) + 1)
+
+
+def _known(ids: Array, limit: int) -> Array:
+    return np.where((ids >= 0) & (ids < limit), ids, PADDING)
+
+
+def _id_faults(stored: Array, ids: Array, limit: int) -> Iterator[Fault]:
+    if len(outside := np.argwhere((stored < -1) | (stored > limit))):
+        query, column = outside[0]
+        finding = f"Query {query} has the id {stored[query, column]}, outside 1 to {limit:,}."
+        yield Fault.error("id_out_of_range", finding, "Write row numbers of this dataset, from 1.")
+    if len(repeats := np.flatnonzero(has_repeats(ids))):
+        finding = f"{len(repeats):,} of the queries list an id twice, query {repeats[0]} first."
+        yield Fault.error("duplicate_ids", finding, "List each neighbour once: a repeat is a miss.")
+    if padded := int(np.isin(stored, (-1, 0)).sum()):
+        finding = f"{padded:,} of the ids are padding (0 or -1), each counted as a miss."
+        yield Fault.warning("padding", finding, "Search further, until every query has k.")
+
+
+def _distance_faults(dists: Array, ids: Array, reference: Reference) -> Iterator[Fault]:
+    listed = ids != PADDING
+    wanted = "1 - dot" if reference.metric == "ip" else "the L2 distance"
+    if len(broken := np.argwhere(listed & ~np.isfinite(dists))):
+        query, column = broken[0]
+        finding = f"Query {query} has the distance {dists[query, column]}."
+        yield Fault.error("not_finite", finding, f"Write {wanted} for every neighbour.")
+    elif is_descending(dists, listed):
+        fix = f"Write {wanted}, nearest first, and not a similarity."
+        yield Fault.error("distance_order", "Its distances descend.", fix)
+    else:
+        if len(falls := np.argwhere(steps(dists, listed) < -1e-6 * np.abs(dists[:, 1:]))):
+            finding = f"The distances of query {falls[0, 0]} are not ascending."
+            yield Fault.error("distance_order", finding, "Sort each query's neighbours.")
+        yield from _compare_distances(*_claimed_and_true(dists, ids, reference), wanted)
+
+
+def _claimed_and_true(dists: Array, ids: Array, reference: Reference) -> tuple[Array, Array]:
+    """For a sample of queries if there are vectors, else for the ids that the truth lists."""
+    if dataset := reference.dataset:
+        sample = slice(None, None, max(1, len(ids) // _QUERIES_MEASURED))
+        dists = dists[sample]
+        true = distances_to(dataset.base, dataset.queries[sample], ids[sample], dataset.metric)
+    elif reference.distances is not None:
+        columns = columns_in(ids, reference.ids)
+        true = np.where(columns >= 0, np.take_along_axis(reference.distances, columns, 1), np.inf)
+    else:
+        true = np.full(dists.shape, np.inf)
+    return dists[np.isfinite(true)], true[np.isfinite(true)]
+
+
+def _compare_distances(claimed: Array, true: Array, wanted: str) -> Iterator[Fault]:
+    """Estimated distances may be rough. Those of another kind, or of no kind, may not."""
+    if not len(true):
+        return
+    typical, error = max(np.median(np.abs(true)), 1e-3), np.median(np.abs(claimed - true))
+    if error <= 0.1 * typical:
+        return
+    mistakes = {"similarities": 1 - true, "negated dot products": true - 1, "squared": true**2}
+    for name, mistaken in mistakes.items():
+        if np.median(np.abs(claimed - mistaken)) < 0.1 * error:
+            yield Fault.error("wrong_distances", f"Its distances are {name}.", f"Write {wanted}.")
+            return
+    finding = f"Its distances are typically {error:.3g} from the true ones, of about {typical:.3g}."
+    if error < 0.9 * typical:
+        fix = "That is expected if they are estimated from quantized vectors."
+        yield Fault.warning("wrong_distances", finding, fix)
+    else:
+        yield Fault.error("wrong_distances", finding, f"Write {wanted} for each id.")
+
+
+def natural_order(path: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))

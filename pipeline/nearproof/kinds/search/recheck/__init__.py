@@ -1,0 +1,1 @@
+"""Tests whether the winning probe remembered its answers: evidence, then a decision."""

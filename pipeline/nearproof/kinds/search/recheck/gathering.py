@@ -1,0 +1,123 @@
+"""Runs the winning probe again, on queries that the submission cannot have remembered."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nearproof.data import Dataset
+from nearproof.data.vectors import Array
+from nearproof.kinds.search.driver.indexing import LiveIndex
+from nearproof.kinds.search.driver.timing import Answer
+from nearproof.kinds.search.judge.answers import checked_ids
+from nearproof.kinds.search.judge.recall import columns_in, strict_recall, tie_aware_recall
+from nearproof.kinds.search.recheck.base_vectors import allowed_loss, try_base_vectors
+from nearproof.kinds.search.recheck.decision import decide
+from nearproof.kinds.search.recheck.evidence import ROUNDS, Evidence, Round, is_slower
+from nearproof.kinds.search.record import RecheckRecord, SearchProbe
+from nearproof.spec.submission import Params
+
+_NUDGE = 0.002
+"""How far a query is moved, as a share of its distance to its k-th neighbour."""
+
+
+class NeedsFreshStage(Exception):
+    """Only a process that has not seen the queries can settle it. The text says why."""
+
+
+def recheck(
+    index: LiveIndex,
+    winner: SearchProbe,
+    first: Answer,
+    *,
+    is_fresh: bool,
+    had_seen: bool = True,
+    is_rebuilt: bool = False,
+) -> tuple[RecheckRecord, Answer | None]:
+    """`first` is the winner's answer, and `had_seen` whether it had met the queries before that.
+
+    Also returns the answer to count in its place, if any.
+    """
+    answers, rounds, repeats_s = _search_again(index, winner.params, first, is_fresh)
+    claimed = Round(first.seconds, winner.recall or 0, True)
+    evidence = Evidence(claimed, had_seen, is_fresh, is_rebuilt, tuple(rounds), tuple(repeats_s))
+    neighbours = first if rounds[0].recall_held else answers[0]
+
+    def taking(seconds: float) -> Answer:
+        timed = next(answer for answer in (first, *answers) if answer.seconds == seconds)
+        return replace(timed, ids=neighbours.ids, distances=neighbours.distances)
+
+    step, story = decide(evidence)
+    if step == "try base vectors":
+        answer, tried = try_base_vectors(index, winner.params, taking(evidence.claim_s))
+        answers.append(answer)
+        evidence = replace(evidence, base_vectors=tried)
+        step, story = decide(evidence)
+    if step == "try base vectors" or step == "try a fresh stage":
+        raise NeedsFreshStage(f"Probe {winner.number} {story}")
+    is_retimed = step == "replaced" and evidence.counted_s != evidence.claim_s
+    record = RecheckRecord(
+        outcome=step,
+        reason=f"Probe {winner.number} {story}",
+        probe=winner.number,
+        fresh_stage=is_fresh,
+        rounds=len(rounds),
+        recall=rounds[0].recall,
+        querytime=evidence.counted_s if is_retimed else evidence.best_s,
+    )
+    return record, taking(evidence.counted_s) if step == "replaced" else None
+
+
+def _search_again(
+    index: LiveIndex, params: Params, first: Answer, is_fresh: bool
+) -> tuple[list[Answer], list[Round], list[float]]:
+    """Being slow proves nothing: the machine may be busy. So a slow batch is searched once more,
+    and it is memory only if every new batch is slower than every repeat, with the two interleaved.
+    """
+    data = index.data
+    random = np.random.default_rng()  # not from --seed, which the submission knows
+    answers: list[Answer] = []
+    rounds: list[Round] = []
+    repeats_s: list[float] = []
+    while len(rounds) < ROUNDS:
+        order = random.permutation(len(data.queries))
+        queries = (data.queries if is_fresh and not rounds else _nudged(data, random))[order]
+        answer, judged = _judge(index.search_once(queries, params), order, first, data)
+        answers.append(answer)
+        rounds.append(judged)
+        if judged.recall_held and not is_slower(judged.seconds, first.seconds):
+            break
+        repeats_s.append(index.search_once(queries, params).seconds)
+    return answers, rounds, repeats_s
+
+
+def _nudged(data: Dataset, random: np.random.Generator) -> Array:
+    """New bytes in every query, and all but the same neighbours."""
+    queries, reach = data.queries, data.truth.distances[:, data.k - 1 : data.k]
+    if data.metric == "ip":
+        lengths = np.linalg.norm(queries, axis=1, keepdims=True)
+        reach = lengths * np.sqrt(np.minimum(1, 2 * np.abs(reach)))
+    steps = random.random(queries.shape, np.float32)
+    steps *= _NUDGE * reach * np.sqrt(3 / queries.shape[1])
+    # Away from zero, so that an index which truncates whole-numbered queries loses nothing.
+    steps += np.nextafter(np.abs(queries), np.float32(np.inf))
+    return np.asarray(np.copysign(steps, queries, out=steps))
+
+
+def _judge(answer: Answer, order: Array, first: Answer, data: Dataset) -> tuple[Answer, Round]:
+    """The answer is put back in the order of the dataset's queries. Raises `InvalidOutput`."""
+
+    def unshuffled(rows: Array) -> Array:
+        return rows[np.argsort(order)] if rows.shape[:1] == order.shape else rows
+
+    distances = None if answer.distances is None else unshuffled(answer.distances)
+    answer = replace(answer, ids=unshuffled(answer.ids), distances=distances)
+    ids = checked_ids(answer.ids, data)
+    wanted = data.truth.ids[:, : data.k]
+    before, now = ((columns_in(wanted, each) >= 0).mean(axis=1) for each in (first.ids, ids))
+    # A search that draws random numbers gives other answers each time, and a nudge breaks ties.
+    allowed = allowed_loss(np.std(before - now) / np.sqrt(len(now)))
+    held = (
+        before.mean() - now.mean() <= allowed
+        or tie_aware_recall(first.ids, data) - tie_aware_recall(ids, data) <= allowed
+    )
+    return answer, Round(answer.seconds, strict_recall(ids, data.truth.ids, data.k)[0], bool(held))

@@ -1,0 +1,45 @@
+"""The rules of a task of kind `search`: build an index, then search it with each probe."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from nearproof.data import Dataset, load_dataset
+from nearproof.errors import InputError
+from nearproof.kinds.search.scoring import Scoring, choose_tier
+from nearproof.progress import Progress
+from nearproof.runs.kind import load_task
+from nearproof.spec.task import MAX_K, Task
+
+
+class SearchTask(Task):
+    metric: Literal["l2", "ip"]
+    k: int = Field(ge=1, le=MAX_K)
+    demo: str
+    """The dataset of a run that names none."""
+    official_rows: int | None = Field(None, ge=1)
+    """The size of the real dataset, which a rehearsal scales the memory limit by."""
+    vectors: Literal["float32", "mapped"] = "float32"
+    """Whether `xb` is a float32 array in memory, or a memory map in the file's own type."""
+    dataset_in_search: bool = True
+    single_queries: int = Field(0, ge=0)
+    """How many queries are also timed one by one, for information."""
+    scoring: Scoring
+
+    def load(self, *sources: str | None, progress: Progress, **more: Any) -> Dataset:
+        """`sources` are the values of --dataset, --queries and --truth."""
+        more |= {"metric": self.metric, "k": self.k, "progress": progress}
+        return load_dataset(sources[0] or self.demo, *sources[1:], **more)
+
+    def with_tier(self, tier: str | None) -> Self:
+        return self.model_copy(update={"scoring": choose_tier(self.scoring, tier)})
+
+    def share_of_official(self, rows: int) -> float | None:
+        return rows / self.official_rows if self.official_rows else None
+
+
+def load_search_task(name_or_path: str) -> SearchTask:
+    task = load_task(name_or_path)
+    if not isinstance(task, SearchTask):
+        raise InputError(f"{task.name} is a task of kind {task.kind}, and this needs a search task")
+    return task

@@ -1,1 +1,0 @@
-"""One run from end to end: it joins spec, data, runner and judge, and writes run.json."""

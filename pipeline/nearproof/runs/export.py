@@ -1,0 +1,62 @@
+"""What every kind's export shares. An export is written whole or not at all."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from nearproof.errors import InputError
+from nearproof.progress import Progress
+from nearproof.runs.job import Job, Request
+from nearproof.runs.kind import find_kind, load_task
+from nearproof.sandbox.runner import Runner
+
+EXPORTS = Path("exports")
+"""The folder of the exports that are given no other."""
+
+
+@dataclass(frozen=True)
+class ExportOrder:
+    request: Request
+    out: Path
+    runner: Runner
+    progress: Progress
+    check: bool
+    """Whether to run and judge what was written."""
+
+
+@dataclass(frozen=True)
+class Exported:
+    path: Path | None
+    """What to hand in. None if making it took a run, and that run failed."""
+    check: Job[Any] | None
+    notes: list[str] = field(default_factory=list)
+
+
+def export(
+    request: Request, out: Path, runner: Runner, progress: Progress, *, check: bool = True
+) -> Exported:
+    task = load_task(request.task)
+    return find_kind(task.kind).export(task, ExportOrder(request, out, runner, progress, check))
+
+
+@contextmanager
+def drafted(out: Path) -> Iterator[Path]:
+    """A path that becomes `out` once it is complete."""
+    refuse_if_taken(out)
+    out = out.resolve()
+    nearest = next(folder for folder in out.parents if folder.exists())
+    with TemporaryDirectory(prefix=".nearproof-", dir=nearest) as folder:
+        yield Path(folder, out.name)
+        refuse_if_taken(out)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, out.name).rename(out)
+
+
+def refuse_if_taken(out: Path) -> None:
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise InputError(f"{out} exists, and is not overwritten: remove it, or give another --out")
+    if file := next((above for above in out.parents if above.is_file()), None):
+        raise InputError(f"--out {out} cannot be made, because {file} is a file")

@@ -1,0 +1,95 @@
+"""A run's folder: who holds it, and what an unfinished run leaves in it."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from nearproof.data.cache import DRAFT_SUFFIX
+from nearproof.errors import InputError
+from nearproof.runs.record import RUN_FILE, RunRecord
+from nearproof.runs.stored import parse_record
+from nearproof.sandbox.files import SCRATCH_PREFIX, remove
+
+SUBMITTED = "submitted"
+"""Holds the copy of the submission."""
+INDEX = "index"
+CHECKPOINT = ".checkpoint"
+"""Is there once the build has finished, and for as long as the run can be resumed."""
+
+
+@contextmanager
+def claim(out: Path | None, task: str, resume: bool) -> Iterator[Path]:
+    """Hold a folder until the block ends. Only with `resume` may it have a run in it already."""
+    if resume and not out:
+        raise InputError("--resume needs the --out of the run to carry on with")
+    default = Path("runs", f"{task}-{datetime.now():%Y%m%d-%H%M%S}")
+    for folder in [out] if out else [default, *(Path(f"{default}-{n}") for n in range(2, 100))]:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+            raise InputError(f"--out {folder} cannot be made a folder: {error.strerror}") from None
+        with ExitStack() as stack:
+            # The kernel lets go of this lock however its holder ends.
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                obstacle = "is in use by a run that is still going: give another --out"
+                continue
+            taken = [n for n in (RUN_FILE, "logs", SUBMITTED, INDEX) if (folder / n).exists()]
+            if not taken or (resume and RUN_FILE in taken):
+                yield folder
+                return
+            obstacle = f"already holds a run's {taken[0]}: give another --out"
+            obstacle += ", or --resume" * (RUN_FILE in taken)
+    raise InputError(f"{folder} {obstacle}")
+
+
+def release(out: Path, *made: Path) -> None:
+    """Undo the claim of a run that never began."""
+    clear_scratch(out)
+    remove(out / SUBMITTED, out / "logs", out / RUN_FILE, *made)
+    with suppress(OSError):  # it holds the user's own files, or is the current folder
+        out.rmdir()
+
+
+def clear_scratch(out: Path) -> None:
+    drafts = (f"*{DRAFT_SUFFIX}", f"results*/*/*/*{DRAFT_SUFFIX}", f"{SCRATCH_PREFIX}*")
+    remove(*(path for pattern in drafts for path in out.glob(pattern)))
+
+
+def earlier_run(out: Path) -> RunRecord | None:
+    """The run that a folder holds, if it came as far as taking its submission."""
+    try:
+        record = parse_record((out / RUN_FILE).read_bytes(), out / RUN_FILE)
+    except FileNotFoundError:
+        return None
+    except ValidationError:
+        raise InputError(f"{out / RUN_FILE} is not the record of a run to resume") from None
+    return record if record.submission else None
+
+
+def difference(earlier: RunRecord, now: RunRecord) -> str | None:
+    """What keeps two records from being parts of one run."""
+
+    def facts(record: RunRecord) -> dict[str, object]:
+        options = record.options.model_dump(exclude={"recheck", "submission_file"})
+        return {
+            "task or tier": record.rules,
+            "data": record.data and record.data.hashes,
+            "submission": record.submission and record.submission.sha256,
+            "--runner": record.runner,
+            "--seed": record.seed,
+            "--rehearse": record.rehearsal,
+            "--cpus, --memory, --timeout, --flavour or --probe": options,
+            "kind or number of CPUs": (record.machine.cpu, record.machine.cpus),
+        }
+
+    before = facts(earlier)
+    return next((name for name, fact in facts(now).items() if fact != before[name]), None)

@@ -1,0 +1,282 @@
+"""What every kind of task does in a run. The rest is `Kind.drive`."""
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel
+
+from nearproof.data.cache import atomic_write
+from nearproof.errors import InputError, MachineError
+from nearproof.paths import cache_folder
+from nearproof.progress import Progress, silent
+from nearproof.runs import folder
+from nearproof.runs.folder import CHECKPOINT, INDEX, SUBMITTED
+from nearproof.runs.kind import R, find_kind, load_task
+from nearproof.runs.record import MachineRecord, OptionsRecord, RunRecord, SubmissionRecord
+from nearproof.runs.snapshot import hidden_paths, snapshot
+from nearproof.sandbox.files import SCRATCH_PREFIX, evict_folder, remove, work_folder
+from nearproof.sandbox.outcome import Failure, StageRecord
+from nearproof.sandbox.runner import Environment, Mount, Runner, StageSpec
+from nearproof.sandbox.session import Stage, open_stage
+from nearproof.spec.limits import Limits, Overrides, resolve_limits
+from nearproof.spec.task import Flavour, Task, find_task
+
+M = TypeVar("M", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for."""
+
+    task: str
+    out: Path | None = None
+    dataset: str | None = None
+    queries: str | None = None
+    truth: str | None = None
+    submission: Path | None = None
+    overrides: Overrides = field(default_factory=Overrides)
+    tier: str | None = None
+    flavour: Flavour = "2024"
+    probes: tuple[int, ...] = ()
+    seed: int = 0
+    audit: Path | None = None
+    recheck: bool = True
+    resume: bool = False
+
+    @property
+    def submission_path(self) -> Path:
+        """The user's, or else the one that lies beside the task's file."""
+        default = find_task(self.task).parent / "submission"
+        if not self.submission and not default.exists():
+            raise InputError(f"{self.task} has no submission of its own: give --submission")
+        return self.submission or default
+
+    @property
+    def options(self) -> OptionsRecord:
+        file = self.submission if self.submission and self.submission.is_file() else None
+        return OptionsRecord(
+            cpus=self.overrides.cpus,
+            memory_bytes=self.overrides.memory_bytes,
+            timeout_s=self.overrides.timeout_s,
+            flavour=self.flavour,
+            probes=self.probes,
+            recheck=self.recheck,
+            submission_file=file.name if file else None,
+        )
+
+
+class _AlreadyJudged(Exception):
+    """The run to resume has its verdict."""
+
+
+class Job(Generic[R]):
+    """A run in progress. A driver calls `prepare`, opens stages, and ends with `conclude`.
+
+    It may raise `Failure` at any point, and whatever it has put in `record` is kept.
+    """
+
+    limits: Limits
+
+    def __init__(
+        self, task: Task, request: Request, runner: Runner, progress: Progress, out: Path
+    ) -> None:
+        self.request, self.progress, self.out = request, progress, out
+        self._task, self._runner, self._host = task, runner, runner.host()
+        self._kind = find_kind(task.kind)
+        self._first_stage_at: float | None = None
+        self._earlier: Any = folder.earlier_run(out)
+        """The run to resume. Its folder stays as it is until this one proves to be the same."""
+        self.is_resumed = self._earlier is not None
+        self.new_folders: list[Path] = []
+        self.record: R = self._kind.record(
+            task=task.name,
+            started=datetime.now(UTC),
+            runner=runner.name,
+            seed=request.seed,
+            rehearsal=request.overrides.rehearse,
+            options=request.options,
+            machine=MachineRecord.here(self._host.cpus, self._host.memory_bytes),
+            rules=task.model_dump(mode="json", by_alias=True),
+        )
+
+    @property
+    def submission_path(self) -> Path:
+        return self.request.submission_path
+
+    def limits_for(self, dataset_share: float | None) -> Limits:
+        return resolve_limits(self._task.limits, self._host, self.request.overrides, dataset_share)
+
+    def set_limits(self, dataset_share: float | None = None) -> None:
+        self.limits = self.limits_for(dataset_share)
+        self.note(*self.limits.notes)
+
+    def take_submission(
+        self, name: str, source: Path, secrets: Collection[Path], *caps: int
+    ) -> str:
+        """Copy it into the run's folder and return its hash, once the record has the data."""
+        with work_folder(self.out / f"{SCRATCH_PREFIX}submission") as draft:
+            sha256 = snapshot(source, draft, [*secrets, self.out, cache_folder()], *caps)
+            origin = str(source.resolve())
+            self.record.submission = SubmissionRecord(name=name, source=origin, sha256=sha256)
+            if self._earlier:
+                self._carry_on(self._earlier)
+            remove(self.out / SUBMITTED)
+            draft.rename(self.out / SUBMITTED)
+        folder.clear_scratch(self.out)
+        if hidden := sorted(hidden_paths(source)):
+            listed = ", ".join(map(repr, hidden[:5])) + " and more" * (len(hidden) > 5)
+            self.note(
+                f"The submission ran without {listed}: names that start with a dot are not copied. "
+                "Rename what it needs."
+            )
+        self.save()
+        return sha256
+
+    def _carry_on(self, earlier: R) -> None:
+        if changed := folder.difference(earlier, self.record):
+            raise InputError(f"the run in {self.out} had another {changed}, so it cannot resume")
+        if earlier.is_final:
+            self.record = earlier
+            raise _AlreadyJudged
+        record, self._earlier = self.record, None
+        record.carry_on(earlier)
+        record.probes = [p for p in earlier.probes if p.file and (self.out / p.file).is_file()]
+        if (self.out / CHECKPOINT).exists():
+            record.stages = earlier.stages[:1]
+            self._first_stage_at = time.monotonic() - record.stages[0].wall_s
+        else:
+            remove(self.out / INDEX)
+        self.note(*earlier.notes, "This run was resumed.")
+
+    def new_folder(self, name: str) -> Path:
+        """An empty folder for the build to write in."""
+        remove(self.out / CHECKPOINT, self.out / name)
+        self.record.stages = []
+        (self.out / name).mkdir()
+        self.new_folders.append(self.out / name)
+        return self.out / name
+
+    def keep_build(self, state: BaseModel, built: Path) -> None:
+        """Mark the first stage as finished. A resumed run gets `state` from `kept_build`."""
+        evict_folder(built)  # the mark must not reach the disk before the index does
+        self.save()
+        with atomic_write(self.out / CHECKPOINT) as file:
+            file.write(state.model_dump_json().encode())
+
+    def kept_build(self, model: type[M], name: str = INDEX) -> M | None:
+        if not self.is_resumed or not all((self.out / n).exists() for n in (CHECKPOINT, name)):
+            return None
+        return model.model_validate_json((self.out / CHECKPOINT).read_bytes())
+
+    def prepare(self, requirements: Sequence[str]) -> None:
+        """Build the image that the following stages run in."""
+        self._enter(self._runner.prepare(self._task.name, requirements, self.progress))
+
+    def prepare_own(self, context: Path, dockerfile: str) -> None:
+        """The same, from the submission's own Dockerfile."""
+        self._enter(self._runner.prepare_own(context, dockerfile, self.progress))
+
+    def _enter(self, environment: Environment) -> None:
+        if self.record.image_id not in (None, environment.image_id):
+            self.note(f"This run was started with a different image, {self.record.image_id}.")
+        self.record.image_id, self.record.engine = environment.image_id, environment.engine
+        self.note(*environment.notes)
+
+    def lift_total_timeout(self) -> None:
+        self.limits = replace(self.limits, total_timeout_s=None)
+
+    def time_left(self, timeout_s: float) -> float:
+        """A stage's time limit, cut to what remains of the limit on the whole run."""
+        if self.limits.total_timeout_s is None:
+            return timeout_s
+        spent_s = time.monotonic() - self._first_stage_at if self._first_stage_at else 0
+        return max(0.0, min(timeout_s, self.limits.total_timeout_s - spent_s))
+
+    def mounts(self, stage: str, **sources: Path) -> dict[str, Mount]:
+        """Those of `sources` that the kind lets this stage see."""
+        slots = self._kind.stages(self._task)[stage]
+        return {name: Mount(sources[name], writable) for name, writable in slots.items()}
+
+    def stage(
+        self,
+        name: str,
+        program: str | Sequence[str],
+        timeout_s: float,
+        mounts: Mapping[str, Mount],
+        max_reply_bytes: int = 64 << 20,
+    ) -> AbstractContextManager[Stage]:
+        timeout_s = self.time_left(timeout_s)
+        self._first_stage_at = self._first_stage_at or time.monotonic()
+        spec = StageSpec(name, program, self.limits, timeout_s, mounts, max_reply_bytes)
+        return open_stage(self._runner, spec, self.out, self.progress, self._keep)
+
+    def note(self, *notes: str) -> None:
+        self.record.notes = list(dict.fromkeys([*self.record.notes, *notes]))
+
+    def conclude(self, passed: bool, reason: str) -> None:
+        self.record.status, self.record.reason = "ok" if passed else "below_gate", reason
+
+    def save(self) -> None:
+        if not self._earlier:
+            self.record.save(self.out)
+
+    def _keep(self, stage: StageRecord) -> None:
+        self.record.stages.append(stage)
+        self.save()
+
+
+def execute(
+    request: Request,
+    runner: Runner,
+    progress: Progress = silent,
+    drive: Callable[[Any, Job[Any]], None] | None = None,
+) -> Job[Any]:
+    """Carry out a run. Once a stage has started, every ending is written to run.json.
+
+    An error before that is raised, and leaves the folder free for another try.
+    `drive` takes the place of the driver of the task's kind.
+    """
+    task = load_task(request.task)
+    with folder.claim(request.out, task.name, request.resume) as out:
+        job: Job[Any] = Job(task, request, runner, progress, out)
+        try:
+            job.save()
+            (drive or find_kind(task.kind).drive)(task, job)
+        except _AlreadyJudged:
+            pass
+        except Failure as failure:
+            _stop(job.record, failure)
+        except KeyboardInterrupt:
+            _stop(job.record, Failure("interrupted", "The run was interrupted."))
+        except (InputError, MachineError, OSError) as error:
+            if not job.record.stages:
+                if not job.is_resumed:
+                    folder.release(out, *job.new_folders)
+                raise
+            blameless = not isinstance(error, InputError)
+            reason = f"The run stopped: {str(error).rstrip('.')}."
+            _stop(job.record, Failure("interrupted", reason, blameless))
+            if not blameless:
+                _finish(job)
+                raise
+        _finish(job)
+    return job
+
+
+def _finish(job: Job[Any]) -> None:
+    """A finished build stays for as long as the run can be resumed."""
+    if not (job.out / CHECKPOINT).exists():
+        remove(job.out / INDEX)  # first, in case it has filled the disk
+    job.save()
+    if job.record.is_final:
+        remove(job.out / CHECKPOINT, job.out / INDEX)
+
+
+def _stop(record: RunRecord, failure: Failure) -> None:
+    record.status, record.reason = failure.status, str(failure)
+    record.machine_fault = failure.machine_fault

@@ -1,0 +1,164 @@
+"""run.json: the verdict of a run, its measurements, and what a rerun needs."""
+
+import platform
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, JsonValue, model_validator
+
+from nearproof import __version__
+from nearproof.data.cache import atomic_write
+from nearproof.display.console import params_text
+from nearproof.sandbox.guest.cgroup import read_text
+from nearproof.sandbox.outcome import StageRecord, Status
+from nearproof.spec.task import Flavour
+
+RUN_FILE = "run.json"
+_RUN_KEYS = {
+    **dict.fromkeys(("score", "tier", "region", "single_query_ms", "recheck")),
+    **dict.fromkeys(("quality", "reward", "audit", "details")),
+    **dict.fromkeys(("marginal", "self_timed"), False),
+}
+_PROBE_KEYS = dict.fromkeys(
+    ("recall_tie_aware", "recall_interval", "missing", "claimed_querytime", "host_querytime")
+) | dict.fromkeys(("dataset_cached_share", "quality"))
+
+
+class _Extensible(BaseModel, extra="allow"):
+    """A kind adds its own keys in a subclass."""
+
+    in_every_file: ClassVar[Mapping[str, object]]
+    """Readers of format 1 expect these keys from a run of any kind, if only as blanks."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_blanks(cls, keys: object) -> object:
+        return {**cls.in_every_file, **keys} if isinstance(keys, dict) else keys
+
+
+class ProbeRecord(_Extensible):
+    in_every_file = _PROBE_KEYS
+
+    number: int
+    file: str | None
+    """Relative to the run's folder."""
+    params: dict[str, JsonValue]
+    recall: float | None = None
+    querytime: float | None = None
+    latency_ms: float | None = None
+
+    @property
+    def label(self) -> str:
+        return params_text(self.params)[:200] or "defaults"
+
+    @property
+    def queries_per_s(self) -> float | None:
+        return 1000 / self.latency_ms if self.latency_ms and 1e-9 < self.latency_ms < 1e12 else None
+
+
+class SubmissionRecord(BaseModel, frozen=True):
+    name: str
+    source: str
+    sha256: str
+
+
+class DataRecord(BaseModel, frozen=True):
+    label: str
+    is_demo: bool
+    rows: int
+    dim: int
+    queries: int
+    source: dict[str, str | None]
+    """The values of --dataset, --queries and --truth that give this data again."""
+    hashes: dict[str, str]
+
+
+class MachineRecord(BaseModel, frozen=True):
+    cpu: str
+    cpus: int
+    memory_bytes: int
+    versions: dict[str, str]
+
+    @classmethod
+    def here(cls, cpus: int, memory_bytes: int) -> "MachineRecord":
+        model = re.search(r"model name\s*: (.*)", read_text(Path("/proc/cpuinfo")))
+        versions = {
+            "nearproof": __version__,
+            "python": platform.python_version(),
+            "numpy": np.__version__,
+            "linux": platform.release(),
+        }
+        cpu = model[1] if model else platform.machine()
+        return cls(cpu=cpu, cpus=cpus, memory_bytes=memory_bytes, versions=versions)
+
+
+class OptionsRecord(BaseModel, frozen=True):
+    """The options of `nearproof run` that no other key holds."""
+
+    cpus: float | None = None
+    memory_bytes: int | None = None
+    timeout_s: float | None = None
+    flavour: Flavour = "2024"
+    probes: tuple[int, ...] = ()
+    recheck: bool = True
+    submission_file: str | None = None
+    """The name of the file that --submission gave, if it was not a folder."""
+
+
+class RunRecord(_Extensible):
+    """Filled in as the run goes, and saved at each step, so that a killed run leaves a true one."""
+
+    in_every_file = _RUN_KEYS
+
+    format_version: Literal[1] = 1
+    task: str
+    status: Status = "interrupted"
+    reason: str = "The run has not finished."
+    machine_fault: bool = False
+    started: datetime
+    notes: list[str] = []
+
+    winner: int | None = None
+    """The `number` of the probe that the task's rule counts."""
+    buildtime: float | None = None
+    probes: Sequence[ProbeRecord] = []
+
+    stages: list[StageRecord] = []
+    runner: str
+    engine: str | None = None
+    image_id: str | None = None
+    seed: int
+    rehearsal: bool
+    resumes: int = 0
+    options: OptionsRecord = OptionsRecord()
+    submission: SubmissionRecord | None = None
+    data: DataRecord | None = None
+    machine: MachineRecord
+    rules: dict[str, JsonValue]
+    """The task as it was run, in the keys of task.yaml."""
+
+    @property
+    def exit_status(self) -> int:
+        return 0 if self.status == "ok" else 3 if self.machine_fault else 1
+
+    @property
+    def stopped_by_user(self) -> bool:
+        return self.status == "interrupted" and not self.machine_fault
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the submission has had its verdict. Any other run can be resumed."""
+        return self.status != "interrupted" and not self.machine_fault
+
+    def carry_on(self, earlier: Self) -> None:
+        """Take over what an unfinished run had measured."""
+        self.started, self.resumes = earlier.started, earlier.resumes + 1
+        self.buildtime, self.image_id = earlier.buildtime, earlier.image_id
+
+    def save(self, out: Path) -> None:
+        with atomic_write(out / RUN_FILE) as file:
+            file.write(self.model_dump_json(indent=2).encode() + b"\n")

@@ -1,0 +1,96 @@
+"""Copies a submission into the run's folder. What is hashed, run and kept is that one copy."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+
+from nearproof.errors import InputError
+from nearproof.runs.record import RUN_FILE
+from nearproof.spec.units import format_size
+
+MAX_FILES = 10_000
+MAX_VENDORED_FILES = 200_000
+"""For a submission that may carry its dependencies."""
+MAX_BYTES = 1 << 30
+_COMPANION_SUFFIXES = (".h5", ".fvecs", ".bvecs", ".ivecs")
+
+
+def data_files(sources: Iterable[str | None]) -> Iterator[Path]:
+    """The files that `PATH[:KEY]` options name, and those beside them that may be their truth."""
+    for source in filter(None, sources):
+        for path in (Path(source), Path(source.rpartition(":")[0])):
+            if path.is_absolute():
+                yield path
+                yield from (p for p in path.parent.glob("*") if p.suffix in _COMPANION_SUFFIXES)
+
+
+def snapshot(
+    source: Path,
+    target: Path,
+    secrets: Collection[Path],
+    max_bytes: int = MAX_BYTES,
+    max_files: int = MAX_FILES,
+) -> str:
+    """Returns the copy's SHA-256. `secrets` are files and folders that no stage may see."""
+    root = source if source.is_dir() else source.parent
+    hidden = {path.resolve() for path in secrets}
+    files, size = [], 0
+    for path in _files(source, hidden) if source.is_dir() else [source]:
+        files.append(path)
+        size += path.stat().st_size
+        if len(files) > max_files or size > max_bytes:
+            raise InputError(
+                f"{source} holds over {max_files:,} files or {format_size(max_bytes)}: "
+                "give the submission a folder of its own"
+            )
+    digest = hashlib.sha256()
+    for path in sorted(files):
+        relative = path.relative_to(root)
+        (target / relative).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            shutil.copy(path, target / relative)
+        except PermissionError:
+            raise InputError(f"{path} cannot be read: check its permissions") from None
+        with (target / relative).open("rb") as file:
+            digest.update(bytes(relative) + b"\0" + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def is_aside(path: Path) -> bool:
+    """Whether something only lies in a submission's folder, and is no part of it."""
+    if path.name.startswith(".") or path.name == "__pycache__":
+        return True
+    # An earlier run holds answers, and a virtual environment is of no use in the image.
+    marks = (path / RUN_FILE, path / "pyvenv.cfg")
+    return not path.is_symlink() and any(map(os.path.lexists, marks))
+
+
+def hidden_paths(folder: Path) -> Iterator[str]:
+    """What the copy lacks only for the dot in its name. Nobody misses Git's files, or ours."""
+    for path in walk(folder, skip=is_aside):
+        hidden = path.name.startswith(".") and not path.name.startswith((".git", ".nearproof-"))
+        if hidden and not os.path.lexists(path / "pyvenv.cfg"):
+            yield str(path.relative_to(folder))
+
+
+def walk(folder: Path, skip: Callable[[Path], bool] | None = None) -> Iterator[Path]:
+    """`skip` chooses the folders not to look into."""
+    for parent, folders, files in os.walk(folder):
+        yield from (Path(parent, name) for name in (*folders, *files))
+        folders[:] = [name for name in folders if not (skip and skip(Path(parent, name)))]
+
+
+def _files(folder: Path, hidden: Collection[Path]) -> Iterator[Path]:
+    def wanted(path: Path) -> bool:
+        if is_aside(path) or path.resolve() in hidden:
+            return False
+        if path.is_symlink():
+            raise InputError(f"{path} is a symlink: put the file itself in the submission")
+        return True
+
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if wanted(Path(parent, name))]
+        paths = (Path(parent, name) for name in names)
+        yield from (path for path in paths if wanted(path) and path.is_file())

@@ -1,0 +1,176 @@
+"""Runs each stage in a Compose service that is already waiting, with no access to the engine.
+
+A service's mounts are fixed, so each is a folder, its slot, that the driver can reach as well.
+What a stage may see is linked into its slots when its turn comes, and taken out afterwards.
+"""
+
+import math
+import select
+import shutil
+import socket
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from nearproof.errors import InputError, MachineError
+from nearproof.paths import MOUNT_ROOT
+from nearproof.progress import Progress
+from nearproof.sandbox.engines.local import LocalRunner
+from nearproof.sandbox.files import run_tool, unlock
+from nearproof.sandbox.guest.lobby import LOBBY_SOCKET, STAGE_SOCKET
+from nearproof.sandbox.runner import Death, Environment, Mount, Runner, Sandbox, StageSpec
+from nearproof.sandbox.session import START_TIMEOUT_S
+from nearproof.spec.limits import Host
+
+CONTROL = "control"
+_EXIT_TIMEOUT_S = 30
+_WEAKER_GUARANTEES = (
+    "Under Compose the CPUs and memory come from docker-compose.yml and .env.",
+    "Under Compose nobody watches a stage from outside: only its own first process can end it or "
+    "report an out-of-memory kill, the image's id is unknown, and no GPU is passed through.",
+)
+
+
+class _Offer(BaseModel):
+    """What a waiting service says of itself."""
+
+    cpus: float
+    memory_bytes: int | None
+    requirements: str
+
+
+@dataclass(frozen=True)
+class _Service:
+    folder: Path
+    connection: socket.socket
+    offer: _Offer
+
+    def has_ended(self, within_s: float = 0) -> bool:
+        return bool(select.select([self.connection], [], [], within_s)[0])
+
+
+class ComposeRunner(Runner):
+    """`vectors` is a file that the services mount themselves, because it cannot be linked."""
+
+    name = "compose"
+
+    def __init__(self, services: Mapping[str, _Service], vectors: Path | None) -> None:
+        self._waiting, self._vectors = dict(services), vectors
+        self._offer = next(iter(services.values())).offer
+
+    def host(self) -> Host:
+        machine_bytes = LocalRunner().host().memory_bytes
+        memory_bytes = min(self._offer.memory_bytes or machine_bytes, machine_bytes)
+        return Host(math.ceil(self._offer.cpus), memory_bytes)
+
+    def prepare(self, task: str, requirements: Sequence[str], progress: Progress) -> Environment:
+        if requirements and "\n".join(requirements) != self._offer.requirements:
+            raise InputError(
+                "the services' image lacks the submission's requirements: "
+                f"run `make compose-env TASK={task} SUBMISSION=...` again"
+            )
+        return Environment(engine="Docker Compose", notes=_WEAKER_GUARANTEES)
+
+    @contextmanager
+    def launch(self, spec: StageSpec) -> Iterator[Sandbox]:
+        service = self._waiting.pop(spec.name, None)
+        if not service or not all((service.folder / key).is_dir() for key in spec.mounts):
+            raise MachineError(f"docker-compose.yml has no service that fits the {spec.name} stage")
+        with ExitStack() as stack:
+            paths = {
+                key: stack.enter_context(self._lend(mount, service.folder / key))
+                for key, mount in spec.mounts.items()
+            }
+            service.connection.sendall(b"\n")
+            # Nothing of the submission may be running when its folders are taken back.
+            stack.callback(service.has_ended, _EXIT_TIMEOUT_S)
+            yield Sandbox(
+                service.folder / CONTROL / STAGE_SOCKET,
+                paths,
+                contained=True,
+                death=lambda: Death("its service has ended") if service.has_ended() else None,
+            )
+
+    @contextmanager
+    def _lend(self, mount: Mount, slot: Path) -> Iterator[str]:
+        """Make a slot hold the mount. Yields its path as the stage sees it."""
+        source, inside = mount.source.resolve(), f"{MOUNT_ROOT}/{slot.name}"
+        with ExitStack() as stack:
+            _empty(slot)
+            stack.callback(_empty, slot)
+            if source == self._vectors:
+                yield inside
+            elif source.is_file():
+                # A copy would not do: the driver evicts the original from the page cache.
+                _link_file(source, slot / "file")
+                yield f"{inside}/file"
+            else:
+                _link_folder(source, slot)
+                if mount.writable:
+                    stack.enter_context(_redirected(source, slot))
+                yield inside
+
+
+@contextmanager
+def meet_services(
+    folders: Mapping[str, Path], vectors: Path | None = None
+) -> Iterator[ComposeRunner]:
+    """Wait for the service of each stage. Those that are not called end with this block."""
+    with ExitStack() as stack:
+        yield ComposeRunner({name: _meet(path, stack) for name, path in folders.items()}, vectors)
+
+
+def _meet(folder: Path, stack: ExitStack) -> _Service:
+    _empty(folder / CONTROL)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(folder / CONTROL / LOBBY_SOCKET))
+        listener.listen()
+        listener.settimeout(START_TIMEOUT_S)
+        try:
+            connection = stack.enter_context(listener.accept()[0])
+        except TimeoutError:
+            raise MachineError(f"the service of the {folder.name} stage did not start") from None
+        finally:
+            _empty(folder / CONTROL)
+    with connection.makefile("rb") as lines:
+        return _Service(folder, connection, _Offer.model_validate_json(lines.readline()))
+
+
+@contextmanager
+def _redirected(folder: Path, slot: Path) -> Iterator[None]:
+    """Let `folder` lead to the slot while the stage writes, and hold the result afterwards."""
+    shutil.rmtree(folder)
+    folder.symlink_to(slot.resolve())
+    try:
+        yield
+    finally:
+        folder.unlink()
+        folder.mkdir()
+        _link_folder(slot, folder)
+
+
+def _link_file(source: Path, target: Path) -> None:
+    try:
+        target.hardlink_to(source)
+    except OSError as error:
+        problem = f"{source} cannot be mounted ({error.strerror})"
+        raise InputError(f"{problem}: name it with `make compose-env`") from None
+
+
+# A submission wrote some of these folders. Unlike shutil, the tools below cope with locked folders,
+# special files and any depth, and they follow no link.
+
+
+def _link_folder(source: Path, target: Path) -> None:
+    run_tool("chmod", "-R", "u+rX", source.absolute())
+    options = "--archive", "--link", "--no-target-directory", "--"
+    if problem := run_tool("cp", *options, source, target):
+        raise MachineError(f"{source} cannot be handed between the services: {problem}")
+
+
+def _empty(slot: Path) -> None:
+    unlock(slot)
+    run_tool("find", slot.absolute(), "-mindepth", "1", "-delete")

@@ -1,0 +1,186 @@
+"""Runs each stage in a fresh container, through the Docker SDK."""
+
+import contextlib
+import os
+import secrets
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import docker
+from docker.errors import DockerException, NotFound
+from docker.types import DeviceRequest, LogConfig, Mount
+from requests import RequestException
+
+from nearproof.errors import MachineError
+from nearproof.paths import MOUNT_ROOT
+from nearproof.progress import Progress
+from nearproof.sandbox.engines import CONNECT_PATIENCE_S, NoEngine
+from nearproof.sandbox.engines.local import usable_cpus
+from nearproof.sandbox.guest import portable
+from nearproof.sandbox.guest.packages import OWN_PREFIX
+from nearproof.sandbox.images.build import ensure_image
+from nearproof.sandbox.images.own import build_own_image
+from nearproof.sandbox.runner import Death, Environment, ImageDefaults, Sandbox, StageSpec
+from nearproof.spec.limits import Host, Limits
+
+OWNER_LABEL = "nearproof.owner"
+"""On every container of ours: the `hostname:pid` of the process that has to remove it."""
+_NAMESPACE_LABEL = "nearproof.pid-namespace"
+_CONTROL = f"{MOUNT_ROOT}/control"
+_SUPERVISOR = (f"{OWN_PREFIX}/bin/python", "-m", "nearproof.sandbox.guest")
+
+
+@contextmanager
+def _engine_faults(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (DockerException, RequestException) as error:
+        raise MachineError(f"Docker failed to {doing}: {error}") from None
+
+
+class DockerRunner:
+    name = "docker"
+
+    def __init__(self) -> None:
+        try:
+            self._client = docker.from_env()
+            self._info: dict[str, Any] = self._client.info()
+        except (DockerException, RequestException) as error:
+            if "Permission denied" in str(error):
+                raise MachineError(
+                    "the Docker engine refuses this user: join the docker group, "
+                    "or use --runner local"
+                ) from None
+            raise NoEngine(
+                "no Docker engine answers: start one, set DOCKER_HOST, or use --runner local"
+            ) from None
+        self._image_id = ""
+        self._own: ImageDefaults | None = None
+
+    @property
+    def _is_rootless(self) -> bool:
+        return "name=rootless" in (self._info.get("SecurityOptions") or ())
+
+    @property
+    def user(self) -> str:
+        """The caller's `UID:GID` in a container. A rootless engine maps its own user to root."""
+        return "0:0" if self._is_rootless else f"{os.getuid()}:{os.getgid()}"
+
+    def host(self) -> Host:
+        cpus = min(len(usable_cpus()), self._info["NCPU"])
+        return Host(cpus, self._info["MemTotal"], gpus="nvidia" in self._info.get("Runtimes", ()))
+
+    def prepare(self, task: str, requirements: Sequence[str], progress: Progress) -> Environment:
+        with _engine_faults("prepare the image"):
+            self._remove_orphans()
+            image = ensure_image(self._client, task, requirements, progress)
+        self._image_id, self._own = image.id, None
+        return Environment(image.id, self._engine(), (image.note,) if image.note else ())
+
+    def prepare_own(self, context: Path, dockerfile: str, progress: Progress) -> Environment:
+        with _engine_faults("prepare the image"):
+            self._remove_orphans()
+            self._image_id, self._own = build_own_image(self._client, context, dockerfile, progress)
+        return Environment(self._image_id, self._engine())
+
+    def _engine(self) -> str:
+        version, cgroup = self._info["ServerVersion"], self._info.get("CgroupVersion", "1")
+        return f"Docker {version}, cgroup v{cgroup}"
+
+    @contextmanager
+    def launch(self, spec: StageSpec) -> Iterator[Sandbox]:
+        name = f"nearproof-{spec.name}-{secrets.token_hex(6)}"
+        owner = f"{socket.gethostname()}:{os.getpid()}"
+        paths = {key: mount.target or f"{MOUNT_ROOT}/{key}" for key, mount in spec.mounts.items()}
+        mounts = [
+            Mount(paths[key], str(mount.source.resolve()), "bind", read_only=not mount.writable)
+            for key, mount in spec.mounts.items()
+        ]
+        with TemporaryDirectory(prefix="nearproof-") as control:
+            mounts.append(Mount(_CONTROL, control, "bind", read_only=True))
+            try:
+                with _engine_faults(f"start the {spec.name} stage"):
+                    self._client.containers.create(
+                        self._image_id,
+                        name=name,
+                        entrypoint=list(portable.ENTRYPOINT if self._own else _SUPERVISOR),
+                        command=[f"{_CONTROL}/socket", str(CONNECT_PATIENCE_S)],
+                        environment={"LD_PRELOAD": ""},  # an entry's is for its command alone
+                        healthcheck={"test": ["NONE"]},
+                        labels={OWNER_LABEL: owner, _NAMESPACE_LABEL: _pid_namespace()},
+                        mounts=mounts,
+                        **self._confinement(spec.limits),
+                    ).start()
+                death, defaults = partial(self._death, name), self._own or ImageDefaults()
+                yield Sandbox(Path(control, "socket"), paths, True, death, defaults)
+            finally:
+                # By name, because an interrupt may come before `create` has answered.
+                with _engine_faults(f"remove {name}"), contextlib.suppress(NotFound):
+                    self._client.api.remove_container(name, v=True, force=True)
+
+    def _confinement(self, limits: Limits) -> dict[str, Any]:
+        """The one place where limits become Docker options."""
+        options: dict[str, Any] = {
+            "user": self.user,
+            "group_add": [] if self._is_rootless else [str(group) for group in os.getgroups()],
+            "network_mode": "none",
+            "read_only": True,
+            "tmpfs": {"/tmp": "exec,mode=1777"},
+            "shm_size": limits.memory_bytes,
+            "cap_drop": ["ALL"],
+            "security_opt": ["no-new-privileges"],
+            "init": False,  # the supervisor has to be process 1, which the worker cannot kill
+            "mem_limit": limits.memory_bytes,
+            "memswap_limit": limits.memory_bytes,
+            "pids_limit": limits.pids,
+            "log_config": LogConfig(type="json-file", config={"max-size": "1m"}),
+        }
+        # A quota alone lets a short search burst over every core, and then stalls it.
+        pinned = self._info.get("CPUSet", False)
+        if pinned:
+            options["cpuset_cpus"] = ",".join(map(str, usable_cpus()[: limits.threads]))
+        if self._info.get("CpuCfsQuota") and (not pinned or limits.cpus < limits.threads):
+            options["nano_cpus"] = int(limits.cpus * 1e9)
+        if limits.gpus:
+            options["device_requests"] = [DeviceRequest(count=limits.gpus, capabilities=[["gpu"]])]
+        return options
+
+    def _death(self, name: str) -> Death | None:
+        with _engine_faults(f"inspect {name}"):
+            container = self._client.containers.get(name)
+            if container.status == "running":
+                return None
+            output = container.logs(tail=20).decode(errors="replace")
+            return Death(output, container.attrs["State"]["OOMKilled"])
+
+    def _remove_orphans(self) -> None:
+        """Remove the containers of runs that were killed before they could."""
+        filters = {"label": [OWNER_LABEL, f"{_NAMESPACE_LABEL}={_pid_namespace()}"]}
+        for container in self._client.api.containers(all=True, filters=filters):
+            hostname, _, pid = container["Labels"][OWNER_LABEL].rpartition(":")
+            if hostname != socket.gethostname() or _is_alive(int(pid)):
+                continue
+            with contextlib.suppress(DockerException, OSError):  # another run may get there first
+                self._client.api.remove_container(container["Id"], v=True, force=True)
+                for mount in container["Mounts"]:
+                    if mount["Destination"] == _CONTROL:
+                        Path(mount["Source"], "socket").unlink(missing_ok=True)
+                        Path(mount["Source"]).rmdir()
+
+
+def _pid_namespace() -> str:
+    """A process id means nothing outside it."""
+    return str(Path("/proc/self/ns/pid").readlink())
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True

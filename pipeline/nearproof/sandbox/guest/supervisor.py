@@ -1,0 +1,154 @@
+"""The first process of a stage. It never runs submission code, so the host can believe it.
+
+It connects to the host's socket three times: for its own reports (lines of JSON), for the worker's
+output, and for the worker's channel. When the host hangs up, however it died, the stage ends.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import time
+import traceback
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from nearproof.sandbox.guest.cgroup import Cgroup, Usage, process_usage, read_counters, read_text
+
+SAMPLE_INTERVAL_S = 0.1
+_CONNECT_TIMEOUT_S = 120
+_PR_SET_DUMPABLE = 4
+_IFF_UP = 1
+
+
+def supervise(socket_path: str, patience_s: float = _CONNECT_TIMEOUT_S) -> NoReturn:
+    watch, log, channel = (connect(socket_path, patience_s) for _ in range(3))
+    orders = json.loads(watch.makefile("rb").readline())
+    # A process that is not dumpable cannot be traced, nor its descriptors opened, by its own uid.
+    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    cgroup = Cgroup() if orders["contained"] else None
+    in_force = _limits_in_force(cgroup) if cgroup else {}
+    _report(watch, limits=in_force)
+
+    worker = os.fork()
+    if worker == 0:
+        watch.close()
+        try:
+            _work(orders, log, channel)
+        except BaseException:
+            traceback.print_exc()
+        os._exit(1)
+    log.close()
+    channel.close()
+    # Where the kernel will not stop the worker at its memory limit, the samples have to.
+    _watch(watch, worker, cgroup, None if in_force.get("memory_bytes") else orders["memory_bytes"])
+    os._exit(0)
+
+
+def connect(path: str, patience_s: float = _CONNECT_TIMEOUT_S) -> socket.socket:
+    deadline = time.monotonic() + patience_s
+    connection = socket.socket(socket.AF_UNIX)
+    while connection.connect_ex(path):
+        if time.monotonic() > deadline:
+            sys.exit(f"nobody listens on {path}")
+        time.sleep(0.01)
+    return connection
+
+
+def _report(watch: socket.socket, **fields: object) -> None:
+    with contextlib.suppress(ConnectionError):
+        watch.sendall(json.dumps(fields).encode() + b"\n")
+
+
+def _limits_in_force(cgroup: Cgroup) -> dict[str, object]:
+    flags = Path("/sys/class/net").glob("*/flags")
+    interfaces = (path for path in flags if path.parent.name != "lo")
+    return {
+        "memory_bytes": cgroup.memory_limit(),
+        "swap_bytes": cgroup.swap_limit(),
+        "cpus": cgroup.cpu_limit(),
+        "pids": cgroup.pids_limit(),
+        "no_network": not any(int(read_text(path) or "0", 16) & _IFF_UP for path in interfaces),
+        "read_only_root": bool(os.statvfs("/").f_flag & os.ST_RDONLY),
+        "no_capabilities": read_counters(Path("/proc/self/status")).get("CapBnd") == 0,
+        "private_mounts": True,
+    }
+
+
+def _work(orders: dict[str, Any], log: socket.socket, channel: socket.socket) -> NoReturn:
+    os.setsid()
+    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
+    with contextlib.suppress(OSError):
+        # The kernel then kills the worker first, and the supervisor lives to tell of it.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    os.dup2(log.fileno(), 1)
+    os.dup2(log.fileno(), 2)
+    sys.stdout = os.fdopen(1, "w", buffering=1, errors="backslashreplace", closefd=False)
+    os.chdir(orders["cwd"])
+    os.environ.update(orders["environment"])
+    if isinstance(orders["program"], list):
+        _become(orders["program"])
+
+    # Only now, because numpy sizes its thread pool from the environment as it loads.
+    from nearproof.sandbox.guest.worker import run_program
+
+    run_program(orders["program"], channel)
+    os._exit(0)
+
+
+def _become(command: list[str]) -> NoReturn:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        print(f"{command[0]} cannot be started: {error.strerror}")
+        os._exit(127)  # as a shell does
+
+
+def _has_ended(worker: int) -> bool:
+    """Also reaps the orphans that process 1 inherits, which would count as processes for ever."""
+    while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        if ended.si_pid == worker:
+            return True
+        os.waitpid(ended.si_pid, 0)
+    return False
+
+
+def _watch(watch: socket.socket, worker: int, cgroup: Cgroup | None, cap_bytes: int | None) -> None:
+    def measure() -> Usage:
+        return (cgroup and cgroup.usage()) or process_usage(worker)
+
+    # The handler does nothing, but its wake-up byte ends the wait as soon as the worker does.
+    woken, wake = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    over_cap = False
+    while not _has_ended(worker):
+        usage = measure()
+        _report(watch, usage=asdict(usage))
+        over_cap = cap_bytes is not None and usage.anonymous_bytes > cap_bytes
+        if over_cap:
+            break
+        ready = select.select([watch.fileno(), woken], [], [], SAMPLE_INTERVAL_S)[0]
+        if watch.fileno() in ready:
+            break
+        if ready:
+            os.read(woken, 4096)
+    for kill in (os.killpg, os.kill):
+        with contextlib.suppress(ProcessLookupError):
+            kill(worker, signal.SIGKILL)
+    _, status, spent = os.wait4(worker, 0)
+    usage = measure()
+    usage = replace(
+        usage,
+        cpu_s=usage.cpu_s or spent.ru_utime + spent.ru_stime,
+        peak_bytes=usage.peak_bytes or spent.ru_maxrss * 1024,
+        oom_kills=usage.oom_kills + over_cap,
+    )
+    _report(watch, usage=asdict(usage), exit_code=os.waitstatus_to_exitcode(status))

@@ -1,0 +1,1 @@
+"""Builds the images that stages run in. It starts no stage."""

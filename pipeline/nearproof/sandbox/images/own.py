@@ -1,0 +1,77 @@
+"""Builds an entry's own Dockerfile, and adds the supervisor to the image that it gives."""
+
+import io
+import re
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import IO, Any
+
+from docker import DockerClient
+
+from nearproof.errors import InputError, MachineError
+from nearproof.progress import Progress
+from nearproof.sandbox.guest.portable import HOME
+from nearproof.sandbox.images.base import PULLED_BASE, ensure_base
+from nearproof.sandbox.images.build import ensure_image
+from nearproof.sandbox.images.context import write_archive
+from nearproof.sandbox.images.log import BuildFailure, run_build
+from nearproof.sandbox.images.network import build_network
+from nearproof.sandbox.runner import ImageDefaults
+
+_ASKS_FOR_BASE = re.compile(rf"^ARG BASE_IMAGE={re.escape(PULLED_BASE)}\s*$", re.MULTILINE)
+_ASKS_FOR_PIP = re.compile(r"^COPY requirements/pip ", re.MULTILINE)
+
+
+def build_own_image(
+    client: DockerClient, folder: Path, dockerfile: str, progress: Progress
+) -> tuple[str, ImageDefaults]:
+    """Returns the image's id. Raises `InputError` when the Dockerfile does not build."""
+    ours = ensure_image(client, "supervisor", (), progress)
+    text = (folder / dockerfile).read_text("utf-8-sig", errors="replace")
+    network = build_network()
+    arguments = {}
+    if _ASKS_FOR_BASE.search(text):
+        arguments["BASE_IMAGE"] = str(ensure_base(client, progress).id)
+
+    def build(context: IO[bytes], blamed: type[Exception], **options: Any) -> str:
+        try:
+            return run_build(client, context, "Building the entry's image", progress, **options)
+        except BuildFailure as failure:
+            message = f"The entry's Dockerfile does not build. {failure}\n{failure.log}"
+            raise (MachineError if failure.disk_is_full else blamed)(message) from None
+
+    with tempfile.TemporaryFile() as context:
+        write_archive(context, network.files if _ASKS_FOR_PIP.search(text) else {})
+        _add_folder(context, folder)
+        options = network.build_options(**arguments)
+        theirs = build(context, InputError, dockerfile=dockerfile, **options)
+
+    layers = (
+        f"FROM {ours.id} AS ours\nRUN python -m nearproof.sandbox.guest.portable\n"
+        f"FROM {theirs}\nCOPY --from=ours {HOME} {HOME}\n"
+    )
+    context_in_memory = io.BytesIO()
+    write_archive(context_in_memory, {"Dockerfile": layers.encode()})
+    image_id = build(context_in_memory, MachineError)
+    config = client.images.get(image_id).attrs["Config"]
+    environment = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+    entrypoint = tuple(config.get("Entrypoint") or ())
+    return image_id, ImageDefaults(entrypoint, environment, config.get("WorkingDir") or "/")
+
+
+def _add_folder(context: IO[bytes], folder: Path) -> None:
+    """Appends the files that the archive does not have yet. A script stays executable."""
+    context.seek(0)
+    with tarfile.open(fileobj=context, mode="a") as archive:
+        present = set(archive.getnames())
+
+        def neutral(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+            member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+            # The stage runs as the caller, not as the files' owner.
+            member.mode = 0o755 if member.mode & 0o100 else 0o644
+            return None if member.name in present else member
+
+        # Folders are only implied, as in our own context, so an export finds our layers cached.
+        for path in sorted(path for path in folder.rglob("*") if not path.is_dir()):
+            archive.add(path, path.relative_to(folder), filter=neutral)

@@ -1,0 +1,66 @@
+"""How a stage ended and what it used, in the form that run.json keeps."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import BaseModel
+
+from nearproof.sandbox.runner import StageSpec
+
+Status = Literal[
+    "ok",
+    "below_gate",
+    "out_of_memory",
+    "timeout",
+    "crashed",
+    "invalid_output",
+    "violation",
+    "interrupted",
+]
+
+
+class Failure(Exception):
+    """The submission cannot go on. The message is the one sentence that run.json gives."""
+
+    def __init__(self, status: Status, reason: str, machine_fault: bool = False) -> None:
+        super().__init__(reason)
+        self.status: Status = status
+        self.machine_fault = machine_fault
+
+
+class LimitRecord(BaseModel, frozen=True):
+    asked: bool | int | float
+    found: bool | int | float | None
+    """None where no such limit was in force."""
+    enforced: bool
+
+
+class StageRecord(BaseModel, frozen=True):
+    name: str
+    wall_s: float
+    cpu_s: float
+    peak_memory_bytes: int
+    peak_anonymous_bytes: int
+    peak_cache_bytes: int
+    stored_bytes: int
+    limits: dict[str, LimitRecord]
+    log: str
+    memory_samples: str
+
+
+def compare_limits(spec: StageSpec, in_force: Mapping[str, float | None]) -> dict[str, LimitRecord]:
+    """Each limit as asked for, beside what the supervisor found before the worker existed."""
+    limits, records = spec.limits, {}
+    memory = {"memory_bytes": limits.memory_bytes, "swap_bytes": 0}
+    ceilings = {**memory, "cpus": limits.cpus, "pids": limits.pids}
+    for name, asked in ceilings.items():
+        found = in_force.get(name)
+        enforced = found is not None and found <= asked
+        records[name] = LimitRecord(asked=asked, found=found, enforced=enforced)
+    for name in ("no_network", "read_only_root", "no_capabilities", "private_mounts"):
+        holds = bool(in_force.get(name))
+        records[name] = LimitRecord(asked=True, found=holds, enforced=holds)
+    # The host itself enforces these two, whatever the runner.
+    for name, asked in (("storage_bytes", limits.storage_bytes), ("timeout_s", spec.timeout_s)):
+        records[name] = LimitRecord(asked=asked, found=asked, enforced=True)
+    return records

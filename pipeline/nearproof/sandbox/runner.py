@@ -1,0 +1,93 @@
+"""What a runner has to do: start `python -m nearproof.sandbox.guest SOCKET` somewhere, and end it.
+
+Everything else, from deadlines to measurements, goes through that socket and is in `session`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from nearproof.errors import InputError
+from nearproof.progress import Progress
+from nearproof.spec.limits import Host, Limits
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A file or folder of the host. A writable one is held to the storage limit."""
+
+    source: Path
+    writable: bool = False
+    target: str | None = None
+    """Where a stage in its own image finds it. Otherwise the runner chooses."""
+
+
+@dataclass(frozen=True)
+class StageSpec:
+    name: str
+    program: str | Sequence[str]
+    """A module with `serve(channel)`, which can count on numpy and the submission's requirements.
+    Or, after `prepare_own`, a command."""
+    limits: Limits
+    timeout_s: float
+    mounts: Mapping[str, Mount] = field(default_factory=dict)
+    max_reply_bytes: int = 64 << 20
+
+
+@dataclass(frozen=True)
+class Environment:
+    """What the stages run in."""
+
+    image_id: str | None = None
+    engine: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Death:
+    """What a runner knows of a supervisor that has ended."""
+
+    output: str
+    out_of_memory: bool = False
+
+
+@dataclass(frozen=True)
+class ImageDefaults:
+    """What an entry's own image says of how its commands start."""
+
+    entrypoint: tuple[str, ...] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    cwd: str | None = None
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """A stage that has been started."""
+
+    socket_path: Path
+    """Where the host has to listen. The supervisor keeps trying until it does."""
+    paths: Mapping[str, str]
+    """Each mount, as the stage sees it."""
+    contained: bool
+    """Whether it has a cgroup and a file system of its own, from which limits can be read back."""
+    death: Callable[[], Death | None]
+    """None while the supervisor is alive."""
+    defaults: ImageDefaults = field(default_factory=ImageDefaults)
+
+
+class Runner(Protocol):
+    name: str
+
+    def host(self) -> Host: ...
+
+    def prepare(self, task: str, requirements: Sequence[str], progress: Progress) -> Environment:
+        """Make ready what later stages run in."""
+
+    def prepare_own(self, context: Path, dockerfile: str, progress: Progress) -> Environment:
+        """The same from a submission's Dockerfile."""
+        raise InputError("an entry with its own Dockerfile needs `nearproof run --runner docker`")
+
+    def launch(self, spec: StageSpec) -> AbstractContextManager[Sandbox]:
+        """Start a supervisor. Nothing of it is left when the context ends."""

@@ -1,0 +1,258 @@
+"""A running stage as its driver sees it: messages with deadlines, and the reason when it ends."""
+
+import json
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, FiniteFloat, ValidationError
+
+from nearproof.errors import MachineError
+from nearproof.progress import Progress
+from nearproof.sandbox.files import SCRATCH_PREFIX, work_folder
+from nearproof.sandbox.guest.channel import Channel, Message, ProtocolError
+from nearproof.sandbox.monitor import Monitor
+from nearproof.sandbox.outcome import Failure, StageRecord, Status, compare_limits
+from nearproof.sandbox.runner import Mount, Runner, Sandbox, StageSpec
+from nearproof.spec.units import format_size
+
+START_TIMEOUT_S = 120
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "PYTHON_CPU_COUNT",
+)
+_LEFT_TO_AN_IMAGE = {"HOME", "LD_PRELOAD"}
+M = TypeVar("M", bound=BaseModel)
+
+
+class _Progress(BaseModel):
+    what: str
+    done: FiniteFloat
+    total: FiniteFloat | None
+
+
+class Stage:
+    """A call raises `Failure` once the stage has ended or broken a limit.
+
+    With a `timeout_s`, a late call raises `TimeoutError` and the stage lives on.
+    """
+
+    def __init__(
+        self,
+        spec: StageSpec,
+        sandbox: Sandbox,
+        channel: Channel,
+        monitor: Monitor,
+        progress: Progress,
+    ) -> None:
+        self.paths = sandbox.paths
+        """Each mount as the stage sees it, and `scratch`, its empty working directory."""
+        self._spec, self._sandbox, self._progress = spec, sandbox, progress
+        self._channel, self._monitor = channel, monitor
+
+    def send(self, message: Message, timeout_s: float | None = None) -> None:
+        try:
+            self._channel.send(message, _deadline(timeout_s))
+        except EOFError:
+            while True:  # its last words may say why, and reading past them raises
+                self.receive()
+
+    def receive(self, timeout_s: float | None = None) -> Message:
+        deadline = _deadline(timeout_s)
+        while True:
+            try:
+                message = self._channel.receive(deadline)
+            except EOFError:
+                raise self._diagnose(None) from None
+            except ProtocolError as error:
+                raise Failure("invalid_output", f"The submission sent {error}.") from None
+            if message.kind == "failed":
+                raise self._diagnose(message)
+            if self._monitor.failure:
+                raise self._monitor.failure
+            if message.kind != "progress":
+                return message
+            report = parse_fields(_Progress, message)
+            self._progress(report.what[:80], report.done, report.total)
+            if deadline is not None and time.monotonic() > deadline:
+                raise TimeoutError
+
+    def request(self, message: Message) -> Message:
+        self.send(message)
+        return self.receive()
+
+    def send_file(self, descriptor: int) -> None:
+        """For a stage that waits in `Channel.receive_file`. If it has ended, `receive` says why."""
+        with suppress(ConnectionError):
+            self._channel.send_file(descriptor)
+
+    def wait(self) -> None:
+        """For a stage whose program is a command: returns when it has ended well."""
+        while self._monitor.is_alive():  # Ctrl-C in `join` would mark the thread as ended
+            time.sleep(0.005)
+        if self._monitor.failure or self._monitor.exit_code != 0 or self._monitor.last.oom_kills:
+            raise self._diagnose(None)
+
+    def restart_clock(self, timeout_s: float) -> None:
+        """Begin a new time limit, for a stage that has two phases."""
+        self._monitor.clock = (time.monotonic(), timeout_s)
+
+    def extend_clock(self) -> None:
+        """Give the present time limit again, in full."""
+        self.restart_clock(self._monitor.clock[1])
+
+    def _diagnose(self, last_words: Message | None) -> Failure:
+        monitor, name = self._monitor, self._spec.name
+        # The worker has closed its channel, so it is all but gone: let it end in its own way.
+        monitor.join(1)
+        monitor.stop()
+        monitor.join()
+        monitor.check_storage()
+        if monitor.failure:
+            return monitor.failure
+        said = last_words.fields if last_words else {}
+        error = " ".join(str(said.get("error")).split())[:400].rstrip(".")
+        error = error.encode(errors="replace").decode()
+        death = self._sandbox.death() if monitor.exit_code is None else None
+        if monitor.last.oom_kills or (death and death.out_of_memory):
+            return self._out_of_memory()
+        if said.get("status") == "invalid_output":
+            return Failure("invalid_output", f"{error}.")
+        if said.get("status") == "no_space" and monitor.disk_is_short():
+            return Failure("interrupted", f"The disk has no room for the {name} stage.", True)
+        if said:
+            status: Status = "out_of_memory" if said.get("status") == "out_of_memory" else "crashed"
+            short = status == "out_of_memory" and self._spec.limits.host_is_short
+            return Failure(status, f"The {name} stage raised {error}.", short)
+        if monitor.exit_code is None:
+            return Failure("interrupted", f"The {name} stage was stopped from outside.", True)
+        if monitor.exit_code < 0:
+            how = f"died of signal {-monitor.exit_code} ({signal.strsignal(-monitor.exit_code)})"
+        else:
+            how = f"exited by itself with status {monitor.exit_code}"
+        return Failure("crashed", f"The {name} stage {how}; no out-of-memory kill was seen.")
+
+    def _out_of_memory(self) -> Failure:
+        name, limits, peak = self._spec.name, self._spec.limits, self._monitor.peak_bytes
+        # The kernel also counts a kill that the whole machine's shortage caused.
+        below_limit = self._monitor.exit_code is not None and peak < 0.8 * limits.memory_bytes
+        if limits.host_is_short or below_limit:
+            reason = (
+                f"The machine ran out of memory when the {name} stage "
+                f"had {format_size(peak)}, which is less than the rules allow."
+            )
+            return Failure("out_of_memory", reason, machine_fault=True)
+        limit = format_size(limits.memory_bytes)
+        return Failure("out_of_memory", f"The {name} stage needed more than its {limit}.")
+
+
+def parse_fields(model: type[M], message: Message) -> M:
+    """A stage's fields as a typed value. The submission shares that process, so trust nothing."""
+    try:
+        return model.model_validate_json(json.dumps(message.fields))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"]))[:80] or "reply"
+        problem = fault["msg"].removeprefix("Value error, ")
+        raise Failure("invalid_output", f"Refused the submission's {where}: {problem}.") from None
+
+
+@contextmanager
+def open_stage(
+    runner: Runner,
+    spec: StageSpec,
+    out: Path,
+    progress: Progress,
+    on_end: Callable[[StageRecord], None],
+) -> Iterator[Stage]:
+    """Run a stage until the block ends. However it ends, `on_end` gets its measurements."""
+    log, samples = Path("logs", f"{spec.name}.log"), Path("logs", f"{spec.name}-memory.csv")
+    (out / "logs").mkdir(exist_ok=True)
+    progress(f"Starting the {spec.name} stage", 0, None)
+    with ExitStack() as stack:
+        scratch = stack.enter_context(work_folder(out / f"{SCRATCH_PREFIX}{spec.name}"))
+        spec = replace(spec, mounts={**spec.mounts, "scratch": Mount(scratch, writable=True)})
+        sandbox = stack.enter_context(runner.launch(spec))
+        connections = _accept(sandbox, stack)
+        connections[0].sendall(_orders(spec, sandbox))
+        monitor = Monitor(spec, connections, out / log, out / samples)
+        monitor.start()
+        try:
+            channel = Channel(connections[2], spec.max_reply_bytes)
+            yield Stage(spec, sandbox, channel, monitor, progress)
+        finally:
+            wall_s = time.monotonic() - monitor.started_at
+            monitor.stop()
+            monitor.join()
+            monitor.check_storage()
+            record = StageRecord(
+                name=spec.name,
+                wall_s=wall_s,
+                cpu_s=monitor.last.cpu_s,
+                peak_memory_bytes=monitor.peak_bytes,
+                peak_anonymous_bytes=monitor.peak_anonymous_bytes,
+                peak_cache_bytes=monitor.peak_cache_bytes,
+                stored_bytes=monitor.stored_bytes,
+                limits=compare_limits(spec, monitor.in_force),
+                log=str(log),
+                memory_samples=str(samples),
+            )
+            on_end(record)
+        if monitor.failure:
+            raise monitor.failure
+
+
+def _accept(sandbox: Sandbox, stack: ExitStack) -> list[socket.socket]:
+    """The supervisor's three connections. Nobody can make a fourth."""
+    connections: list[socket.socket] = []
+    deadline = time.monotonic() + START_TIMEOUT_S
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(sandbox.socket_path))
+        stack.callback(sandbox.socket_path.unlink, missing_ok=True)
+        listener.listen()
+        listener.settimeout(0.5)
+        while len(connections) < 3:
+            try:
+                connections.append(stack.enter_context(listener.accept()[0]))
+            except TimeoutError:
+                if death := sandbox.death():
+                    raise MachineError(f"the stage did not start: {death.output[-500:]}") from None
+                if time.monotonic() > deadline:
+                    raise MachineError(
+                        f"the stage did not connect within {START_TIMEOUT_S} s. "
+                        "Its engine has to run on this machine's own Linux kernel"
+                    ) from None
+    return connections
+
+
+def _orders(spec: StageSpec, sandbox: Sandbox) -> bytes:
+    scratch = sandbox.paths["scratch"]
+    # Thread pools count the host's cores and ignore a quota, so they are told.
+    environment = dict.fromkeys(_THREAD_VARIABLES, str(spec.limits.threads))
+    # HDF5 takes a file lock even to read, which a read-only mount refuses.
+    environment |= {"HOME": scratch, "TMPDIR": scratch, "HDF5_USE_FILE_LOCKING": "FALSE"}
+    # An image that has set up a home of its own, as for Julia's packages, needs it.
+    own, program = sandbox.defaults, spec.program
+    environment |= {key: own.environment[key] for key in _LEFT_TO_AN_IMAGE & own.environment.keys()}
+    orders = {
+        "program": program if isinstance(program, str) else [*own.entrypoint, *program],
+        "contained": sandbox.contained,
+        "memory_bytes": spec.limits.memory_bytes,
+        "cwd": own.cwd or scratch,
+        "environment": environment,
+    }
+    return json.dumps(orders).encode() + b"\n"
+
+
+def _deadline(timeout_s: float | None) -> float | None:
+    return None if timeout_s is None else time.monotonic() + timeout_s

@@ -1,5 +1,0 @@
-import sys
-
-from nearproof.stage.supervisor import supervise
-
-supervise(sys.argv[1], *map(float, sys.argv[2:]))

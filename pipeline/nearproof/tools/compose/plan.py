@@ -1,0 +1,30 @@
+"""Which services a task has, and the folders and variables that they share."""
+
+import re
+from pathlib import Path
+
+from nearproof.runs.kind import Slots, find_kind, load_task
+from nearproof.spec.task import Task, builtin_tasks
+
+SHARED = Path("runs/.compose")
+"""Inside runs/, because a hard link cannot cross from one mount to another."""
+
+
+def all_tasks() -> list[Task]:
+    """In the order that they run."""
+    return [load_task(name) for name in builtin_tasks()]
+
+
+def stages(task: Task) -> dict[str, Slots]:
+    """Every stage that the task's driver may open."""
+    declared = find_kind(task.kind).stages(task)
+    return {name: {**slots, "scratch": True} for name, slots in declared.items()}
+
+
+def stage_folder(task: Task, stage: str) -> Path:
+    return SHARED / task.name / stage
+
+
+def variable(task: Task, setting: str) -> str:
+    """The name in .env of one of the task's settings."""
+    return re.sub(r"\W", "_", f"{task.name}_{setting}").upper()

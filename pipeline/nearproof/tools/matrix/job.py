@@ -1,0 +1,66 @@
+"""One job of a matrix, on whichever machine takes it."""
+
+import socket
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from nearproof.data.cache import cache_name, cache_path
+from nearproof.errors import MachineError, NearproofError
+from nearproof.locks import exclusive
+from nearproof.progress import Progress
+from nearproof.runs.folder import earlier_run
+from nearproof.runs.job import Request, execute
+from nearproof.runs.record import MachineRecord
+from nearproof.sandbox.engines import choose_runner
+from nearproof.sandbox.files import remove
+from nearproof.sandbox.runner import Runner
+
+
+class Outcome(BaseModel, frozen=True):
+    exit_status: int
+    """What `nearproof run` would have ended with."""
+    summary: str
+
+    @property
+    def is_judged(self) -> bool:
+        return self.exit_status <= 1
+
+
+def folder_of(job: Request) -> Path:
+    assert job.out is not None
+    return job.out
+
+
+def run_job(job: Request, runner_name: str, progress: Progress) -> Outcome:
+    """Keeps a verdict that the job's folder has, and carries on with a run that was cut off."""
+    try:
+        # The second lock waits for an earlier attempt, whose worker has died, to clean up.
+        with _turn(socket.gethostname(), progress), _turn(str(folder_of(job)), progress):
+            runner = choose_runner(runner_name)
+            earlier = earlier_run(folder_of(job))
+            if earlier and earlier.is_final and not _is_like(earlier.machine, runner):
+                record = earlier
+            else:
+                if earlier and not _is_like(earlier.machine, runner):
+                    remove(folder_of(job))  # one run's timings must come from one kind of machine
+                record = execute(job, runner, progress).record
+    except (NearproofError, OSError) as error:
+        status = getattr(error, "exit_status", MachineError.exit_status)
+        return Outcome(exit_status=status, summary=f"not run: {error}")
+    if record.stopped_by_user:
+        raise KeyboardInterrupt
+    kept = " (kept)" if earlier and earlier.is_final else ""
+    summary = f"{record.status}{kept}: {record.reason}"
+    return Outcome(exit_status=record.exit_status, summary=summary)
+
+
+def _is_like(machine: MachineRecord, runner: Runner) -> bool:
+    host = runner.host()
+    here = MachineRecord.here(host.cpus, host.memory_bytes)
+    return (machine.cpu, machine.cpus) == (here.cpu, here.cpus)
+
+
+def _turn(resource: str, progress: Progress) -> AbstractContextManager[None]:
+    return exclusive(cache_path("locks", cache_name(resource)), "Waiting for another job", progress)

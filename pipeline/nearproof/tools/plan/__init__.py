@@ -1,0 +1,1 @@
+"""Projects what our entry would need at a larger size."""

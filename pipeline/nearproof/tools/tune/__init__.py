@@ -1,0 +1,1 @@
+"""Shows the probes that tuning found, and writes them into the submission's file."""
