@@ -9,14 +9,25 @@ from typing import IO
 
 from nearproof.paths import PACKAGE, PROJECT
 
+# Only what is listed is copied, because a checkout may also hold gold files, which no stage may
+# see. .dockerignore and `wheel.exclude` in pyproject.toml list the same files.
 _PROJECT_FILES = (
     "Dockerfile",
     "CMakeLists.txt",
     "requirements/build.txt",
     "requirements/runtime.txt",
+    "pipeline/native/**/CMakeLists.txt",
+    "pipeline/native/**/*.cpp",
+    "pipeline/native/**/*.h",
+    "tasks/*/task.yaml",
+    "tasks/**/submission.yaml",
+    "tasks/**/*.py",
 )
-_PROJECT_FOLDERS = ("pipeline/native", "tasks")
-_NOT_SOURCE = {"__pycache__", "_project"}
+_PACKAGE_FILES = (
+    "py.typed",
+    "**/submission.yaml",
+    *(f"**/*.{suffix}" for suffix in ("py", "pyi", "html", "css", "j2", "in")),
+)
 
 
 def read_sources(requirements: Sequence[str]) -> dict[str, bytes]:
@@ -24,10 +35,9 @@ def read_sources(requirements: Sequence[str]) -> dict[str, bytes]:
 
     Each file is read once, so the tag describes what was built even if it is edited meanwhile.
     """
-    sources = {name: (PROJECT / name).read_bytes() for name in _PROJECT_FILES}
-    for name in _PROJECT_FOLDERS:
-        sources.update(_read_folder(PROJECT / name, name))
-    sources.update(_read_folder(PACKAGE, "pipeline/nearproof"))
+    sources = dict(_read_listed(PROJECT, _PROJECT_FILES))
+    for name, content in _read_listed(PACKAGE, _PACKAGE_FILES):
+        sources[f"pipeline/nearproof/{name}"] = content
     sources["requirements/submission.txt"] = "\n".join(requirements).encode()
     return sources
 
@@ -51,11 +61,9 @@ def write_archive(target: IO[bytes], files: Mapping[str, bytes | Path]) -> None:
                 archive.addfile(member, content)
 
 
-def _read_folder(folder: Path, name: str) -> Iterator[tuple[str, bytes]]:
-    for path in folder.iterdir():
-        if path.name in _NOT_SOURCE or path.name.startswith(".") or path.suffix == ".so":
-            continue
-        if path.is_dir():
-            yield from _read_folder(path, f"{name}/{path.name}")
-        else:
-            yield f"{name}/{path.name}", path.read_bytes()
+def _read_listed(folder: Path, patterns: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+    for path in (path for pattern in patterns for path in folder.glob(pattern)):
+        name = path.relative_to(folder)
+        is_hidden = any(part.startswith(".") for part in name.parts)
+        if path.is_file() and not is_hidden and not path.is_relative_to(folder / "_project"):
+            yield name.as_posix(), path.read_bytes()
