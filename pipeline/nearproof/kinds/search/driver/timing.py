@@ -1,6 +1,5 @@
 """Times searches in a stage, and checks the stage's clock against the host's."""
 
-import os
 import statistics
 import time
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from nearproof.sandbox.guest.channel import Message
+from nearproof.sandbox.memory_file import open_memory_file
 from nearproof.sandbox.outcome import Failure
 from nearproof.sandbox.session import Stage, parse_fields
 from nearproof.spec.submission import Params
@@ -86,7 +86,7 @@ def _exchange(
     """The queries wait in a file in memory, which the stage cannot reach until it is sent the
     descriptor. So it cannot start early, and yet no copying falls between the host's readings."""
     times_s = []
-    with os.fdopen(os.memfd_create("queries"), "r+b") as file:
+    with open_memory_file("queries") as file:
         file.write(np.ascontiguousarray(queries, np.float32).data)
         file.flush()
         for _ in range(times):
