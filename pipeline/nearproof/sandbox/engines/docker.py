@@ -4,17 +4,18 @@ import contextlib
 import os
 import secrets
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 import docker
-from docker.errors import DockerException, NotFound
+from docker.errors import APIError, DockerException
 from docker.types import DeviceRequest, LogConfig, Mount
-from requests import RequestException
+from requests import RequestException, Timeout
 
 from nearproof.errors import MachineError
 from nearproof.paths import MOUNT_ROOT
@@ -33,6 +34,7 @@ OWNER_LABEL = "nearproof.owner"
 _NAMESPACE_LABEL = "nearproof.pid-namespace"
 _CONTROL = f"{MOUNT_ROOT}/control"
 _SUPERVISOR = (f"{OWN_PREFIX}/bin/python", "-m", "nearproof.sandbox.guest")
+T = TypeVar("T")
 
 
 @contextmanager
@@ -41,6 +43,13 @@ def _engine_faults(doing: str) -> Iterator[None]:
         yield
     except (DockerException, RequestException) as error:
         raise MachineError(f"Docker failed to {doing}: {error}") from None
+
+
+def _to_its_end(call: Callable[[], T]) -> T:
+    """An interrupt waits for the call, which the engine would carry out even if we hung up."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(int).result()  # the pool waits only for a thread that is fully started
+        return thread.submit(call).result()
 
 
 class DockerRunner:
@@ -103,25 +112,36 @@ class DockerRunner:
         ]
         with TemporaryDirectory(prefix="nearproof-") as control:
             mounts.append(Mount(_CONTROL, control, "bind", read_only=True))
+            create = partial(
+                self._client.containers.create,
+                self._image_id,
+                name=name,
+                entrypoint=list(portable.ENTRYPOINT if self._own else _SUPERVISOR),
+                command=[f"{_CONTROL}/socket", str(CONNECT_PATIENCE_S)],
+                environment={"LD_PRELOAD": ""},  # an entry's is for its command alone
+                healthcheck={"test": ["NONE"]},
+                labels={OWNER_LABEL: owner, _NAMESPACE_LABEL: _pid_namespace()},
+                mounts=mounts,
+                **self._confinement(spec.limits),
+            )
             try:
                 with _engine_faults(f"start the {spec.name} stage"):
-                    self._client.containers.create(
-                        self._image_id,
-                        name=name,
-                        entrypoint=list(portable.ENTRYPOINT if self._own else _SUPERVISOR),
-                        command=[f"{_CONTROL}/socket", str(CONNECT_PATIENCE_S)],
-                        environment={"LD_PRELOAD": ""},  # an entry's is for its command alone
-                        healthcheck={"test": ["NONE"]},
-                        labels={OWNER_LABEL: owner, _NAMESPACE_LABEL: _pid_namespace()},
-                        mounts=mounts,
-                        **self._confinement(spec.limits),
-                    ).start()
+                    _to_its_end(create).start()
                 death, defaults = partial(self._death, name), self._own or ImageDefaults()
                 yield Sandbox(Path(control, "socket"), paths, True, death, defaults)
             finally:
-                # By name, because an interrupt may come before `create` has answered.
-                with _engine_faults(f"remove {name}"), contextlib.suppress(NotFound):
-                    self._client.api.remove_container(name, v=True, force=True)
+                self._remove(name)
+
+    def _remove(self, name: str) -> None:
+        """The stage's processes end with its supervisor, so a container that stays does no harm.
+
+        The next run clears it away. Only an engine that has gone is a reason to stop.
+        """
+        try:
+            self._client.api.remove_container(name, v=True, force=True)
+        except (DockerException, RequestException):
+            with _engine_faults(f"remove {name}"), contextlib.suppress(Timeout, APIError):
+                self._client.ping()
 
     def _confinement(self, limits: Limits) -> dict[str, Any]:
         """The one place where limits become Docker options."""
