@@ -71,6 +71,17 @@ def test_a_run_that_failed_before_its_first_stage_joins_its_rivals(store, report
     assert list(map(ranks, report().boards)) == [[(1, "built"), (None, "unbuilt")]]
 
 
+def test_impossible_times_get_no_rank_and_displace_nobody(store, report):
+    claims = ["Probe 1 claims 1e-09 s."]
+    store("instant", points=[(0.9, 1e9)], self_timed=True, impossible_claims=claims)
+    store("honest", self_timed=True)
+    result = report()
+    assert list(map(ranks, result.boards)) == [[(1, "honest"), (None, "instant")]]
+    assert result.boards[0]["entries"][1]["verdict"] == "self-timed, impossible times"
+    page = (result.out / "report.html").read_text()
+    assert claims[0] in result.text and claims[0] in page and "width: 100.0%" in page
+
+
 def test_a_run_named_twice_is_listed_once(store, report):
     folder = store("once")
     assert ranks(report(folder, folder / "run.json", folder.parent).boards[0]) == [(1, "once")]

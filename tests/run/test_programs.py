@@ -9,7 +9,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
+from nearproof.cli import main
 from nearproof.errors import InputError
 from nearproof.sandbox.engines.local import LocalRunner
 
@@ -38,12 +40,13 @@ def folder(tmp_path_factory, data):
     (folder / "files").mkdir()
     distances = 1 - data.queries @ data.base.astype(np.float32).T
     ids = distances.argsort(axis=1)[:, :30]
-    for name in ("good", "linked"):
+    for name in ("good", "linked", "instant"):
         with h5py.File(folder / "files" / f"{name}.h5", "w") as file:
-            file["knns"] = ids + 1 if name == "good" else h5py.ExternalLink("good.h5", "knns")
+            file["knns"] = ids + 1 if name != "linked" else h5py.ExternalLink("good.h5", "knns")
             file["dists"] = np.take_along_axis(distances, ids, 1)
             texts = {"algo": "sh", "data": "test", "size": "4K", "params": "none"}
-            for key, value in {**texts, "buildtime": 1.0, "querytime": 0.125}.items():
+            querytime = 1e-9 if name == "instant" else 0.125
+            for key, value in {**texts, "buildtime": 1.0, "querytime": querytime}.items():
                 file.attrs[key] = file[key] = value
     return folder
 
@@ -84,6 +87,17 @@ def test_each_command_starts_as_docker_would_and_sees_only_its_own_mounts(run, e
         "hello /app 30 /data: q.h5 /mnt: control index scratch",
     ]
     assert (result.status, result.probes[0]["querytime"]) == ("ok", 0.125)
+    assert result.impossible_claims == []
+
+
+def test_a_time_that_cannot_be_true_is_shown_with_the_verdict(entry, data, tmp_path):
+    path = entry(command="cp good.h5 instant.h5 {results}")
+    options = [*data.options[:2], f"--submission={path}", f"--out={tmp_path}"]
+    shown = CliRunner().invoke(main, ["run", "laion-task2", *options]).output
+    record = json.loads((tmp_path / "run.json").read_text())
+    [finding] = record["impossible_claims"]
+    assert finding.startswith("Probe 2 claims 1e-09 s") and finding in record["notes"]
+    assert f"No rank, for impossible times: {finding}" in shown
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,8 @@ class Board:
         return self.task.name + (f" on {data.label}" if data else "")
 
     def share_of_best(self, entry: Standing) -> float:
-        best = max(each.figures[self.rule.by] or 0 for each in self.entries)
+        ranked = (each for each in self.entries if each.rank)
+        best = max((each.figures[self.rule.by] or 0 for each in ranked), default=0)
         return max(0, entry.figures[self.rule.by] or 0) / (best or 1)
 
 
@@ -52,7 +53,7 @@ def _rank(conditions: dict[str, str], runs: list[StoredRun]) -> Board:
 
     def merit(run: StoredRun) -> tuple[bool, float, float]:
         figures = Standing(run, "", None).figures
-        passed = run.record.status == "ok"
+        passed = _is_ranked(run)
         if not passed:
             return passed, run.is_judged, figures[rule.if_failed] or 0
         return passed, figures[rule.by] or 0, figures[rule.then] or 0
@@ -63,9 +64,13 @@ def _rank(conditions: dict[str, str], runs: list[StoredRun]) -> Board:
         name = _name(run)
         label = name if names[name] == 1 else f"{name} ({run.folder.resolve().name})"
         own = merit(run)[:2]
-        rank = 1 + sum(other > own for other in merits) if run.record.status == "ok" else None
+        rank = 1 + sum(other > own for other in merits) if _is_ranked(run) else None
         entries.append(Standing(run, label, rank))
     return Board(runs[0].task, rule, conditions, entries)
+
+
+def _is_ranked(run: StoredRun) -> bool:
+    return run.record.status == "ok" and not run.kind.why_unranked(run.record)
 
 
 def _name(run: StoredRun) -> str:

@@ -32,7 +32,7 @@ def show_boards(console: Console, boards: Sequence[Board]) -> None:
             table.add_row(*names, *board.rule.cells(entry), style=style)
         console.print("", table, "")
         if failed := [entry for entry in board.entries if not entry.rank]:
-            causes = (printable(f"{entry.label}: {entry.run.record.reason}") for entry in failed)
+            causes = (printable(f"{entry.label}: {entry.reason}") for entry in failed)
             console.print("\n".join(causes), style="red", soft_wrap=True, end="\n\n")
 
 

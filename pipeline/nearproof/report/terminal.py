@@ -44,6 +44,8 @@ def show_run(console: Console, record: RunRecord, out: Path) -> None:
     console.print()
     style = "bold green" if passed else "bold red"
     console.print(f"{word}: {printable(record.reason)}", style=style, soft_wrap=True)
+    if passed and (unranked := kind.why_unranked(record)):
+        console.print(printable(unranked), style="bold yellow", soft_wrap=True)
     for line in filter(None, kind.summary(record)):
         console.print(printable(line[0].upper() + line[1:]), soft_wrap=True)
     if not record.is_final:

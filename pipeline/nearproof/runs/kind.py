@@ -98,6 +98,10 @@ class Kind(ABC, Generic[T, R]):
         """Words that qualify a pass."""
         return ()
 
+    def why_unranked(self, record: R) -> str | None:
+        """What keeps a run that passed from having a rank."""
+        return None
+
     def probe_cells(self, record: R, probe: Any, on_page: bool) -> Mapping[str, str]:
         """A probe's row in the table on the terminal or on the page, by heading."""
         return {}

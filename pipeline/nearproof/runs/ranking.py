@@ -60,7 +60,12 @@ class Standing:
     label: str
     """The submission's name, with the folder's where two runs on a board share it."""
     rank: int | None
-    """None for a run that did not pass."""
+    """None for a run that did not pass, or whose figures cannot be believed."""
+
+    @property
+    def reason(self) -> str:
+        record = self.run.record
+        return (record.status == "ok" and self.run.kind.why_unranked(record)) or record.reason
 
     @property
     def probe(self) -> ProbeRecord | None:

@@ -62,10 +62,15 @@ class SearchKind(Kind[SearchTask, SearchRecord]):
         doubts = {
             "marginal": record.marginal,
             "self-timed": record.self_timed,
+            "impossible times": record.impossible_claims,
             "not rechecked": not record.options.recheck and not record.self_timed,
             "chosen probes": record.options.probes,
         }
         return [doubt for doubt, applies in doubts.items() if applies]
+
+    def why_unranked(self, record: SearchRecord) -> str | None:
+        claims = " ".join(record.impossible_claims)
+        return f"No rank, for impossible times: {claims}" if claims else None
 
     def probe_cells(
         self, record: SearchRecord, probe: SearchProbe, on_page: bool

@@ -42,6 +42,8 @@ class SearchRecord(RunRecord):
     recheck: RecheckRecord | None = None
     self_timed: bool = False
     """The entry wrote its own result files, so the times in them are its claims."""
+    impossible_claims: list[str] = []
+    """Why some of those times cannot be true. Such a run gets no rank."""
 
     def carry_on(self, earlier: Self) -> None:
         super().carry_on(earlier)

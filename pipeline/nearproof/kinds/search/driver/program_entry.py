@@ -1,5 +1,6 @@
 """Runs an entry that has its own image and commands, and judges the result files that it writes."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from pydantic import BaseModel
 from nearproof.data import Dataset
 from nearproof.data.prepare import as_sisap_file, write_vectors
 from nearproof.errors import InputError
+from nearproof.kinds.search.driver.claims import Witnessed, check_claims
 from nearproof.kinds.search.driver.inputs import evict_inputs, take_inputs
 from nearproof.kinds.search.driver.verdict import conclude, make_judge
 from nearproof.kinds.search.judge.reference import Reference
@@ -92,6 +94,7 @@ class _ProgramRun:
             write_vectors(query_file, (len(queries), queries.shape[1]), "float32", [queries])
             results.mkdir()
             mounts = mounts | {"queries": Mount(query_file), "results": Mount(results, True)}
+            started = time.monotonic()
             try:
                 self._stage("search", command, timeout_s, mounts)
             except Failure as failure:
@@ -99,13 +102,26 @@ class _ProgramRun:
                     with suppress(Failure):  # it keeps the probes that it finished
                         self._collect(results)
                 raise
+            wall_s = time.monotonic() - started
             self._collect(results)
-        claimed_s = sum(probe.querytime or 0 for probe in job.record.probes)
-        job.note(
-            f"Its probes claim {format_duration(claimed_s)} in all. By the host's clock the whole "
-            f"command took {format_duration(job.record.stages[-1].wall_s)}."
-        )
+        self._check_claims(wall_s)
         conclude(self.task, job, job.record.probes)
+
+    def _check_claims(self, wall_s: float) -> None:
+        record, stage = self.job.record, self.job.record.stages[-1]
+        claims_s = {probe.number: probe.querytime or 0 for probe in record.probes}
+        cpus = self.job.limits.threads if stage.limits["cpus"].enforced else record.machine.cpus
+        queries, dim = self.data.queries.shape
+        found = check_claims(
+            claims_s, Witnessed(wall_s, stage.cpu_s, cpus, queries, dim, self.task.k)
+        )
+        record.impossible_claims = list(found.impossible)
+        self.job.note(
+            f"Its probes claim {format_duration(sum(claims_s.values()))} in all. By the host's "
+            f"clock the whole command took {format_duration(stage.wall_s)}.",
+            *found.impossible,
+            *found.remarks,
+        )
 
     def _collect(self, results: Path) -> None:
         """Move the result files to where the official evaluators look, if they are valid."""
