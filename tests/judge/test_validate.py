@@ -36,7 +36,8 @@ def write(laion):
 @pytest.fixture
 def validate(laion, nearproof):
     def validate(*options):
-        options = options or ("--truth", laion.gold)
+        if not {"--truth", "--dataset"} & set(options):
+            options = (*options, "--truth", laion.gold)
         result = nearproof("validate", "entry", "--task", "laion-task1", "--json", *options)
         report = json.loads(result.stdout)
         assert result.exit_code == (0 if report["verdict"]["passed"] else 1)
@@ -73,14 +74,27 @@ ERRORS = {
         {"dists": lambda a: np.sort(1 - a), "knns": np.fliplr},
         "wrong_distances",
     ),
+    "farthest first": ({"dists": np.fliplr, "knns": np.fliplr}, "distance_order"),
+    "unsorted similarities": ({"dists": lambda a: put(0)(1 - a)}, "distance_order"),
+    "distances between codes": ({"dists": lambda a: np.rint(512 * a)}, "wrong_distances"),
     "negated": ({"dists": lambda a: a - 1}, "wrong_distances"),
     "zeros": ({"dists": np.zeros_like}, "wrong_distances"),
     "no metadata": ({"attributes": {}, "datasets": {}}, "metadata"),
     "extra attribute": ({"attributes": METADATA | {"k": 30}}, "metadata"),
     "fixed-length text": ({"attributes": METADATA | {"size": np.bytes_("1K")}}, "metadata"),
     "size as a number": ({"attributes": METADATA | {"size": 1000}}, "metadata"),
+    "only a time": ({key: {"querytime": 2.0} for key in ("attributes", "datasets")}, "metadata"),
+    "all but a time": ({"attributes": {"dataset": "d", "task": "t"}, "datasets": {}}, "metadata"),
     "no time": ({"attributes": METADATA | {"querytime": np.nan}}, "metadata"),
     "two times": ({"attributes": METADATA | {"querytime": 0.1}}, "metadata"),
+}
+TOLERATED = {
+    "similarities",
+    "distances between codes",
+    "negated",
+    "extra attribute",
+    "fixed-length text",
+    "size as a number",
 }
 WARNINGS = {
     "padded with 0": ({"knns": put(0, -1), "dists": put(np.inf, -1)}, "padding"),
@@ -99,9 +113,58 @@ WARNINGS = {
 def test_each_fault_is_named_alone_and_only_an_error_fails(write, validate, case, options):
     changes, kind = (ERRORS | WARNINGS)[case]
     write(**changes)
-    report = validate(*options)
+    report = validate(*options, "--strict")
     assert faults(report) == {("error" if case in ERRORS else "warning", kind)}
     assert report["verdict"]["passed"] == (case in WARNINGS)
+    report, passes = validate(*options), case in WARNINGS or case in TOLERATED
+    assert faults(report) == {("warning" if passes else "error", kind)}
+    assert report["verdict"]["passed"] == passes
+
+
+def findings(report):
+    return " ".join(fault["finding"] for fault in report["files"][0]["faults"])
+
+
+def test_the_form_of_the_2024_example_passes_and_says_who_would_object(write, validate, laion):
+    datasets = {key: value for key, value in METADATA.items() if key != "data"}
+    write(
+        attributes={},
+        datasets=datasets | {"modelingtime": 0.0},
+        knns=lambda _: laion.ids[:, :30] + 1,
+        dists=lambda _: laion.distances[:, :30],
+    )
+    report = validate()
+    assert (report["verdict"]["passed"], report["files"][0]["probe"]["recall"]) == (True, 1)
+    assert "the 2023 and 2024 example evaluators would read it" in findings(report)
+    assert "2024 final evaluator would need the attributes algo, params," in findings(report)
+    assert "2026 evaluators would need the attributes dataset, task." in findings(report)
+    strictly = validate("--strict")
+    assert not strictly["verdict"]["passed"]
+    assert "The metadata lacks data." in findings(strictly)
+
+
+def test_the_form_of_the_2026_baseline_passes_and_says_who_would_object(write, validate, laion):
+    attributes = {key: value for key, value in METADATA.items() if key not in ("data", "size")}
+    attributes |= {"dataset": "small", "task": "task2", "optimtime": 0.0}
+    write(
+        attributes=attributes,
+        datasets={},
+        knns=lambda _: laion.ids[:, :30] + 1,
+        dists=lambda _: 1 - laion.distances[:, :30],
+    )
+    report = validate()
+    assert (report["verdict"]["passed"], report["files"][0]["probe"]["recall"]) == (True, 1)
+    assert "the 2024 final and 2026 evaluators would read it" in findings(report)
+    assert "2025 Python evaluator would crash on the extra attribute optimtime." in findings(report)
+    assert "as similarities do. The rules forbid that, but no official" in findings(report)
+    assert faults(validate("--strict")) == {("error", "metadata"), ("error", "distance_order")}
+
+
+def test_a_gold_file_of_similarities_does_not_make_right_distances_wrong(write, validate, laion):
+    with h5py.File(laion.gold, "r+") as file:
+        file["dists"][:] = 1 - file["dists"][:]
+    write()
+    assert faults(validate("--strict")) == set()
 
 
 def test_sound_files_are_ranked_in_natural_order(write, validate):

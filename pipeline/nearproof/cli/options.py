@@ -33,6 +33,7 @@ tier = option("--tier", "NAME|PATH", "A score tier, or your score_config.json.")
 memory = option("--memory", "SIZE", "Replace the task's memory limit, like 2g.")
 cpus = option("--cpus", "N", "Replace its CPU limit.", click.FloatRange(0, min_open=True))
 rehearse = option("--rehearse", "", "Scale the memory limit by the share of the official rows.")
+strict = option("--strict", "", "Hold an entry's own result files to the letter of the rules.")
 as_json = option("--json as_json", "", "Print the result as JSON.")
 _EDITIONS = click.Choice(["2024", "2025"])
 flavour_option = option(

@@ -16,8 +16,11 @@ from nearproof.cli.options import option
 @option("--dataset", "NAME|PATH[:KEY]", "Check against the vectors as well.")
 @options.queries
 @options.tier
+@options.strict
 @options.as_json
-def validate(paths: tuple[Path, ...], task: str, as_json: bool, **given: str | None) -> None:
+def validate(
+    paths: tuple[Path, ...], task: str, strict: bool, as_json: bool, **given: str | None
+) -> None:
     """Judge anyone's result files, and name each fault with its fix.
 
     PATHS are the HDF5 files of one entry, or folders that hold them.
@@ -38,7 +41,7 @@ def validate(paths: tuple[Path, ...], task: str, as_json: bool, **given: str | N
             reference = Reference.from_truth_file(truth, rules.metric, rules.k)
         else:
             raise click.UsageError("Give --truth, --dataset or both. --queries needs --dataset.")
-        validation = validate_files(files, reference, rules.scoring)
+        validation = validate_files(files, reference, rules.scoring, strict=strict)
     if as_json:
         click.echo(validation.model_dump_json(indent=2))
     else:

@@ -12,6 +12,7 @@ from nearproof.data.apart import LibraryFault, read_apart
 from nearproof.data.formats import open_hdf5, own_datasets
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError
+from nearproof.kinds.search.judge.evaluators import tolerate
 from nearproof.kinds.search.judge.faults import Fault
 from nearproof.runs.results import METADATA_KEYS
 
@@ -33,20 +34,20 @@ class ResultFile:
     size: str = ""
 
 
-def read_result(path: Path, shape: tuple[int, int]) -> ResultFile:
-    """`shape` is (queries, k)."""
+def read_result(path: Path, shape: tuple[int, int], *, strict: bool = False) -> ResultFile:
+    """`shape` is (queries, k). Unless `strict`, metadata passes if some evaluator would read it."""
     if path.is_symlink() or not path.is_file():
         return _unreadable("it is not a regular file, and links are not followed")
     try:
-        return read_apart(lambda: _open_and_read(path, shape), _TIMEOUT_S)
+        return read_apart(lambda: _open_and_read(path, shape, strict), _TIMEOUT_S)
     except LibraryFault as fault:
         return _unreadable(str(fault))
 
 
-def _open_and_read(path: Path, shape: tuple[int, int]) -> ResultFile:
+def _open_and_read(path: Path, shape: tuple[int, int], strict: bool) -> ResultFile:
     try:
         with open_hdf5(path) as file:
-            return _read(file, shape)
+            return _read(file, shape, strict)
     except InputError as error:
         return _unreadable(str(error.__cause__))
 
@@ -56,7 +57,7 @@ def _unreadable(cause: str) -> ResultFile:
     return ResultFile((Fault.error("unreadable", f"It cannot be read: {_plain(cause)}.", fix),))
 
 
-def _read(file: h5py.File, shape: tuple[int, int]) -> ResultFile:
+def _read(file: h5py.File, shape: tuple[int, int], strict: bool) -> ResultFile:
     datasets = own_datasets(file)
     faults, arrays = [], {}
     for key, kinds in (("knns", "iu"), ("dists", "fiu")):
@@ -72,8 +73,15 @@ def _read(file: h5py.File, shape: tuple[int, int]) -> ResultFile:
         for key, dataset in datasets.items()
         if key in known and dataset.shape == () and dataset.nbytes <= _MAX_METADATA_BYTES
     }
-    faults += _metadata_faults(list(file.attrs), as_attributes, as_datasets)
-    values = as_datasets | as_attributes
+    values, names = as_datasets | as_attributes, [str(_plain(name)) for name in file.attrs]
+    of_form = list(_metadata_faults(names, as_attributes, as_datasets))
+    # The rank rests on querytime, whoever would read the file without it.
+    if not strict and "querytime" in values and any(each.severity == "error" for each in of_form):
+        warning = tolerate(dict.fromkeys(names) | as_attributes, as_datasets)
+        of_form = [warning] if warning else of_form
+    faults += of_form
+    if "querytime" in values:
+        faults += _time_faults("querytime", values["querytime"], as_datasets)
     params, size = (str(_plain(values.get(key, ""))) for key in ("params", "size"))
     seconds = _seconds(values.get("querytime"))
     return ResultFile(tuple(faults), arrays.get("knns"), arrays.get("dists"), seconds, params, size)
@@ -131,17 +139,21 @@ def _metadata_faults(
         yield Fault.warning("metadata", finding, "Write each as a scalar root dataset too.")
 
     for key in present:
-        shown = f"{_plain(values[key])!r:.60}"
-        if key in _TIMES:
-            seconds = _seconds(values[key])
-            if seconds is None or (key == "querytime" and seconds == 0):
-                fix = "Write the seconds that it took, as one number."
-                yield Fault.error("metadata", f"{key} is {shown}.", fix)
-            elif key in as_datasets and not _is_close(_seconds(as_datasets[key]), seconds):
-                finding = f"{key} is {shown} as an attribute, and something else as a dataset."
-                yield Fault.error("metadata", finding, "Write the same value to both.")
-        elif not isinstance(values[key], str | bytes):
-            yield Fault.error("metadata", f"{key} is {shown}, expected text.", "Write a string.")
+        if key == "buildtime":
+            yield from _time_faults(key, values[key], as_datasets)
+        elif key not in _TIMES and not isinstance(values[key], str | bytes):
+            finding = f"{key} is {_plain(values[key])!r:.60}, expected text."
+            yield Fault.error("metadata", finding, "Write a string.")
+
+
+def _time_faults(key: str, value: object, as_datasets: dict[str, object]) -> Iterator[Fault]:
+    shown, seconds = f"{_plain(value)!r:.60}", _seconds(value)
+    if seconds is None or (key == "querytime" and seconds == 0):
+        fix = "Write the seconds that it took, as one number."
+        yield Fault.error("metadata", f"{key} is {shown}.", fix)
+    elif key in as_datasets and not _is_close(_seconds(as_datasets[key]), seconds):
+        finding = f"{key} is {shown} as an attribute, and something else as a dataset."
+        yield Fault.error("metadata", finding, "Write the same value to both.")
 
 
 def _plain(value: object) -> object:

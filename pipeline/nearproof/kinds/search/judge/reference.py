@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from nearproof.data import Dataset
 from nearproof.data.formats import Location
 from nearproof.data.locate import rows_beside
 from nearproof.data.truth import read_truth
 from nearproof.data.vectors import Array, Metric
 from nearproof.errors import InputError
+from nearproof.kinds.search.judge.answers import is_descending
 
 
 @dataclass(frozen=True)
@@ -47,4 +50,7 @@ class Reference:
         )
         if rows is not None and high - first >= rows:
             rows = None  # The file beside it is of other data.
-        return cls(metric, k, claim.ids - first, claim.distances, rows, None, (note,))
+        distances = claim.distances
+        if distances is not None and is_descending(distances, np.isfinite(distances)):
+            distances = 1 - distances if metric == "ip" else None  # As in SISAP's 2026 files.
+        return cls(metric, k, claim.ids - first, distances, rows, None, (note,))

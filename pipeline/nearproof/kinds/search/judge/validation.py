@@ -64,9 +64,16 @@ def find_results(paths: Sequence[Path]) -> list[Path]:
     return list(files)
 
 
-def validate_files(paths: Sequence[Path], reference: Reference, scoring: Scoring) -> Validation:
-    """Takes the files as the probes of one entry, in the order given."""
-    files = [_check(path, number, reference, scoring) for number, path in enumerate(paths, 1)]
+def validate_files(
+    paths: Sequence[Path], reference: Reference, scoring: Scoring, *, strict: bool = False
+) -> Validation:
+    """Takes the files as the probes of one entry, in the order given.
+
+    Unless `strict`, a departure from the rules that an official evaluator allows is a warning.
+    """
+    files = [
+        _check(path, number, reference, scoring, strict) for number, path in enumerate(paths, 1)
+    ]
     if faulty := sum(not file.is_valid for file in files):
         verdict = Verdict(passed=False, reason=f"Files with errors: {faulty} of {len(files)}.")
     else:
@@ -74,8 +81,10 @@ def validate_files(paths: Sequence[Path], reference: Reference, scoring: Scoring
     return Validation(files=tuple(files), notes=reference.notes, verdict=verdict)
 
 
-def _check(path: Path, number: int, reference: Reference, scoring: Scoring) -> CheckedFile:
-    result = read_result(path, (len(reference.ids), reference.k))
+def _check(
+    path: Path, number: int, reference: Reference, scoring: Scoring, strict: bool
+) -> CheckedFile:
+    result = read_result(path, (len(reference.ids), reference.k), strict=strict)
     faults, probe = list(result.faults), None
     name = str(path).encode(errors="replace").decode()  # JSON cannot hold what is not UTF-8.
     if number > MAX_PROBES:
@@ -96,7 +105,12 @@ def _check(path: Path, number: int, reference: Reference, scoring: Scoring) -> C
             meant, stored = unshifted, stored + 1
         faults += _id_faults(stored, meant, limit)
         if result.dists is not None:
-            found = _distance_faults(result.dists.astype(float), meant, reference)
+            dists = result.dists.astype(float)
+            found = list(_distance_faults(dists, meant, reference))
+            if not strict and _ranks_its_ids(dists, meant, reference):
+                found = [
+                    _tolerated(fault) if fault.severity == "error" else fault for fault in found
+                ]
             # The task's own evaluator never reads distances where nearproof recomputes them.
             waived = {"severity": "warning"} if scoring.recompute_distances else {}
             faults += (fault.model_copy(update=waived) for fault in found)
@@ -139,12 +153,30 @@ def _distance_faults(dists: Array, ids: Array, reference: Reference) -> Iterator
         yield Fault.error("not_finite", finding, f"Write {wanted} for every neighbour.")
     elif is_descending(dists, listed):
         fix = f"Write {wanted}, nearest first, and not a similarity."
-        yield Fault.error("distance_order", "Its distances descend.", fix)
+        yield Fault.error("distance_order", "Its distances descend, as similarities do.", fix)
     else:
         if len(falls := np.argwhere(steps(dists, listed) < -1e-6 * np.abs(dists[:, 1:]))):
             finding = f"The distances of query {falls[0, 0]} are not ascending."
             yield Fault.error("distance_order", finding, "Sort each query's neighbours.")
         yield from _compare_distances(*_claimed_and_true(dists, ids, reference), wanted)
+
+
+def _ranks_its_ids(dists: Array, ids: Array, reference: Reference) -> bool:
+    """Whether the values are a score of some kind, and the ids beside them start at the nearest."""
+    listed = ids != PADDING
+    values, rises = dists[listed], steps(dists, listed)
+    if not len(values) or not np.isfinite(values).all() or values.min() == values.max():
+        return False
+    rounding = 1e-6 * np.abs(dists[:, 1:])
+    if (rises < -rounding).any() and (rises > rounding).any():
+        return False
+    true_ranks = columns_in(ids, reference.ids)
+    return not is_descending(true_ranks, true_ranks >= 0)
+
+
+def _tolerated(fault: Fault) -> Fault:
+    finding = f"{fault.finding} The rules forbid that, but no official evaluator would object."
+    return Fault.warning(fault.kind, finding, fault.fix)
 
 
 def _claimed_and_true(dists: Array, ids: Array, reference: Reference) -> tuple[Array, Array]:
