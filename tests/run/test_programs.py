@@ -40,10 +40,12 @@ def folder(tmp_path_factory, data):
     (folder / "files").mkdir()
     distances = 1 - data.queries @ data.base.astype(np.float32).T
     ids = distances.argsort(axis=1)[:, :30]
-    for name in ("good", "linked", "instant"):
+    for name in ("good", "linked", "instant", "similar"):
         with h5py.File(folder / "files" / f"{name}.h5", "w") as file:
             file["knns"] = ids + 1 if name != "linked" else h5py.ExternalLink("good.h5", "knns")
-            file["dists"] = np.take_along_axis(distances, ids, 1)
+            file["dists"] = np.take_along_axis(
+                1 - distances if name == "similar" else distances, ids, 1
+            )
             texts = {"algo": "sh", "data": "test", "size": "4K", "params": "none"}
             querytime = 1e-9 if name == "instant" else 0.125
             for key, value in {**texts, "buildtime": 1.0, "querytime": querytime}.items():
@@ -114,6 +116,13 @@ def test_an_entry_gets_the_same_verdicts_as_a_class(run, entry, script, status, 
     assert (result.status, len(result.probes)) == (status, probes)
     assert reason in result.reason
     assert len(list(result.out.glob("results*/**/*.h5"))) == probes
+
+
+@pytest.mark.parametrize(("strict", "status"), [(False, "ok"), (True, "invalid_output")])
+def test_similarities_fail_only_a_strict_run(run, entry, strict, status):
+    result = run(entry(command="cp similar.h5 {results}"), "laion-task2", strict=strict)
+    assert (result.status, result.options["strict"]) == (status, strict)
+    assert "as similarities do" in (result.reason if strict else " ".join(result.notes))
 
 
 def test_kill_9_ends_an_entrys_container_and_resuming_keeps_its_build(

@@ -19,6 +19,7 @@ _PROBE_HELP = "Run only the Nth set of search parameters (not faiss's nprobe). M
 @option("--submission", "PATH", "A .py file, a folder or a baseline's name. Default: ours.", PATH)
 @job_options
 @options.flavour_option
+@options.strict
 @option("--probe probes", "N", _PROBE_HELP, click.IntRange(1, 30), multiple=True)
 @option("--audit", "PATH", "An organiser's verdict on how a transform was made.", PATH)
 @option("--out", "DIR", "The run's folder. Default: runs/TASK-TIME.", PATH)

@@ -87,7 +87,7 @@ def difference(earlier: RunRecord, now: RunRecord) -> str | None:
             "--runner": record.runner,
             "--seed": record.seed,
             "--rehearse": record.rehearsal,
-            "--cpus, --memory, --timeout, --flavour or --probe": options,
+            "--cpus, --memory, --timeout, --flavour, --strict or --probe": options,
             "kind or number of CPUs": (record.machine.cpu, record.machine.cpus),
         }
 

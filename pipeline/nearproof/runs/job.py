@@ -47,6 +47,7 @@ class Request:
     audit: Path | None = None
     recheck: bool = True
     resume: bool = False
+    strict: bool = False
 
     @property
     def submission_path(self) -> Path:
@@ -66,6 +67,7 @@ class Request:
             flavour=self.flavour,
             probes=self.probes,
             recheck=self.recheck,
+            strict=self.strict,
             submission_file=file.name if file else None,
         )
 

@@ -105,6 +105,7 @@ class OptionsRecord(BaseModel, frozen=True):
     flavour: Flavour = "2024"
     probes: tuple[int, ...] = ()
     recheck: bool = True
+    strict: bool = False
     submission_file: str | None = None
     """The name of the file that --submission gave, if it was not a folder."""
 

@@ -49,6 +49,7 @@ def rerun(
         probes=options.probes,
         seed=record.seed,
         recheck=options.recheck,
+        strict=options.strict,
     )
     with TemporaryDirectory(prefix="nearproof-") as scratch:
         submission = _checked_copy(run, record.submission, Path(scratch, "copy"))

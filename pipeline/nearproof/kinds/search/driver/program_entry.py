@@ -132,7 +132,8 @@ class _ProgramRun:
         if not 0 < len(paths) <= MAX_PROBES:
             reason = f"The entry wrote {len(paths)} .h5 files into its results folder, expected "
             raise Failure("invalid_output", f"{reason}1 to {MAX_PROBES}; links do not count.")
-        files = validate_files(paths, Reference.from_dataset(self.data), self.task.scoring).files
+        reference, strict = Reference.from_dataset(self.data), job.request.strict
+        files = validate_files(paths, reference, self.task.scoring, strict=strict).files
         errors = []
         for number, (path, file) in enumerate(zip(paths, files, strict=True), 1):
             name = f"{Path(file.file).name:.100}"
