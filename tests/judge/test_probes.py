@@ -62,7 +62,7 @@ def test_a_write_that_fails_leaves_no_file(laion):
     assert not list(Path("results-task2").glob("*/*/*"))
 
 
-@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.uint64])
+@pytest.mark.parametrize("dtype", ["i4", "u4", "u8", ">i8", ">u4", "f2", ">f4", "f8"])
 def test_padding_is_a_miss_and_is_sorted_last(laion, dtype):
     ids, distances = laion.ids[:, :30].copy(), laion.distances[:, :30].copy()
     ids[:, :3], distances[:, :3] = -1, np.nan
@@ -70,6 +70,13 @@ def test_padding_is_a_miss_and_is_sorted_last(laion, dtype):
     assert (probe.recall, probe.recall_tie_aware, probe.missing) == (0.9, 0.9, 150)
     with h5py.File(probe.file) as file:
         assert file["knns"][0].tolist() == [*(laion.ids[0, 3:30] + 1), 0, 0, 0]
+
+
+def test_float_ids_are_taken_only_while_their_type_holds_every_row(laion):
+    ids, rows = np.float16([[2048]]), np.arange(2050)[:, None]
+    assert judge(small(rows[:-1], [[2048]], 1), np.zeros((1, 1), ">f4"), ids).recall == 1
+    with pytest.raises(InvalidOutput, match="float16, which rounds those above 2,048"):
+        judge(small(rows, [[2048]], 1), np.zeros((1, 1)), ids)
 
 
 def with_one(array, value):
@@ -84,6 +91,11 @@ def with_one(array, value):
         (lambda d, i: (d.T, i.T), r"\(30, 50\), expected .* \(50, 30\): drop the transpose"),
         (lambda d, i: (d[:, :9], i), r"distances of shape \(50, 9\)"),
         (lambda d, i: (i, d), "in that order"),
+        (lambda d, i: (i, np.rint(1000 * d)), "in that order"),
+        (lambda d, i: (np.float32(i), np.rint(1000 * d)), "in that order"),
+        (lambda d, i: (d, i + 0.5), "not whole numbers"),
+        (lambda d, i: (d, with_one(np.float32(i), np.inf)), "not whole numbers"),
+        (lambda d, i: (d, with_one(np.float32(i), 1000)), "id 1000 for query 4"),
         (lambda d, i: (None, i), "no distances"),
         (lambda d, i: (d, with_one(i, 1000)), "id 1000 for query 4"),
         (lambda d, i: (d, with_one(i, -2)), "id -2 for query 4"),

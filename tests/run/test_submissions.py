@@ -164,3 +164,15 @@ def test_a_note_names_the_hidden_files_that_the_copy_lacks(run, submit):
         (folder / name).touch()
     [note] = [note for note in run(folder, recheck=False).notes if "start with a dot" in note]
     assert r"ran without '.caf\udce9', 'vendor/.libs':" in note
+
+
+@pytest.mark.parametrize("dtype", [">i8", ">f4"])
+def test_ids_may_be_big_endian_or_whole_floats(run, submit, dtype):
+    converting = f"""
+    def search(self, xq, k):
+        distances, ids = super().search(xq, k)
+        return distances.astype(">f4"), ids.astype("{dtype}")
+    """
+    result = run(submit(converting), "laion-task1")
+    assert result.status == "ok", result.reason
+    assert result.probes[0]["recall"] > 0.99

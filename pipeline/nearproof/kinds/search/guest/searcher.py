@@ -188,7 +188,9 @@ def _numbers(value: object) -> Array | None:
         array = np.asarray(value)
     except ValueError:
         return None
-    return array if array.dtype.kind in "iuf" else None
+    if array.dtype.kind not in "iuf":
+        return None
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def _plain(value: object) -> object:

@@ -6,15 +6,19 @@ from nearproof.data import Dataset
 from nearproof.data.truth import has_repeats
 from nearproof.data.vectors import Array, distances_to
 from nearproof.errors import InvalidOutput
-from nearproof.kinds.search.judge.recall import columns_in
+from nearproof.kinds.search.judge.recall import columns_in, strict_recall
 
 PADDING = -1
+_CHANCE_RECALL = 0.05
+_ORDER_HINT = "return (distances, ids), in that order"
 
 
 def accept(
     distances: Array | None, ids: Array, dataset: Dataset, *, recompute_distances: bool
 ) -> tuple[Array, Array]:
     """Returns (distances, ids from 0), ascending per query, with padding last at infinity."""
+    if _are_swapped(distances, ids, dataset):
+        raise InvalidOutput(f"search returned its ids in place of the distances: {_ORDER_HINT}.")
     ids = checked_ids(ids, dataset)
     if recompute_distances:
         distances = _true_distances(ids, dataset)
@@ -53,9 +57,10 @@ def checked_ids(ids: Array, dataset: Dataset) -> Array:
     """As int64, with -1 for padding."""
     rows = dataset.base.rows
     _check_shape("ids", ids, (len(dataset.queries), dataset.k))
-    if ids.dtype.kind not in "iu":
-        hint = ": return (distances, ids), in that order" if ids.dtype.kind == "f" else ""
-        raise InvalidOutput(f"search returned ids of type {ids.dtype}, expected integers{hint}.")
+    if ids.dtype.kind == "f":
+        _check_float_ids(ids, rows)
+    elif ids.dtype.kind not in "iu":
+        raise InvalidOutput(f"search returned ids of type {ids.dtype}, expected integers.")
     if ids.dtype.kind == "u" and np.iinfo(ids.dtype).max >= rows:
         # -1 as an unsigned type holds it.
         ids = np.where(ids == np.iinfo(ids.dtype).max, PADDING, ids.astype(np.int64))
@@ -72,6 +77,40 @@ def checked_ids(ids: Array, dataset: Dataset) -> Array:
             "list each neighbour once, and pad with -1."
         )
     return ids
+
+
+def _are_whole(values: Array) -> bool:
+    """Whether they can be cast to int64 with no loss."""
+    return bool(np.all((np.abs(values.astype(float)) < 2**63) & (values == np.trunc(values))))
+
+
+def _check_float_ids(ids: Array, rows: int) -> None:
+    if not _are_whole(ids):
+        raise InvalidOutput(
+            f"search returned ids of type {ids.dtype.name} that are not whole numbers: "
+            f"{_ORDER_HINT}."
+        )
+    if rows - 1 > (highest := 2 ** (np.finfo(ids.dtype).nmant + 1)):
+        raise InvalidOutput(
+            f"search returned ids of type {ids.dtype.name}, which rounds those above {highest:,}, "
+            f"and there are {rows:,} rows: return integers."
+        )
+
+
+def _are_swapped(distances: Array | None, ids: Array, dataset: Dataset) -> bool:
+    """Distances can be whole numbers too, as SIFT's squared ones are, so the truth has to tell."""
+    shape, k = (len(dataset.queries), dataset.k), dataset.k
+    if ids.dtype.kind != "f" or distances is None or distances.dtype.kind not in "fiu":
+        return False
+    if not (ids.shape == distances.shape == shape and _are_whole(distances)):
+        return False
+
+    def recall(values: Array) -> float:
+        wide = values.astype(float)
+        rows = np.where((wide >= 0) & (wide < dataset.base.rows), wide, PADDING).astype(np.int64)
+        return strict_recall(rows, dataset.truth.ids, k)[0]
+
+    return recall(distances) > recall(ids) + _CHANCE_RECALL
 
 
 def _checked_distances(distances: Array | None, ids: Array) -> Array:
