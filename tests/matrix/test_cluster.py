@@ -15,8 +15,7 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 
-from nearproof.data.vectors import VectorFile
-from nearproof.progress import silent
+from nearproof.data import VectorFile, checkpoint
 from nearproof.tools.matrix.cluster import sharded_neighbours
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -71,12 +70,25 @@ def record(name):
 
 
 @pytest.mark.parametrize("metric", ["l2", "ip"])
-def test_sharded_truth_is_exact_and_gives_ties_to_the_lower_id(cluster, tmp_path, metric):
+def test_sharded_truth_is_exact_and_gives_ties_to_the_lower_id(
+    cluster, tmp_path, metric, monkeypatch
+):
+    monkeypatch.setattr(checkpoint, "SAVE_EVERY_S", 0)
     random = np.random.default_rng(0)
     base, queries = (random.integers(3, size=(n, 4)).astype(np.float32) for n in (1003, 20))
     base.tofile(tmp_path / "base")
     file = VectorFile(tmp_path / "base", 0, len(base), 4, "float32", 16)
-    ids, _ = sharded_neighbours(cluster.client, file, queries, 30, metric, silent)
+    steps = []
+
+    def interrupt_once(_, done, total):
+        steps.append(done)
+        if len(steps) == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        sharded_neighbours(cluster.client, file, queries, 30, metric, interrupt_once)
+    ids, _ = sharded_neighbours(cluster.client, file, queries, 30, metric, interrupt_once)
+    assert steps == sorted(set(steps)) and steps[-1] == len(base)
     distances = -queries @ base.T if metric == "ip" else ((queries[:, None] - base) ** 2).sum(2)
     assert np.array_equal(ids, np.argsort(distances, kind="stable")[:, :30])
 

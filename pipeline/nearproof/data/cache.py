@@ -5,13 +5,15 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from nearproof.errors import MachineError
+from nearproof.locks import wait_for_lock
 from nearproof.paths import cache_folder
+from nearproof.progress import Progress
 
 _FORMAT_VERSION = 1
 DRAFT_SUFFIX = ".nearproof-draft"
@@ -57,6 +59,32 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def make_once(path: Path, make: Callable[[], None], progress: Progress) -> None:
+    """Calls `make` unless `path` exists, in one process at a time.
+
+    Otherwise the slower of two runs would replace the file while the quicker one reads it.
+    """
+    if path.exists():
+        return
+    lock_path = cache_path("locks", cache_name(path.parent.name, path.name))
+    with ExitStack() as stack:
+        with writing(lock_path):
+            lock = stack.enter_context(lock_path.open("a"))
+            wait_for_lock(lock, "Waiting for another run to prepare the same data", progress)
+        if not path.exists():
+            make()
+
+
+def remembered(kind: str, name: str, find: Callable[[], str]) -> str:
+    """What `find` returned when it was first called under this name."""
+    record = cache_path(kind, name)
+    if not record.exists():
+        text = find()
+        with atomic_write(record) as file:
+            file.write(text.encode())
+    return record.read_text()
 
 
 def require_space(path: Path, needed_bytes: int, purpose: str) -> None:

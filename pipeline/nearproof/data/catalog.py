@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from nearproof.data.cache import atomic_write, cache_path
+from nearproof.data.cache import atomic_write, cache_path, make_once
 from nearproof.data.demos import LAION_DEMO, SIFT_DEMO
 from nearproof.data.download import bytes_to_fetch, download
 from nearproof.data.formats import Location
@@ -81,7 +81,8 @@ def _download(site: str, name: str, progress: Progress, md5: str | None = None) 
 def _fetch_sift(progress: Progress) -> Files:
     names = ("sift_base.fvecs", "sift_query.fvecs", "sift_groundtruth.ivecs")
     base, queries, truth = paths = [cache_path("downloads", f"sift/{name}") for name in names]
-    if not all(path.exists() for path in paths):
+
+    def unpack() -> None:
         archive = cache_path("downloads", "sift.tar.gz")
         download(SIFT_URL, archive, checksum=f"md5:{SIFT_MD5}", progress=progress)
         with tarfile.open(archive) as members:
@@ -91,6 +92,9 @@ def _fetch_sift(progress: Progress) -> Files:
                 with atomic_write(path) as file:
                     shutil.copyfileobj(source, file)
                 progress(f"Unpacking {archive.name}", done, len(paths))
+
+    for path in reversed(paths):  # The last to be written is the one that others wait for.
+        make_once(path, unpack, progress)
     return Location(base), Location(queries), Location(truth)
 
 

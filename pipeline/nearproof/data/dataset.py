@@ -1,17 +1,20 @@
 """One call from a user's words to everything that a run needs to know about its data."""
 
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from nearproof.data import truth as truths
 from nearproof.data.cache import cache_name, stamp
 from nearproof.data.catalog import CATALOG
-from nearproof.data.exact import exact_neighbours
+from nearproof.data.exact import resumable_neighbours
 from nearproof.data.formats import Location, open_matrix
 from nearproof.data.locate import EXACT, Found, locate
 from nearproof.data.prepare import content_hash, looks_unit, prepare_base, read_queries
 from nearproof.data.truth import Truth, UnfitTruth, cached_truth, read_truth, verify_truth
 from nearproof.data.vectors import Array, Metric, VectorFile
+from nearproof.data.watch import Watch
 from nearproof.errors import InputError
 from nearproof.progress import Progress, silent
 from nearproof.spec.task import MAX_K
@@ -51,7 +54,7 @@ def load_dataset(
     metric: Metric,
     k: int,
     progress: Progress = silent,
-    exact: Callable[..., tuple[Array, Array]] = exact_neighbours,
+    exact: Callable[..., tuple[Array, Array]] = resumable_neighbours,
     admit: Callable[[Found], None] = lambda _: None,
 ) -> Dataset:
     """`dataset` is a name, a TEXMEX folder, PATH or PATH:KEY. The others are PATH or PATH:KEY.
@@ -59,6 +62,7 @@ def load_dataset(
     `truth` may also be "exact", to compute it even where the dataset comes with one.
     `exact` computes it, and is called as `exact_neighbours` is.
     `admit` may refuse the data by raising, when only its headers have been read.
+    Raises `MachineError` if one of the files changes meanwhile.
     """
     if not 1 <= k <= MAX_K:
         raise InputError(f"k is {k:,}, expected 1 to {MAX_K:,}.")
@@ -67,38 +71,55 @@ def load_dataset(
         raise InputError(f"{found.base.location} has {found.base.rows} vectors, and k is {k}.")
     admit(found)
 
-    notes, normalise = [], False
-    if metric == "ip" and not looks_unit(found.base):
-        normalise = found.declared_distance == "angular"
-        notes.append(
-            "The file declares the angular distance, so its vectors were scaled to unit length."
-            if normalise
-            else "The vectors are not of unit length. They are ranked by their plain dot product."
-        )
-    query_rows = read_queries(found.queries, normalise=normalise)
-    base, base_hash = prepare_base(found.base, normalise=normalise, progress=progress)
-    hashes = {"base": base_hash, "queries": content_hash([query_rows])}
+    with ExitStack() as stack:
+        for watch in (found.base.unchanged(), found.queries.unchanged()):
+            stack.enter_context(watch)
+        if found.truth:
+            stack.enter_context(Watch.start(found.truth.path))
 
-    def verified(location: Location) -> Truth:
-        return cached_truth(
-            cache_name(hashes, metric, k, stamp(location.path), location.key),
-            lambda: verify_truth(read_truth(location, k), base, query_rows, metric, progress),
-        )
+        notes, normalise = [], False
+        if metric == "ip" and not looks_unit(found.base):
+            normalise = found.declared_distance == "angular"
+            notes.append(
+                "The file declares the angular distance, so its vectors were scaled to unit length."
+                if normalise
+                else "The vectors are not of unit length. "
+                "They are ranked by their plain dot product."
+            )
+        query_rows = read_queries(found.queries, normalise=normalise)
+        base, base_hash = prepare_base(found.base, normalise=normalise, progress=progress)
+        hashes = {"base": base_hash, "queries": content_hash([query_rows])}
+        is_copy = base.path != found.base.location.path
+        vectors_watch = Watch.start(base.path) if is_copy else found.base.unchanged()
 
-    def computed() -> Truth:
-        width = min(k + truths.SPARE_COLUMNS, base.rows)
-        return cached_truth(
-            cache_name(hashes, metric, k),
-            lambda: Truth(*exact(base, query_rows, width, metric, progress=progress)),
-        )
+        def verified(location: Location) -> Truth:
+            watch = Watch.start(location.path)
 
-    try:
-        answers = verified(found.truth) if found.truth else computed()
-    except UnfitTruth as unfit:
-        if truth or not _was_made_for_another_task(found, metric, k):
-            raise InputError(f"{unfit} To compute the right one, pass --truth {EXACT}.") from None
-        notes.append("The dataset's own ground truth is for another metric or k, and was not used.")
-        answers = computed()
+            def verify() -> Truth:
+                with vectors_watch, watch:
+                    return verify_truth(read_truth(location, k), base, query_rows, metric, progress)
+
+            return cached_truth(
+                cache_name(hashes, metric, k, stamp(location.path), location.key), verify
+            )
+
+        def compute() -> Truth:
+            width = min(k + truths.SPARE_COLUMNS, base.rows)
+            with vectors_watch:
+                return Truth(*exact(base, query_rows, width, metric, progress=progress))
+
+        computed = partial(cached_truth, cache_name(hashes, metric, k), compute)
+        try:
+            answers = verified(found.truth) if found.truth else computed()
+        except UnfitTruth as unfit:
+            if truth or not _was_made_for_another_task(found, metric, k):
+                raise InputError(
+                    f"{unfit} To compute the right one, pass --truth {EXACT}."
+                ) from None
+            notes.append(
+                "The dataset's own ground truth is for another metric or k, and was not used."
+            )
+            answers = computed()
 
     return Dataset(
         label=found.label,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearproof.data.cache import cache_name, cache_path
+from nearproof.data.cache import cache_name, cache_path, make_once
 from nearproof.data.formats import Location
 from nearproof.data.prepare import write_vectors
 from nearproof.data.vectors import Array
@@ -47,12 +47,16 @@ class Demo:
         recipe = (self.rows, self.queries, self.dim, self.latent_dim, self.dtype, self.seed)
         folder = cache_path("demos", cache_name(recipe, self.finish.__name__))
         base, queries = folder / "base.h5", folder / "queries.h5"
-        if not (base.exists() and queries.exists()):
+
+        def generate() -> None:
             progress("Generating demo data", 0, 1)
             points = self._draw()
             write_vectors(base, (self.rows, self.dim), self.dtype, [points[: self.rows]])
             write_vectors(queries, (self.queries, self.dim), "float32", [points[self.rows :]])
             progress("Generating demo data", 1, 1)
+
+        for path in (queries, base):
+            make_once(path, generate, progress)
         return Location(base), Location(queries), None
 
     def _draw(self) -> Array:

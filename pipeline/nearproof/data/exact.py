@@ -7,6 +7,7 @@ own rounding. Only those get a float64 distance, so the order is that of exact a
 
 import numpy as np
 
+from nearproof.data.checkpoint import Checkpoint
 from nearproof.data.vectors import Array, Metric, VectorFile, block_rows, paired_distances
 from nearproof.progress import Progress, silent
 
@@ -22,15 +23,20 @@ def exact_neighbours(
     *,
     memory_bytes: int = 512 << 20,
     progress: Progress = silent,
+    checkpoint: Checkpoint | None = None,
 ) -> tuple[Array, Array]:
     """Returns (ids from 0, distances), both (queries, width), nearest first.
 
     `memory_bytes` bounds the working memory, beside the queries and the result.
     """
-    ids = np.full((len(queries), width), -1, np.int64)
-    distances = np.full(ids.shape, np.inf)
+    shape = (len(queries), width)
+    done, ids, distances = (
+        checkpoint.resume()
+        if checkpoint
+        else (0, np.full(shape, -1, np.int64), np.full(shape, np.inf))
+    )
     step = max(1, memory_bytes // (_QUERIES_AT_ONCE * _WORST_BYTES_PER_PAIR + 24 * base.dim))
-    for start in range(0, base.rows, step):
+    for start in range(done, base.rows, step):
         block = base.block(start, start + step).astype(np.float32)
         screen = _Screen(block, metric)
         for first in range(0, len(queries), _QUERIES_AT_ONCE):
@@ -38,8 +44,20 @@ def exact_neighbours(
             owners, rows = screen.candidates(queries[part], distances[part, -1], width)
             found = _measure(queries[part], owners, block, rows, metric)
             _merge(ids[part], distances[part], owners, start + rows, found)
+        if checkpoint:
+            checkpoint.reached(start + len(block), ids, distances)
         progress("Computing ground truth", start + len(block), base.rows)
     return ids, distances
+
+
+def resumable_neighbours(
+    base: VectorFile, queries: Array, width: int, metric: Metric, *, progress: Progress = silent
+) -> tuple[Array, Array]:
+    """As `exact_neighbours`, but carries on where an interrupted call left off."""
+    checkpoint = Checkpoint(base, queries, width, metric)
+    found = exact_neighbours(base, queries, width, metric, progress=progress, checkpoint=checkpoint)
+    checkpoint.discard()
+    return found
 
 
 class _Screen:

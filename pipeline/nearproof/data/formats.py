@@ -13,6 +13,7 @@ import numpy as np
 
 from nearproof.data.apart import LibraryFault, read_apart
 from nearproof.data.vectors import Array, VectorFile
+from nearproof.data.watch import Watch
 from nearproof.errors import InputError
 
 _TEXMEX = {".fvecs": "float32", ".bvecs": "uint8", ".ivecs": "int32"}
@@ -56,10 +57,29 @@ class Matrix:
     """Its plain rows, if it is stored that way and the file holds no other array."""
     chunk_rows: int = 1
     """Reading any row unpacks this many."""
+    watch: Watch | None = None
+    """The file as it was before its header was read. `block` checks it after each read."""
+
+    def unchanged(self) -> Watch:
+        """A context that raises `MachineError` if the file is no longer what was opened."""
+        return self.watch or Watch.start(self.location.path)
+
+    def watched(self, watch: Watch) -> Self:
+        def block(start: int, stop: int) -> Array:
+            with watch:
+                return self.block(start, stop)
+
+        return replace(self, block=block, watch=watch)
 
 
 def open_matrix(location: Location, usual_keys: Sequence[str] = ()) -> Matrix:
     """In HDF5 without a key, takes the first of `usual_keys` that exists, or the only matrix."""
+    watch = Watch.start(location.path)
+    with watch:
+        return _open(location, usual_keys).watched(watch)
+
+
+def _open(location: Location, usual_keys: Sequence[str]) -> Matrix:
     path, suffix = location.path, location.path.suffix.lower()
     try:
         if not path.is_file():
@@ -119,10 +139,11 @@ def inspect_hdf5(path: Path, look: Callable[[h5py.File], T]) -> T:
         with open_hdf5(path) as file:
             return look(file)
 
-    try:
-        return read_apart(read, _HEADER_TIMEOUT_S)
-    except LibraryFault as fault:
-        raise InputError(f"{path} seems damaged: {fault}.") from None
+    with Watch.start(path):
+        try:
+            return read_apart(read, _HEADER_TIMEOUT_S)
+        except LibraryFault as fault:
+            raise InputError(f"{path} seems damaged: {fault}.") from None
 
 
 def matrix_keys(path: Path) -> list[str]:
@@ -207,7 +228,15 @@ def _open_npy(path: Path) -> Matrix:
         raise InputError(f"{path} is truncated or not a numeric .npy file: {error}") from error
 
     def block(start: int, stop: int) -> Array:
-        return np.array(np.load(path, mmap_mode="r")[start:stop])
+        (rows, dim), dtype = mapped.shape, mapped.dtype
+        count = min(stop, rows) - start
+
+        def read(first: int, length: int) -> Array:
+            return np.fromfile(path, dtype, length, offset=mapped.offset + first * dtype.itemsize)
+
+        if mapped.flags.c_contiguous:
+            return read(start * dim, count * dim).reshape(count, dim)
+        return np.stack([read(column * rows + start, count) for column in range(dim)], axis=1)
 
     matrix = _matrix(Location(path), mapped.shape, mapped.dtype, block)
     # np.save can put several arrays in one file, and the later ones may be the answers.

@@ -9,7 +9,15 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from nearproof.data.cache import atomic_write, cache_name, cache_path, require_space, stamp
+from nearproof.data.cache import (
+    atomic_write,
+    cache_name,
+    cache_path,
+    make_once,
+    remembered,
+    require_space,
+    stamp,
+)
 from nearproof.data.formats import Location, Matrix, matrix_keys, open_matrix
 from nearproof.data.vectors import Array, VectorFile, block_rows
 from nearproof.errors import InputError
@@ -36,13 +44,13 @@ def prepare_base(matrix: Matrix, *, normalise: bool, progress: Progress) -> tupl
     if normalise or matrix.alone is None or matrix.dtype.name not in _MOUNTABLE_DTYPES:
         matrix = _extract(matrix, normalise, progress)
     assert matrix.alone is not None
-    record = cache_path("hashes", cache_name(stamp(matrix.location.path)))
-    if not record.exists():
-        blocks = _checked_blocks(matrix, progress, f"Checking {matrix.location.path.name}")
-        digest = content_hash(blocks)
-        with atomic_write(record) as file:
-            file.write(digest.encode())
-    return matrix.alone, record.read_text()
+    what = f"Checking {matrix.location.path.name}"
+    with matrix.unchanged():
+        name = cache_name(stamp(matrix.location.path), matrix.dtype.name)
+        digest = remembered(
+            "hashes", name, lambda: content_hash(_checked_blocks(matrix, progress, what))
+        )
+    return matrix.alone, digest
 
 
 def as_sisap_file(base: VectorFile, progress: Progress) -> Path:
@@ -109,8 +117,10 @@ class _Header(io.BytesIO):
 def _extract(matrix: Matrix, normalise: bool, progress: Progress) -> Matrix:
     source = matrix.location
     family = cache_name(str(source.path.resolve()), source.key, normalise)
-    copy = cache_path("vectors", f"{family}-{cache_name(stamp(source.path))}.h5")
-    if not copy.exists():
+    with matrix.unchanged():
+        copy = cache_path("vectors", f"{family}-{cache_name(stamp(source.path))}.h5")
+
+    def extract() -> None:
         for outdated in set(copy.parent.glob(f"{family}-*.h5")) - {copy}:
             outdated.unlink(missing_ok=True)
         kept = ("float16",) if normalise else _MOUNTABLE_DTYPES
@@ -120,6 +130,8 @@ def _extract(matrix: Matrix, normalise: bool, progress: Progress) -> Matrix:
         what = f"Extracting {source.path.name}"
         blocks = _checked_blocks(matrix, progress, what, normalise=normalise)
         write_vectors(copy, (matrix.rows, matrix.dim), dtype, blocks)
+
+    make_once(copy, extract, progress)
     return open_matrix(Location(copy))
 
 

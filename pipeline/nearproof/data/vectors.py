@@ -1,6 +1,6 @@
 """A matrix of vectors that lies in a file as plain rows, however large."""
 
-import mmap
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from nearproof.data.watch import FileChanged
 from nearproof.progress import Progress, silent
 
 Array = NDArray[Any]
@@ -20,7 +21,8 @@ BLOCK_BYTES = 32 << 20
 class VectorFile:
     """Row i is `dim` values of `dtype` at byte `offset_bytes + i * stride_bytes` of `path`.
 
-    Reads keep no mapping: the kernel does not evict pages that a process has mapped.
+    Reads map nothing. The kernel does not evict pages that a process has mapped, and it kills a
+    process that touches one after the file was cut.
     """
 
     path: Path
@@ -35,19 +37,27 @@ class VectorFile:
         count = min(stop, self.rows) - start
         length = (count - 1) * self.stride_bytes + self.dim * np.dtype(self.dtype).itemsize
         offset = self.offset_bytes + start * self.stride_bytes
-        return self._view(np.fromfile(self.path, np.uint8, length, offset=offset), 0, count)
+        stored = np.fromfile(self.path, np.uint8, length, offset=offset)
+        if len(stored) < length:
+            raise FileChanged.at(self.path)
+        return self._view(stored, 0, count)
 
     def take(self, ids: Array) -> Array:
         """The rows numbered `ids`, reading no pages but theirs."""
-        with self.path.open("rb") as file:
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        mapping.madvise(mmap.MADV_RANDOM)
-        # Asked for together, cold rows are read in parallel and not one page fault at a time.
-        for row in np.unique(ids).tolist():
-            page, within = divmod(self.offset_bytes + row * self.stride_bytes, mmap.PAGESIZE)
-            mapping.madvise(mmap.MADV_WILLNEED, page * mmap.PAGESIZE, within + self.stride_bytes)
-        rows: Array = self._view(mapping, self.offset_bytes, self.rows)[ids]
-        return rows
+        wanted, places = np.unique(ids, return_inverse=True)
+        offsets = (self.offset_bytes + wanted.astype(np.int64) * self.stride_bytes).tolist()
+        length = self.dim * np.dtype(self.dtype).itemsize
+        with self.path.open("rb", buffering=0) as file:
+            descriptor = file.fileno()
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+            # Asked for together, cold rows are read in parallel and not one at a time.
+            for offset in offsets:
+                os.posix_fadvise(descriptor, offset, length, os.POSIX_FADV_WILLNEED)
+            stored = b"".join([os.pread(descriptor, length, offset) for offset in offsets])
+        if len(stored) < length * len(offsets):
+            raise FileChanged.at(self.path)
+        rows = np.frombuffer(stored, self.dtype).reshape(-1, self.dim)
+        return rows[places.reshape(np.shape(ids))]
 
     def mapped(self) -> Array:
         """All rows as a read-only memory map. The file cannot be evicted while that lives."""

@@ -1,5 +1,6 @@
 """Hands a matrix to the workers of a dask.distributed cluster."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -12,10 +13,11 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 import numpy as np
-from distributed import Client, Future, KilledWorker, as_completed
+from distributed import Client, Future, KilledWorker
 from distributed.comm import get_address_host
 
 from nearproof.data.cache import writing
+from nearproof.data.checkpoint import Checkpoint
 from nearproof.data.vectors import Array, Metric, VectorFile
 from nearproof.errors import InputError, MachineError
 from nearproof.paths import cache_folder
@@ -61,27 +63,29 @@ def run_on_cluster(
 def sharded_neighbours(
     client: Client, base: VectorFile, queries: Array, width: int, metric: Metric, progress: Progress
 ) -> tuple[Array, Array]:
-    """The result of `exact_neighbours`, ties included, from shards that the workers search."""
-    wanted = _SHARDS_PER_THREAD * sum(_threads(client, progress).values())
-    count = min(max(wanted, base.rows // _MAX_SHARD_ROWS), base.rows // width)
-    borders = [base.rows * number // count for number in range(count + 1)]
+    """The result of `resumable_neighbours`, ties included, from shards that the workers search."""
     base = replace(base, path=base.path.absolute())
-    ids: Array = np.empty((len(queries), 0), np.int64)
-    distances: Array = np.empty((len(queries), 0))
+    checkpoint = Checkpoint(base, queries, width, metric)
+    done, ids, distances = checkpoint.resume()
+    left, wanted = base.rows - done, _SHARDS_PER_THREAD * sum(_threads(client, progress).values())
+    count = min(max(wanted, left // _MAX_SHARD_ROWS), math.ceil(left / width))
+    borders = [done, *(done + left * number // count for number in range(1, count + 1))]
     # In a file, because Dask cannot recover data that was sent to a worker that then dies.
     with _shared_file(cache_folder()) as path:
         with path.open("wb") as file:
             np.save(file, queries)
-        shards = (
-            client.submit(search_shard, base, range(*ends), path, width, metric)
-            for ends in pairwise(borders)
+        shards = deque(
+            client.submit(search_shard, base, range(*ends), path, width, metric, priority=-number)
+            for number, ends in enumerate(pairwise(borders))
         )
-        for done, shard in enumerate(as_completed(shards, loop=client.loop), 1):
-            more_ids, more_distances = shard.result()
+        for done in borders[1:]:  # In order, because a checkpoint covers the first rows.
+            more_ids, more_distances = shards.popleft().result()
             ids, distances = np.hstack([ids, more_ids]), np.hstack([distances, more_distances])
             nearest = np.lexsort((ids, distances))[:, :width]
             ids, distances = (np.take_along_axis(both, nearest, 1) for both in (ids, distances))
-            progress("Computing ground truth on the cluster", done, count)
+            checkpoint.reached(done, ids, distances)
+            progress("Computing ground truth on the cluster", done, base.rows)
+    checkpoint.discard()
     return ids, distances
 
 
