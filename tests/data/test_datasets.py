@@ -12,7 +12,9 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from nearproof.data import load_dataset, vectors
+from nearproof.data.prepare import as_sisap_file
 from nearproof.errors import InputError, MachineError
+from nearproof.progress import silent
 
 RNG = np.random.default_rng(0)
 BASE, QUERIES = (np.float32(RNG.integers(0, 128, (rows, 12))) for rows in (2000, 40))
@@ -248,6 +250,104 @@ def test_other_long_vectors_are_ranked_by_their_dot_product_with_a_note():
     assert "another metric" in dataset.notes[1]
 
 
+COSINE = np.argsort(cdist(QUERIES, BASE, "cosine"), axis=1)[:, :10]
+
+
+@pytest.mark.parametrize(
+    "word",
+    ["cosine", "Angular ", "normalized", np.bytes_("cosine"), np.array([b"angular"]), ["cosine"]],
+    ids=str,
+)
+def test_cosine_is_understood_however_it_is_stored(word):
+    dataset = load(hdf5("a.h5", ANN | {"neighbors": COSINE}, {"distance": word}), None, metric="ip")
+    np.testing.assert_array_equal(dataset.truth.ids, COSINE)
+
+
+def test_a_metric_may_be_a_dataset():
+    dataset = load(hdf5("a.h5", ANN | {"neighbors": COSINE, "metric": "cosine"}), None, metric="ip")
+    np.testing.assert_array_equal(dataset.truth.ids, COSINE)
+
+
+@pytest.mark.parametrize("word", ["ip", np.bytes_("dot")], ids=str)
+def test_truth_by_dot_product_serves_that_task_and_is_replaced_for_cosine(word):
+    by_dot = np.argsort(-QUERIES @ BASE.T, axis=1, kind="stable")[:, :10]
+    hdf5("a.h5", ANN | {"neighbors": by_dot}, {"distance": word})
+    np.testing.assert_array_equal(load("a.h5", None, metric="ip").truth.ids, by_dot)
+    np.testing.assert_array_equal(load("a.h5", None, metric="cosine").truth.ids[:, :10], COSINE)
+
+
+@pytest.mark.parametrize("form", ["fvecs", "u8bin", "only matrix"])
+def test_cosine_is_the_dot_product_of_unit_vectors_for_any_file(form):
+    dataset = load(IN_PLACE[form](), metric="cosine")
+    assert dataset.metric == "ip"
+    for rows in (mapped(dataset.base), dataset.queries):
+        np.testing.assert_allclose(np.linalg.norm(rows, axis=1), 1, rtol=1e-6)
+    np.testing.assert_array_equal(dataset.truth.ids[:, :10], COSINE)
+    expected = np.sort(cdist(QUERIES, BASE, "cosine"), axis=1)[:, :25]
+    np.testing.assert_allclose(dataset.truth.distances, expected, atol=1e-6)
+
+
+def test_cosine_copies_a_file_only_if_some_row_is_not_of_unit_length(folder):
+    rows = BASE / np.linalg.norm(BASE, axis=1, keepdims=True)
+    assert load(npy("unit.npy", rows), metric="cosine").base.path == folder / "unit.npy"
+    rows[500] *= 1.005
+    scaled = mapped(load(npy("nearly.npy", rows), metric="cosine").base)
+    np.testing.assert_allclose(np.linalg.norm(scaled, axis=1), 1, rtol=1e-6)
+
+
+def test_cosine_truth_under_a_dot_product_task_is_refused_with_the_way_to_ask_for_it():
+    with pytest.raises(InputError, match="metric: cosine"):
+        load(truth=npy("t.npy", COSINE), metric="ip")
+    np.testing.assert_array_equal(load(truth="t.npy", metric="cosine").truth.ids, COSINE)
+
+
+def test_a_metric_that_we_lack_is_named():
+    dataset = load(hdf5("a.h5", ANN | {"neighbors": COSINE}, {"distance": "manhattan"}), None)
+    assert "'manhattan'" in dataset.notes[0] and "ranked by L2" in dataset.notes[0]
+    np.testing.assert_array_equal(dataset.truth.ids[:, :10], TRUTH)
+    with pytest.raises(InputError, match="'hamming', and nearproof has only l2, ip and cosine"):
+        load(hdf5("b.h5", {"train": BASE > 9}, {"distance": "hamming"}))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_diskanns_bin_files_are_read_by_their_values_with_a_note(dtype):
+    base, queries = (rows.astype(dtype) - 64 for rows in (BASE, QUERIES))
+    dataset = load(big_ann("base.bin", base), big_ann("query.bin", queries))
+    np.testing.assert_array_equal(mapped(dataset.base), base)
+    np.testing.assert_array_equal(dataset.queries, queries)
+    assert [f"was read as {dtype}" in note for note in dataset.notes] == [True, True]
+
+
+def test_bytes_are_read_only_as_the_type_that_is_named():
+    rows = np.uint8(2 * BASE)
+    with pytest.raises(InputError, match=r"base\.bin:uint8 or base\.bin:int8"):
+        load(big_ann("base.bin", rows))
+    unsigned, signed = load("base.bin:uint8"), load("base.bin:int8")
+    for dataset, expected in ((unsigned, rows), (signed, rows.view(np.int8))):
+        nearest = np.argsort(cdist(QUERIES, expected), axis=1, kind="stable")[:, :25]
+        np.testing.assert_array_equal(dataset.truth.ids, nearest)
+        assert (load(*astuple(dataset.source)).hashes, dataset.notes) == (dataset.hashes, ())
+        with h5py.File(as_sisap_file(dataset.base, silent)) as file:
+            np.testing.assert_array_equal(file["emb"], expected)
+
+
+@pytest.mark.parametrize("announced", [2000, 10**9])
+def test_a_cropped_file_is_read_whether_or_not_its_header_was_mended(announced):
+    name = raw("base.1B.fbin.crop_nb_2000", struct.pack("<II", announced, 12) + BASE.tobytes())
+    dataset = load(name)
+    np.testing.assert_array_equal(mapped(dataset.base), BASE)
+    assert (dataset.label, dataset.notes) == ("base.1B", ())
+
+
+@pytest.mark.parametrize(
+    ("name", "arrays"),
+    [("query_gt100", 2), ("gt100.fbin", 2), ("bigann-10M", 2), ("GT.1B.ibin", 2), ("gt_1.0", 1)],
+)
+def test_big_anns_truth_is_read_under_any_name(name, arrays):
+    big_ann(name, *[np.int32(TRUTH), np.float32(DISTANCES**2)][:arrays])
+    np.testing.assert_array_equal(load(truth=name).truth.ids, TRUTH)
+
+
 def spoilt(value, dtype):
     rows = BASE.astype(dtype)
     rows[1234, 5] = value
@@ -275,6 +375,10 @@ def cut(name):
         (lambda: hdf5("b.h5", {"x": BASE, "y": BASE}), "It holds: x, y. Choose one with PATH:KEY"),
         (lambda: cut(hdf5("b.h5", {"emb": BASE})), "cannot be read as HDF5: .*truncated file"),
         (lambda: raw("b.csv", b"1,2"), r"ends in none of \.npy"),
+        (lambda: big_ann("gt.bin", np.int32(BASE), BASE), "the size of ground truth"),
+        (lambda: cut(big_ann("b.bin", BASE)), "truncated or not a big-ann or DiskANN file"),
+        (lambda: big_ann("b.bin", BASE) + ":uint8", "takes 24,008 bytes, and it has 96,008"),
+        (lambda: big_ann("b.bin", BASE) + ":float", "is its type: float32"),
         (lambda: "laion-7M", "nor one of the datasets .*laion-10M"),
         (lambda: ".", "not a TEXMEX folder"),
     ],

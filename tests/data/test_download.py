@@ -107,23 +107,55 @@ def hdf5(**arrays):
     return image.getvalue()
 
 
-def test_laion_by_name_fetches_vectors_queries_and_gold(site, monkeypatch):
-    queries = "public-queries-2024-laion2B-en-clip768v2-n=10k.h5"
-    vectors = hdf5(emb=np.eye(4, dtype=np.float16))
-    site.files = {
-        "laion2B-en-clip768v2-n=300K.h5": vectors,
-        queries: hdf5(emb=np.float32([[0, 0.6, 0, 0.8]])),
-        f"gold-standard-dbsize=300K--{queries}": hdf5(knns=[[4, 2]], dists=[[0.2, 0.4]]),
-    }
+PUBLIC = "public-queries-2024-laion2B-en-clip768v2-n=10k.h5"
+PRIVATE = "private-queries-2024-laion2B-en-clip768v2-n=10k-epsilon=0.2.h5"
+
+
+@pytest.fixture
+def laion(site, monkeypatch):
+    """Serves small files under SISAP's names, and returns the md5s that the catalog asked for."""
     monkeypatch.setattr(catalog, "LAION_URL", site.url)
     monkeypatch.setattr(catalog, "LAION_GOLD_URL", site.url)
-    with pytest.raises(MachineError, match="d238b4b037c32bae41e497f95dffa895"):
-        load_dataset("laion-300K", metric="ip", k=2)
+    for size, queries in (("1M", PUBLIC), ("100M", PRIVATE)):
+        site.files |= {
+            f"laion2B-en-clip768v2-n={size}.h5": hdf5(emb=np.eye(4, dtype=np.float16)),
+            queries: hdf5(emb=np.float32([[0, 0.6, 0, 0.8]])),
+            f"gold-standard-dbsize={size}--{queries}": hdf5(knns=[[4, 2]], dists=[[0.2, 0.4]]),
+        }
+    asked = []
 
-    monkeypatch.setitem(catalog.LAION_MD5, "300K", hashlib.md5(vectors).hexdigest())
-    dataset = load_dataset("laion-300k", metric="ip", k=2)
-    assert (dataset.label, dataset.size, dataset.is_demo) == ("laion-300K", "300K", False)
+    def unchecked(url, target, checksum, progress):
+        asked.append(checksum.removeprefix("md5:"))
+        return download(url, target)
+
+    monkeypatch.setattr(catalog, "download", unchecked)
+    return asked
+
+
+def test_laion_by_name_fetches_vectors_queries_and_gold(laion, monkeypatch):
+    with monkeypatch.context() as checking:
+        checking.setattr(catalog, "download", download)
+        with pytest.raises(MachineError, match="f8f3e61bd22d7d64234a0f587ead9fcf"):
+            load_dataset("laion-1M", metric="ip", k=2)
+    dataset = load_dataset("laion-1m", metric="ip", k=2)
+    assert (dataset.label, dataset.size, dataset.is_demo) == ("laion-1M", "1M", False)
     assert dataset.truth.ids.tolist() == [[3, 1]]
+    assert laion[1:] == ["f8e15cec8172451919a01aaa9815919d", "47fe7d2da1644bffee684d3b17b7d404"]
+
+
+def test_the_final_queries_of_2024_come_with_their_own_gold(laion):
+    assert load_dataset("laion-100M-private", metric="ip", k=2).truth.ids.tolist() == [[3, 1]]
+    assert laion[:2] == ["3a6757bfd9a5525fe1064bad9bdfc1dd", "0086340c91b9414e8e52095e1f41f49c"]
+
+
+@pytest.mark.parametrize(("given", "others"), [("queries", set()), ("truth", {PUBLIC})])
+def test_only_the_files_that_a_run_needs_are_fetched(laion, cache, tmp_path, given, others):
+    np.save(tmp_path / "q.npy", np.float32([[0, 0.6, 0, 0.8]]))
+    source = {"queries": str(tmp_path / "q.npy"), "truth": "exact"}[given]
+    dataset = load_dataset("laion-1M", **{given: source}, metric="ip", k=2)
+    assert dataset.truth.ids[0, :2].tolist() == [3, 1]
+    fetched = {path.name for path in (cache / "downloads").iterdir()}
+    assert fetched == {"laion2B-en-clip768v2-n=1M.h5", *others}
 
 
 def test_sift1m_by_name_is_unpacked_from_its_archive(site, monkeypatch):

@@ -38,7 +38,7 @@ def validate(
             data = rules.load(dataset, queries, truth, progress=progress)
             reference = Reference.from_dataset(data)
         elif truth and not queries:
-            reference = Reference.from_truth_file(truth, rules.metric, rules.k)
+            reference = Reference.from_truth_file(truth, rules.searched_metric, rules.k)
         else:
             raise click.UsageError("Give --truth, --dataset or both. --queries needs --dataset.")
         validation = validate_files(files, reference, rules.scoring, strict=strict)

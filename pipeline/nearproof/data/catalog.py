@@ -2,7 +2,7 @@
 
 import shutil
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,15 +25,51 @@ LAION_GOLD_URL = "http://ingeotec.mx/~sadit/sisap2024-data/"
 LAION_MD5 = {
     "100K": "daef38a64e3cd1c5233231f8be882a64",
     "300K": "d238b4b037c32bae41e497f95dffa895",
-    "1M": "61dea2ae683636a248cb915391156435",
+    "1M": "47fe7d2da1644bffee684d3b17b7d404",
     "10M": "c05e4b1d2b2a0c7663ac9767753e25e1",
     "30M": "15a24d28d2304e14711e23baf7fe86a4",
     "100M": "9d8ee3347b1edf136b3ef38162ac05c3",
 }
 _LAION_BASE = "laion2B-en-clip768v2-n={size}.h5"
 _LAION_ROWS = {size: int(size[:-1]) * {"K": 10**3, "M": 10**6}[size[-1]] for size in LAION_MD5}
-_LAION_QUERIES = "public-queries-2024-laion2B-en-clip768v2-n=10k.h5"
-_LAION_SIZES_WITH_GOLD = ("300K", "1M", "10M", "100M")
+
+
+@dataclass(frozen=True)
+class QuerySet:
+    file: str
+    md5: str
+    gold_md5: Mapping[str, str]
+    """For each size that has a gold file."""
+
+
+LAION_QUERIES = {
+    "public": QuerySet(
+        "public-queries-2024-laion2B-en-clip768v2-n=10k.h5",
+        "f8f3e61bd22d7d64234a0f587ead9fcf",
+        {
+            "300K": "d73ec238f8b4321778f4cbb80a562d23",
+            "1M": "f8e15cec8172451919a01aaa9815919d",
+            "10M": "342794391dafed7bd90dabb740fc15ba",
+            "100M": "f88c534ee03f1b2d0adbb972c90bb970",
+        },
+    ),
+    "private": QuerySet(
+        "private-queries-2024-laion2B-en-clip768v2-n=10k-epsilon=0.2.h5",
+        "3a6757bfd9a5525fe1064bad9bdfc1dd",
+        {"100M": "0086340c91b9414e8e52095e1f41f49c"},
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Which of a dataset's own files a run uses, beside the base vectors."""
+
+    queries: bool = True
+    truth: bool = True
+
+
+_EVERYTHING = Needs()
 
 
 @dataclass(frozen=True)
@@ -63,6 +99,11 @@ class NamedDataset:
     fetch: Callable[[Progress], Files]
     is_demo: bool = False
     outline: Outline | None = None
+    fetch_some: Callable[[Progress, Needs], Files] | None = None
+    """Where its files are separate downloads."""
+
+    def fetch_for(self, needs: Needs, progress: Progress) -> Files:
+        return self.fetch_some(progress, needs) if self.fetch_some else self.fetch(progress)
 
 
 def find_name(text: str) -> str | None:
@@ -102,13 +143,20 @@ def _fetch_ann_benchmarks(name: str, progress: Progress) -> Files:
     return _download(ANN_BENCHMARKS_URL, f"{name}.hdf5", progress), None, None
 
 
-def _fetch_laion(size: str, progress: Progress) -> Files:
-    # The small files first: they come from another host, whose failure should not take hours.
-    queries, gold = _download(LAION_GOLD_URL, _LAION_QUERIES, progress), None
-    if size in _LAION_SIZES_WITH_GOLD:
-        gold = _download(LAION_GOLD_URL, gold_name(size, _LAION_QUERIES), progress)
-    base = _download(LAION_URL, _LAION_BASE.format(size=size), progress, LAION_MD5[size])
-    return base, queries, gold
+def _laion(size: str, query_set: str, summary: str) -> NamedDataset:
+    base_name = _LAION_BASE.format(size=size)
+
+    def fetch(progress: Progress, needs: Needs = _EVERYTHING) -> Files:
+        # The small files first: they come from another host, whose failure should not take hours.
+        asked, queries, gold = LAION_QUERIES[query_set], None, None
+        if needs.queries:
+            queries = _download(LAION_GOLD_URL, asked.file, progress, asked.md5)
+        if needs.truth and (md5 := asked.gold_md5.get(size)):
+            gold = _download(LAION_GOLD_URL, gold_name(size, asked.file), progress, md5)
+        return _download(LAION_URL, base_name, progress, LAION_MD5[size]), queries, gold
+
+    outline = Outline(base_name, _LAION_ROWS[size], 768 * 2)
+    return NamedDataset(summary, "ip", 30, fetch, outline=outline, fetch_some=fetch)
 
 
 CATALOG: dict[str, NamedDataset] = {
@@ -129,13 +177,8 @@ CATALOG: dict[str, NamedDataset] = {
         outline=Outline("sift-128-euclidean.hdf5", 10**6, 128 * 4),
     ),
     **{
-        f"laion-{size}": NamedDataset(
-            f"SISAP's LAION CLIP vectors, {size} x 768",
-            "ip",
-            30,
-            partial(_fetch_laion, size),
-            outline=Outline(_LAION_BASE.format(size=size), rows, 768 * 2),
-        )
-        for size, rows in _LAION_ROWS.items()
+        f"laion-{size}": _laion(size, "public", f"SISAP's LAION CLIP vectors, {size} x 768")
+        for size in LAION_MD5
     },
+    "laion-100M-private": _laion("100M", "private", "the same, with the final queries of 2024"),
 }

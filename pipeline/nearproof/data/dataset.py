@@ -1,9 +1,8 @@
 """One call from a user's words to everything that a run needs to know about its data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 
 from nearproof.data import truth as truths
 from nearproof.data.cache import cache_name, stamp
@@ -11,6 +10,14 @@ from nearproof.data.catalog import CATALOG
 from nearproof.data.exact import resumable_neighbours
 from nearproof.data.formats import Location, open_matrix
 from nearproof.data.locate import EXACT, Found, locate
+from nearproof.data.metrics import (
+    NAMES,
+    TaskMetric,
+    lacking,
+    metric_named,
+    needs_scaling,
+    searched_as,
+)
 from nearproof.data.prepare import content_hash, looks_unit, prepare_base, read_queries
 from nearproof.data.truth import Truth, UnfitTruth, cached_truth, read_truth, verify_truth
 from nearproof.data.vectors import Array, Metric, VectorFile
@@ -18,6 +25,9 @@ from nearproof.data.watch import Watch
 from nearproof.errors import InputError
 from nearproof.progress import Progress, silent
 from nearproof.spec.task import MAX_K
+
+_PLAIN_DOT_NOTE = "The vectors are not of unit length. They are ranked by their plain dot product."
+_COSINE_HINT = "To rank by cosine, use a task that has `metric: cosine`."
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,7 @@ def load_dataset(
     queries: str | None = None,
     truth: str | None = None,
     *,
-    metric: Metric,
+    metric: TaskMetric,
     k: int,
     progress: Progress = silent,
     exact: Callable[..., tuple[Array, Array]] = resumable_neighbours,
@@ -59,6 +69,7 @@ def load_dataset(
 ) -> Dataset:
     """`dataset` is a name, a TEXMEX folder, PATH or PATH:KEY. The others are PATH or PATH:KEY.
 
+    With the metric "cosine", the result has unit vectors and queries, and the metric "ip".
     `truth` may also be "exact", to compute it even where the dataset comes with one.
     `exact` computes it, and is called as `exact_neighbours` is.
     `admit` may refuse the data by raising, when only its headers have been read.
@@ -66,66 +77,45 @@ def load_dataset(
     """
     if not 1 <= k <= MAX_K:
         raise InputError(f"k is {k:,}, expected 1 to {MAX_K:,}.")
+    if metric not in NAMES:
+        raise InputError(f"The metric is {metric!r}, expected one of {', '.join(NAMES)}.")
     found = locate(dataset, queries, truth, progress)
     if found.base.rows < k:
         raise InputError(f"{found.base.location} has {found.base.rows} vectors, and k is {k}.")
     admit(found)
 
     with ExitStack() as stack:
-        for watch in (found.base.unchanged(), found.queries.unchanged()):
-            stack.enter_context(watch)
+        stack.enter_context(found.base.unchanged())
+        stack.enter_context(found.queries.unchanged())
         if found.truth:
             stack.enter_context(Watch.start(found.truth.path))
 
-        notes, normalise = [], False
-        if metric == "ip" and not looks_unit(found.base):
-            normalise = found.declared_distance == "angular"
-            notes.append(
-                "The file declares the angular distance, so its vectors were scaled to unit length."
-                if normalise
-                else "The vectors are not of unit length. "
-                "They are ranked by their plain dot product."
-            )
-        query_rows = read_queries(found.queries, normalise=normalise)
-        base, base_hash = prepare_base(found.base, normalise=normalise, progress=progress)
+        scaled = needs_scaling(found.base, metric, found.declared_distance, progress)
+        notes = [*found.base.notes, *found.queries.notes, *_metric_notes(found, metric, scaled)]
+        query_rows = read_queries(found.queries, normalise=scaled or metric == "cosine")
+        base, base_hash = prepare_base(found.base, normalise=scaled, progress=progress)
         hashes = {"base": base_hash, "queries": content_hash([query_rows])}
         is_copy = base.path != found.base.location.path
-        vectors_watch = Watch.start(base.path) if is_copy else found.base.unchanged()
-
-        def verified(location: Location) -> Truth:
-            watch = Watch.start(location.path)
-
-            def verify() -> Truth:
-                with vectors_watch, watch:
-                    return verify_truth(read_truth(location, k), base, query_rows, metric, progress)
-
-            return cached_truth(
-                cache_name(hashes, metric, k, stamp(location.path), location.key), verify
-            )
-
-        def compute() -> Truth:
-            width = min(k + truths.SPARE_COLUMNS, base.rows)
-            with vectors_watch:
-                return Truth(*exact(base, query_rows, width, metric, progress=progress))
-
-        computed = partial(cached_truth, cache_name(hashes, metric, k), compute)
+        watch = Watch.start(base.path) if is_copy else found.base.unchanged()
+        question = _Question(base, watch, query_rows, hashes, searched_as(metric), k, progress)
         try:
-            answers = verified(found.truth) if found.truth else computed()
+            answers = question.verified(found.truth) if found.truth else question.computed(exact)
         except UnfitTruth as unfit:
             if truth or not _was_made_for_another_task(found, metric, k):
+                hint = f" {_COSINE_HINT}" if _may_be_cosine(found, metric) else ""
                 raise InputError(
-                    f"{unfit} To compute the right one, pass --truth {EXACT}."
+                    f"{unfit}{hint} To compute the right one, pass --truth {EXACT}."
                 ) from None
             notes.append(
                 "The dataset's own ground truth is for another metric or k, and was not used."
             )
-            answers = computed()
+            answers = question.computed(exact)
 
     return Dataset(
         label=found.label,
         size=found.size,
         is_demo=found.name is not None and CATALOG[found.name].is_demo,
-        metric=metric,
+        metric=question.metric,
         k=k,
         base=base,
         queries=query_rows,
@@ -140,8 +130,61 @@ def load_dataset(
     )
 
 
-def _was_made_for_another_task(found: Found, metric: Metric, k: int) -> bool:
+@dataclass(frozen=True)
+class _Question:
+    """All that ground truth depends on. `watch` keeps that of changed vectors out of the cache."""
+
+    base: VectorFile
+    watch: Watch
+    queries: Array
+    hashes: Mapping[str, str]
+    metric: Metric
+    k: int
+    progress: Progress
+
+    def verified(self, location: Location) -> Truth:
+        watch = Watch.start(location.path)
+
+        def verify() -> Truth:
+            with self.watch, watch:
+                claim = read_truth(location, self.k)
+                return verify_truth(claim, self.base, self.queries, self.metric, self.progress)
+
+        name = cache_name(self.hashes, self.metric, self.k, stamp(location.path), location.key)
+        return cached_truth(name, verify)
+
+    def computed(self, exact: Callable[..., tuple[Array, Array]]) -> Truth:
+        width = min(self.k + truths.SPARE_COLUMNS, self.base.rows)
+
+        def compute() -> Truth:
+            with self.watch:
+                return Truth(
+                    *exact(self.base, self.queries, width, self.metric, progress=self.progress)
+                )
+
+        return cached_truth(cache_name(self.hashes, self.metric, self.k), compute)
+
+
+def _metric_notes(found: Found, metric: TaskMetric, scaled: bool) -> Iterator[str]:
+    if scaled:
+        who = "The task ranks" if metric == "cosine" else "The file declares that it is ranked"
+        yield f"{who} by cosine, so the vectors were scaled to unit length."
+    elif metric == "ip" and not looks_unit(found.base):
+        hint = f" {_COSINE_HINT}" if _may_be_cosine(found, metric) else ""
+        yield f"{_PLAIN_DOT_NOTE}{hint}"
+    if (word := found.declared_distance) and not metric_named(word):
+        yield f"{lacking(word)} Its vectors are ranked by {NAMES[metric]}."
+
+
+def _may_be_cosine(found: Found, metric: TaskMetric) -> bool:
+    return metric == "ip" and not found.declared_distance and not looks_unit(found.base)
+
+
+def _was_made_for_another_task(found: Found, metric: TaskMetric, k: int) -> bool:
     assert found.truth is not None
-    declared = found.declared_distance
-    other_metric = declared is not None and (declared == "euclidean") != (metric == "l2")
-    return other_metric or open_matrix(found.truth, truths.TRUTH_KEYS).dim < k
+    declared = metric_named(found.declared_distance)
+    # A dot-product task ranks a file that declares cosine by cosine.
+    is_its_metric = declared == metric or (declared, metric) == ("cosine", "ip")
+    if found.declared_distance and not is_its_metric:
+        return True
+    return open_matrix(found.truth, truths.TRUTH_KEYS, ids=True).dim < k

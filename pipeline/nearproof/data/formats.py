@@ -11,14 +11,13 @@ from typing import Any, Self, TypeVar
 import h5py
 import numpy as np
 
+from nearproof.data import bigann
 from nearproof.data.apart import LibraryFault, read_apart
 from nearproof.data.vectors import Array, VectorFile
 from nearproof.data.watch import Watch
 from nearproof.errors import InputError
 
 _TEXMEX = {".fvecs": "float32", ".bvecs": "uint8", ".ivecs": "int32"}
-_BIG_ANN = {".fbin": "float32", ".f16bin": "float16", ".u8bin": "uint8", ".i8bin": "int8"}
-_BIG_ANN_TRUTH = (".ibin", ".bin")
 _HEADER_TIMEOUT_S = 60
 _Read = Callable[[int, int], Array]
 T = TypeVar("T")
@@ -26,7 +25,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Location:
-    """A file and, if it is HDF5, perhaps one dataset in it."""
+    """A file, and perhaps a dataset in it if it is HDF5, or its type if it is big-ann's."""
 
     path: Path
     key: str | None = None
@@ -57,6 +56,10 @@ class Matrix:
     """Its plain rows, if it is stored that way and the file holds no other array."""
     chunk_rows: int = 1
     """Reading any row unpacks this many."""
+    is_truth: bool = False
+    """Its layout is that of ground truth, so it holds no vectors."""
+    notes: tuple[str, ...] = ()
+    """What the user should know about how it was read."""
     watch: Watch | None = None
     """The file as it was before its header was read. `block` checks it after each read."""
 
@@ -72,14 +75,17 @@ class Matrix:
         return replace(self, block=block, watch=watch)
 
 
-def open_matrix(location: Location, usual_keys: Sequence[str] = ()) -> Matrix:
-    """In HDF5 without a key, takes the first of `usual_keys` that exists, or the only matrix."""
+def open_matrix(location: Location, usual_keys: Sequence[str] = (), *, ids: bool = False) -> Matrix:
+    """In HDF5 without a key, takes the first of `usual_keys` that exists, or the only matrix.
+
+    `ids` says that it should hold ground truth, for a file that does not name its type.
+    """
     watch = Watch.start(location.path)
     with watch:
-        return _open(location, usual_keys).watched(watch)
+        return _open(location, usual_keys, ids).watched(watch)
 
 
-def _open(location: Location, usual_keys: Sequence[str]) -> Matrix:
+def _open(location: Location, usual_keys: Sequence[str], ids: bool) -> Matrix:
     path, suffix = location.path, location.path.suffix.lower()
     try:
         if not path.is_file():
@@ -88,20 +94,13 @@ def _open(location: Location, usual_keys: Sequence[str]) -> Matrix:
             raise InputError(f"{path} is empty.")
         if is_hdf5(path):
             return _open_hdf5_matrix(location, usual_keys)
+        if suffix not in (".npy", *_TEXMEX):
+            return _open_big_ann(location, ids)
         if location.key:
             raise InputError(f"{path} is not an HDF5 file, so it has no key {location.key!r}.")
-        if suffix in _TEXMEX:
-            return _open_texmex(path, _TEXMEX[suffix])
-        if suffix in _BIG_ANN:
-            return _open_big_ann(path, _BIG_ANN[suffix], arrays=(1,))
-        if suffix in _BIG_ANN_TRUTH:  # The ids, which their distances may follow.
-            return _open_big_ann(path, "int32", arrays=(1, 2))
-        if suffix == ".npy":
-            return _open_npy(path)
+        return _open_npy(path) if suffix == ".npy" else _open_texmex(path, _TEXMEX[suffix])
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
-    known = ", ".join([".npy", *_TEXMEX, *_BIG_ANN, *_BIG_ANN_TRUTH])
-    raise InputError(f"{path} is not an HDF5 file, and its name ends in none of {known}.")
 
 
 def is_hdf5(path: Path) -> bool:
@@ -207,18 +206,18 @@ def _open_texmex(path: Path, dtype: str) -> Matrix:
     return Matrix(Location(path), values.rows, dim, np.dtype(dtype), block, values)
 
 
-def _open_big_ann(path: Path, dtype: str, arrays: tuple[int, ...]) -> Matrix:
-    """Rows and columns as two uint32, then the values."""
-    size = path.stat().st_size
-    rows, dim = map(int, np.fromfile(path, "<u4", 2)) if size >= 8 else (0, 0)
-    values = VectorFile(path, 8, rows, dim, dtype, dim * np.dtype(dtype).itemsize)
-    if size not in (8 + count * rows * values.stride_bytes for count in arrays):
+def _open_big_ann(location: Location, ids: bool) -> Matrix:
+    found = bigann.open_bin(location.path, location.key, ids=ids)
+    if found is None:
+        known = ", ".join([".npy", *_TEXMEX, *bigann.SUFFIXES, ".bin"])
         raise InputError(
-            f"{path} is truncated or not {path.suffix}: its header announces {rows:,} x {dim:,} "
-            f"{dtype}, which takes {8 + rows * values.stride_bytes:,} bytes, and it has {size:,}."
+            f"{location.path} is not an HDF5 file, its name ends in none of {known}, and its size "
+            "is not that of a big-ann or DiskANN file."
         )
-    matrix = _matrix(Location(path), (rows, dim), np.dtype(dtype), values.block)
-    return replace(matrix, alone=values)
+    values = found.values
+    matrix = _matrix(location, (values.rows, values.dim), np.dtype(values.dtype), values.block)
+    notes = (found.note,) if found.note else ()
+    return replace(matrix, alone=values, is_truth=found.is_truth, notes=notes)
 
 
 def _open_npy(path: Path) -> Matrix:

@@ -3,13 +3,15 @@
 import glob
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-import h5py
-
-from nearproof.data.catalog import CATALOG, find_name, gold_name
-from nearproof.data.formats import Location, Matrix, inspect_hdf5, is_hdf5, matrix_keys, open_matrix
+from nearproof.data.bigann import plain_name
+from nearproof.data.catalog import CATALOG, Needs, find_name, gold_name
+from nearproof.data.formats import Location, Matrix, matrix_keys, open_matrix
+from nearproof.data.metrics import declared_distance, lacking, metric_named
+from nearproof.data.prepare import require_vectors
 from nearproof.errors import InputError
 from nearproof.progress import Progress
 
@@ -40,7 +42,8 @@ def locate(dataset: str, queries: str | None, truth: str | None, progress: Progr
     truth_at = Location.parse(truth) if truth and truth != EXACT else None
     name = find_name(dataset)
     if name:
-        base_at, own_queries, own_truth = CATALOG[name].fetch(progress)
+        needs = Needs(queries=not queries, truth=not queries and not truth)
+        base_at, own_queries, own_truth = CATALOG[name].fetch_for(needs, progress)
         label = name
         if queries_at is None:
             queries_at, truth_at = own_queries, truth_at or own_truth
@@ -51,8 +54,10 @@ def locate(dataset: str, queries: str | None, truth: str | None, progress: Progr
         if path.is_dir():
             base_at = _texmex_base(base_at.path)
 
-    base = open_matrix(base_at, BASE_KEYS)
+    base = _open_base(base_at)
+    require_vectors(base)
     query_matrix = open_matrix(queries_at or _find_queries(base), QUERY_KEYS)
+    require_vectors(query_matrix)
     if query_matrix.dim != base.dim:
         raise InputError(
             f"The queries in {query_matrix.location} have {query_matrix.dim:,} dimensions, and "
@@ -66,7 +71,7 @@ def locate(dataset: str, queries: str | None, truth: str | None, progress: Progr
 
 
 def label_of(file: Path) -> str:
-    return Path(_SISAP_SIZE.sub(".h5", file.name)).stem
+    return Path(_SISAP_SIZE.sub(".h5", plain_name(file).name)).stem
 
 
 def size_of(base: Matrix) -> str:
@@ -93,15 +98,21 @@ def rows_in(size: str) -> int | None:
 
 
 def _declared_distance(path: Path) -> str | None:
-    """In ann-benchmarks' words. TEXMEX knows only one."""
-    if not is_hdf5(path):
-        return "euclidean" if _TEXMEX_BASE.fullmatch(path.name) else None
+    """TEXMEX knows only one."""
+    return "euclidean" if _TEXMEX_BASE.fullmatch(path.name) else declared_distance(path)
 
-    def look(file: h5py.File) -> str | None:
-        declared = file.attrs.get("distance")
-        return declared if isinstance(declared, str) else None
 
-    return inspect_hdf5(path, look)
+def _open_base(location: Location) -> Matrix:
+    """The files of metrics such as Hamming and Jaccard hold bits and sets, and not vectors."""
+    try:
+        return open_matrix(location, BASE_KEYS)
+    except InputError as error:
+        word = None
+        with suppress(InputError):
+            word = declared_distance(location.path) if location.path.is_file() else None
+        if word and not metric_named(word):
+            raise InputError(f"{error} {lacking(word)}") from None
+        raise
 
 
 def _parse_dataset(text: str) -> Location:

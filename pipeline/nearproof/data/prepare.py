@@ -20,6 +20,7 @@ from nearproof.data.cache import (
 )
 from nearproof.data.formats import Location, Matrix, matrix_keys, open_matrix
 from nearproof.data.vectors import Array, VectorFile, block_rows
+from nearproof.data.watch import Watch
 from nearproof.errors import InputError
 from nearproof.progress import Progress, silent
 
@@ -30,6 +31,7 @@ MAX_VALUE = 1e15  # Its square, summed over MAX_DIM, is still a float32.
 
 _MOUNTABLE_DTYPES = ("float32", "float16", "uint8", "int8")
 _UNIT_TOLERANCE = 0.01
+_FLOAT32_UNIT_TOLERANCE = 1e-6
 _PAGE = 4096
 _MAX_READ_BLOCKS = 64
 
@@ -57,7 +59,11 @@ def as_sisap_file(base: VectorFile, progress: Progress) -> Path:
     """The vectors as an HDF5 file with `emb`: their own, or else a copy in the cache."""
     if matrix_keys(base.path) == ["emb"]:
         return base.path
-    return _extract(open_matrix(Location(base.path)), False, progress).location.path
+    location, dtype = Location(base.path, base.dtype), np.dtype(base.dtype)
+    matrix = Matrix(location, base.rows, base.dim, dtype, base.block).watched(
+        Watch.start(base.path)
+    )
+    return _extract(matrix, False, progress).location.path
 
 
 def read_queries(matrix: Matrix, *, normalise: bool) -> Array:
@@ -90,6 +96,30 @@ def looks_unit(matrix: Matrix) -> bool:
         return bool(np.all(np.abs(np.linalg.norm(sample, axis=1) - 1) <= _UNIT_TOLERANCE))
 
 
+def is_unit(matrix: Matrix, progress: Progress) -> bool:
+    """Whether every row has unit length, to the precision of its type."""
+    if matrix.dtype.kind != "f" or not looks_unit(matrix):
+        return False
+    tolerance = max(float(np.finfo(matrix.dtype).eps), _FLOAT32_UNIT_TOLERANCE)
+
+    def measure() -> str:
+        blocks = _checked_blocks(matrix, progress, f"Measuring {matrix.location.path.name}")
+        lengths = (np.linalg.norm(block.astype(float), axis=1) for block in blocks)
+        return str(all(np.all((np.abs(each - 1) <= tolerance) | (each == 0)) for each in lengths))
+
+    with matrix.unchanged():
+        name = cache_name(stamp(matrix.location.path), matrix.location.key)
+        return remembered("unit", name, measure) == str(True)
+
+
+def require_vectors(matrix: Matrix) -> None:
+    if matrix.is_truth:
+        raise InputError(
+            f"{matrix.location} has the size of ground truth, with an id and a distance for each "
+            f"neighbour. If it holds vectors, write {matrix.location.path.name}:float64."
+        )
+
+
 def write_vectors(path: Path, shape: tuple[int, int], dtype: str, blocks: Iterable[Array]) -> None:
     """Writes the layout of a SISAP file: one contiguous HDF5 dataset, `emb`.
 
@@ -118,7 +148,8 @@ def _extract(matrix: Matrix, normalise: bool, progress: Progress) -> Matrix:
     source = matrix.location
     family = cache_name(str(source.path.resolve()), source.key, normalise)
     with matrix.unchanged():
-        copy = cache_path("vectors", f"{family}-{cache_name(stamp(source.path))}.h5")
+        version = cache_name(stamp(source.path), matrix.dtype.name)
+    copy = cache_path("vectors", f"{family}-{version}.h5")
 
     def extract() -> None:
         for outdated in set(copy.parent.glob(f"{family}-*.h5")) - {copy}:
@@ -138,6 +169,7 @@ def _extract(matrix: Matrix, normalise: bool, progress: Progress) -> Matrix:
 def _checked_blocks(
     matrix: Matrix, progress: Progress, what: str, *, normalise: bool = False
 ) -> Iterator[Array]:
+    require_vectors(matrix)
     for start, block in _blocks(matrix):
         if not _is_in_range(block):
             row, column = np.argwhere(~(np.abs(block.astype(float)) <= MAX_VALUE))[0]

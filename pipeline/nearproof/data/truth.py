@@ -48,7 +48,7 @@ class UnfitTruth(InputError):
 
 
 def read_truth(location: Location, k: int) -> TruthFile:
-    matrix = open_matrix(location, TRUTH_KEYS)
+    matrix = open_matrix(location, TRUTH_KEYS, ids=True)
     location = matrix.location
     if matrix.dtype.kind == "f":
         raise InputError(f"{location} holds {matrix.dtype}, expected the neighbours' integer ids.")

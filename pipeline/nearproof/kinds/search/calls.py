@@ -27,7 +27,7 @@ class BuiltProbes(BaseModel):
 
 def context_facts(task: SearchTask, limits: Limits, seed: int) -> dict[str, object]:
     """The part of a `Context` that is known before the entry's process starts."""
-    rules = {"metric": task.metric, "k": task.k, "recall_gate": task.scoring.recall_gate}
+    rules = {"metric": task.searched_metric, "k": task.k, "recall_gate": task.scoring.recall_gate}
     allowed = {"memory_bytes": limits.memory_bytes, "storage_bytes": limits.storage_bytes}
     return {**rules, **allowed, "seed": seed}
 

@@ -2,9 +2,11 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from nearproof.data import Dataset, load_dataset
+from nearproof.data.metrics import TaskMetric, metric_named, searched_as
+from nearproof.data.vectors import Metric
 from nearproof.errors import InputError
 from nearproof.kinds.search.scoring import Scoring, choose_tier
 from nearproof.progress import Progress
@@ -13,7 +15,7 @@ from nearproof.spec.task import MAX_K, Task
 
 
 class SearchTask(Task):
-    metric: Literal["l2", "ip"]
+    metric: TaskMetric
     k: int = Field(ge=1, le=MAX_K)
     demo: str
     """The dataset of a run that names none."""
@@ -25,6 +27,16 @@ class SearchTask(Task):
     single_queries: int = Field(0, ge=0)
     """How many queries are also timed one by one, for information."""
     scoring: Scoring
+
+    @field_validator("metric", mode="before")
+    @classmethod
+    def _in_our_words(cls, word: object) -> object:
+        return (isinstance(word, str) and metric_named(word)) or word
+
+    @property
+    def searched_metric(self) -> Metric:
+        """What an entry is told. Under cosine it gets unit vectors, and "ip"."""
+        return searched_as(self.metric)
 
     def load(self, *sources: str | None, progress: Progress, **more: Any) -> Dataset:
         """`sources` are the values of --dataset, --queries and --truth."""

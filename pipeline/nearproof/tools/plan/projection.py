@@ -92,7 +92,9 @@ def plan_run(
     memory = ours.index_memory_bytes(limits.memory_bytes, limits.storage_bytes, base.dim, task.k)
     gate = task.scoring.recall_gate
     originals: OriginalsWish = "auto" if task.dataset_in_search else False
-    purpose = Purpose(base.dim, task.metric, task.k, ours.aim(gate), memory, originals, seed=0)
+    purpose = Purpose(
+        base.dim, task.searched_metric, task.k, ours.aim(gate), memory, originals, seed=0
+    )
     read_bytes_per_s = _read_speed(base)
     mapped = task.vectors == "mapped"
     sample = base.mapped()[:trial_rows] if mapped else base.block(0, trial_rows).astype(np.float32)

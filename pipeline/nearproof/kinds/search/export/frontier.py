@@ -36,6 +36,15 @@ settings["context"] = types.SimpleNamespace(
     progress=lambda what, done, total: None,
 )
 """
+_UNIT = """\
+def _a0_unit(rows):
+    import numpy as np
+
+    lengths = np.linalg.norm(np.asarray(rows, float), axis=1, keepdims=True)
+    return (rows / np.where(lengths > 0, lengths, 1)).astype(np.float32)
+
+
+"""
 
 
 def solution(
@@ -65,7 +74,8 @@ def solution(
     limits = resolve_limits(task.limits, runner.host(), Overrides())
     facts = context_facts(task, limits, request.seed)
     context = indent(_CONTEXT.format(facts=facts), " " * 8) if described.names_context else ""
-    return described.code.rstrip() + _wrapper(described, submission.settings, probe, context), notes
+    wrapper = _wrapper(described, submission.settings, probe, context, task.metric == "cosine")
+    return described.code.rstrip() + wrapper, notes
 
 
 def _check_imports(code: bytes, what: str) -> None:
@@ -84,7 +94,11 @@ def _check_imports(code: bytes, what: str) -> None:
             )
 
 
-def _wrapper(described: Described, settings: Params, probe: Params | None, context: str) -> bytes:
+def _wrapper(
+    described: Described, settings: Params, probe: Params | None, context: str, is_cosine: bool
+) -> bytes:
     template = Template(Path(__file__).with_name(f"{SOLUTION}.in").read_text(encoding="utf-8"))
     literals = {"settings": ascii(settings), "probe": ascii(probe)}
+    literals |= {name: f"_a0_unit({name})" if is_cosine else name for name in ("xb", "xq")}
+    literals["helpers"] = _UNIT if is_cosine else ""
     return template.substitute(literals, class_name=described.class_name, context=context).encode()

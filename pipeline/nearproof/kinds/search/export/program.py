@@ -12,9 +12,10 @@ import numpy as np
 from pydantic import BaseModel
 from threadpoolctl import threadpool_limits
 
-from nearproof.data.formats import Location, open_matrix
+from nearproof.data.formats import Location, Matrix, open_matrix
 from nearproof.data.locate import BASE_KEYS, QUERY_KEYS, label_of, size_of
-from nearproof.data.prepare import prepare_base, read_queries
+from nearproof.data.metrics import declared_distance, needs_scaling
+from nearproof.data.prepare import prepare_base, read_queries, require_vectors
 from nearproof.data.vectors import Array
 from nearproof.errors import NearproofError
 from nearproof.kinds.search.calls import WARM_UP_QUERIES, Calls
@@ -57,11 +58,14 @@ class _Entrant:
     """Takes the place of a run's host, with the `Searcher` of a stage in this same process."""
 
     def __init__(self, folder: Path, k: int | None, dataset: str | None, scratch: str) -> None:
-        self.entry = entry = ExportedEntry.model_validate_json((folder / ENTRY_FILE).read_bytes())
-        self.matrix = matrix = open_matrix(Location.parse(dataset), BASE_KEYS) if dataset else None
+        self.entry = entry = _read_entry(folder)
+        self.matrix = matrix = _open(dataset, BASE_KEYS) if dataset else None
         base = matrix.alone if matrix else None
-        if matrix and not base:
-            base = prepare_base(matrix, normalise=False, progress=silent)[0]
+        if matrix:
+            declared = declared_distance(matrix.location.path)
+            scaled = needs_scaling(matrix, entry.task.metric, declared, silent)
+            if scaled or not base:
+                base = prepare_base(matrix, normalise=scaled, progress=silent)[0]
         task, limits = entry.task.model_copy(update={"k": k or entry.task.k}), _limits(entry.task)
         self.searcher = Searcher(silent)
         self.calls = Calls(self.searcher.answer, task, entry.submission)
@@ -98,6 +102,18 @@ class _Entrant:
             click.echo(f"{results / files.file(number)}: {times_s[1]:.3g} s")
 
 
+def _read_entry(folder: Path) -> ExportedEntry:
+    return ExportedEntry.model_validate_json((folder / ENTRY_FILE).read_bytes())
+
+
+def _open(source: str, keys: tuple[str, ...]) -> Matrix:
+    matrix = open_matrix(Location.parse(source), keys)
+    require_vectors(matrix)
+    for note in matrix.notes:
+        click.echo(note, err=True)
+    return matrix
+
+
 def _limits(task: SearchTask) -> Limits:
     """Those of the container, which the organisers chose."""
     host, cgroup = LocalRunner().host(), Cgroup()
@@ -126,8 +142,8 @@ def main(
         raise click.UsageError("give at least two of --dataset, --queries and --index")
     try:
         # Whatever can be refused is refused before a build of many hours.
-        matrix = open_matrix(Location.parse(queries), QUERY_KEYS) if queries else None
-        asked = read_queries(matrix, normalise=False) if matrix else None
+        is_cosine = _read_entry(entry).task.metric == "cosine"
+        asked = read_queries(_open(queries, QUERY_KEYS), normalise=is_cosine) if queries else None
         if index and not queries:
             (index / _SAVED).mkdir(parents=True)
         with tempfile.TemporaryDirectory() as scratch:

@@ -1,0 +1,98 @@
+"""The files of big-ann and DiskANN: rows and columns as two uint32, then values of no stated type.
+
+Only a name such as `base.fbin` tells the type, and many of the published files have none.
+"""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nearproof.data.vectors import VectorFile
+from nearproof.errors import InputError
+
+SUFFIXES = {
+    ".fbin": "float32",
+    ".f16bin": "float16",
+    ".u8bin": "uint8",
+    ".i8bin": "int8",
+    ".ibin": "int32",
+}
+TYPES = (*SUFFIXES.values(), "float64")
+_HEADER_BYTES = 8
+_ID_AND_DISTANCE_BYTES = 8
+_CROP = re.compile(r"\.crop_nb_(\d+)$")
+_OPEN_TYPES = {1: ("uint8", "int8"), 2: ("float16",)}
+_SAMPLE_VALUES = 1 << 16
+
+
+@dataclass(frozen=True)
+class BinFile:
+    values: VectorFile
+    is_truth: bool = False
+    """`values` are ids, and their distances follow them."""
+    note: str | None = None
+    """Says which type was taken, if nobody named one."""
+
+
+def plain_name(path: Path) -> Path:
+    """Without the ending that big-ann gives to the first rows of a larger file."""
+    return Path(_CROP.sub("", path.name))
+
+
+def open_bin(path: Path, named_type: str | None, *, ids: bool) -> BinFile | None:
+    """None if neither its name nor its size is that of such a file. `ids` asks for truth."""
+    if named_type and named_type not in TYPES:
+        raise InputError(
+            f"{path} is not an HDF5 file, so it has no key {named_type!r}. For a big-ann or "
+            f"DiskANN file, the word after the colon is its type: {', '.join(TYPES)}."
+        )
+    suffix, size = plain_name(path).suffix.lower(), path.stat().st_size
+    rows, dim = map(int, np.fromfile(path, "<u4", 2)) if size >= _HEADER_BYTES else (0, 0)
+    if crop := _CROP.search(path.name):  # Cut by hand, it still has the whole file's header.
+        rows = min(rows, int(crop[1]))
+    value_bytes = (size - _HEADER_BYTES) / (rows * dim) if rows * dim else 0
+
+    def holding(dtype: str) -> VectorFile:
+        return VectorFile(path, _HEADER_BYTES, rows, dim, dtype, dim * np.dtype(dtype).itemsize)
+
+    dtype = named_type or SUFFIXES.get(suffix)
+    if value_bytes == _ID_AND_DISTANCE_BYTES and named_type in (None, "int32"):
+        return BinFile(holding("int32"), is_truth=True)  # Some are published as .fbin.
+    if dtype:
+        if value_bytes != np.dtype(dtype).itemsize:
+            needed = _HEADER_BYTES + rows * holding(dtype).stride_bytes
+            raise InputError(
+                f"{path} is truncated or not {named_type or suffix}: its header announces {rows:,} "
+                f"x {dim:,} {dtype}, which takes {needed:,} bytes, and it has {size:,}."
+            )
+        return BinFile(holding(dtype))
+    if value_bytes == 4:
+        if ids:
+            return BinFile(holding("int32"))
+        dtype = _type_of_four_bytes(path)
+        note = (
+            f"{path.name} does not name its type. It was read as {dtype}, which fits its size and "
+            f"its values. To name the type, write {path.name}:{dtype}."
+        )
+        return BinFile(holding(dtype), note=note)
+    if value_bytes in _OPEN_TYPES:
+        choices = " or ".join(f"{path.name}:{each}" for each in _OPEN_TYPES[int(value_bytes)])
+        raise InputError(
+            f"{path} has {rows:,} x {dim:,} values of {8 * value_bytes:g} bits, and does not name "
+            f"their type. Name it, as in {choices}."
+        )
+    if suffix == ".bin":
+        raise InputError(
+            f"{path} is truncated or not a big-ann or DiskANN file: its header announces {rows:,} "
+            f"x {dim:,} values, and its {size:,} bytes fit no type."
+        )
+    return None
+
+
+def _type_of_four_bytes(path: Path) -> str:
+    """DiskANN has only float32, but small integers would read as denormals and NaNs."""
+    sample = np.fromfile(path, "<i4", _SAMPLE_VALUES, offset=_HEADER_BYTES)
+    are_small = sample.any() and sample.min() > -(2**23) and sample.max() < 2**23
+    return "int32" if are_small else "float32"
