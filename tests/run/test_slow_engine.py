@@ -29,7 +29,7 @@ class Relay(socketserver.BaseRequestHandler):
                 for end in select.select(other, [], [])[0]:
                     if not (chunk := end.recv(1 << 16)):
                         return
-                    if end is self.request and (answer := self.server.meddle(chunk)):
+                    if end is self.request and (answer := self.server.meddle(chunk, engine)):
                         end.sendall(answer)
                     else:
                         other[end].sendall(chunk)
@@ -41,7 +41,7 @@ def relay():
         tempfile.TemporaryDirectory() as folder,
         socketserver.ThreadingUnixStreamServer(str(Path(folder, "engine")), Relay) as server,
     ):
-        server.daemon_threads, server.meddle = True, lambda request: None
+        server.daemon_threads, server.meddle = True, lambda *_: None
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -60,7 +60,7 @@ def runner(docker_runner, relay, leftover_containers, monkeypatch):
 def test_an_engine_that_does_not_remove_the_container_changes_no_verdict(
     run, submit, relay, runner, monkeypatch, delay_s
 ):
-    def meddle(request):
+    def meddle(request, engine):
         if request.startswith(b"DELETE"):
             time.sleep(delay_s)
             return REFUSAL
@@ -78,16 +78,20 @@ def test_an_engine_that_does_not_remove_the_container_changes_no_verdict(
 def test_an_interrupt_while_the_container_is_created_leaves_none_behind(
     run, submit, relay, leftover_containers
 ):
-    def meddle(request):
-        if b"/containers/create" in request:
+    def meddle(request, engine):
+        if b"HostConfig" in request:  # the body, without which the engine would make nothing
             os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(0.5)
+            engine.sendall(request)
+            answer = engine.recv(1 << 16)
+            created.set()
+            return answer
 
-    relay.meddle = meddle
+    relay.meddle, created = meddle, threading.Event()
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as the command line does
     try:
         assert run(submit()).status == "interrupted"
     finally:
         signal.signal(signal.SIGTERM, before)
-    time.sleep(1)
+    assert created.wait(60)
     assert leftover_containers() == []
