@@ -6,15 +6,18 @@ x-confined: &confined
   network_mode: none
   read_only: true
   tmpfs: ["/tmp:exec,mode=1777"]
-  security_opt: [no-new-privileges]
+  security_opt: [no-new-privileges, label=disable]  # SELinux would close the mounts
+  userns_mode: host  # and so would userns-remap
   # The user's id is not known in advance. So a service starts as root, and at once becomes the
-  # owner of its working directory, giving up these last capabilities for good.
+  # owner of its working directory, giving up these last capabilities for good. It also drops the
+  # proxies that Compose passes on, which may hold passwords.
   cap_drop: [ALL]
   cap_add: [SETUID, SETGID, SETPCAP]
   entrypoint:
     - /bin/sh
     - -c
     - PATH=/opt/nearproof/venv/bin:/usr/local/bin:/usr/bin:/bin;
+      unset http_proxy https_proxy ftp_proxy all_proxy HTTP_PROXY HTTPS_PROXY FTP_PROXY ALL_PROXY;
       exec setpriv --reuid $$(stat -c %u .) --regid $$(stat -c %g .) --clear-groups
       --bounding-set -all --inh-caps -all python -P -m "$$@"
     - sh
@@ -23,7 +26,10 @@ x-stage: &stage
   command: [nearproof.stage.lobby, /mnt/control]
   working_dir: /mnt/control
   init: false  # the supervisor has to be process 1, which the submission cannot kill
-x-runs: &runs ./runs:/nearproof/runs
+x-driver: &driver
+  <<: *confined
+  volumes_from: [setup]
+  working_dir: /nearproof/runs/.compose/laion-task1/build/control  # a volume, so its owner is true
 x-done: &done {condition: service_completed_successfully}
 # A user's path may hold a colon, so it needs the long form of a mount.
 x-read: &read {type: bind, read_only: true, bind: {create_host_path: true}}
@@ -88,15 +94,42 @@ services:
     pull_policy: never
     build: {context: ., args: {BASE_IMAGE: "${NEARPROOF_BASE_IMAGE:-debian:bookworm-slim}"}}
     network_mode: none
+    security_opt: [label=disable]
+    userns_mode: host
     working_dir: /nearproof
     command: [/opt/nearproof/venv/bin/python, -P, -m, nearproof.compose, setup]
     environment: {NEARPROOF_USER: "${NEARPROOF_USER:-}"}
-    volumes: [*runs, "./docker-compose.yml:/nearproof/docker-compose.yml:ro"]
+    volumes:
+      - ./runs:/nearproof/runs
+      - ./docker-compose.yml:/nearproof/docker-compose.yml:ro
+      - laion-task1-build:/nearproof/runs/.compose/laion-task1/build/control
+      - laion-task1-search:/nearproof/runs/.compose/laion-task1/search/control
+      - laion-task1-recheck:/nearproof/runs/.compose/laion-task1/recheck/control
+      - laion-task2-build:/nearproof/runs/.compose/laion-task2/build/control
+      - laion-task2-search:/nearproof/runs/.compose/laion-task2/search/control
+      - laion-task2-recheck:/nearproof/runs/.compose/laion-task2/recheck/control
+      - laion-task3-build:/nearproof/runs/.compose/laion-task3/build/control
+      - laion-task3-search:/nearproof/runs/.compose/laion-task3/search/control
+      - laion-task3-recheck:/nearproof/runs/.compose/laion-task3/recheck/control
+      - multilingual-fit:/nearproof/runs/.compose/multilingual/fit/control
+      - multilingual-verify:/nearproof/runs/.compose/multilingual/verify/control
+      - multilingual-audit:/nearproof/runs/.compose/multilingual/audit/control
+      - multilingual-fit-1:/nearproof/runs/.compose/multilingual/fit-1/control
+      - multilingual-verify-1:/nearproof/runs/.compose/multilingual/verify-1/control
+      - multilingual-audit-1:/nearproof/runs/.compose/multilingual/audit-1/control
+      - multilingual-fit-2:/nearproof/runs/.compose/multilingual/fit-2/control
+      - multilingual-verify-2:/nearproof/runs/.compose/multilingual/verify-2/control
+      - multilingual-audit-2:/nearproof/runs/.compose/multilingual/audit-2/control
+      - multilingual-fit-3:/nearproof/runs/.compose/multilingual/fit-3/control
+      - multilingual-verify-3:/nearproof/runs/.compose/multilingual/verify-3/control
+      - multilingual-audit-3:/nearproof/runs/.compose/multilingual/audit-3/control
+      - sift1m-build:/nearproof/runs/.compose/sift1m/build/control
+      - sift1m-search:/nearproof/runs/.compose/sift1m/search/control
+      - sift1m-recheck:/nearproof/runs/.compose/sift1m/recheck/control
 
   # SISAP 2024, fastest at recall 0.8. This service drives the stages below it, and judges them.
   laion-task1:
-    <<: *confined
-    working_dir: /nearproof/runs/.compose
+    <<: *driver
     command: [nearproof.compose, drive, laion-task1]
     depends_on: [laion-task1-build, laion-task1-search, laion-task1-recheck]
     environment:
@@ -107,14 +140,13 @@ services:
       VECTORS: ${LAION_TASK1_VECTORS:-}
       NEARPROOF_CACHE: ${LAION_TASK1_CACHE:-/nearproof/runs/.compose/cache}
     volumes:  # each at its own path, so that run.json names it truly
-      - *runs
       - {<<: *read, source: "${LAION_TASK1_DATA:-./runs/.compose/unset}", target: "${LAION_TASK1_DATA:-/unset/data}"}
       - {<<: *read, source: "${LAION_TASK1_SUBMISSION:-./runs/.compose/unset}", target: "${LAION_TASK1_SUBMISSION:-/unset/submission}"}
       - {<<: *write, source: "${LAION_TASK1_CACHE:-./runs/.compose/unset}", target: "${LAION_TASK1_CACHE:-/unset/cache}"}
   laion-task1-build:
     <<: *laion-task1-stage
     volumes:
-      - ./runs/.compose/laion-task1/build/control:/mnt/control:ro
+      - laion-task1-build:/mnt/control:ro
       - ./runs/.compose/laion-task1/build/submission:/mnt/submission:ro
       - {<<: *read, source: "${LAION_TASK1_VECTORS:-./runs/.compose/laion-task1/build/dataset}", target: /mnt/dataset}
       - ./runs/.compose/laion-task1/build/index:/mnt/index
@@ -122,7 +154,7 @@ services:
   laion-task1-search:
     <<: *laion-task1-stage
     volumes:
-      - ./runs/.compose/laion-task1/search/control:/mnt/control:ro
+      - laion-task1-search:/mnt/control:ro
       - ./runs/.compose/laion-task1/search/submission:/mnt/submission:ro
       - {<<: *read, source: "${LAION_TASK1_VECTORS:-./runs/.compose/laion-task1/search/dataset}", target: /mnt/dataset}
       - ./runs/.compose/laion-task1/search/index:/mnt/index:ro
@@ -130,7 +162,7 @@ services:
   laion-task1-recheck:
     <<: *laion-task1-stage
     volumes:
-      - ./runs/.compose/laion-task1/recheck/control:/mnt/control:ro
+      - laion-task1-recheck:/mnt/control:ro
       - ./runs/.compose/laion-task1/recheck/submission:/mnt/submission:ro
       - {<<: *read, source: "${LAION_TASK1_VECTORS:-./runs/.compose/laion-task1/recheck/dataset}", target: /mnt/dataset}
       - ./runs/.compose/laion-task1/recheck/index:/mnt/index:ro
@@ -138,8 +170,7 @@ services:
 
   # SISAP 2024, fastest at recall 0.8 in little memory. This service drives the stages below it, and judges them.
   laion-task2:
-    <<: *confined
-    working_dir: /nearproof/runs/.compose
+    <<: *driver
     command: [nearproof.compose, drive, laion-task2]
     depends_on: [laion-task2-build, laion-task2-search, laion-task2-recheck]
     environment:
@@ -150,14 +181,13 @@ services:
       VECTORS: ${LAION_TASK2_VECTORS:-}
       NEARPROOF_CACHE: ${LAION_TASK2_CACHE:-/nearproof/runs/.compose/cache}
     volumes:  # each at its own path, so that run.json names it truly
-      - *runs
       - {<<: *read, source: "${LAION_TASK2_DATA:-./runs/.compose/unset}", target: "${LAION_TASK2_DATA:-/unset/data}"}
       - {<<: *read, source: "${LAION_TASK2_SUBMISSION:-./runs/.compose/unset}", target: "${LAION_TASK2_SUBMISSION:-/unset/submission}"}
       - {<<: *write, source: "${LAION_TASK2_CACHE:-./runs/.compose/unset}", target: "${LAION_TASK2_CACHE:-/unset/cache}"}
   laion-task2-build:
     <<: *laion-task2-stage
     volumes:
-      - ./runs/.compose/laion-task2/build/control:/mnt/control:ro
+      - laion-task2-build:/mnt/control:ro
       - ./runs/.compose/laion-task2/build/submission:/mnt/submission:ro
       - {<<: *read, source: "${LAION_TASK2_VECTORS:-./runs/.compose/laion-task2/build/dataset}", target: /mnt/dataset}
       - ./runs/.compose/laion-task2/build/index:/mnt/index
@@ -165,7 +195,7 @@ services:
   laion-task2-search:
     <<: *laion-task2-stage
     volumes:
-      - ./runs/.compose/laion-task2/search/control:/mnt/control:ro
+      - laion-task2-search:/mnt/control:ro
       - ./runs/.compose/laion-task2/search/submission:/mnt/submission:ro
       - {<<: *read, source: "${LAION_TASK2_VECTORS:-./runs/.compose/laion-task2/search/dataset}", target: /mnt/dataset}
       - ./runs/.compose/laion-task2/search/index:/mnt/index:ro
@@ -173,7 +203,7 @@ services:
   laion-task2-recheck:
     <<: *laion-task2-stage
     volumes:
-      - ./runs/.compose/laion-task2/recheck/control:/mnt/control:ro
+      - laion-task2-recheck:/mnt/control:ro
       - ./runs/.compose/laion-task2/recheck/submission:/mnt/submission:ro
       - {<<: *read, source: "${LAION_TASK2_VECTORS:-./runs/.compose/laion-task2/recheck/dataset}", target: /mnt/dataset}
       - ./runs/.compose/laion-task2/recheck/index:/mnt/index:ro
@@ -181,8 +211,7 @@ services:
 
   # SISAP 2024, fastest at recall 0.4 without the vectors. This service drives the stages below it, and judges them.
   laion-task3:
-    <<: *confined
-    working_dir: /nearproof/runs/.compose
+    <<: *driver
     command: [nearproof.compose, drive, laion-task3]
     depends_on: [laion-task3-build, laion-task3-search, laion-task3-recheck]
     environment:
@@ -193,14 +222,13 @@ services:
       VECTORS: ${LAION_TASK3_VECTORS:-}
       NEARPROOF_CACHE: ${LAION_TASK3_CACHE:-/nearproof/runs/.compose/cache}
     volumes:  # each at its own path, so that run.json names it truly
-      - *runs
       - {<<: *read, source: "${LAION_TASK3_DATA:-./runs/.compose/unset}", target: "${LAION_TASK3_DATA:-/unset/data}"}
       - {<<: *read, source: "${LAION_TASK3_SUBMISSION:-./runs/.compose/unset}", target: "${LAION_TASK3_SUBMISSION:-/unset/submission}"}
       - {<<: *write, source: "${LAION_TASK3_CACHE:-./runs/.compose/unset}", target: "${LAION_TASK3_CACHE:-/unset/cache}"}
   laion-task3-build:
     <<: *laion-task3-stage
     volumes:
-      - ./runs/.compose/laion-task3/build/control:/mnt/control:ro
+      - laion-task3-build:/mnt/control:ro
       - ./runs/.compose/laion-task3/build/submission:/mnt/submission:ro
       - {<<: *read, source: "${LAION_TASK3_VECTORS:-./runs/.compose/laion-task3/build/dataset}", target: /mnt/dataset}
       - ./runs/.compose/laion-task3/build/index:/mnt/index
@@ -208,22 +236,21 @@ services:
   laion-task3-search:
     <<: *laion-task3-stage
     volumes:
-      - ./runs/.compose/laion-task3/search/control:/mnt/control:ro
+      - laion-task3-search:/mnt/control:ro
       - ./runs/.compose/laion-task3/search/submission:/mnt/submission:ro
       - ./runs/.compose/laion-task3/search/index:/mnt/index:ro
       - ./runs/.compose/laion-task3/search/scratch:/mnt/scratch
   laion-task3-recheck:
     <<: *laion-task3-stage
     volumes:
-      - ./runs/.compose/laion-task3/recheck/control:/mnt/control:ro
+      - laion-task3-recheck:/mnt/control:ro
       - ./runs/.compose/laion-task3/recheck/submission:/mnt/submission:ro
       - ./runs/.compose/laion-task3/recheck/index:/mnt/index:ro
       - ./runs/.compose/laion-task3/recheck/scratch:/mnt/scratch
 
   # Search-SWE, a frozen transform for cross-language retrieval. This service drives the stages below it, and judges them.
   multilingual:
-    <<: *confined
-    working_dir: /nearproof/runs/.compose
+    <<: *driver
     command: [nearproof.compose, drive, multilingual]
     depends_on: [multilingual-fit, multilingual-verify, multilingual-audit, multilingual-fit-1, multilingual-verify-1, multilingual-audit-1, multilingual-fit-2, multilingual-verify-2, multilingual-audit-2, multilingual-fit-3, multilingual-verify-3, multilingual-audit-3]
     environment:
@@ -234,14 +261,13 @@ services:
       VECTORS: ${MULTILINGUAL_VECTORS:-}
       NEARPROOF_CACHE: ${MULTILINGUAL_CACHE:-/nearproof/runs/.compose/cache}
     volumes:  # each at its own path, so that run.json names it truly
-      - *runs
       - {<<: *read, source: "${MULTILINGUAL_DATA:-./runs/.compose/unset}", target: "${MULTILINGUAL_DATA:-/unset/data}"}
       - {<<: *read, source: "${MULTILINGUAL_SUBMISSION:-./runs/.compose/unset}", target: "${MULTILINGUAL_SUBMISSION:-/unset/submission}"}
       - {<<: *write, source: "${MULTILINGUAL_CACHE:-./runs/.compose/unset}", target: "${MULTILINGUAL_CACHE:-/unset/cache}"}
   multilingual-fit:
     <<: *multilingual-stage
     volumes:
-      - ./runs/.compose/multilingual/fit/control:/mnt/control:ro
+      - multilingual-fit:/mnt/control:ro
       - ./runs/.compose/multilingual/fit/submission:/mnt/submission:ro
       - {<<: *read, source: "${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit/dataset}", target: /mnt/dataset}
       - ./runs/.compose/multilingual/fit/fitted:/mnt/fitted
@@ -249,19 +275,19 @@ services:
   multilingual-verify:
     <<: *multilingual-stage
     volumes:
-      - ./runs/.compose/multilingual/verify/control:/mnt/control:ro
+      - multilingual-verify:/mnt/control:ro
       - ./runs/.compose/multilingual/verify/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/verify/scratch:/mnt/scratch
   multilingual-audit:
     <<: *multilingual-stage
     volumes:
-      - ./runs/.compose/multilingual/audit/control:/mnt/control:ro
+      - multilingual-audit:/mnt/control:ro
       - ./runs/.compose/multilingual/audit/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/audit/scratch:/mnt/scratch
   multilingual-fit-1:
     <<: *multilingual-stage
     volumes:
-      - ./runs/.compose/multilingual/fit-1/control:/mnt/control:ro
+      - multilingual-fit-1:/mnt/control:ro
       - ./runs/.compose/multilingual/fit-1/submission:/mnt/submission:ro
       - {<<: *read, source: "${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit-1/dataset}", target: /mnt/dataset}
       - ./runs/.compose/multilingual/fit-1/fitted:/mnt/fitted
@@ -269,19 +295,19 @@ services:
   multilingual-verify-1:
     <<: *multilingual-stage
     volumes:
-      - ./runs/.compose/multilingual/verify-1/control:/mnt/control:ro
+      - multilingual-verify-1:/mnt/control:ro
       - ./runs/.compose/multilingual/verify-1/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/verify-1/scratch:/mnt/scratch
   multilingual-audit-1:
     <<: *multilingual-stage
     volumes:
-      - ./runs/.compose/multilingual/audit-1/control:/mnt/control:ro
+      - multilingual-audit-1:/mnt/control:ro
       - ./runs/.compose/multilingual/audit-1/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/audit-1/scratch:/mnt/scratch
   multilingual-fit-2:
     <<: *multilingual-stage
     volumes:
-      - ./runs/.compose/multilingual/fit-2/control:/mnt/control:ro
+      - multilingual-fit-2:/mnt/control:ro
       - ./runs/.compose/multilingual/fit-2/submission:/mnt/submission:ro
       - {<<: *read, source: "${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit-2/dataset}", target: /mnt/dataset}
       - ./runs/.compose/multilingual/fit-2/fitted:/mnt/fitted
@@ -289,19 +315,19 @@ services:
   multilingual-verify-2:
     <<: *multilingual-stage
     volumes:
-      - ./runs/.compose/multilingual/verify-2/control:/mnt/control:ro
+      - multilingual-verify-2:/mnt/control:ro
       - ./runs/.compose/multilingual/verify-2/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/verify-2/scratch:/mnt/scratch
   multilingual-audit-2:
     <<: *multilingual-stage
     volumes:
-      - ./runs/.compose/multilingual/audit-2/control:/mnt/control:ro
+      - multilingual-audit-2:/mnt/control:ro
       - ./runs/.compose/multilingual/audit-2/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/audit-2/scratch:/mnt/scratch
   multilingual-fit-3:
     <<: *multilingual-stage
     volumes:
-      - ./runs/.compose/multilingual/fit-3/control:/mnt/control:ro
+      - multilingual-fit-3:/mnt/control:ro
       - ./runs/.compose/multilingual/fit-3/submission:/mnt/submission:ro
       - {<<: *read, source: "${MULTILINGUAL_VECTORS:-./runs/.compose/multilingual/fit-3/dataset}", target: /mnt/dataset}
       - ./runs/.compose/multilingual/fit-3/fitted:/mnt/fitted
@@ -309,20 +335,19 @@ services:
   multilingual-verify-3:
     <<: *multilingual-stage
     volumes:
-      - ./runs/.compose/multilingual/verify-3/control:/mnt/control:ro
+      - multilingual-verify-3:/mnt/control:ro
       - ./runs/.compose/multilingual/verify-3/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/verify-3/scratch:/mnt/scratch
   multilingual-audit-3:
     <<: *multilingual-stage
     volumes:
-      - ./runs/.compose/multilingual/audit-3/control:/mnt/control:ro
+      - multilingual-audit-3:/mnt/control:ro
       - ./runs/.compose/multilingual/audit-3/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/audit-3/scratch:/mnt/scratch
 
   # Frontier-CS, best recall@1 under a latency gate. This service drives the stages below it, and judges them.
   sift1m:
-    <<: *confined
-    working_dir: /nearproof/runs/.compose
+    <<: *driver
     command: [nearproof.compose, drive, sift1m]
     depends_on: [sift1m-build, sift1m-search, sift1m-recheck]
     environment:
@@ -333,14 +358,13 @@ services:
       VECTORS: ${SIFT1M_VECTORS:-}
       NEARPROOF_CACHE: ${SIFT1M_CACHE:-/nearproof/runs/.compose/cache}
     volumes:  # each at its own path, so that run.json names it truly
-      - *runs
       - {<<: *read, source: "${SIFT1M_DATA:-./runs/.compose/unset}", target: "${SIFT1M_DATA:-/unset/data}"}
       - {<<: *read, source: "${SIFT1M_SUBMISSION:-./runs/.compose/unset}", target: "${SIFT1M_SUBMISSION:-/unset/submission}"}
       - {<<: *write, source: "${SIFT1M_CACHE:-./runs/.compose/unset}", target: "${SIFT1M_CACHE:-/unset/cache}"}
   sift1m-build:
     <<: *sift1m-stage
     volumes:
-      - ./runs/.compose/sift1m/build/control:/mnt/control:ro
+      - sift1m-build:/mnt/control:ro
       - ./runs/.compose/sift1m/build/submission:/mnt/submission:ro
       - {<<: *read, source: "${SIFT1M_VECTORS:-./runs/.compose/sift1m/build/dataset}", target: /mnt/dataset}
       - ./runs/.compose/sift1m/build/index:/mnt/index
@@ -348,7 +372,7 @@ services:
   sift1m-search:
     <<: *sift1m-stage
     volumes:
-      - ./runs/.compose/sift1m/search/control:/mnt/control:ro
+      - sift1m-search:/mnt/control:ro
       - ./runs/.compose/sift1m/search/submission:/mnt/submission:ro
       - {<<: *read, source: "${SIFT1M_VECTORS:-./runs/.compose/sift1m/search/dataset}", target: /mnt/dataset}
       - ./runs/.compose/sift1m/search/index:/mnt/index:ro
@@ -356,7 +380,7 @@ services:
   sift1m-recheck:
     <<: *sift1m-stage
     volumes:
-      - ./runs/.compose/sift1m/recheck/control:/mnt/control:ro
+      - sift1m-recheck:/mnt/control:ro
       - ./runs/.compose/sift1m/recheck/submission:/mnt/submission:ro
       - {<<: *read, source: "${SIFT1M_VECTORS:-./runs/.compose/sift1m/recheck/dataset}", target: /mnt/dataset}
       - ./runs/.compose/sift1m/recheck/index:/mnt/index:ro
@@ -364,8 +388,33 @@ services:
 
   # Prints the verdicts, and exits with the worst status.
   summary:
-    <<: *confined
-    working_dir: /nearproof/runs/.compose
+    <<: *driver
     command: [nearproof.compose, summary]
-    volumes: [*runs]
     depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done}
+
+# One for each stage's sockets, which a folder that is shared with another kernel cannot hold.
+volumes:
+  laion-task1-build:
+  laion-task1-search:
+  laion-task1-recheck:
+  laion-task2-build:
+  laion-task2-search:
+  laion-task2-recheck:
+  laion-task3-build:
+  laion-task3-search:
+  laion-task3-recheck:
+  multilingual-fit:
+  multilingual-verify:
+  multilingual-audit:
+  multilingual-fit-1:
+  multilingual-verify-1:
+  multilingual-audit-1:
+  multilingual-fit-2:
+  multilingual-verify-2:
+  multilingual-audit-2:
+  multilingual-fit-3:
+  multilingual-verify-3:
+  multilingual-audit-3:
+  sift1m-build:
+  sift1m-search:
+  sift1m-recheck:

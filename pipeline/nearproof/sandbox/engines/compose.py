@@ -1,7 +1,8 @@
 """Runs each stage in a Compose service that is already waiting, with no access to the engine.
 
 A service's mounts are fixed, so each is a folder, its slot, that the driver can reach as well.
-What a stage may see is linked into its slots when its turn comes, and taken out afterwards.
+What a stage may see is linked into its slots when its turn comes, and taken out afterwards. On a
+shared folder that has no hard links, it is copied.
 """
 
 import math
@@ -12,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from pydantic import BaseModel
 
@@ -19,7 +21,7 @@ from nearproof.errors import InputError, MachineError
 from nearproof.paths import MOUNT_ROOT
 from nearproof.progress import Progress
 from nearproof.sandbox.engines.local import LocalRunner
-from nearproof.sandbox.files import run_tool, unlock
+from nearproof.sandbox.files import evict, evict_folder, run_tool, unlock
 from nearproof.sandbox.guest.lobby import LOBBY_SOCKET, STAGE_SOCKET
 from nearproof.sandbox.runner import Death, Environment, Mount, Runner, Sandbox, StageSpec
 from nearproof.sandbox.session import START_TIMEOUT_S
@@ -32,6 +34,7 @@ _WEAKER_GUARANTEES = (
     "Under Compose nobody watches a stage from outside: only its own first process can end it or "
     "report an out-of-memory kill, the image's id is unknown, and no GPU is passed through.",
 )
+_NO_LINKS = "runs/ has no hard links here, so each stage is given a copy of its files."
 
 
 class _Offer(BaseModel):
@@ -59,7 +62,8 @@ class ComposeRunner(Runner):
 
     def __init__(self, services: Mapping[str, _Service], vectors: Path | None) -> None:
         self._waiting, self._vectors = dict(services), vectors
-        self._offer = next(iter(services.values())).offer
+        first = next(iter(services.values()))
+        self._offer, self._can_link = first.offer, _can_link(first.folder)
 
     def host(self) -> Host:
         machine_bytes = LocalRunner().host().memory_bytes
@@ -72,7 +76,8 @@ class ComposeRunner(Runner):
                 "the services' image lacks the submission's requirements: "
                 f"run `make compose-env TASK={task} SUBMISSION=...` again"
             )
-        return Environment(engine="Docker Compose", notes=_WEAKER_GUARANTEES)
+        notes = (*_WEAKER_GUARANTEES, *[_NO_LINKS] * (not self._can_link))
+        return Environment(engine="Docker Compose", notes=notes)
 
     @contextmanager
     def launch(self, spec: StageSpec) -> Iterator[Sandbox]:
@@ -104,14 +109,41 @@ class ComposeRunner(Runner):
             if source == self._vectors:
                 yield inside
             elif source.is_file():
-                # A copy would not do: the driver evicts the original from the page cache.
-                _link_file(source, slot / "file")
+                self._share_file(source, slot / "file")
                 yield f"{inside}/file"
             else:
-                _link_folder(source, slot)
+                self._share_folder(source, slot)
                 if mount.writable:
-                    stack.enter_context(_redirected(source, slot))
+                    stack.enter_context(self._redirected(source, slot))
                 yield inside
+
+    @contextmanager
+    def _redirected(self, folder: Path, slot: Path) -> Iterator[None]:
+        """Let `folder` lead to the slot while the stage writes, and hold the result afterwards."""
+        shutil.rmtree(folder)
+        folder.symlink_to(slot.resolve())
+        try:
+            yield
+        finally:
+            folder.unlink()
+            folder.mkdir()
+            self._share_folder(slot, folder)
+
+    def _share_file(self, source: Path, target: Path) -> None:
+        if self._can_link:  # the driver's evictions from the page cache then reach the stage's file
+            _link_file(source, target)
+        else:
+            evict(shutil.copyfile(source, target))
+
+    def _share_folder(self, source: Path, target: Path) -> None:
+        """A submission may have written it. Unlike shutil, these tools cope with locked folders,
+        special files and any depth, and they follow no link."""
+        run_tool("chmod", "-R", "u+rX", source.absolute())
+        how = ["--archive", "--link"] if self._can_link else ["--recursive", "--no-dereference"]
+        if problem := run_tool("cp", *how, "--no-target-directory", "--", source, target):
+            raise MachineError(f"{source} cannot be handed between the services: {problem}")
+        if not self._can_link:
+            evict_folder(target)
 
 
 @contextmanager
@@ -139,17 +171,15 @@ def _meet(folder: Path, stack: ExitStack) -> _Service:
         return _Service(folder, connection, _Offer.model_validate_json(lines.readline()))
 
 
-@contextmanager
-def _redirected(folder: Path, slot: Path) -> Iterator[None]:
-    """Let `folder` lead to the slot while the stage writes, and hold the result afterwards."""
-    shutil.rmtree(folder)
-    folder.symlink_to(slot.resolve())
-    try:
-        yield
-    finally:
-        folder.unlink()
-        folder.mkdir()
-        _link_folder(slot, folder)
+def _can_link(folder: Path) -> bool:
+    with NamedTemporaryFile(dir=folder) as original:
+        link = Path(f"{original.name}-link")
+        try:
+            link.hardlink_to(original.name)
+        except OSError:
+            return False
+    link.unlink()
+    return True
 
 
 def _link_file(source: Path, target: Path) -> None:
@@ -158,17 +188,6 @@ def _link_file(source: Path, target: Path) -> None:
     except OSError as error:
         problem = f"{source} cannot be mounted ({error.strerror})"
         raise InputError(f"{problem}: name it with `make compose-env`") from None
-
-
-# A submission wrote some of these folders. Unlike shutil, the tools below cope with locked folders,
-# special files and any depth, and they follow no link.
-
-
-def _link_folder(source: Path, target: Path) -> None:
-    run_tool("chmod", "-R", "u+rX", source.absolute())
-    options = "--archive", "--link", "--no-target-directory", "--"
-    if problem := run_tool("cp", *options, source, target):
-        raise MachineError(f"{source} cannot be handed between the services: {problem}")
 
 
 def _empty(slot: Path) -> None:

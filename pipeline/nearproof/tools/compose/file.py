@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jinja2 import StrictUndefined, Template
 
+from nearproof.sandbox.engines.compose import CONTROL
 from nearproof.sandbox.images.base import PULLED_BASE
 from nearproof.spec.task import Task
 from nearproof.tools.compose import plan
@@ -18,7 +19,14 @@ def compose_file(tasks: Sequence[Task]) -> str:
     text = Path(__file__).with_name("docker-compose.yml.j2").read_text(encoding="utf-8")
     template = Template(text, trim_blocks=True, lstrip_blocks=True, undefined=StrictUndefined)
     values = {"cpus": DEMO_CPUS, "memory": DEMO_MEMORY, "inputs": INPUTS, "base": PULLED_BASE}
-    return str(template.render(values, tasks=tasks, plan=plan, services=services))
+    controls = {
+        f"{task.name}-{stage}": plan.stage_folder(task, stage) / CONTROL
+        for task in tasks
+        for stage in plan.stages(task)
+    }
+    return str(
+        template.render(values, tasks=tasks, controls=controls, plan=plan, services=services)
+    )
 
 
 def services(task: Task) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -41,9 +42,17 @@ def set_up(user: str) -> None:
             folders += [stage_folder(task, stage) / key for key in (CONTROL, *slots)]
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)
+    # A folder that is shared with another kernel may keep the owner that it shows.
+    _give(SHARED, uid, gid)
+    uid, gid = SHARED.stat().st_uid, SHARED.stat().st_gid
     for folder in {part for leaf in folders for part in (leaf, *leaf.parents[:-1])}:
         if folder.is_relative_to(SHARED) or folder.stat().st_uid == 0:
-            os.chown(folder, uid, gid)
+            _give(folder, uid, gid)
+
+
+def _give(folder: Path, uid: int, gid: int) -> None:
+    with suppress(OSError):
+        os.chown(folder, uid, gid)
 
 
 def drive(task: Task, request: Request, vectors: Path | None) -> TaskResult:
