@@ -61,3 +61,11 @@ def test_v1_without_swap_accounting_does_not_claim_a_swap_limit(tmp_path):
 def test_v1_spells_no_limit_as_a_huge_number(tmp_path):
     files = {"memory/memory.limit_in_bytes": "9223372036854771712\n"}
     assert cgroup(tmp_path, "4:memory:/\n", files).memory_limit() is None
+
+
+def test_the_usage_of_a_group_with_no_limit_is_not_taken_for_the_stages(tmp_path):
+    files = {
+        "memory/memory.limit_in_bytes": "9223372036854771712\n",
+        "memory/memory.stat": "rss 8000000000\ncache 0\n",
+    }
+    assert cgroup(tmp_path, "4:memory:/\n", files).usage() is None

@@ -9,8 +9,8 @@ from nearproof.errors import MachineError
 
 
 @click.command()
-@click.option("--runner", type=RUNNER_NAMES, default="docker")
-def doctor(runner: str) -> None:
+@click.option("--runner", type=RUNNER_NAMES, help="Default: the first that is here.")
+def doctor(runner: str | None) -> None:
     """Show which limits this machine really enforces.
 
     Starts a small container, reads its limits back from inside, and then tries to break them.

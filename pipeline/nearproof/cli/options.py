@@ -39,7 +39,7 @@ _EDITIONS = click.Choice(["2024", "2025"])
 flavour_option = option(
     "--flavour", "YEAR", "Write the metadata of SISAP 2024 or 2025.", _EDITIONS, default="2024"
 )
-_RUNNER = click.option("--runner", type=RUNNER_NAMES, help="Default: docker, or local without it.")
+_RUNNER = click.option("--runner", type=RUNNER_NAMES, help="Default: the first that is here.")
 _TIMEOUT = option("--timeout", "TIME", "Replace each stage's time limit, like 90s.")
 _SEED = option("--seed", "N", "For the submission.", click.IntRange(0, 2**31 - 1), default=0)
 

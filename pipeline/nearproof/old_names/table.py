@@ -135,6 +135,7 @@ MOVED = {
     "runner.choose": "sandbox.engines",
     "runner.compose": "sandbox.engines.compose",
     "runner.docker": "sandbox.engines.docker",
+    "runner.docker:NoEngine": "sandbox.engines:NoEngine",
     "runner.files": "sandbox.files",
     "runner.image": "sandbox.images.build",
     "runner.image.base": "sandbox.images.base",

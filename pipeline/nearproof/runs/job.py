@@ -19,6 +19,7 @@ from nearproof.runs.folder import CHECKPOINT, INDEX, SUBMITTED
 from nearproof.runs.kind import R, find_kind, load_task
 from nearproof.runs.record import MachineRecord, OptionsRecord, RunRecord, SubmissionRecord
 from nearproof.runs.snapshot import hidden_paths, snapshot
+from nearproof.sandbox import access
 from nearproof.sandbox.files import SCRATCH_PREFIX, evict_folder, remove, work_folder
 from nearproof.sandbox.outcome import Failure, StageRecord
 from nearproof.sandbox.runner import Environment, Mount, Runner, StageSpec
@@ -174,6 +175,11 @@ class Job(Generic[R]):
         if not self.is_resumed or not all((self.out / n).exists() for n in (CHECKPOINT, name)):
             return None
         return model.model_validate_json((self.out / CHECKPOINT).read_bytes())
+
+    def require_readable(self, path: Path) -> None:
+        """For a user's file that a stage will be given."""
+        if self._host.stage_groups is not None:
+            access.require_readable(path, self._host.stage_groups)
 
     def prepare(self, requirements: Sequence[str]) -> None:
         """Build the image that the following stages run in."""

@@ -35,6 +35,8 @@ class Host:
     cpus: int
     memory_bytes: int
     gpus: bool = False
+    stage_groups: tuple[int, ...] | None = None
+    """The caller's other groups that a stage keeps, or None if it can read all that we can."""
 
 
 @dataclass(frozen=True)

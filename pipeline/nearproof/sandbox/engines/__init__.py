@@ -10,6 +10,7 @@ if TYPE_CHECKING:  # the command line reads the table as it starts, so nothing h
 
 RUNNERS = {
     "docker": "nearproof.sandbox.engines.docker:DockerRunner",
+    "apptainer": "nearproof.sandbox.engines.apptainer:ApptainerRunner",
     "local": "nearproof.sandbox.engines.local:LocalRunner",
 }
 """The values of --runner, best first. Compose is not among them, because it starts nearproof."""
@@ -18,16 +19,30 @@ CONNECT_PATIENCE_S = 30
 
 
 class NoEngine(MachineError):
-    """Nothing answers where the container engine should be."""
+    """The machine does not have this runner's engine."""
+
+
+class StoppedEngine(MachineError):
+    """The machine has the engine, and it is not running."""
 
 
 def choose_runner(name: str | None) -> "Runner":
-    """With no name, the best whose engine is there. An engine that refuses the user is an error."""
-    for candidate in [name] if name else RUNNERS:
+    """With no name, the best whose engine is there. That is `local` only if none is."""
+    if name:
+        return _make(name)
+    stopped = None
+    for candidate in [other for other in RUNNERS if other != "local"]:
         try:
-            runner: Runner = pkgutil.resolve_name(RUNNERS[candidate])()
-            break
+            return _make(candidate)
         except NoEngine:
-            if name:
-                raise
+            continue
+        except StoppedEngine as error:
+            stopped = stopped or error
+    if stopped:
+        raise stopped
+    return _make("local")
+
+
+def _make(name: str) -> "Runner":
+    runner: Runner = pkgutil.resolve_name(RUNNERS[name])()
     return runner

@@ -1,4 +1,4 @@
-"""Runs each stage in a fresh container, through the Docker SDK."""
+"""Runs each stage in a fresh container, through the API that Docker and Podman share."""
 
 import contextlib
 import os
@@ -12,7 +12,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-import docker
 from docker.errors import APIError, DockerException
 from docker.types import DeviceRequest, LogConfig, Mount
 from requests import RequestException, Timeout
@@ -20,8 +19,10 @@ from requests import RequestException, Timeout
 from nearproof.errors import MachineError
 from nearproof.paths import MOUNT_ROOT
 from nearproof.progress import Progress
-from nearproof.sandbox.engines import CONNECT_PATIENCE_S, NoEngine
+from nearproof.sandbox.engines import CONNECT_PATIENCE_S
+from nearproof.sandbox.engines.connection import connect, unreachable
 from nearproof.sandbox.engines.local import usable_cpus
+from nearproof.sandbox.engines.traits import read_traits
 from nearproof.sandbox.guest import portable
 from nearproof.sandbox.guest.packages import OWN_PREFIX
 from nearproof.sandbox.images.build import ensure_image
@@ -34,15 +35,11 @@ OWNER_LABEL = "nearproof.owner"
 _NAMESPACE_LABEL = "nearproof.pid-namespace"
 _CONTROL = f"{MOUNT_ROOT}/control"
 _SUPERVISOR = (f"{OWN_PREFIX}/bin/python", "-m", "nearproof.sandbox.guest")
+_PROXIES = [f"{scheme}_proxy" for scheme in ("http", "https", "ftp", "all")]
+_EMPTIED = dict.fromkeys(["LD_PRELOAD", *_PROXIES, *map(str.upper, _PROXIES)], "")
+"""An entry's LD_PRELOAD is for its command alone. The SDK and Podman would each pass on the
+user's proxies, passwords included."""
 T = TypeVar("T")
-
-
-@contextmanager
-def _engine_faults(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except (DockerException, RequestException) as error:
-        raise MachineError(f"Docker failed to {doing}: {error}") from None
 
 
 def _to_its_end(call: Callable[[], T]) -> T:
@@ -56,50 +53,40 @@ class DockerRunner:
     name = "docker"
 
     def __init__(self) -> None:
+        self._client = connect()
         try:
-            self._client = docker.from_env()
-            self._info: dict[str, Any] = self._client.info()
+            self._traits = read_traits(self._client)
         except (DockerException, RequestException) as error:
-            if "Permission denied" in str(error):
-                raise MachineError(
-                    "the Docker engine refuses this user: join the docker group, "
-                    "or use --runner local"
-                ) from None
-            raise NoEngine(
-                "no Docker engine answers: start one, set DOCKER_HOST, or use --runner local"
-            ) from None
+            raise unreachable(error) from None
+        if not self._traits.shares_our_kernel:
+            raise MachineError(
+                f"the engine runs on another kernel ({self._traits.kernel}), as Docker Desktop's "
+                "does, so its stages cannot reach this process. In a checkout, run "
+                "`docker compose up`. For your own data or entry, first run "
+                "`make compose-env TASK=... DATASET=... SUBMISSION=...`"
+            )
         self._image_id = ""
         self._own: ImageDefaults | None = None
 
     @property
-    def _is_rootless(self) -> bool:
-        return "name=rootless" in (self._info.get("SecurityOptions") or ())
-
-    @property
     def user(self) -> str:
-        """The caller's `UID:GID` in a container. A rootless engine maps its own user to root."""
-        return "0:0" if self._is_rootless else f"{os.getuid()}:{os.getgid()}"
+        return self._traits.user
 
     def host(self) -> Host:
-        cpus = min(len(usable_cpus()), self._info["NCPU"])
-        return Host(cpus, self._info["MemTotal"], gpus="nvidia" in self._info.get("Runtimes", ()))
+        return self._traits.host
 
     def prepare(self, task: str, requirements: Sequence[str], progress: Progress) -> Environment:
-        with _engine_faults("prepare the image"):
+        with self._faults("prepare the image"):
             self._remove_orphans()
             image = ensure_image(self._client, task, requirements, progress)
         self._image_id, self._own = image.id, None
-        return Environment(image.id, self._engine(), (image.note,) if image.note else ())
+        return Environment(image.id, self._traits.description, (image.note,) if image.note else ())
 
     def prepare_own(self, context: Path, dockerfile: str, progress: Progress) -> Environment:
-        with _engine_faults("prepare the image"):
+        with self._faults("prepare the image"):
             self._remove_orphans()
             self._image_id, self._own = build_own_image(self._client, context, dockerfile, progress)
-        return Environment(self._image_id, self._engine())
-
-    def _engine(self) -> str:
-        version, cgroup = self._info["ServerVersion"], self._info.get("CgroupVersion", "1")
-        return f"Docker {version}, cgroup v{cgroup}"
+        return Environment(self._image_id, self._traits.description)
 
     @contextmanager
     def launch(self, spec: StageSpec) -> Iterator[Sandbox]:
@@ -118,19 +105,26 @@ class DockerRunner:
                 name=name,
                 entrypoint=list(portable.ENTRYPOINT if self._own else _SUPERVISOR),
                 command=[f"{_CONTROL}/socket", str(CONNECT_PATIENCE_S)],
-                environment={"LD_PRELOAD": ""},  # an entry's is for its command alone
+                environment=_EMPTIED,
                 healthcheck={"test": ["NONE"]},
                 labels={OWNER_LABEL: owner, _NAMESPACE_LABEL: _pid_namespace()},
                 mounts=mounts,
                 **self._confinement(spec.limits),
             )
             try:
-                with _engine_faults(f"start the {spec.name} stage"):
+                with self._faults(f"start the {spec.name} stage"):
                     _to_its_end(create).start()
                 death, defaults = partial(self._death, name), self._own or ImageDefaults()
                 yield Sandbox(Path(control, "socket"), paths, True, death, defaults)
             finally:
                 self._remove(name)
+
+    @contextmanager
+    def _faults(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except (DockerException, RequestException) as error:
+            raise MachineError(f"{self._traits.product} failed to {doing}: {error}") from None
 
     def _remove(self, name: str) -> None:
         """The stage's processes end with its supervisor, so a container that stays does no harm.
@@ -140,20 +134,20 @@ class DockerRunner:
         try:
             self._client.api.remove_container(name, v=True, force=True)
         except (DockerException, RequestException):
-            with _engine_faults(f"remove {name}"), contextlib.suppress(Timeout, APIError):
+            with self._faults(f"remove {name}"), contextlib.suppress(Timeout, APIError):
                 self._client.ping()
 
     def _confinement(self, limits: Limits) -> dict[str, Any]:
         """The one place where limits become Docker options."""
         options: dict[str, Any] = {
             "user": self.user,
-            "group_add": [] if self._is_rootless else [str(group) for group in os.getgroups()],
+            "group_add": [str(group) for group in self._traits.groups],
             "network_mode": "none",
             "read_only": True,
             "tmpfs": {"/tmp": "exec,mode=1777"},
             "shm_size": limits.memory_bytes,
             "cap_drop": ["ALL"],
-            "security_opt": ["no-new-privileges"],
+            **self._traits.security_options(),
             "init": False,  # the supervisor has to be process 1, which the worker cannot kill
             "mem_limit": limits.memory_bytes,
             "memswap_limit": limits.memory_bytes,
@@ -161,17 +155,17 @@ class DockerRunner:
             "log_config": LogConfig(type="json-file", config={"max-size": "1m"}),
         }
         # A quota alone lets a short search burst over every core, and then stalls it.
-        pinned = self._info.get("CPUSet", False)
+        pinned = "cpuset" in self._traits.controllers
         if pinned:
             options["cpuset_cpus"] = ",".join(map(str, usable_cpus()[: limits.threads]))
-        if self._info.get("CpuCfsQuota") and (not pinned or limits.cpus < limits.threads):
+        if "cpu" in self._traits.controllers and (not pinned or limits.cpus < limits.threads):
             options["nano_cpus"] = int(limits.cpus * 1e9)
         if limits.gpus:
             options["device_requests"] = [DeviceRequest(count=limits.gpus, capabilities=[["gpu"]])]
         return options
 
     def _death(self, name: str) -> Death | None:
-        with _engine_faults(f"inspect {name}"):
+        with self._faults(f"inspect {name}"):
             container = self._client.containers.get(name)
             if container.status == "running":
                 return None

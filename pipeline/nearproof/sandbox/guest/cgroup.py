@@ -85,9 +85,12 @@ class Cgroup:
         return self._number("pids.max")
 
     def usage(self) -> Usage | None:
-        """None where the kernel does not account for memory."""
+        """None where the kernel does not account for memory, or does not limit it.
+
+        An engine that could set no limit has made no group, so this one holds other processes too.
+        """
         stat = read_counters(self._file("memory.stat"))
-        if not stat:
+        if not stat or self.memory_limit() is None:
             return None
         if self.version == 2:
             anonymous, cache, shared = stat["anon"], stat["file"], stat.get("shmem", 0)

@@ -5,16 +5,14 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-import docker
-
 from nearproof.data.formats import Location
 from nearproof.errors import InputError
 from nearproof.paths import cache_folder
 from nearproof.progress import Progress
 from nearproof.runs.job import Request
 from nearproof.runs.kind import find_kind, load_task
-from nearproof.sandbox.engines.docker import DockerRunner
-from nearproof.sandbox.engines.local import usable_cpus
+from nearproof.sandbox.engines.connection import connect
+from nearproof.sandbox.engines.traits import read_traits
 from nearproof.sandbox.images.base import BASE_VARIABLE, LOCAL_BASE
 from nearproof.sandbox.images.build import ensure_image
 from nearproof.spec.limits import Overrides, resolve_limits
@@ -31,19 +29,20 @@ _SYSTEM_FOLDERS = {"/", "/nearproof", "/opt", "/run", "/tmp", "/usr", "/var", "/
 
 def machine_settings(progress: Progress) -> Settings:
     """The image, the user, and each task's official limits as far as this host has them."""
-    runner, client = DockerRunner(), docker.from_env()
-    info, image = client.info(), ensure_image(client, "compose", (), progress)
+    client = connect()
+    engine, image = read_traits(client), ensure_image(client, "compose", (), progress)
     settings: Settings = {
         "NEARPROOF_IMAGE": image.tag,
         BASE_VARIABLE: LOCAL_BASE if image.base_is_local else os.environ.get(BASE_VARIABLE),
-        "NEARPROOF_USER": runner.user,
+        # Our ids mean nothing to another kernel.
+        "NEARPROOF_USER": engine.user if engine.shares_our_kernel else None,
     }
     for task in all_tasks():
-        limits = resolve_limits(task.limits, runner.host(), Overrides())
-        cpuset = ",".join(map(str, usable_cpus()[: limits.threads]))
+        limits = resolve_limits(task.limits, engine.host, Overrides())
+        cpuset = ",".join(map(str, engine.usable_cpus[: limits.threads]))
         settings |= {
             variable(task, "CPUS"): f"{limits.cpus:g}",
-            variable(task, "CPUSET"): cpuset if info.get("CPUSet") else None,
+            variable(task, "CPUSET"): cpuset if "cpuset" in engine.controllers else None,
             variable(task, "MEMORY"): f"{limits.memory_bytes >> 20}m",
         }
     return settings
@@ -65,7 +64,7 @@ def _prepare(task: Task, request: Request, progress: Progress) -> Settings:
     submitted = kind.read_submission(request.submission_path)
     data = kind.load_data(task, request, progress)
     if submitted.requirements:
-        image = ensure_image(docker.from_env(), task.name, submitted.requirements, progress)
+        image = ensure_image(connect(), task.name, submitted.requirements, progress)
         found["IMAGE"] = image.tag
     if request.submission:
         found["SUBMISSION"] = str(submitted.source.resolve())

@@ -43,6 +43,7 @@ def take_inputs(
             require_room(task, job, base.rows, row_bytes, found.queries.rows)
 
     dataset = task.load(wanted, request.queries, request.truth, progress=job.progress, admit=admit)
+    job.require_readable(dataset.base.path)
     job.record.data = describe_data(dataset)
     job.note(*dataset.notes)
     job.take_submission(name, source, list(data_files(asdict(dataset.source).values())))
