@@ -66,7 +66,7 @@ def project(tmp_path_factory):
     try:
         run("docker", "compose", "up", "--no-deps", "setup", *services)
     finally:
-        run("docker", "compose", "down", "--timeout", "1")
+        run("docker", "compose", "down", "--volumes", "--timeout", "1")
     return folder
 
 

@@ -28,9 +28,8 @@ def connect() -> docker.DockerClient:
     """The engine of DOCKER_HOST, or of Docker's current context, or else at a usual socket."""
     try:
         settings = kwargs_from_env() or _context() or _first_usual_socket()
-        address = settings.get("base_url", "")
-        if address.startswith("unix://"):
-            _require_socket(Path(address.removeprefix("unix://")))
+        if path := _socket_of(settings.get("base_url", "")):
+            _require_socket(path)
         client = docker.DockerClient(**settings, timeout=ANSWER_TIMEOUT_S)
     except (DockerException, RequestException, PermissionError) as error:
         raise unreachable(error) from None
@@ -71,11 +70,16 @@ def _context() -> dict[str, Any]:
     context = docker.ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
     if not context or context.Name == "default" or not context.Host:
         return {}
-    if context.Host.startswith("unix://") and not Path(context.Host[len("unix://") :]).exists():
+    if (path := _socket_of(context.Host)) and not path.exists():
         raise StoppedEngine(
             f"no Docker engine answers for the context {context.Name!r}: start it, {_OR_LOCAL}"
         )
     return {"base_url": context.Host, "tls": context.TLSConfig}
+
+
+def _socket_of(address: str) -> Path | None:
+    scheme, _, path = address.partition("://")
+    return Path("/", path) if scheme in ("unix", "http+unix") and path else None
 
 
 def _require_socket(path: Path) -> None:
