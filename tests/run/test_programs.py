@@ -71,7 +71,10 @@ def test_an_entry_in_c_with_no_shell_passes_task_3_under_its_limits(run, leftove
     assert probe["recall"] > 0.998 and probe["querytime"] < probe["host_querytime"]
     assert probe["file"].startswith("results-task3/4K/") and (result.out / probe["file"]).exists()
     assert [stage["name"] for stage in result.stages] == ["build", "search"]
-    assert all(limit["enforced"] for s in result.stages for limit in s["limits"].values())
+    spared = {"asked": False, "found": False, "enforced": False}
+    for stage in result.stages:
+        lifted = {name: limit for name, limit in stage["limits"].items() if not limit["enforced"]}
+        assert lifted == {"read_only_root": spared, "no_capabilities": spared}
     assert any("its own claim" in note for note in result.notes)
     assert leftover_containers() == []
 
@@ -100,6 +103,7 @@ def test_a_time_that_cannot_be_true_is_shown_with_the_verdict(entry, data, tmp_p
     [finding] = record["impossible_claims"]
     assert finding.startswith("Probe 2 claims 1e-09 s") and finding in record["notes"]
     assert f"No rank, for impossible times: {finding}" in shown
+    assert "As under `docker run`: root folder writable" in shown and "NOT enforced" not in shown
 
 
 @pytest.mark.parametrize(

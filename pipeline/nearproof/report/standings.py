@@ -107,7 +107,7 @@ def _limits(record: RunRecord) -> str:
         words.append(f"{format_duration(record.options.timeout_s)} a stage")
     if record.rehearsal:
         words.append("rehearsal")
-    missed = [label for n, (label, _) in LIMITS.items() if n in limits and not limits[n].enforced]
+    missed = [label for n, (label, _) in LIMITS.items() if n in limits and limits[n].is_missed]
     return ", ".join(words) + (f" (not enforced: {', '.join(missed)})" if missed else "")
 
 

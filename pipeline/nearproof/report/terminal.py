@@ -73,8 +73,11 @@ def limit_table(limits: Mapping[str, LimitRecord]) -> Table:
 def _show_limits(console: Console, limits: Mapping[str, LimitRecord]) -> None:
     listed = [(label, show, limits[name]) for name, (label, show) in LIMITS.items()]
     held = [f"{label} {show(limit.asked)}" for label, show, limit in listed if limit.enforced]
-    missed = [label for label, _, limit in listed if not limit.enforced]
+    missed = [label for label, _, limit in listed if limit.is_missed]
+    spared = [f"{label} {show(False)}" for label, show, limit in listed if limit.asked is False]
     console.print(f"Enforced: {', '.join(held)}.", soft_wrap=True)
+    if spared:
+        console.print(f"As under `docker run`: {', '.join(spared)}.", soft_wrap=True)
     if missed:
         console.print(f"NOT enforced: {', '.join(missed)}.", style="yellow", soft_wrap=True)
 

@@ -41,6 +41,11 @@ def folder_bytes(folder: Path) -> int:
     return sum(max(s.st_size, 512 * s.st_blocks, _ENTRY_BYTES) for _, s in _entries(folder))
 
 
+def owners(folder: Path) -> set[int]:
+    """The users who own a folder and what is in it."""
+    return {folder.lstat().st_uid, *(status.st_uid for _, status in _entries(folder))}
+
+
 @contextmanager
 def work_folder(path: Path) -> Iterator[Path]:
     """A new folder for a stage to write in, removed afterwards whatever was done to it."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from nearproof.sandbox.files import folder_bytes
+from nearproof.sandbox.gauge import Gauge
 from nearproof.sandbox.guest.cgroup import Usage
 from nearproof.sandbox.outcome import Failure
 from nearproof.sandbox.runner import StageSpec
@@ -50,10 +51,15 @@ class Monitor(threading.Thread):
     """Ends with the stage. Its measurements are final once it has been joined."""
 
     def __init__(
-        self, spec: StageSpec, connections: list[socket.socket], log: Path, samples: Path
+        self,
+        spec: StageSpec,
+        connections: list[socket.socket],
+        log: Path,
+        samples: Path,
+        gauge: Gauge | None = None,
     ) -> None:
         super().__init__(daemon=True)
-        self._spec = spec
+        self._spec, self._gauge = spec, gauge
         self._watch, self._output, self._channel = connections
         self._log_path, self._samples_path = log, samples
         self._give_up_at = float("inf")
@@ -76,6 +82,8 @@ class Monitor(threading.Thread):
             self._watch.shutdown(socket.SHUT_WR)
 
     def run(self) -> None:
+        if self._gauge:
+            self._gauge.start()
         try:
             with self._log_path.open("ab") as log, self._samples_path.open("w") as samples:
                 samples.write("seconds,anonymous_bytes,cache_bytes\n")
@@ -139,24 +147,38 @@ class Monitor(threading.Thread):
             self._next_storage_check = now + _STORAGE_INTERVAL_S + 20 * (time.monotonic() - now)
 
     def check_storage(self) -> None:
-        limit = self._spec.limits.storage_bytes
+        if self._gauge:
+            self._check_gauge(self._gauge)
         for name, mount in self._spec.mounts.items():
             if not mount.writable:
                 continue
             try:
                 size = folder_bytes(mount.source.resolve())
             except OSError as error:
+                if self._gauge and isinstance(error, PermissionError):
+                    continue  # the image's user has closed it, so the gauge has its size
                 reason = f"The {name} folder cannot be measured: {error.strerror}."
                 return self.stop(Failure("violation", reason))
-            self.stored_bytes = max(self.stored_bytes, size)
-            if size > limit:
-                reason = (
-                    f"The {name} folder reached {format_size(size)}, "
-                    f"over the storage limit of {format_size(limit)}."
-                )
-                self.stop(Failure("violation", reason))
-            elif shutil.disk_usage(mount.source).free < DISK_RESERVE_BYTES:
+            self._count(f"{name} folder", size)
+            if shutil.disk_usage(mount.source).free < DISK_RESERVE_BYTES:
                 self.stop(Failure("interrupted", f"The disk of {mount.source} is full.", True))
+
+    def _check_gauge(self, gauge: Gauge) -> None:
+        if threading.current_thread() is not self:  # the stage has ended
+            gauge.finish()
+        if gauge.has_failed:
+            self.in_force = {**self.in_force, "storage_bytes": None}
+        for place, size in gauge.sizes.items():
+            self._count(place, size)
+
+    def _count(self, place: str, size: int) -> None:
+        self.stored_bytes = max(self.stored_bytes, size)
+        if size > (limit := self._spec.limits.storage_bytes):
+            reason = (
+                f"The {place} reached {format_size(size)}, "
+                f"over the storage limit of {format_size(limit)}."
+            )
+            self.stop(Failure("violation", reason))
 
     def disk_is_short(self) -> bool:
         """Whether a writable folder's disk has less room than the storage limit promises."""

@@ -18,6 +18,8 @@ Status = Literal[
     "interrupted",
 ]
 
+_SPARED_AN_OWN_IMAGE = ("read_only_root", "no_capabilities")
+
 
 class Failure(Exception):
     """The submission cannot go on. The message is the one sentence that run.json gives."""
@@ -33,6 +35,11 @@ class LimitRecord(BaseModel, frozen=True):
     found: bool | int | float | None
     """None where no such limit was in force."""
     enforced: bool
+
+    @property
+    def is_missed(self) -> bool:
+        """Asked for, and not in force. An entry's own image is spared some limits."""
+        return not self.enforced and self.asked is not False
 
 
 class StageRecord(BaseModel, frozen=True):
@@ -59,8 +66,10 @@ def compare_limits(spec: StageSpec, in_force: Mapping[str, float | None]) -> dic
         records[name] = LimitRecord(asked=asked, found=found, enforced=enforced)
     for name in ("no_network", "read_only_root", "no_capabilities", "private_mounts"):
         holds = bool(in_force.get(name))
-        records[name] = LimitRecord(asked=True, found=holds, enforced=holds)
+        wanted = isinstance(spec.program, str) or name not in _SPARED_AN_OWN_IMAGE
+        records[name] = LimitRecord(asked=wanted, found=holds, enforced=holds)
     # The host itself enforces these two, whatever the runner.
     for name, asked in (("storage_bytes", limits.storage_bytes), ("timeout_s", spec.timeout_s)):
-        records[name] = LimitRecord(asked=asked, found=asked, enforced=True)
+        found = in_force.get(name, asked)
+        records[name] = LimitRecord(asked=asked, found=found, enforced=found is not None)
     return records

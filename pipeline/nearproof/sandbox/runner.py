@@ -60,6 +60,19 @@ class ImageDefaults:
     entrypoint: tuple[str, ...] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
     cwd: str | None = None
+    user: str = ""
+    tools_image: str = ""
+    """The image of ours that its supervisor came from."""
+
+
+@dataclass(frozen=True)
+class OwnStage:
+    """What differs for a stage that runs as its image's user, with a writable root."""
+
+    owner: str
+    """The caller's `UID:GID` in the container, who gets the files that the stage wrote."""
+    measure: Callable[[], Mapping[str, int]]
+    """The bytes in each writable place that the host cannot look into. Raises `MachineError`."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +88,7 @@ class Sandbox:
     death: Callable[[], Death | None]
     """None while the supervisor is alive."""
     defaults: ImageDefaults = field(default_factory=ImageDefaults)
+    own: OwnStage | None = None
 
 
 class Runner(Protocol):

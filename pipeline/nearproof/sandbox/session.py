@@ -15,6 +15,7 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 from nearproof.errors import MachineError
 from nearproof.progress import Progress
 from nearproof.sandbox.files import SCRATCH_PREFIX, work_folder
+from nearproof.sandbox.gauge import Gauge
 from nearproof.sandbox.guest.channel import Channel, Message, ProtocolError
 from nearproof.sandbox.monitor import Monitor
 from nearproof.sandbox.outcome import Failure, StageRecord, Status, compare_limits
@@ -31,7 +32,7 @@ _THREAD_VARIABLES = (
     "RAYON_NUM_THREADS",
     "PYTHON_CPU_COUNT",
 )
-_LEFT_TO_AN_IMAGE = {"HOME", "LD_PRELOAD"}
+_LEFT_TO_AN_IMAGE = {"HOME", "TMPDIR", "LD_PRELOAD"}
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -96,9 +97,10 @@ class Stage:
         with suppress(ConnectionError):
             self._channel.send_file(descriptor)
 
-    def wait(self) -> None:
+    def wait(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         """For a stage whose program is a command: returns when it has ended well."""
         while self._monitor.is_alive():  # Ctrl-C in `join` would mark the thread as ended
+            meanwhile()
             time.sleep(0.005)
         if self._monitor.failure or self._monitor.exit_code != 0 or self._monitor.last.oom_kills:
             raise self._diagnose(None)
@@ -185,7 +187,8 @@ def open_stage(
         sandbox = stack.enter_context(runner.launch(spec))
         connections = _accept(sandbox, stack)
         connections[0].sendall(_orders(spec, sandbox))
-        monitor = Monitor(spec, connections, out / log, out / samples)
+        gauge = Gauge(sandbox.own.measure) if sandbox.own else None
+        monitor = Monitor(spec, connections, out / log, out / samples, gauge)
         monitor.start()
         try:
             channel = Channel(connections[2], spec.max_reply_bytes)
@@ -241,16 +244,20 @@ def _orders(spec: StageSpec, sandbox: Sandbox) -> bytes:
     environment = dict.fromkeys(_THREAD_VARIABLES, str(spec.limits.threads))
     # HDF5 takes a file lock even to read, which a read-only mount refuses.
     environment |= {"HOME": scratch, "TMPDIR": scratch, "HDF5_USE_FILE_LOCKING": "FALSE"}
-    # An image that has set up a home of its own, as for Julia's packages, needs it.
+    if sandbox.own:
+        del environment["HOME"]  # it is that of the image's user, where Julia keeps its packages
     own, program = sandbox.defaults, spec.program
     environment |= {key: own.environment[key] for key in _LEFT_TO_AN_IMAGE & own.environment.keys()}
-    orders = {
+    orders: dict[str, object] = {
         "program": program if isinstance(program, str) else [*own.entrypoint, *program],
         "contained": sandbox.contained,
         "memory_bytes": spec.limits.memory_bytes,
         "cwd": own.cwd or scratch,
         "environment": environment,
     }
+    if sandbox.own:
+        folders = [sandbox.paths[name] for name, mount in spec.mounts.items() if mount.writable]
+        orders["own"] = {"user": own.user, "owner": sandbox.own.owner, "folders": folders}
     return json.dumps(orders).encode() + b"\n"
 
 

@@ -27,6 +27,7 @@ from nearproof.sandbox.guest import portable
 from nearproof.sandbox.guest.packages import OWN_PREFIX
 from nearproof.sandbox.images.build import ensure_image
 from nearproof.sandbox.images.own import build_own_image
+from nearproof.sandbox.images.own_container import OwnContainer
 from nearproof.sandbox.runner import Death, Environment, ImageDefaults, Sandbox, StageSpec
 from nearproof.spec.limits import Host, Limits
 
@@ -99,6 +100,9 @@ class DockerRunner:
         ]
         with TemporaryDirectory(prefix="nearproof-") as control:
             mounts.append(Mount(_CONTROL, control, "bind", read_only=True))
+            labels = {OWNER_LABEL: owner, _NAMESPACE_LABEL: _pid_namespace()}
+            options = self._confinement(spec.limits) | {"labels": labels}
+            own = OwnContainer(self._client, self._own, name, spec, options) if self._own else None
             create = partial(
                 self._client.containers.create,
                 self._image_id,
@@ -107,17 +111,25 @@ class DockerRunner:
                 command=[f"{_CONTROL}/socket", str(CONNECT_PATIENCE_S)],
                 environment=_EMPTIED,
                 healthcheck={"test": ["NONE"]},
-                labels={OWNER_LABEL: owner, _NAMESPACE_LABEL: _pid_namespace()},
                 mounts=mounts,
-                **self._confinement(spec.limits),
+                **(own.options if own else options),
             )
             try:
                 with self._faults(f"start the {spec.name} stage"):
                     _to_its_end(create).start()
                 death, defaults = partial(self._death, name), self._own or ImageDefaults()
-                yield Sandbox(Path(control, "socket"), paths, True, death, defaults)
+                yield Sandbox(
+                    Path(control, "socket"),
+                    paths,
+                    True,
+                    death,
+                    defaults,
+                    own.stage if own else None,
+                )
             finally:
                 self._remove(name)
+                if own:
+                    own.reclaim()
 
     @contextmanager
     def _faults(self, doing: str) -> Iterator[None]:

@@ -18,6 +18,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+from nearproof.sandbox.guest.account import hand_back, take_on
 from nearproof.sandbox.guest.cgroup import Cgroup, Usage, process_usage, read_counters, read_text
 
 SAMPLE_INTERVAL_S = 0.1
@@ -47,6 +48,8 @@ def supervise(socket_path: str, patience_s: float = _CONNECT_TIMEOUT_S) -> NoRet
     channel.close()
     # Where the kernel will not stop the worker at its memory limit, the samples have to.
     _watch(watch, worker, cgroup, None if in_force.get("memory_bytes") else orders["memory_bytes"])
+    if own := orders.get("own"):
+        hand_back(own["owner"], own["folders"])
     os._exit(0)
 
 
@@ -90,7 +93,10 @@ def _work(orders: dict[str, Any], log: socket.socket, channel: socket.socket) ->
     os.dup2(log.fileno(), 2)
     sys.stdout = os.fdopen(1, "w", buffering=1, errors="backslashreplace", closefd=False)
     os.chdir(orders["cwd"])
+    os.environ.pop("HOME", None)  # the engine's is that of the supervisor's user
     os.environ.update(orders["environment"])
+    if own := orders.get("own"):
+        take_on(own["user"], own["folders"])
     if isinstance(orders["program"], list):
         _become(orders["program"])
 

@@ -57,7 +57,8 @@ def build_own_image(
     config = client.images.get(image_id).attrs["Config"]
     environment = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
     entrypoint = tuple(config.get("Entrypoint") or ())
-    return image_id, ImageDefaults(entrypoint, environment, config.get("WorkingDir") or "/")
+    cwd, user = config.get("WorkingDir") or "/", config.get("User") or ""
+    return image_id, ImageDefaults(entrypoint, environment, cwd, user, ours.id)
 
 
 def _add_folder(context: IO[bytes], folder: Path) -> None:
@@ -68,7 +69,7 @@ def _add_folder(context: IO[bytes], folder: Path) -> None:
 
         def neutral(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
             member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
-            # The stage runs as the caller, not as the files' owner.
+            # As in a fresh clone, whatever the caller's umask.
             member.mode = 0o755 if member.mode & 0o100 else 0o644
             return None if member.name in present else member
 
