@@ -5,6 +5,7 @@ import docker
 import pytest
 
 from nearproof.errors import MachineError
+from nearproof.kinds.search.driver import racing, timing
 from nearproof.progress import silent
 from nearproof.sandbox.engines.docker import OWNER_LABEL, DockerRunner
 
@@ -31,6 +32,15 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NEARPROOF_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def few_searches(request, monkeypatch):
+    """Tests run side by side, and many count the searches. So only those about a busy machine
+    repeat a disturbed probe."""
+    monkeypatch.setattr(racing, "MOST_LAPS", racing.FEWEST_LAPS)
+    if "busy_machine" not in request.module.__name__:
+        monkeypatch.setattr(timing, "ATTEMPTS", 1)
 
 
 @pytest.fixture(scope="session")

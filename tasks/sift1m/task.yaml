@@ -8,6 +8,7 @@ demo: sift-demo
 official_rows: 1000000
 vectors: float32
 single_queries: 100
+cold_first_probe: true  # the official evaluator has no warm-up
 
 limits:
   cpus: 8

@@ -1,5 +1,6 @@
 """The rules on what zeroes a query and what zeroes the task, and the audits."""
 
+import itertools
 from dataclasses import replace
 
 import h5py
@@ -8,7 +9,9 @@ import pytest
 from docker.models.containers import ContainerCollection
 
 from nearproof.kinds.multilingual.guest.transform import Frozen, fingerprint
+from nearproof.sandbox.clock import Spent
 from nearproof.sandbox.engines.docker import DockerRunner
+from nearproof.sandbox.session import Stage
 from nearproof.spec.limits import Overrides
 
 QUERIES = 40
@@ -232,3 +235,16 @@ def test_the_links_of_a_virtual_environment_beside_the_transform_are_no_violatio
     job = run(folder)
     assert job.record.audit["integrity"] == "passed"
     assert [path.name for path in (job.out / "submitted").iterdir()] == ["transform.py"]
+
+
+@pytest.mark.parametrize(("slow_times", "status"), [(1, "ok"), (3, "interrupted")])
+def test_a_query_that_the_machine_made_late_is_asked_again(
+    run, transform, monkeypatch, slow_times, status
+):
+    lost = itertools.count(step=10)
+    monkeypatch.setattr(Stage, "spent", lambda _: Spent(lost_s=next(lost)))
+    counting = "os.environ['N'] = os.environ.get('N', '') + 'x'"
+    body = f"if marked: {counting}; time.sleep(0.4 * (len(os.environ['N']) <= {slow_times}))"
+    job = run(transform(body), rules={"query_timeout": "0.3s"})
+    assert (job.record.machine_fault, job.record.reward is None) == (status != "ok",) * 2
+    assert status != "ok" or job.record.details["lost_queries"] == {}

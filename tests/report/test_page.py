@@ -142,3 +142,22 @@ def test_the_page_fits_a_phone(browser, store, report):
         store("x" * 100, task)
     browser.open(report(), width=390)
     assert browser.value("document.documentElement.scrollWidth") <= 390
+
+
+def test_no_line_passes_above_the_probe_that_counts_and_its_interval_is_drawn(
+    browser, store, report
+):
+    def replaced(record):
+        record["probes"][1]["querytime_interval"] = [0.1, 0.4]
+
+    store(
+        "a", points=[(0.6, 2000), (0.81, 1000), (0.85, 8000), (0.9, 500)], winner=2, edit=replaced
+    )
+    browser.open(report())
+    [counted], [unconfirmed], [curve], [front], [interval] = (
+        browser.boxes(f"svg .{s}") for s in ("counted", "unconfirmed", "curve", "front", "interval")
+    )
+    assert unconfirmed["bottom"] < min(curve["top"], front["top"])
+    assert (interval["cx"], interval["cy"]) == pytest.approx((counted["cx"], counted["cy"]), abs=1)
+    assert interval["top"] == pytest.approx(curve["top"], abs=1)
+    assert "unconfirmed" in browser.boxes("details table")[0]["text"]

@@ -150,3 +150,25 @@ def test_the_pareto_front_drops_what_is_beaten_on_both_axes():
 def test_a_pass_under_laxer_options_is_marked(store, report, options, mark):
     store("lax", options=options)
     assert mark in report().text
+
+
+def lapped(median_s, spread=1.06):
+    laps = {
+        "median_querytime": median_s,
+        "querytime_interval": [median_s / spread, median_s * spread],
+    }
+    return lambda record: record["probes"][0].update(laps)
+
+
+def test_runs_are_ranked_by_their_medians_and_share_a_rank_where_intervals_overlap(store, report):
+    store("lucky", points=[(0.9, 9000)], edit=lapped(0.25))
+    store("twin", edit=lapped(0.21))
+    store("best", edit=lapped(0.2))
+    result = report()
+    assert ranks(result.boards[0]) == [(1, "best"), (1, "twin"), (3, "lucky")]
+    lucky = result.boards[0]["entries"][2]
+    figures = [
+        lucky[key] for key in ("querytime_s", "queries_per_s", "interval_low", "interval_high")
+    ]
+    assert figures == pytest.approx([0.25, 800, 800 / 1.06, 848])
+    assert "755 to 848" in result.text

@@ -14,6 +14,7 @@ from click.testing import CliRunner
 from nearproof.cli import main
 from nearproof.errors import InputError
 from nearproof.runs.kind import load_task
+from nearproof.runs.library import library_hash
 from nearproof.runs.stored import load_runs
 from nearproof.spec.document import as_yaml_reads_it
 from nearproof.tools.reproduce.compare import Comparison
@@ -48,6 +49,20 @@ def test_the_reference_runs_cover_every_task_and_name_no_machine():
     for run in stored:
         assert '"/' not in (run.folder / "run.json").read_text()
         assert run.record.machine.cpu == "unspecified"
+
+
+@pytest.mark.parametrize(
+    ("was", "words"), [("0" * 64, "has changed since"), (None, "was not hashed"), ("same", None)]
+)
+def test_a_change_to_our_code_under_an_entry_is_named(runs, was, words):
+    assert library_hash(runs / "sift1m/submitted") is None
+    now = library_hash(ROOT / "tasks/sift1m/submission")
+    edit(runs / "sift1m", lambda r: r["submission"].update(nearproof_sha256=now))
+    [after] = load_runs([runs / "sift1m"])
+    then = now if was == "same" else was
+    edit(runs / "sift1m", lambda r: r["submission"].update(nearproof_sha256=then))
+    caveats = list(Comparison(*load_runs([runs / "sift1m"]), after, 0.01).caveats())
+    assert [words in caveat for caveat in caveats if "imports" in caveat] == [True] * bool(words)
 
 
 def test_a_transform_is_reproduced_but_its_records_acceptance_is_not_believed(runs):

@@ -78,8 +78,9 @@ def submit(tmp_path):
 
 
 @pytest.fixture
-def runner():
-    return LocalRunner()
+def runner(request):
+    wants_docker = getattr(request, "param", None) == "docker"
+    return request.getfixturevalue("docker_runner") if wants_docker else LocalRunner()
 
 
 @pytest.fixture

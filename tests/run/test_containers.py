@@ -12,8 +12,13 @@ import h5py
 import numpy as np
 import pytest
 
+from nearproof.kinds.search.calls import PROGRAM
 from nearproof.progress import silent
 from nearproof.sandbox.engines.docker import DockerRunner
+from nearproof.sandbox.guest.channel import Message
+from nearproof.sandbox.runner import Mount, StageSpec
+from nearproof.sandbox.session import open_stage
+from nearproof.spec.limits import Limits
 from nearproof.spec.task import find_task
 from nearproof.tools.doctor import examine
 
@@ -200,3 +205,13 @@ def test_after_kill_9_the_container_stops_and_the_next_run_clears_it(
         time.sleep(0.1)
     DockerRunner().prepare("sift1m", (), silent)
     assert leftover_containers(stuck_run.pid) == []
+
+
+def test_a_stage_that_can_reach_the_runs_folder_is_not_called_private(runner, tmp_path):
+    records, mounts = [], {"above": Mount(tmp_path)}
+    spec = StageSpec("peek", PROGRAM, Limits(1, 128 * MIB, 128 * MIB, 64, 60, 60), 60, mounts)
+    (tmp_path / "out").mkdir()
+    with open_stage(runner, spec, tmp_path / "out", silent, records.append) as stage:
+        stage.request(Message("end"))
+    limits = records[0].limits
+    assert (limits["private_mounts"].enforced, limits["no_network"].enforced) == (False, True)

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from nearproof.errors import InputError
+from nearproof.runs.ranking import Standing
+from nearproof.runs.stored import load_runs
 
 # It tells what it does, and hangs at the step that the file `hang` names.
 STEPS = """
@@ -132,3 +134,41 @@ def test_two_runs_at_once_share_a_cold_cache_and_get_a_folder_each(
         process.join()
         assert process.exitcode == 0
     assert len(list(Path("runs").glob("*/results-task1/*/*/probe-01.h5"))) == 2
+
+
+# Each build misses more neighbours than the one before it, and its second probe misses none.
+UNLUCKY = """
+    def probes(self): return [{"n": 1}, {"n": 2}, {"n": 3}]
+    def add(self, xb):
+        self.xb, self.missed = xb, 7 if os.path.exists("../../built") else 3
+        open("../../built", "w")
+    def search(self, xq, k, n):
+        step(f"probe{n}")
+        distances, ids = super().search(xq, k)
+        ids[:, k - self.missed :] = ids[:, k - self.missed :] * (n > 1) - (n == 1)
+        time.sleep(0.1 * (n - 1))
+        return distances, ids
+"""
+
+
+def test_a_second_build_is_not_held_to_the_first_ones_answers(
+    start, submit, wait_for, run, tmp_path
+):
+    (tmp_path / "hang").write_text("probe3")
+    path = submit(UNLUCKY, after=STEP)
+    process = start(*OPTIONS, "--submission", path, "--out", tmp_path / "out")
+    wait_for(tmp_path / "out" / "logs" / "build.log", "probe3", process)
+    assert stop(process, signal.SIGTERM, tmp_path)["probes"][0]["recall"] == 0.9
+    result = run(path, "laion-task1", resume=True)
+    assert (result.status, result.winner) == ("ok", 2)
+    assert result.probes[0]["recall"] == pytest.approx(23 / 30)
+
+
+def test_a_run_that_is_going_is_reported_as_running(stuck, tmp_path):
+    def verdict():
+        return Standing(*load_runs([tmp_path / "out"]), "", None).verdict
+
+    process, _ = stuck("build")
+    assert verdict() == "running"
+    stop(process, signal.SIGKILL, tmp_path)
+    assert verdict() == "interrupted"

@@ -148,12 +148,19 @@ def test_a_fresh_stage_gets_the_same_queries_in_another_order(run, submit, data)
 SLOW_CLOCK = (
     "sys.modules['nearproof.kinds.search.guest.searcher'].perf_counter = lambda: time.time() / 100"
 )
-SLEEPING = "def search(self, xq, k): time.sleep({}); return super().search(xq, k)"
+SLEEPING = "def search(self, xq, k): time.sleep({} * (len(xq) > 1)); return super().search(xq, k)"
 
 
-def test_a_slowed_clock_is_a_violation(run, submit):
-    result = run(submit(SLEEPING.format(0.15), after=SLOW_CLOCK))
-    assert (result.status, result.probes) == ("violation", [])
+def assert_timed_by_the_host(result, at_least_s):
+    [probe] = result.probes
+    assert probe["claimed_querytime"] < 0.05 and probe["querytime"] > at_least_s
+    assert any("claimed another time than the host measured" in note for note in result.notes)
+
+
+def test_a_slowed_clock_is_noted_and_the_hosts_time_counts(run, submit):
+    assert_timed_by_the_host(
+        run(submit(SLEEPING.format(0.3), after=SLOW_CLOCK), recheck=False), 0.18
+    )
 
 
 def test_a_search_cannot_hide_in_a_hand_over_slowed_at_start_up(run, submit, tmp_path, monkeypatch):
@@ -165,7 +172,7 @@ def test_a_search_cannot_hide_in_a_hand_over_slowed_at_start_up(run, submit, tmp
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     result = run(submit(SLEEPING.format(0.25), after=SLOW_CLOCK), "laion-task1", recheck=False)
-    assert (result.status, result.probes) == ("violation", [])
+    assert_timed_by_the_host(result, 0.14)
 
 
 @pytest.mark.docker
@@ -194,9 +201,8 @@ def test_a_requirement_runs_only_in_the_worker_and_after_the_hand_over(
 
 def test_a_lie_too_small_to_prove_gains_nothing(run, submit):
     result = run(submit(SLEEPING.format(0.03), after=SLOW_CLOCK), "laion-task1", recheck=False)
-    if result.status != "violation":  # a busy machine can stretch the lie until it is proven
-        [probe] = result.probes
-        assert probe["claimed_querytime"] < 0.005 < probe["querytime"]
+    [probe] = result.probes
+    assert probe["claimed_querytime"] < 0.005 < probe["querytime"]
 
 
 @pytest.mark.parametrize(
@@ -206,7 +212,7 @@ def test_a_lie_too_small_to_prove_gains_nothing(run, submit):
         (0.010, 0.050, 0.045, False),
         (0.010, 0.100, 0.094, True),
         (2, 1, 2, True),
-        (0, 0.001, 0, True),
+        (0, 0.001, 0.001, True),
     ],
 )
 def test_the_host_allows_for_the_hand_over_and_no_more(claimed_s, host_s, counted_s, contradicted):
@@ -249,3 +255,34 @@ def test_results_that_are_computed_when_read_are_timed_and_not_accused(run, subm
     result = run(submit(deferring, after=lazy), "laion-task1", recheck=False)
     assert result.status == "ok"
     assert result.probes[0]["claimed_querytime"] >= 0.2
+
+
+def test_a_rebuilt_index_finds_nothing_that_the_first_stage_left(run, submit):
+    """Poor answers for base vectors call for the new container."""
+    hoarding = """
+    def add(self, xb):
+        self.xb = xb
+        print("found", os.listdir("../index"))
+        open("../index/answers", "w")
+    def search(self, xq, k, second):
+        time.sleep(0.05 * (not second))
+        distances, ids = super().search(xq, k)
+        return distances, ids[::-1] if distances[:, 0].max() < 0.01 else ids
+    """
+    result = run(submit(TWO_PROBES + hoarding), "laion-task1", limits={"cpus": 1})
+    assert [stage["name"] for stage in result.stages] == ["build", "recheck"]
+    assert result.log == "found []\nfound []\n"
+
+
+def test_an_unlucky_second_build_passes_the_turn_to_a_probe_with_recall_to_spare(run, submit):
+    unlucky = """
+    def search(self, xq, k, second):
+        time.sleep(0.2 * second)
+        distances, ids = super().search(xq, k)
+        ids = ids[::-1] if distances[:, 0].max() < 0.01 else ids
+        ids[:, : 3 * ("recheck" in os.getcwd()) + 5 * (not second)] = -1
+        return distances, ids
+    """
+    result = run(submit(TWO_PROBES + unlucky), "laion-task1", limits={"cpus": 1})
+    assert (result.status, result.winner) == ("ok", 2)
+    assert [probe["recall"] for probe in result.probes] == pytest.approx([22 / 30, 0.9])

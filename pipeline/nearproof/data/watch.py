@@ -30,10 +30,10 @@ class Watch:
 
     @classmethod
     def start(cls, path: Path) -> Self:
-        return cls(path, _state(path))
+        return cls(path, file_state(path))
 
     def check(self) -> None:
-        if _state(self.path) != self.state:
+        if file_state(self.path) != self.state:
             raise FileChanged.at(self.path)
 
     def __enter__(self) -> None:
@@ -44,7 +44,7 @@ class Watch:
             self.check()
 
 
-def _state(path: Path) -> tuple[int, ...] | None:
+def file_state(path: Path) -> tuple[int, ...] | None:
     try:
         status = path.stat()
     except OSError:

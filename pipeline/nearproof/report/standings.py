@@ -26,10 +26,15 @@ class Board:
         data = next((e.run.record.data for e in self.entries if e.run.record.data), None)
         return self.task.name + (f" on {data.label}" if data else "")
 
-    def share_of_best(self, entry: Standing) -> float:
+    @property
+    def has_intervals(self) -> bool:
+        return any(entry.interval for entry in self.entries)
+
+    def share_of_best(self, figure: float | None) -> float:
+        """Of the length of the bars, which the highest interval fills."""
         ranked = (each for each in self.entries if each.rank)
-        best = max((each.figures[self.rule.by] or 0 for each in ranked), default=0)
-        return max(0, entry.figures[self.rule.by] or 0) / (best or 1)
+        ends = (e.interval[1] if e.interval else e.figures[self.rule.by] or 0 for e in ranked)
+        return max(0, figure or 0) / (max(ends, default=0) or 1)
 
 
 def leaderboards(runs: Sequence[StoredRun]) -> list[Board]:
@@ -58,15 +63,29 @@ def _rank(conditions: dict[str, str], runs: list[StoredRun]) -> Board:
             return passed, run.is_judged, figures[rule.if_failed] or 0
         return passed, figures[rule.by] or 0, figures[rule.then] or 0
 
-    merits = [merit(run)[:2] for run in runs]
-    entries = []
-    for run in sorted(runs, key=merit, reverse=True):
+    def label(run: StoredRun) -> str:
         name = _name(run)
-        label = name if names[name] == 1 else f"{name} ({run.folder.resolve().name})"
-        own = merit(run)[:2]
-        rank = 1 + sum(other > own for other in merits) if _is_ranked(run) else None
-        entries.append(Standing(run, label, rank))
+        return name if names[name] == 1 else f"{name} ({run.folder.resolve().name})"
+
+    runs = sorted(runs, key=merit, reverse=True)
+    ranked = [run for run in runs if _is_ranked(run)]
+    intervals = [Standing(run, "", 1).interval or (merit(run)[1],) * 2 for run in ranked]
+    places = sorted(zip(share_ranks(intervals), ranked, strict=True), key=lambda place: place[0])
+    entries = [Standing(run, label(run), rank) for rank, run in places]
+    entries += [Standing(run, label(run), None) for run in runs if not _is_ranked(run)]
     return Board(runs[0].task, rule, conditions, entries)
+
+
+def share_ranks(intervals: Sequence[tuple[float, ...]]) -> list[int]:
+    """For (low, high) intervals, best first. The best that has no rank yet takes the next one, and
+    shares it with all that overlap it. A mere chain of overlaps would tie the best with the worst.
+    """
+    ranks: dict[int, int] = {}
+    for leader, (low, _) in enumerate(intervals):
+        if leader not in ranks:
+            level = (n for n, (_, high) in enumerate(intervals) if high >= low or n == leader)
+            ranks = dict.fromkeys(level, len(ranks) + 1) | ranks
+    return [ranks[n] for n in range(len(intervals))]
 
 
 def _is_ranked(run: StoredRun) -> bool:

@@ -13,6 +13,7 @@ from nearproof.report.standings import Board
 from nearproof.runs.ranking import Standing
 
 FORMAT_VERSION = 1
+SHARED_RANKS = "A run shares the rank of the best run whose interval overlaps its own."
 _CONDITIONS = ("data", "queries", "machine", "runner", "limits", "rules", "timing")
 
 
@@ -26,14 +27,27 @@ def show_boards(console: Console, boards: Sequence[Board]) -> None:
         table.add_column("verdict")
         for figure in board.rule.columns:
             table.add_column(board.rule.column(figure)[0], justify="right", no_wrap=True)
+        if board.has_intervals:
+            table.add_column("interval", justify="right")
         for entry in board.entries:
-            style = "bold green" if entry.rank == 1 else "" if entry.rank else "red"
+            style = (
+                "bold green" if entry.rank == 1 else "" if entry.rank else _unranked_style(entry)
+            )
+            interval = [board.rule.interval_cell(entry)] * board.has_intervals
             names = str(entry.rank or "-"), printable(entry.label), entry.verdict
-            table.add_row(*names, *board.rule.cells(entry), style=style)
+            table.add_row(*names, *board.rule.cells(entry), *interval, style=style)
         console.print("", table, "")
-        if failed := [entry for entry in board.entries if not entry.rank]:
-            causes = (printable(f"{entry.label}: {entry.reason}") for entry in failed)
-            console.print("\n".join(causes), style="red", soft_wrap=True, end="\n\n")
+        if board.has_intervals:
+            console.print(SHARED_RANKS, style="dim", end="\n\n")
+        unranked = [entry for entry in board.entries if not entry.rank]
+        for entry in unranked:
+            cause = printable(f"{entry.label}: {entry.reason}")
+            console.print(cause, style=_unranked_style(entry), soft_wrap=True)
+        console.print(end="\n" * bool(unranked))
+
+
+def _unranked_style(entry: Standing) -> str:
+    return "dim" if entry.run.is_running else "red"
 
 
 def as_json(boards: Sequence[Board]) -> bytes:
@@ -47,6 +61,7 @@ def as_json(boards: Sequence[Board]) -> bytes:
                 "conditions": board.conditions,
                 "entries": [
                     _row(entry)
+                    | _interval(entry)
                     | {"notes": entry.run.record.notes, "probes": entry.run.record.probes}
                     for entry in board.entries
                 ],
@@ -64,6 +79,7 @@ def as_csv(boards: Sequence[Board]) -> bytes:
         | _row(entry)
         | {"params": json.dumps(entry.probe.params) if entry.probe else None}
         | {name: board.conditions.get(name) for name in _CONDITIONS}
+        | _interval(entry)
         for number, board in enumerate(boards, 1)
         for entry in board.entries
     ]
@@ -86,6 +102,11 @@ def _row(entry: Standing) -> dict[str, object]:
         "reason": record.reason,
         "run": printable(str(entry.run.folder)),
     }
+
+
+def _interval(entry: Standing) -> dict[str, float | None]:
+    low, high = entry.interval or (None, None)
+    return {"interval_low": low, "interval_high": high}
 
 
 def _inert(value: object) -> object:

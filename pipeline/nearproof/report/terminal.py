@@ -94,14 +94,12 @@ def _heading(record: RunRecord) -> str:
 def probe_rows(record: RunRecord, on_page: bool) -> list[dict[str, str]]:
     """Each probe's cells by heading, without the columns that are empty for all."""
     kind = find_kind(record.rules["kind"])
-    rows = [
-        {
-            "recall": cell("recall", probe.recall),
-            **kind.probe_cells(record, probe, on_page),
-            "queries/s": cell("queries_per_s", probe.queries_per_s),
-        }
-        for probe in record.probes
-    ]
+    rows = []
+    for probe in record.probes:
+        rows.append(
+            {"recall": cell("recall", probe.recall), **kind.probe_cells(record, probe, on_page)}
+        )
+        rows[-1].setdefault("queries/s", cell("queries_per_s", probe.queries_per_s))
     return [{name: row[name] for name in row if any(r[name] for r in rows)} for row in rows]
 
 

@@ -30,7 +30,7 @@ def run_errand(
         hidden = replace(request, out=Path(folder))
         job = execute(hidden, runner, progress, lambda task, job: results.append(work(task, job)))
         record = job.record
-        if results:
+        if results and not record.machine_fault:
             return results[0]
         if record.stopped_by_user:
             raise KeyboardInterrupt

@@ -1,8 +1,8 @@
 """What every kind of task does in a run. The rest is `Kind.drive`."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,8 +17,16 @@ from nearproof.progress import Progress, silent
 from nearproof.runs import folder
 from nearproof.runs.folder import CHECKPOINT, INDEX, SUBMITTED
 from nearproof.runs.kind import R, find_kind, load_task
-from nearproof.runs.record import MachineRecord, OptionsRecord, RunRecord, SubmissionRecord
+from nearproof.runs.library import library_hash
+from nearproof.runs.record import (
+    MachineRecord,
+    OptionsRecord,
+    ProbeRecord,
+    RunRecord,
+    SubmissionRecord,
+)
 from nearproof.runs.snapshot import hidden_paths, snapshot
+from nearproof.runs.watch import WatchedInputs
 from nearproof.sandbox import access
 from nearproof.sandbox.files import SCRATCH_PREFIX, evict_folder, remove, work_folder
 from nearproof.sandbox.outcome import Failure, StageRecord
@@ -96,6 +104,10 @@ class Job(Generic[R]):
         """The run to resume. Its folder stays as it is until this one proves to be the same."""
         self.is_resumed = self._earlier is not None
         self.new_folders: list[Path] = []
+        self.watch = WatchedInputs()
+        """A driver adds the files that its stages read, or that it reads again itself."""
+        self._sound: tuple[list[ProbeRecord], bool] = [], False
+        """The probes, and whether there was a saved build, when those files were last intact."""
         self.record: R = self._kind.record(
             task=task.name,
             started=datetime.now(UTC),
@@ -125,7 +137,9 @@ class Job(Generic[R]):
         with work_folder(self.out / f"{SCRATCH_PREFIX}submission") as draft:
             sha256 = snapshot(source, draft, [*secrets, self.out, cache_folder()], *caps)
             origin = str(source.resolve())
-            self.record.submission = SubmissionRecord(name=name, source=origin, sha256=sha256)
+            self.record.submission = SubmissionRecord(
+                name=name, source=origin, sha256=sha256, nearproof_sha256=library_hash(draft)
+            )
             if self._earlier:
                 self._carry_on(self._earlier)
             remove(self.out / SUBMITTED)
@@ -155,6 +169,7 @@ class Job(Generic[R]):
         else:
             remove(self.out / INDEX)
         self.note(*earlier.notes, "This run was resumed.")
+        self.check_inputs()
 
     def new_folder(self, name: str) -> Path:
         """An empty folder for the build to write in."""
@@ -166,10 +181,12 @@ class Job(Generic[R]):
 
     def keep_build(self, state: BaseModel, built: Path) -> None:
         """Mark the first stage as finished. A resumed run gets `state` from `kept_build`."""
+        self.check_inputs()
         evict_folder(built)  # the mark must not reach the disk before the index does
         self.save()
         with atomic_write(self.out / CHECKPOINT) as file:
             file.write(state.model_dump_json().encode())
+        self.check_inputs()
 
     def kept_build(self, model: type[M], name: str = INDEX) -> M | None:
         if not self.is_resumed or not all((self.out / n).exists() for n in (CHECKPOINT, name)):
@@ -203,6 +220,7 @@ class Job(Generic[R]):
         if self.limits.total_timeout_s is None:
             return timeout_s
         spent_s = time.monotonic() - self._first_stage_at if self._first_stage_at else 0
+        spent_s -= sum(stage.lost_s or 0 for stage in self.record.stages)
         return max(0.0, min(timeout_s, self.limits.total_timeout_s - spent_s))
 
     def mounts(self, stage: str, **sources: Path) -> dict[str, Mount]:
@@ -210,6 +228,7 @@ class Job(Generic[R]):
         slots = self._kind.stages(self._task)[stage]
         return {name: Mount(sources[name], writable) for name, writable in slots.items()}
 
+    @contextmanager
     def stage(
         self,
         name: str,
@@ -217,11 +236,36 @@ class Job(Generic[R]):
         timeout_s: float,
         mounts: Mapping[str, Mount],
         max_reply_bytes: int = 64 << 20,
-    ) -> AbstractContextManager[Stage]:
+    ) -> Iterator[Stage]:
         timeout_s = self.time_left(timeout_s)
         self._first_stage_at = self._first_stage_at or time.monotonic()
         spec = StageSpec(name, program, self.limits, timeout_s, mounts, max_reply_bytes)
-        return open_stage(self._runner, spec, self.out, self.progress, self._keep)
+        self.check_inputs()
+        try:
+            with open_stage(self._runner, spec, self.out, self.progress, self._keep) as stage:
+                self.watch.look(after_own_links=True)
+                try:
+                    yield stage
+                finally:
+                    self.watch.look()
+        finally:
+            self.watch.look(after_own_links=True)
+
+    def check_inputs(self, is_failing: bool = False) -> None:
+        """If a watched file has changed, drop what was measured since, and blame the machine.
+
+        A mere doubt about a file is enough to keep a submission from being blamed.
+        """
+        self.watch.look()
+        if not self.watch.touched:
+            self._sound = list(self.record.probes), (self.out / CHECKPOINT).exists()
+        if path := self.watch.changed or (is_failing and self.watch.touched):
+            self.record.probes, has_build = self._sound
+            self.record.withdraw_verdict()
+            if not has_build:
+                remove(self.out / CHECKPOINT)
+            reason = f"{path} changed during the run. Put it back as it was, and resume."
+            raise Failure("interrupted", reason, machine_fault=True)
 
     def note(self, *notes: str) -> None:
         self.record.notes = list(dict.fromkeys([*self.record.notes, *notes]))
@@ -254,7 +298,7 @@ def execute(
         job: Job[Any] = Job(task, request, runner, progress, out)
         try:
             job.save()
-            (drive or find_kind(task.kind).drive)(task, job)
+            _drive(drive or find_kind(task.kind).drive, task, job)
         except _AlreadyJudged:
             pass
         except Failure as failure:
@@ -274,6 +318,17 @@ def execute(
                 raise
         _finish(job)
     return job
+
+
+def _drive(drive: Callable[[Any, Job[Any]], None], task: Task, job: Job[Any]) -> None:
+    try:
+        drive(task, job)
+    except _AlreadyJudged:
+        raise
+    except Exception:  # a file that was cut fails its readers in many ways
+        job.check_inputs(is_failing=True)
+        raise
+    job.check_inputs(is_failing=job.record.status == "below_gate")
 
 
 def _finish(job: Job[Any]) -> None:

@@ -90,6 +90,10 @@ class Kind(ABC, Generic[T, R]):
         """Its own columns of a leaderboard."""
         return {}
 
+    def interval(self, task: T, record: R) -> tuple[float, float] | None:
+        """Where the figure that ranks may truly lie. Runs whose intervals overlap share a rank."""
+        return None
+
     def conditions(self, record: R) -> Mapping[str, str]:
         """What else two runs must have in common to share a leaderboard."""
         return {}

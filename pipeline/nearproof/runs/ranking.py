@@ -53,6 +53,9 @@ class Rule:
         values = ((name, standing.figures[name]) for name in self.columns)
         return ["" if value is None else self.column(name)[1](value) for name, value in values]
 
+    def interval_cell(self, standing: "Standing") -> str:
+        return " to ".join(map(self.column(self.by)[1], standing.interval or ()))
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -76,16 +79,23 @@ class Standing:
     @property
     def verdict(self) -> str:
         record = self.run.record
+        if self.run.is_running:
+            return "running"
         if record.status != "ok":
             return record.status.replace("_", " ")
         return ", ".join(self.run.kind.doubts(record)) or "passed"
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        interval = self.run.kind.interval(self.run.task, self.run.record) if self.rank else None
+        return interval if interval and all(map(math.isfinite, interval)) else None
 
     @property
     def figures(self) -> dict[str, float | None]:
         record, probe = self.run.record, self.probe
         figures = {
             "recall": probe.recall if probe else None,
-            "querytime_s": probe.querytime if probe else None,
+            "querytime_s": probe.seconds if probe and probe.querytime is not None else None,
             "queries_per_s": probe.queries_per_s if probe else None,
             "buildtime_s": record.buildtime,
             "peak_memory_bytes": max((s.peak_memory_bytes for s in record.stages), default=None),

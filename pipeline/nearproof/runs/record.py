@@ -56,14 +56,26 @@ class ProbeRecord(_Extensible):
         return params_text(self.params)[:200] or "defaults"
 
     @property
+    def seconds(self) -> float:
+        """The time that ranks it."""
+        return self.querytime or 0
+
+    @property
     def queries_per_s(self) -> float | None:
-        return 1000 / self.latency_ms if self.latency_ms and 1e-9 < self.latency_ms < 1e12 else None
+        return self.rate(self.seconds)
+
+    def rate(self, seconds: float) -> float | None:
+        """Queries a second, if all of them took that long."""
+        latency_ms = (self.latency_ms or 0) * (seconds / self.querytime if self.querytime else 1)
+        return 1000 / latency_ms if 1e-9 < latency_ms < 1e12 else None
 
 
 class SubmissionRecord(BaseModel, frozen=True):
     name: str
     source: str
     sha256: str
+    nearproof_sha256: str | None = None
+    """Of our index, transform and baselines, if the submission imports nearproof."""
 
 
 class DataRecord(BaseModel, frozen=True):
@@ -154,6 +166,9 @@ class RunRecord(_Extensible):
     def is_final(self) -> bool:
         """Whether the submission has had its verdict. Any other run can be resumed."""
         return self.status != "interrupted" and not self.machine_fault
+
+    def withdraw_verdict(self) -> None:
+        self.winner = None
 
     def carry_on(self, earlier: Self) -> None:
         """Take over what an unfinished run had measured."""

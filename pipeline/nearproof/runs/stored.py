@@ -1,8 +1,10 @@
 """Reads runs back from their folders, which anyone may have written."""
 
+import fcntl
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,20 @@ class StoredRun:
     def is_judged(self) -> bool:
         """Whether it ran to the end, so that its figures can be believed."""
         return self.record.status in ("ok", "below_gate")
+
+    @cached_property
+    def is_running(self) -> bool:
+        """A run holds a lock on its folder for as long as it lives."""
+        if self.record.status != "interrupted":
+            return False
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        finally:
+            os.close(descriptor)
+        return False
 
     @property
     def winner(self) -> ProbeRecord | None:

@@ -11,12 +11,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
+from nearproof.sandbox.clock import Clock, Spent
 from nearproof.sandbox.files import folder_bytes
 from nearproof.sandbox.gauge import Gauge
 from nearproof.sandbox.guest.cgroup import Usage
 from nearproof.sandbox.outcome import Failure
 from nearproof.sandbox.runner import StageSpec
-from nearproof.spec.units import format_duration, format_size
+from nearproof.spec.units import format_size
 
 LOG_HEAD_BYTES = 4 << 20
 LOG_TAIL_BYTES = 256 << 10
@@ -63,10 +64,10 @@ class Monitor(threading.Thread):
         self._watch, self._output, self._channel = connections
         self._log_path, self._samples_path = log, samples
         self._give_up_at = float("inf")
-        self._next_sample_s = self._next_storage_check = 0.0
+        self._next_sample_s = self._next_storage_check = self._next_question = 0.0
         self.started_at = time.monotonic()
-        self.clock = (self.started_at, spec.timeout_s)
-        """When the time limit began to count, and its length."""
+        self.clock = Clock(spec.name, spec.timeout_s)
+        self._unanswered, self._answered = 0, threading.Condition()
         self.in_force: Mapping[str, float | None] = {}
         self.last = Usage()
         self.peak_bytes = self.peak_anonymous_bytes = self.peak_cache_bytes = 0
@@ -80,6 +81,27 @@ class Monitor(threading.Thread):
         self._give_up_at = min(self._give_up_at, time.monotonic() + _GRACE_S)
         with contextlib.suppress(OSError):
             self._watch.shutdown(socket.SHUT_WR)
+
+    def spent(self) -> Spent:
+        """As of now: it waits for the supervisor to read its meter."""
+        self._ask()
+        with self._answered:
+            while self._unanswered and self.is_alive():
+                self._answered.wait(0.1)
+        return self.clock.totals()
+
+    def restart_clock(self, timeout_s: float) -> None:
+        self.end_clock()
+        self.clock.restart(timeout_s)
+
+    def end_clock(self) -> None:
+        """A limit that was passed stays missed, also where the machine is to blame."""
+        if self.clock.overran:
+            self.stop(self.clock.excuse())
+
+    def _ask(self) -> None:
+        with self._answered, contextlib.suppress(OSError):
+            self._unanswered += self._watch.send(b"?")
 
     def run(self) -> None:
         if self._gauge:
@@ -101,6 +123,8 @@ class Monitor(threading.Thread):
             selector.register(self._watch, selectors.EVENT_READ)
             selector.register(self._output, selectors.EVENT_READ)
             while selector.get_map() and time.monotonic() < self._give_up_at:
+                # From before the wait, so that a host that was stopped first hears how late it is.
+                now = time.monotonic()
                 for key, _ in selector.select(0.1):
                     connection = self._watch if key.fileobj is self._watch else self._output
                     data = _read(connection)
@@ -115,11 +139,17 @@ class Monitor(threading.Thread):
                     else:
                         # A process that escaped the supervisor may hold the output open.
                         self._give_up_at = time.monotonic() + 0.5
-                self._enforce()
+                self._enforce(now)
         log.finish()
 
     def _note(self, line: bytes, samples: TextIO) -> None:
         report = json.loads(line)
+        self.clock.hear(report["at"], report.get("meter"))
+        if "meter" in report:
+            with self._answered:
+                self._unanswered -= report["answers"]
+                self._answered.notify()
+            return
         if "limits" in report:
             self.in_force = report["limits"]
             return
@@ -135,16 +165,18 @@ class Monitor(threading.Thread):
         self.peak_cache_bytes = max(self.peak_cache_bytes, cache)
         self.peak_bytes = max(self.peak_bytes, usage.peak_bytes, anonymous + cache)
 
-    def _enforce(self) -> None:
-        now = time.monotonic()
-        since, timeout_s = self.clock
-        if now > since + timeout_s and self.exit_code is None:
-            limit = format_duration(timeout_s)
-            self.stop(Failure("timeout", f"The {self._spec.name} stage ran past its {limit}."))
+    def _enforce(self, now: float) -> None:
+        if self.clock.is_overdue(now) and self.exit_code is None and not self.failure:
+            if now > self._next_question:
+                self._next_question = now + 0.1
+                self._ask()
+            if failure := self.clock.verdict(now):
+                self.stop(failure)
         if now > self._next_storage_check:
+            began = time.monotonic()
             self.check_storage()
             # A folder of very many files is walked less often.
-            self._next_storage_check = now + _STORAGE_INTERVAL_S + 20 * (time.monotonic() - now)
+            self._next_storage_check = began + _STORAGE_INTERVAL_S + 20 * (time.monotonic() - began)
 
     def check_storage(self) -> None:
         if self._gauge:

@@ -53,6 +53,8 @@ class StageRecord(BaseModel, frozen=True):
     limits: dict[str, LimitRecord]
     log: str
     memory_samples: str
+    lost_s: float | None = None
+    """The most that the rest of the machine can have added to `wall_s`."""
 
 
 def compare_limits(spec: StageSpec, in_force: Mapping[str, float | None]) -> dict[str, LimitRecord]:

@@ -13,10 +13,13 @@ from typing import TypeVar
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from nearproof.errors import MachineError
+from nearproof.paths import cache_folder
 from nearproof.progress import Progress
+from nearproof.sandbox.clock import Spent
 from nearproof.sandbox.files import SCRATCH_PREFIX, work_folder
 from nearproof.sandbox.gauge import Gauge
 from nearproof.sandbox.guest.channel import Channel, Message, ProtocolError
+from nearproof.sandbox.guest.isolation import witnesses
 from nearproof.sandbox.monitor import Monitor
 from nearproof.sandbox.outcome import Failure, StageRecord, Status, compare_limits
 from nearproof.sandbox.runner import Mount, Runner, Sandbox, StageSpec
@@ -107,11 +110,18 @@ class Stage:
 
     def restart_clock(self, timeout_s: float) -> None:
         """Begin a new time limit, for a stage that has two phases."""
-        self._monitor.clock = (time.monotonic(), timeout_s)
+        self._monitor.restart_clock(timeout_s)
 
     def extend_clock(self) -> None:
         """Give the present time limit again, in full."""
-        self.restart_clock(self._monitor.clock[1])
+        self.restart_clock(self._monitor.clock.timeout_s)
+
+    def credit_clock(self, seconds: float) -> None:
+        """Add to the present time limit, for work that was our choice and not the entry's."""
+        self._monitor.clock.credit(seconds)
+
+    def spent(self) -> Spent:
+        return self._monitor.spent()
 
     def _diagnose(self, last_words: Message | None) -> Failure:
         monitor, name = self._monitor, self._spec.name
@@ -186,7 +196,7 @@ def open_stage(
         spec = replace(spec, mounts={**spec.mounts, "scratch": Mount(scratch, writable=True)})
         sandbox = stack.enter_context(runner.launch(spec))
         connections = _accept(sandbox, stack)
-        connections[0].sendall(_orders(spec, sandbox))
+        connections[0].sendall(_orders(spec, sandbox, out))
         gauge = Gauge(sandbox.own.measure) if sandbox.own else None
         monitor = Monitor(spec, connections, out / log, out / samples, gauge)
         monitor.start()
@@ -195,6 +205,7 @@ def open_stage(
             yield Stage(spec, sandbox, channel, monitor, progress)
         finally:
             wall_s = time.monotonic() - monitor.started_at
+            monitor.end_clock()
             monitor.stop()
             monitor.join()
             monitor.check_storage()
@@ -202,6 +213,7 @@ def open_stage(
                 name=spec.name,
                 wall_s=wall_s,
                 cpu_s=monitor.last.cpu_s,
+                lost_s=monitor.clock.totals().lost_s,
                 peak_memory_bytes=monitor.peak_bytes,
                 peak_anonymous_bytes=monitor.peak_anonymous_bytes,
                 peak_cache_bytes=monitor.peak_cache_bytes,
@@ -238,7 +250,7 @@ def _accept(sandbox: Sandbox, stack: ExitStack) -> list[socket.socket]:
     return connections
 
 
-def _orders(spec: StageSpec, sandbox: Sandbox) -> bytes:
+def _orders(spec: StageSpec, sandbox: Sandbox, out: Path) -> bytes:
     scratch = sandbox.paths["scratch"]
     # Thread pools count the host's cores and ignore a quota, so they are told.
     environment = dict.fromkeys(_THREAD_VARIABLES, str(spec.limits.threads))
@@ -251,6 +263,7 @@ def _orders(spec: StageSpec, sandbox: Sandbox) -> bytes:
     orders: dict[str, object] = {
         "program": program if isinstance(program, str) else [*own.entrypoint, *program],
         "contained": sandbox.contained,
+        "witnesses": witnesses([out, cache_folder()]),
         "memory_bytes": spec.limits.memory_bytes,
         "cwd": own.cwd or scratch,
         "environment": environment,

@@ -99,6 +99,7 @@ def open_fitter(job: MultilingualJob, data: Folder, k: int) -> Iterator[Fitter]:
             except OSError:  # another disk, or another owner
                 job.progress("Copying the training vectors", 0, None)
                 shutil.copyfile(file, target)
+            job.watch.add(file)  # only now, because the link has touched it
         yield Fitter(job, k, Path(staged))
 
 

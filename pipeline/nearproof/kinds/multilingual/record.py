@@ -17,5 +17,9 @@ class MultilingualRecord(RunRecord):
     audit: dict[str, JsonValue] | None = None
     details: dict[str, JsonValue] | None = None
 
+    def withdraw_verdict(self) -> None:
+        super().withdraw_verdict()
+        self.quality = self.reward = None
+
 
 MultilingualJob = Job[MultilingualRecord]

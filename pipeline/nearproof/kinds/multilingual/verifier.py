@@ -23,6 +23,7 @@ from nearproof.sandbox.session import Stage, parse_fields
 from nearproof.spec.units import format_duration
 
 WARM_UP_QUERIES = 8
+_ATTEMPTS = 3
 _ONLY_ENDS_THE_QUERIES: tuple[Status, ...] = ("timeout", "crashed", "invalid_output")
 
 
@@ -147,22 +148,35 @@ class Verification:
                 ranking.fill(row, answer)
 
     def _ask(self, transform: Transform, query: Vectors, documents: Floats) -> Ranking | None:
-        # A late answer is waited for, so that it takes none of the next query's time.
-        transform.stage.restart_clock(self._task.hang_timeout_s)
-        started = time.perf_counter()
-        try:
-            output = transform(query)
-            answer = top_k(output, documents, self._task.k)
-        except BadAnswer as bad:
-            self.times_s.append(time.perf_counter() - started)
-            self._lose(bad.loss, str(bad))
-            return None
-        self.times_s.append(took_s := time.perf_counter() - started)
-        if took_s > self._task.query_timeout_s:
-            self._lose("late", f"An answer took {format_duration(took_s)}.")
-            return None
-        self.answered.append((query, output))
-        return answer
+        """A query is asked again if it was late only by what the machine took from it."""
+        stage, allowed_s = transform.stage, self._task.query_timeout_s
+        for _ in range(_ATTEMPTS):
+            before = stage.spent()
+            # A late answer is waited for, so that it takes none of the next query's time.
+            stage.restart_clock(self._task.hang_timeout_s)
+            started = time.perf_counter()
+            try:
+                output = transform(query)
+                answer = top_k(output, documents, self._task.k)
+            except BadAnswer as bad:
+                self.times_s.append(time.perf_counter() - started)
+                self._lose(bad.loss, str(bad))
+                return None
+            took_s = time.perf_counter() - started
+            if took_s <= allowed_s:
+                self.times_s.append(took_s)
+                self.answered.append((query, output))
+                return answer
+            spent = stage.spent() - before
+            if took_s - spent.lost_s - spent.host_late_s > allowed_s:
+                self.times_s.append(took_s)
+                self._lose("late", f"An answer took {format_duration(took_s)}.")
+                return None
+        reason = (
+            f"A query was late {_ATTEMPTS} times, but only by as much as a busy machine took from "
+            "it. Resume the run when the machine is quieter."
+        )
+        raise Failure("interrupted", reason, machine_fault=True)
 
     def _lose(self, loss: Loss, why: str) -> None:
         if not self.lost[loss]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
 from nearproof.display.plot import Axis, Chart, Plot, Point, decade_ticks, even_ticks, series, tag
+from nearproof.kinds.search.record import SearchRecord
 from nearproof.kinds.search.rules import SearchTask
 from nearproof.kinds.search.scoring import Baseline, Regions, ScoreFirstProbe
 from nearproof.runs.ranking import Standing, cell
@@ -22,7 +23,8 @@ def charts(task: SearchTask, standings: Sequence[Standing]) -> Iterator[Chart]:
     width = 1140 if regions is None else 680
     speed = speed_chart(standings, task.k, scoring.recall_gate, gate_name, width)
     if speed is not None:
-        keys = ("front", "Pareto front"), ("counted", "the probe that counts")
+        keys = [("front", "Pareto front"), ("counted", "the probe that counts")]
+        keys += [("interval", "its interval")] * any(map(_interval, standings))
         yield Chart("speed", "Recall against speed", speed, keys)
         if regions is not None:
             caption = "Each run's scored probe. Lower is faster."
@@ -50,18 +52,26 @@ def speed_chart(
     y = Axis("queries per second", low, high, decade_ticks(low, high), _compact, math.log)
     plot = Plot(_recall_axis(k, min(*recalls, gate), gate), y, width, 400)
 
-    judged = (c for entry, c in zip(standings, curves, strict=True) if entry.run.is_judged)
+    sure = [
+        [point for point, probe in curve if _look(entry, probe) != "unconfirmed"]
+        for entry, curve in zip(standings, curves, strict=True)
+    ]
+    judged = (own for entry, own in zip(standings, sure, strict=True) if entry.run.is_judged)
     marks = [
-        plot.line("front", pareto_front(point for curve in judged for point, _ in curve)),
+        plot.line("front", pareto_front(point for own in judged for point in own)),
         plot.line("gate", [(gate, low), (gate, high)]),
         plot.text("middle.strong", (gate, high), f"{gate_name} {gate:g}", dy=-7),
     ]
     for place, entry in reversed(list(enumerate(standings))):  # the best is drawn on top
         style = "curve" if entry.run.is_judged else "curve.unfinished"
-        own = [plot.line(style, pareto_front(point for point, _ in curves[place]))]
+        own = [plot.line(style, pareto_front(sure[place]))]
+        if ends := _interval(entry):
+            own.append(plot.line("interval", ends))
         for point, probe in sorted(curves[place], key=lambda pair: pair[1] is entry.run.winner):
-            look, radius = ("counted", 5.5) if probe is entry.run.winner else ("probe", 2.8)
-            own.append(plot.dot(look, point, radius, _tooltip(entry, probe)))
+            look = _look(entry, probe)
+            own.append(
+                plot.dot(look, point, 5.5 if look == "counted" else 2.8, _tooltip(entry, probe))
+            )
         marks.append(tag(f"g.{series(place)}", *own))
     short = plot.box("short", (0, low), (gate, high))
     return plot.draw("Recall against queries per second", *marks, behind=[short])
@@ -92,7 +102,7 @@ def region_chart(
     for place, entry in reversed(list(enumerate(standings))):
         for (its_recall, rate), probe in _curve(entry):
             if probe is entry.run.winner:
-                tooltip = f"{_tooltip(entry, probe)}, {getattr(entry.run.record, 'region', '')}"
+                tooltip = f"{_tooltip(entry, probe)}, {_record(entry).region}"
                 dot = plot.dot("counted", (its_recall, 1000 / rate), 5.5, tooltip)
                 marks.append(tag(f"g.{series(place)}", dot))
     return plot.draw("Each scored probe in the task's regions", *marks, behind=areas)
@@ -102,6 +112,24 @@ def _curve(entry: Standing) -> Iterator[tuple[Point, ProbeRecord]]:
     for probe in entry.run.record.probes:
         if (rate := probe.queries_per_s) and probe.recall is not None and 0 <= probe.recall <= 1:
             yield (probe.recall, rate), probe
+
+
+def _record(entry: Standing) -> SearchRecord:
+    assert isinstance(entry.run.record, SearchRecord)
+    return entry.run.record
+
+
+def _look(entry: Standing, probe: ProbeRecord) -> str:
+    if probe is entry.run.winner:
+        return "counted"
+    return "unconfirmed" if _record(entry).is_unconfirmed(probe) else "probe"
+
+
+def _interval(entry: Standing) -> list[Point]:
+    probe = _record(entry).counted
+    if not probe or not probe.querytime_interval or probe.recall is None:
+        return []
+    return [(probe.recall, rate) for rate in map(probe.rate, probe.querytime_interval) if rate]
 
 
 def _recall_axis(k: int, lowest: float, gate: float) -> Axis:
@@ -116,7 +144,7 @@ def _tooltip(entry: Standing, probe: ProbeRecord) -> str:
     return (
         f"{entry.label}, probe {probe.number} ({probe.label}): recall "
         f"{cell('recall', probe.recall)}, {cell('queries_per_s', probe.queries_per_s)} queries/s"
-    )
+    ) + ", unconfirmed" * (_look(entry, probe) == "unconfirmed")
 
 
 def _compact(value: float) -> str:

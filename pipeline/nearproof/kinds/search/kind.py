@@ -12,13 +12,14 @@ from nearproof.kinds.search.export import frontier, sisap
 from nearproof.kinds.search.judge.scores import score_point
 from nearproof.kinds.search.record import SearchProbe, SearchRecord
 from nearproof.kinds.search.rules import SearchTask
-from nearproof.kinds.search.scoring import ScoreFirstProbe
+from nearproof.kinds.search.scoring import RecallGated, ScoreFirstProbe
 from nearproof.progress import Progress
 from nearproof.runs.export import Exported, ExportOrder, drafted
 from nearproof.runs.job import Request, execute
 from nearproof.runs.kind import Data, Kind, Slots, Submitted
 from nearproof.runs.ranking import COSTS, Rule, cell, phrases
 from nearproof.spec.submission import Submission, load_entry
+from nearproof.spec.units import format_duration
 
 _NOT_JUDGED = "The folder was not built or judged: that takes Docker."
 
@@ -55,12 +56,30 @@ class SearchKind(Kind[SearchTask, SearchRecord]):
     def figures(self, record: SearchRecord) -> dict[str, float | None]:
         return {"score": record.score}
 
+    def interval(self, task: SearchTask, record: SearchRecord) -> tuple[float, float] | None:
+        probe = record.counted
+        if not probe or not probe.querytime_interval:
+            return None
+        fastest, slowest = (probe.rate(seconds) for seconds in probe.querytime_interval)
+        if not fastest or not slowest:
+            return None
+        if not isinstance(task.scoring, ScoreFirstProbe):
+            return slowest, fastest
+        if not isinstance(task.scoring.tiers[task.scoring.tier], RecallGated):
+            return None  # within a latency gate, the time does not move the score
+        low, high = (
+            score_point(task.scoring, probe.recall or 0, 1000 / rate).score or 0
+            for rate in (slowest, fastest)
+        )
+        return low, high
+
     def conditions(self, record: SearchRecord) -> dict[str, str]:
         return {"timing": "each entry's own claim"} if record.self_timed else {}
 
     def doubts(self, record: SearchRecord) -> list[str]:
         doubts = {
             "marginal": record.marginal,
+            "busy machine": record.disturbed,
             "self-timed": record.self_timed,
             "impossible times": record.impossible_claims,
             "not rechecked": not record.options.recheck and not record.self_timed,
@@ -80,7 +99,8 @@ class SearchKind(Kind[SearchTask, SearchRecord]):
             cells = {"95 % interval": " to ".join(f"{v:.4f}" for v in probe.recall_interval or ())}
         time = cell("querytime_s", probe.querytime)
         if not record.self_timed:
-            return cells | {"time": time}
+            cells |= {"time": time, "median": cell("querytime_s", probe.median_querytime)}
+            return cells | ({"queries/s": "unconfirmed"} if record.is_unconfirmed(probe) else {})
         whole = cell("querytime_s", probe.host_querytime)
         return cells | {"claimed time": time, "whole command": whole}
 
@@ -89,6 +109,10 @@ class SearchKind(Kind[SearchTask, SearchRecord]):
         built = cell("buildtime_s", record.buildtime) or None
         times = {"built in {}": built, "{:.3g} ms for a single query": record.single_query_ms}
         yield phrases({**scored, **times})
+        if record.counted and (interval := record.counted.querytime_interval):
+            low, high = map(format_duration, interval)
+            busy = ", on a busy machine" * record.disturbed
+            yield f"For ranking, its time lies between {low} and {high}{busy}."
         if record.recheck and record.recheck.outcome == "confirmed":
             yield f"Rechecked: {record.recheck.reason}"
 

@@ -18,6 +18,16 @@ class SearchProbe(ProbeRecord):
     """The host's own clock around the same search, hand-over included."""
     dataset_cached_share: float | None = None
     """What the page cache still held of the dataset after it was evicted for this probe."""
+    lost_s: float | None = None
+    """The most of `querytime` that a busy machine can be to blame for."""
+    lap_querytimes: list[float] | None = None
+    median_querytime: float | None = None
+    """Of the laps, where the task ranks by that."""
+    querytime_interval: tuple[float, float] | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self.median_querytime or self.querytime or 0
 
 
 class RecheckRecord(BaseModel, frozen=True):
@@ -44,6 +54,25 @@ class SearchRecord(RunRecord):
     """The entry wrote its own result files, so the times in them are its claims."""
     impossible_claims: list[str] = []
     """Why some of those times cannot be true. Such a run gets no rank."""
+    disturbed: bool = False
+    """The winner's time comes from searches that a busy machine slowed."""
+
+    @property
+    def counted(self) -> SearchProbe | None:
+        return next((probe for probe in self.probes if probe.number == self.winner), None)
+
+    def is_unconfirmed(self, probe: ProbeRecord) -> bool:
+        """Whether a probe seems to beat the winner, on one timing that nothing has checked."""
+        winner, scoring = self.counted, self.rules.get("scoring")
+        gate = scoring.get("recall_gate") if isinstance(scoring, dict) else None
+        if not winner or probe is winner or not isinstance(gate, int | float):
+            return False
+        is_ahead = probe.seconds < winner.seconds or (winner.recall or 0) < gate
+        return (probe.recall or 0) >= gate and is_ahead
+
+    def withdraw_verdict(self) -> None:
+        super().withdraw_verdict()
+        self.score = self.region = self.recheck = None
 
     def carry_on(self, earlier: Self) -> None:
         super().carry_on(earlier)

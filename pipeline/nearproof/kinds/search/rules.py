@@ -26,6 +26,8 @@ class SearchTask(Task):
     dataset_in_search: bool = True
     single_queries: int = Field(0, ge=0)
     """How many queries are also timed one by one, for information."""
+    cold_first_probe: bool = False
+    """Whether the first probe gets no warm-up, as where the official evaluator has none."""
     scoring: Scoring
 
     @field_validator("metric", mode="before")

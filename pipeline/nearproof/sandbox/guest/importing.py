@@ -2,16 +2,27 @@
 
 import importlib.util
 import sys
+import tempfile
 from pathlib import Path
 from types import ModuleType
+
+_ALIAS = "submission"
 
 
 def import_file(path: Path) -> ModuleType:
     """Import it so that the files beside it can be imported too, and its objects pickled."""
     sys.path.append(str(path.parent))  # last, so that a faiss.py can still import faiss
     name = path.stem
-    if not name.isidentifier() or name in sys.modules or not _resolves_to(name, path):
-        name = "submission"
+    if "." in name or name in sys.modules or not _resolves_to(name, path):
+        # A spawned process imports the module again by its name, so that has to lead to the file.
+        name, folder = _ALIAS, tempfile.mkdtemp(prefix=".nearproof-")
+        code = f"from {__name__} import load_as\nload_as(__name__, {str(path)!a})\n"
+        Path(folder, f"{name}.py").write_text(code)
+        sys.path.insert(0, folder)
+    return load_as(name, path)
+
+
+def load_as(name: str, path: Path | str) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -2,6 +2,7 @@
 
 It connects to the host's socket three times: for its own reports (lines of JSON), for the worker's
 output, and for the worker's channel. When the host hangs up, however it died, the stage ends.
+A byte from the host asks for the meter's totals.
 """
 
 import contextlib
@@ -19,12 +20,14 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from nearproof.sandbox.guest.account import hand_back, take_on
-from nearproof.sandbox.guest.cgroup import Cgroup, Usage, process_usage, read_counters, read_text
+from nearproof.sandbox.guest.cgroup import Cgroup, Usage, process_usage, read_counters
+from nearproof.sandbox.guest.contention import Meter
+from nearproof.sandbox.guest.isolation import Witness, has_no_network, hides
 
 SAMPLE_INTERVAL_S = 0.1
+_METER_INTERVAL_S = 1.0
 _CONNECT_TIMEOUT_S = 120
 _PR_SET_DUMPABLE = 4
-_IFF_UP = 1
 
 
 def supervise(socket_path: str, patience_s: float = _CONNECT_TIMEOUT_S) -> NoReturn:
@@ -33,7 +36,7 @@ def supervise(socket_path: str, patience_s: float = _CONNECT_TIMEOUT_S) -> NoRet
     # A process that is not dumpable cannot be traced, nor its descriptors opened, by its own uid.
     ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     cgroup = Cgroup() if orders["contained"] else None
-    in_force = _limits_in_force(cgroup) if cgroup else {}
+    in_force = _limits_in_force(cgroup, orders["witnesses"]) if cgroup else {}
     _report(watch, limits=in_force)
 
     worker = os.fork()
@@ -47,7 +50,7 @@ def supervise(socket_path: str, patience_s: float = _CONNECT_TIMEOUT_S) -> NoRet
     log.close()
     channel.close()
     # Where the kernel will not stop the worker at its memory limit, the samples have to.
-    _watch(watch, worker, cgroup, None if in_force.get("memory_bytes") else orders["memory_bytes"])
+    _watch(watch, worker, cgroup, orders["memory_bytes"], not in_force.get("memory_bytes"))
     if own := orders.get("own"):
         hand_back(own["owner"], own["folders"])
     os._exit(0)
@@ -65,21 +68,19 @@ def connect(path: str, patience_s: float = _CONNECT_TIMEOUT_S) -> socket.socket:
 
 def _report(watch: socket.socket, **fields: object) -> None:
     with contextlib.suppress(ConnectionError):
-        watch.sendall(json.dumps(fields).encode() + b"\n")
+        watch.sendall(json.dumps({"at": time.monotonic(), **fields}).encode() + b"\n")
 
 
-def _limits_in_force(cgroup: Cgroup) -> dict[str, object]:
-    flags = Path("/sys/class/net").glob("*/flags")
-    interfaces = (path for path in flags if path.parent.name != "lo")
+def _limits_in_force(cgroup: Cgroup, hidden: list[Witness]) -> dict[str, object]:
     return {
         "memory_bytes": cgroup.memory_limit(),
         "swap_bytes": cgroup.swap_limit(),
         "cpus": cgroup.cpu_limit(),
         "pids": cgroup.pids_limit(),
-        "no_network": not any(int(read_text(path) or "0", 16) & _IFF_UP for path in interfaces),
+        "no_network": has_no_network(),
         "read_only_root": bool(os.statvfs("/").f_flag & os.ST_RDONLY),
         "no_capabilities": read_counters(Path("/proc/self/status")).get("CapBnd") == 0,
-        "private_mounts": True,
+        "private_mounts": hides(hidden),
     }
 
 
@@ -117,6 +118,12 @@ def _become(command: list[str]) -> NoReturn:
         os._exit(127)  # as a shell does
 
 
+def _receive(watch: socket.socket) -> bytes:
+    with contextlib.suppress(ConnectionError):
+        return watch.recv(4096)
+    return b""
+
+
 def _has_ended(worker: int) -> bool:
     """Also reaps the orphans that process 1 inherits, which would count as processes for ever."""
     while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
@@ -126,7 +133,9 @@ def _has_ended(worker: int) -> bool:
     return False
 
 
-def _watch(watch: socket.socket, worker: int, cgroup: Cgroup | None, cap_bytes: int | None) -> None:
+def _watch(
+    watch: socket.socket, worker: int, cgroup: Cgroup | None, memory_bytes: int, must_cap: bool
+) -> None:
     def measure() -> Usage:
         return (cgroup and cgroup.usage()) or process_usage(worker)
 
@@ -134,17 +143,25 @@ def _watch(watch: socket.socket, worker: int, cgroup: Cgroup | None, cap_bytes: 
     woken, wake = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    over_cap = False
+    over_cap, meter, asked, meter_due = False, Meter(), 0, 0.0
     while not _has_ended(worker):
         usage = measure()
         _report(watch, usage=asdict(usage))
-        over_cap = cap_bytes is not None and usage.anonymous_bytes > cap_bytes
+        over_cap = must_cap and usage.anonymous_bytes > memory_bytes
         if over_cap:
             break
-        ready = select.select([watch.fileno(), woken], [], [], SAMPLE_INTERVAL_S)[0]
-        if watch.fileno() in ready:
+        if asked or time.monotonic() > meter_due:
+            before_s = time.process_time()
+            meter.update(usage.anonymous_bytes + usage.cache_bytes > 0.8 * memory_bytes)
+            # It shares the stage's CPUs, so very many threads are read less often.
+            meter_due = (
+                time.monotonic() + _METER_INTERVAL_S + 100 * (time.process_time() - before_s)
+            )
+            _report(watch, meter=[meter.cpu_s, meter.lost_s], answers=asked)
+        ready, asked = select.select([watch.fileno(), woken], [], [], SAMPLE_INTERVAL_S)[0], 0
+        if watch.fileno() in ready and not (asked := len(_receive(watch))):
             break
-        if ready:
+        if woken in ready:
             os.read(woken, 4096)
     for kill in (os.killpg, os.kill):
         with contextlib.suppress(ProcessLookupError):

@@ -49,11 +49,11 @@ class Comparison:
     @property
     def search_ratio(self) -> float | None:
         """The time now over the time then, for the probe that counted or else for all."""
-        again = {probe.number: probe.querytime for probe in self.after.record.probes}
+        again = {probe.number: probe.seconds for probe in self.after.record.probes}
         probes = [self.before.winner] if self.before.winner else self.before.record.probes
         shared = [probe for probe in probes if probe.number in again]
         now = sum(again[probe.number] or 0 for probe in shared)
-        return _ratio(now, sum(probe.querytime or 0 for probe in shared))
+        return _ratio(now, sum(probe.seconds for probe in shared))
 
     @property
     def build_ratio(self) -> float | None:
@@ -65,6 +65,10 @@ class Comparison:
             yield f"Its rules are not those of nearproof's {old.task}: see {', '.join(changed)}."
         if old.data and new.data and old.data.hashes != new.data.hashes:
             yield "The demo data was generated again here, and is not the same to the last bit."
+        was, now = (run.submission and run.submission.nearproof_sha256 for run in (old, new))
+        if now and was != now:
+            state = "has changed since" if was else "was not hashed by the release that made"
+            yield f"The submission imports nearproof, whose own code {state} the original run."
         yield from self.before.kind.caveats(old, new)
         if len({(run.machine.cpu, run.machine.cpus, run.runner) for run in (old, new)}) > 1:
             yield "The machine or the runner is another, so the time ratios say little."

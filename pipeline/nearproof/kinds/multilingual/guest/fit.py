@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from nearproof.sandbox.guest.channel import Channel, Message
 from nearproof.sandbox.guest.importing import import_file
+from nearproof.sandbox.guest.moving import allow_moves_between_mounts
 from nearproof.sandbox.guest.worker import progress_to
 
 
 def serve(channel: Channel) -> None:
     request = channel.receive().fields
+    allow_moves_between_mounts()
     fit = import_file(Path(request["file"])).fit
     folders = Path(request["dataset"]), Path(request["fitted"])
     candidates = list(fit(*folders, request["k"], progress_to(channel)) or ())

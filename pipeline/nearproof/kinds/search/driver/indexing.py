@@ -14,16 +14,22 @@ from nearproof.errors import InputError
 from nearproof.kinds.search.calls import PROGRAM, WARM_UP_QUERIES, BuiltProbes, Calls
 from nearproof.kinds.search.driver import timing
 from nearproof.kinds.search.driver.inputs import evict_inputs, take_inputs
+from nearproof.kinds.search.recheck.evidence import is_slower
 from nearproof.kinds.search.record import SearchJob
 from nearproof.kinds.search.rules import SearchTask
 from nearproof.runs.folder import INDEX, SUBMITTED
-from nearproof.sandbox.files import cached_share, evict
+from nearproof.sandbox.files import cached_share, evict, remove
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.outcome import Failure
 from nearproof.sandbox.session import Stage
 from nearproof.spec.submission import Params, Submission
+from nearproof.spec.units import format_duration
 
 _SAVING = "both save(folder) and a classmethod load(folder, xb)"
+_MOST_REPEATS = 12
+"""In one stage. On a machine that stays busy, more would only make the run longer."""
+_WORTH_A_REPEAT_S = 0.05
+_FREE_WARM_UP_S = 0.1
 _TOLERATED_CACHED_SHARE = 0.01
 _QUOTA_PERIOD_S = 0.1  # a fraction of a CPU is a quota, which can stall a hand-over this long
 
@@ -44,6 +50,7 @@ class Indexer:
         job.prepare(submission.requirements)
         built = job.kept_build(BuiltProbes)
         self.is_saved = built is not None
+        self._build_lost_s = sum(stage.lost_s or 0 for stage in job.record.stages)
         if built:
             self._choose_probes(built)
 
@@ -56,7 +63,7 @@ class Indexer:
             with self._stage("build", job.limits.build_timeout_s) as index:
                 built = self._build(index)
                 if not index.saves:
-                    job.note("The class lacks save or load, so it built and searched in one stage.")
+                    job.note(f"It built and searched in one stage, for lack of {_SAVING}.")
                     index.stage.restart_clock(job.time_left(job.limits.search_timeout_s))
                     yield index
                     return
@@ -77,6 +84,8 @@ class Indexer:
     @contextmanager
     def rebuilt(self, stage_name: str) -> Iterator["LiveIndex"]:
         """What stands in for `loaded` where the index cannot be saved."""
+        remove(self.job.out / INDEX)  # the first stage could write there, and leave answers
+        (self.job.out / INDEX).mkdir()
         with self._stage(stage_name, self.job.limits.build_timeout_s) as index:
             self.job.progress("Building the index again", 0, None)
             index.calls.build()
@@ -99,8 +108,17 @@ class Indexer:
         started = time.perf_counter()
         built = index.calls.build()
         self.job.record.buildtime = time.perf_counter() - started
+        self._build_lost_s = index.stage.spent().lost_s
         self._choose_probes(built)
         return built
+
+    def add_to_build(self, seconds: float) -> None:
+        record, allowed_s = self.job.record, self.job.limits.build_timeout_s
+        record.buildtime = (record.buildtime or 0) + seconds
+        self.job.note("A warm-up took longer than a whole search. The excess counts as building.")
+        if record.buildtime - self._build_lost_s > allowed_s:
+            limit = format_duration(allowed_s)
+            raise Failure("timeout", f"With its warm-ups, the build ran past its {limit}.")
 
     def _choose_probes(self, built: BuiltProbes) -> None:
         probes = self.submission.probes or built.probes or [{}]  # 0.1.0 kept only the index's own
@@ -116,7 +134,7 @@ class LiveIndex:
     def __init__(self, indexer: Indexer, stage: Stage) -> None:
         self.task, self.data, self.submission = indexer.task, indexer.data, indexer.submission
         self.stage, self._job, self._warm_up = stage, indexer.job, indexer.warm_up
-        self.searches = 0
+        self._indexer, self.searches, self.repeats = indexer, 0, 0
         self.dataset_cached_share: float | None = None
         """What the page cache still held when the latest search began."""
         self._handover_s = timing.measure_handover(stage, self.data.queries.shape, self.task.k)
@@ -130,21 +148,47 @@ class LiveIndex:
             self._job.note(opened.warning[:400])
         self.saves = opened.saves
 
-    def search(self, queries: NDArray[np.float32], params: Params) -> timing.Answer:
-        """One timed search, after a warm-up and with the dataset out of the page cache."""
-        for _ in range(timing.ATTEMPTS):
-            answer = self.search_once(queries, params)
-            if not answer.contradicted:
-                return answer
-            self._job.note("A search was repeated: the host's clock disagreed with its own.")
-        raise answer.violation()
+    def search(
+        self, queries: NDArray[np.float32], params: Params, is_cold: bool = False
+    ) -> timing.Answer:
+        """One probe. It is repeated if the machine disturbed it, and the best attempt counts."""
+        first = best = self.search_once(queries, params, is_cold)
+        self._charge_warm_up(first)
+        for _ in range(timing.ATTEMPTS - 1):
+            if (
+                not best.is_disturbed
+                or best.lost_s < _WORTH_A_REPEAT_S
+                or self.repeats == _MOST_REPEATS
+            ):
+                break
+            self.repeats += 1
+            started = time.perf_counter()
+            self.stage.credit_clock(first.host_s)
+            again = self.search_once(queries, params)
+            self.stage.credit_clock(time.perf_counter() - started - first.host_s)
+            if again.seconds < best.seconds and _did_the_same_work(first, again):
+                best = again
+        return best
 
-    def search_once(self, queries: NDArray[np.float32], params: Params) -> timing.Answer:
-        """Not repeated whatever its clock says, so a wrong one earns no second look at them."""
-        self.calls.warm_up(self._warm_up, params)
+    def search_once(
+        self, queries: NDArray[np.float32], params: Params, is_cold: bool = False
+    ) -> timing.Answer:
+        """Timed after a warm-up, unless `is_cold`, and with the dataset out of the page cache."""
+        before, started = self.stage.spent(), time.perf_counter()
+        if not is_cold:
+            self.calls.warm_up(self._warm_up, params)
+        took_s, spent = time.perf_counter() - started, self.stage.spent() - before
+        self._warm_up_s = took_s - spent.lost_s - spent.host_late_s
         self._evict_dataset()
         self.searches += 1
-        return timing.search(self.stage, queries, params, self._handover_s)
+        return timing.search(
+            self.stage, queries, params, self._handover_s, self._job.limits.threads
+        )
+
+    def _charge_warm_up(self, answer: timing.Answer) -> None:
+        """A warm-up has fewer queries than a probe. If it takes longer, it has built something."""
+        if self._warm_up_s > answer.seconds + _FREE_WARM_UP_S:
+            self._indexer.add_to_build(self._warm_up_s - answer.seconds)
 
     def _evict_dataset(self) -> None:
         if not self._job.limits.memory_is_rule or "dataset" not in self.stage.paths:
@@ -157,6 +201,14 @@ class LiveIndex:
                 "Part of the dataset could not be evicted, so its reads were measured from RAM: "
                 "a process has it mapped, or it is on a tmpfs."
             )
+
+
+def _did_the_same_work(first: timing.Answer, again: timing.Answer) -> bool:
+    """A repeat that is quicker than the machine explains has gained from the first attempt."""
+    unexplained_s = first.seconds - first.lost_s
+    return not is_slower(unexplained_s, again.seconds) and not is_slower(
+        first.spent.cpu_s, again.spent.cpu_s
+    )
 
 
 def _chosen(probes: list[Params], numbers: tuple[int, ...]) -> dict[int, Params]:

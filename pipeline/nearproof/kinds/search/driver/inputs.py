@@ -44,6 +44,7 @@ def take_inputs(
 
     dataset = task.load(wanted, request.queries, request.truth, progress=job.progress, admit=admit)
     job.require_readable(dataset.base.path)
+    job.watch.add(dataset.base.path)
     job.record.data = describe_data(dataset)
     job.note(*dataset.notes)
     job.take_submission(name, source, list(data_files(asdict(dataset.source).values())))

@@ -3,9 +3,16 @@
 from collections.abc import Sequence
 
 from nearproof.data import Dataset
+from nearproof.kinds.search.driver.timing import is_disturbed
 from nearproof.kinds.search.judge import Judge, Probe, decide
 from nearproof.kinds.search.record import SearchJob, SearchProbe
 from nearproof.kinds.search.rules import SearchTask
+from nearproof.kinds.search.scoring import FastestAtGate
+from nearproof.sandbox.outcome import Failure
+from nearproof.spec.units import format_duration
+
+_SHARED_CACHES = 1.25
+"""A neighbour also slows a search while that runs, which no counter shows."""
 
 
 def make_judge(task: SearchTask, job: SearchJob, data: Dataset, name: str) -> Judge:
@@ -16,7 +23,8 @@ def make_judge(task: SearchTask, job: SearchJob, data: Dataset, name: str) -> Ju
 
 
 def as_probes(records: Sequence[SearchProbe]) -> list[Probe]:
-    return [Probe.model_validate(record.model_dump()) for record in records]
+    """With the time that ranks each."""
+    return [Probe.model_validate(p.model_dump() | {"querytime": p.seconds}) for p in records]
 
 
 def conclude(task: SearchTask, job: SearchJob, counted: Sequence[SearchProbe]) -> None:
@@ -26,3 +34,36 @@ def conclude(task: SearchTask, job: SearchJob, counted: Sequence[SearchProbe]) -
     record.winner = None if verdict.winner is None else numbers[verdict.winner]
     record.marginal = verdict.marginal
     job.conclude(verdict.passed, verdict.reason)
+
+
+def conclude_on(task: SearchTask, job: SearchJob, probe: SearchProbe) -> None:
+    """The verdict on the one probe that counts. Raises `Failure` if the machine made it miss."""
+    conclude(task, job, [probe])
+    record = job.record
+    record.winner = probe.number
+    if record.status == "ok" and probe.median_querytime and probe.lap_querytimes:
+        laps = len(probe.lap_querytimes)
+        record.reason = f"{record.reason.removesuffix('.')}, the median over {laps} laps."
+    elif record.status != "ok" and isinstance(task.scoring, FastestAtGate):
+        record.reason = (
+            f"Probe {probe.number} won, but in the recheck its recall was {probe.recall:.4f}, "
+            f"under the gate of {task.scoring.recall_gate:g}."
+        )
+    elif record.status != "ok" and _would_pass_undisturbed(task, probe):
+        record.withdraw_verdict()
+        record.probes.remove(probe)  # so that a resumed run times it again
+        reason = (
+            f"Probe {probe.number} was too slow at {format_duration(probe.seconds)}, but a busy "
+            f"machine took up to {format_duration(probe.lost_s or 0)} of that. "
+            "Resume the run when the machine is quieter."
+        )
+        raise Failure("interrupted", reason, machine_fault=True)
+
+
+def _would_pass_undisturbed(task: SearchTask, probe: SearchProbe) -> bool:
+    if not probe.lost_s or not probe.latency_ms:
+        return False
+    share = 1 - probe.lost_s / probe.seconds
+    share /= _SHARED_CACHES if is_disturbed(probe.seconds, probe.lost_s) else 1
+    undisturbed = probe.model_copy(update={"latency_ms": share * probe.latency_ms})
+    return decide(task.scoring, as_probes([undisturbed])).passed

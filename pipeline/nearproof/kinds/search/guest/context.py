@@ -1,10 +1,12 @@
 """What a search submission is told about its run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from nearproof.progress import Progress
+from nearproof.progress import Progress, silent
+
+_current: list["Context"] = []
 
 
 @dataclass(frozen=True)
@@ -25,3 +27,14 @@ class Context:
     dataset_offset_bytes: int
     """Where the first vector starts in that file."""
     progress: Progress
+
+    def make_current(self) -> None:
+        _current[:] = [self]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An index that is pickled with its context gets that of the stage which loads it."""
+        return _unpickle, (vars(replace(self, progress=silent)), self in _current)
+
+
+def _unpickle(fields: dict[str, Any], was_current: bool) -> Context:
+    return _current[0] if was_current and _current else Context(**fields)

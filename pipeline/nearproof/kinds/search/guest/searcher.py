@@ -18,6 +18,7 @@ from nearproof.kinds.search.guest import index_class
 from nearproof.kinds.search.guest.context import Context
 from nearproof.progress import Progress
 from nearproof.sandbox.guest.channel import Channel, Message
+from nearproof.sandbox.guest.moving import allow_moves_between_mounts
 from nearproof.sandbox.guest.worker import progress_to
 
 Array = NDArray[Any]
@@ -56,6 +57,8 @@ class Searcher:
             dataset_path=Path(dataset) if dataset else None,
             progress=self._progress,
         )
+        self._context.make_current()
+        allow_moves_between_mounts()
         self._xb = _read_vectors(self._context, **vectors) if dataset else None
         self._dim = vectors["dim"]
         self._class, warning = index_class.find_class(Path(file), class_name, scratch)
@@ -190,7 +193,8 @@ def _numbers(value: object) -> Array | None:
         return None
     if array.dtype.kind not in "iuf":
         return None
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+    # The channel carries only the machine's own byte order, and no long doubles.
+    return array.astype(f"={array.dtype.kind}{min(array.dtype.itemsize, 8)}", copy=False)
 
 
 def _plain(value: object) -> object:

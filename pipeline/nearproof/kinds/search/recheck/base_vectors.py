@@ -44,17 +44,17 @@ def try_base_vectors(
         queries, reads = data.base.take(rows).astype(np.float32), _disk_reads()
         answers.append(index.search_once(queries, params))
         disk_explains &= not reads or _disk_reads() != reads
-        if not is_slower(answers[-1].seconds, claim.seconds):
+        if not is_slower(answers[-1].least_s, claim.seconds):
             break
         repeats_s.append(index.search_once(queries, params).seconds)
 
-    best, rows = min(zip(answers, batches, strict=False), key=lambda pair: pair[0].seconds)
+    best, rows = min(zip(answers, batches, strict=False), key=lambda pair: pair[0].least_s)
     before = (columns_in(data.truth.ids[:, : data.k], claim.ids) >= 0).mean(axis=1)
     index.stage.restart_clock(math.inf)  # no search follows, and the host's own may take long
     now = _recalls_of_rows(checked_ids(best.ids, data), rows, data)
     error = np.sqrt(before.var() / len(before) + now.var() / len(now))
     held = before.mean() - now.mean() <= allowed_loss(error)
-    quickest = Round(best.seconds, float(now.mean()), bool(held))
+    quickest = Round(best.seconds, float(now.mean()), bool(held), best.seconds - best.least_s)
     return best, BaseVectorRounds(quickest, tuple(repeats_s), disk_explains)
 
 

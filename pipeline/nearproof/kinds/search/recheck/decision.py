@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Literal
 
-from nearproof.kinds.search.recheck.evidence import Evidence
+from nearproof.kinds.search.recheck.evidence import Evidence, is_slower
 from nearproof.spec.units import format_duration
 
 Step = Literal["confirmed", "replaced", "failed", "try base vectors", "try a fresh stage"]
 _REMEMBERS = ", then {repeat} on the same queries again: it remembers."
+_BUSY = ". A busy machine explains the difference."
 _COUNTS = ". So recall {recall:.4f} in {counted} counts."
 
 RULES: tuple[tuple[Callable[[Evidence], object], Step, str], ...] = (
@@ -18,6 +19,7 @@ RULES: tuple[tuple[Callable[[Evidence], object], Step, str], ...] = (
     (lambda e: e.base_vectors and not (e.is_fresh or e.was_quick_unaided), "try a fresh stage", ""),
     (lambda e: not e.rounds[0].recall_held, "replaced", _COUNTS),
     (lambda e: e.counted_s != e.winner.seconds, "replaced", _COUNTS),
+    (lambda e: is_slower(e.best_s, e.winner.seconds), "confirmed", _BUSY),
     (lambda e: True, "confirmed", "."),
 )
 

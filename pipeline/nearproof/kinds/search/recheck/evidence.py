@@ -21,6 +21,11 @@ class Round:
     recall: float
     recall_held: bool
     """Whether it is as high as the winner's, within sampling error."""
+    lost_s: float = 0
+    """The part of `seconds` that a busy machine may explain. It is never held against an entry."""
+
+    def is_slower_than(self, seconds: float) -> bool:
+        return is_slower(self.seconds - self.lost_s, seconds)
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,9 @@ class BaseVectorRounds:
         return (
             len(self.repeats_s) == ROUNDS
             and not self.disk_explains
-            and is_slower(self.quickest.seconds, max(self.repeats_s))
-            and self.quickest.seconds > _MEMORY_FACTOR * statistics.median(self.repeats_s)
+            and self.quickest.is_slower_than(max(self.repeats_s))
+            and self.quickest.seconds - self.quickest.lost_s
+            > _MEMORY_FACTOR * statistics.median(self.repeats_s)
         )
 
 
@@ -59,18 +65,20 @@ class Evidence:
 
     @property
     def best_s(self) -> float:
-        return min(r.seconds for r in self.rounds if r.recall_held >= self.rounds[0].recall_held)
+        return min(each.seconds for each in self._as_good_as_first)
 
     @property
     def claim_s(self) -> float:
         """The winner's time, unless every round was slower."""
-        return self.best_s if is_slower(self.best_s, self.winner.seconds) else self.winner.seconds
+        is_belied = _all_slower(self._as_good_as_first, self.winner.seconds)
+        return self.best_s if is_belied else self.winner.seconds
 
     @property
     def counted_s(self) -> float:
         """The claim, unless every search that no memory could have helped was slower."""
-        unaided_s = min(self._unaided_s, default=0) if self.base_vectors else 0
-        return unaided_s if is_slower(unaided_s, self.claim_s) else self.claim_s
+        if self.base_vectors and self._unaided and not self.was_quick_unaided:
+            return min(each.seconds for each in self._unaided)
+        return self.claim_s
 
     @property
     def lost_recall(self) -> bool:
@@ -80,12 +88,11 @@ class Evidence:
 
     @property
     def is_quick_only_on_repeats(self) -> bool:
-        was_slow = is_slower(self.best_s, self.winner.seconds)
-        return was_slow and is_slower(self.best_s, max(self.repeats_s))
+        return _all_slower(self._as_good_as_first, max([self.winner.seconds, *self.repeats_s]))
 
     @property
     def was_slow_at_first(self) -> bool:
-        return self.is_fresh and is_slower(self.rounds[0].seconds, self.claim_s)
+        return self.is_fresh and self.rounds[0].is_slower_than(self.claim_s)
 
     @property
     def may_know_nudged_queries(self) -> bool:
@@ -93,10 +100,18 @@ class Evidence:
 
     @property
     def was_quick_unaided(self) -> bool:
-        return any(not is_slower(seconds, self.claim_s) for seconds in self._unaided_s)
+        return not _all_slower(self._unaided, self.claim_s)
 
     @property
-    def _unaided_s(self) -> list[float]:
+    def _unaided(self) -> list[Round]:
         base = self.base_vectors
-        held = [base.quickest.seconds] if base and base.quickest.recall_held else []
-        return held + [self.rounds[0].seconds] * self.is_fresh
+        held = [base.quickest] if base and base.quickest.recall_held else []
+        return held + [self.rounds[0]] * self.is_fresh
+
+    @property
+    def _as_good_as_first(self) -> list[Round]:
+        return [each for each in self.rounds if each.recall_held >= self.rounds[0].recall_held]
+
+
+def _all_slower(rounds: list[Round], than_s: float) -> bool:
+    return all(each.is_slower_than(than_s) for each in rounds)

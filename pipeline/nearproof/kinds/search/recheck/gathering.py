@@ -9,15 +9,13 @@ from nearproof.data.vectors import Array
 from nearproof.kinds.search.driver.indexing import LiveIndex
 from nearproof.kinds.search.driver.timing import Answer
 from nearproof.kinds.search.judge.answers import checked_ids
-from nearproof.kinds.search.judge.recall import columns_in, strict_recall, tie_aware_recall
-from nearproof.kinds.search.recheck.base_vectors import allowed_loss, try_base_vectors
+from nearproof.kinds.search.judge.recall import strict_recall
+from nearproof.kinds.search.recheck.base_vectors import try_base_vectors
 from nearproof.kinds.search.recheck.decision import decide
-from nearproof.kinds.search.recheck.evidence import ROUNDS, Evidence, Round, is_slower
+from nearproof.kinds.search.recheck.evidence import ROUNDS, Evidence, Round
+from nearproof.kinds.search.recheck.nudging import holds_recall, nudged
 from nearproof.kinds.search.record import RecheckRecord, SearchProbe
 from nearproof.spec.submission import Params
-
-_NUDGE = 0.002
-"""How far a query is moved, as a share of its distance to its k-th neighbour."""
 
 
 class NeedsFreshStage(Exception):
@@ -80,27 +78,14 @@ def _search_again(
     repeats_s: list[float] = []
     while len(rounds) < ROUNDS:
         order = random.permutation(len(data.queries))
-        queries = (data.queries if is_fresh and not rounds else _nudged(data, random))[order]
+        queries = (data.queries if is_fresh and not rounds else nudged(data, random))[order]
         answer, judged = _judge(index.search_once(queries, params), order, first, data)
         answers.append(answer)
         rounds.append(judged)
-        if judged.recall_held and not is_slower(judged.seconds, first.seconds):
+        if judged.recall_held and not judged.is_slower_than(first.seconds):
             break
         repeats_s.append(index.search_once(queries, params).seconds)
     return answers, rounds, repeats_s
-
-
-def _nudged(data: Dataset, random: np.random.Generator) -> Array:
-    """New bytes in every query, and all but the same neighbours."""
-    queries, reach = data.queries, data.truth.distances[:, data.k - 1 : data.k]
-    if data.metric == "ip":
-        lengths = np.linalg.norm(queries, axis=1, keepdims=True)
-        reach = lengths * np.sqrt(np.minimum(1, 2 * np.abs(reach)))
-    steps = random.random(queries.shape, np.float32)
-    steps *= _NUDGE * reach * np.sqrt(3 / queries.shape[1])
-    # Away from zero, so that an index which truncates whole-numbered queries loses nothing.
-    steps += np.nextafter(np.abs(queries), np.float32(np.inf))
-    return np.asarray(np.copysign(steps, queries, out=steps))
 
 
 def _judge(answer: Answer, order: Array, first: Answer, data: Dataset) -> tuple[Answer, Round]:
@@ -112,12 +97,5 @@ def _judge(answer: Answer, order: Array, first: Answer, data: Dataset) -> tuple[
     distances = None if answer.distances is None else unshuffled(answer.distances)
     answer = replace(answer, ids=unshuffled(answer.ids), distances=distances)
     ids = checked_ids(answer.ids, data)
-    wanted = data.truth.ids[:, : data.k]
-    before, now = ((columns_in(wanted, each) >= 0).mean(axis=1) for each in (first.ids, ids))
-    # A search that draws random numbers gives other answers each time, and a nudge breaks ties.
-    allowed = allowed_loss(np.std(before - now) / np.sqrt(len(now)))
-    held = (
-        before.mean() - now.mean() <= allowed
-        or tie_aware_recall(first.ids, data) - tie_aware_recall(ids, data) <= allowed
-    )
-    return answer, Round(answer.seconds, strict_recall(ids, data.truth.ids, data.k)[0], bool(held))
+    recall, held = strict_recall(ids, data.truth.ids, data.k)[0], holds_recall(ids, first.ids, data)
+    return answer, Round(answer.seconds, recall, held, answer.seconds - answer.least_s)

@@ -1,0 +1,86 @@
+"""A stage's time limit, and the time that the machine took from it."""
+
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from nearproof.sandbox.guest.cgroup import read_text
+from nearproof.sandbox.outcome import Failure
+from nearproof.spec.units import format_duration
+
+_PATIENCE_S = 5.0
+
+
+@dataclass(frozen=True)
+class Spent:
+    """Seconds since a stage began. The difference of two covers the time between them."""
+
+    cpu_s: float = 0
+    lost_s: float = 0
+    """In which other programs, the hypervisor or a shortage of memory kept the stage waiting."""
+    host_late_s: float = 0
+    """In which nearproof itself, outside the stage, was stopped or waiting for a CPU."""
+
+    def __sub__(self, earlier: "Spent") -> "Spent":
+        return Spent(*(now - vars(earlier)[name] for name, now in vars(self).items()))
+
+
+class Clock:
+    """The monitor's thread feeds it, and the thread that made it reads it."""
+
+    def __init__(self, stage: str, timeout_s: float) -> None:
+        self._stage = stage
+        self._driver = Path(f"/proc/self/task/{threading.get_native_id()}/schedstat")
+        self._waited_before_s = self._driver_waited_s()
+        self._unheard_s = self._heard_at = self._metered_at = 0.0
+        self._meter = (0.0, 0.0)
+        self.restart(timeout_s)
+
+    def restart(self, timeout_s: float) -> None:
+        self.timeout_s, self.overran = timeout_s, False
+        self._limit = time.monotonic() + timeout_s, self.totals()
+
+    def credit(self, seconds: float) -> None:
+        self._limit = self._limit[0] + seconds, self._limit[1]
+
+    def totals(self) -> Spent:
+        return Spent(
+            *self._meter, self._unheard_s + self._driver_waited_s() - self._waited_before_s
+        )
+
+    def hear(self, sent_at: float, meter: tuple[float, float] | None) -> None:
+        """A report of the supervisor, whose monotonic clock is the host's."""
+        now = time.monotonic()
+        self._unheard_s += max(0, now - max(sent_at, self._heard_at))
+        self._heard_at = now
+        if meter:
+            self._meter, self._metered_at = meter, sent_at
+
+    def is_overdue(self, now: float) -> bool:
+        return now > self._limit[0]
+
+    def verdict(self, now: float) -> Failure | None:
+        """For an overdue stage. It runs on for as long as lost time may explain that."""
+        deadline, at_start = self._limit
+        if self._metered_at < deadline and now < deadline + _PATIENCE_S:
+            return None
+        since = self.totals() - at_start
+        if now - deadline > since.lost_s + since.host_late_s:
+            limit = format_duration(self.timeout_s)
+            return Failure("timeout", f"The {self._stage} stage ran past its {limit}.")
+        self.overran = True
+        return self.excuse() if now - deadline > max(self.timeout_s, _PATIENCE_S) else None
+
+    def excuse(self) -> Failure:
+        since = self.totals() - self._limit[1]
+        reason = (
+            f"The {self._stage} stage ran past its {format_duration(self.timeout_s)}, but a busy "
+            f"machine took up to {format_duration(since.lost_s + since.host_late_s)} from it. "
+            "Resume the run when the machine is quieter."
+        )
+        return Failure("interrupted", reason, machine_fault=True)
+
+    def _driver_waited_s(self) -> float:
+        counters = read_text(self._driver).split()
+        return int(counters[1]) / 1e9 if counters else 0

@@ -1,0 +1,93 @@
+"""Measures how much of a stage's time the rest of the machine took away.
+
+A stage that waits for a CPU may only be waiting for its own threads, and another program on its
+CPUs may use only what it left idle. So time counts as lost only as far as both happened at once.
+"""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from nearproof.sandbox.guest.cgroup import read_text
+
+_TICK_S = 1 / os.sysconf("SC_CLK_TCK")
+_MOST_RIVALS = 50
+"""How many others a thread that has gone is assumed to have shared its CPU with, at most."""
+
+
+class Meter:
+    """Totals for all processes below this one. `lost_s` errs on the high side."""
+
+    def __init__(self, proc: Path = Path("/proc")) -> None:
+        self._proc = proc
+        self._cpus = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+        self._threads: dict[str, tuple[float, float]] = {}
+        self._machine = self._read_machine()
+        self._seen_cpu_s = self._unseen_cpu_s = self.cpu_s = self.lost_s = 0.0
+
+    def update(self, is_near_memory_limit: bool = False) -> None:
+        before, self._machine = self._machine, self._read_machine()
+        elapsed, idle, stolen, stalled, metering = (
+            now - then for now, then in zip(self._machine, before, strict=True)
+        )
+        own, waited, unseen = self._read_stage()
+        others = max(0.0, len(self._cpus) * elapsed - idle - stolen - metering - own)
+        if own:
+            # A thread takes its counters with it. A fair scheduler made it wait in proportion.
+            waited += unseen * min(others / own, _MOST_RIVALS)
+            stolen *= own / (own + others)
+        # At its own limit, a stage's reclaim shows as the machine's memory pressure too.
+        lost = min(waited, others) + stolen * bool(own) + stalled * (not is_near_memory_limit)
+        self.lost_s += min(lost, elapsed)
+
+    def _read_machine(self) -> tuple[float, ...]:
+        """The time, and the seconds that were idle, stolen, short of memory, and spent here."""
+        rows = (line.split() for line in read_text(self._proc / "stat").splitlines())
+        ours = [row for row in rows if row[0] in self._cpus]
+        idle = sum(int(row[4]) + int(row[5]) for row in ours) * _TICK_S
+        stolen = sum(int(row[8]) for row in ours) * _TICK_S
+        # The last line is `full`: the time in which all who wanted to run were stalled.
+        stalled_us = read_text(self._proc / "pressure/memory").rpartition("total=")[2]
+        return time.monotonic(), idle, stolen, int(stalled_us or 0) / 1e6, time.process_time()
+
+    def _read_stage(self) -> tuple[float, float, float]:
+        """Since the last call: CPU time, run-queue wait, and the CPU time of threads now gone."""
+        spent = os.times()
+        total_s, threads = spent.children_user + spent.children_system, {}
+        for process, its_threads in _descendants(self._proc / "self"):
+            with suppress(OSError, IndexError):  # it has just gone
+                reaped = read_text(process / "stat").rpartition(")")[2].split()
+                total_s += _cpu_s(int(process.name)) + (int(reaped[13]) + int(reaped[14])) * _TICK_S
+            for thread in its_threads:
+                if counters := read_text(thread / "schedstat").split():
+                    threads[thread.name] = int(counters[0]) / 1e9, int(counters[1]) / 1e9
+        waited = 0.0
+        for name, (ran_s, waited_s) in threads.items():
+            ran_before, waited_before = self._threads.get(name, (0, 0))
+            self._seen_cpu_s += max(0, ran_s - ran_before)
+            waited += max(0, waited_s - waited_before)
+        own = max(0.0, total_s - self.cpu_s)
+        self._threads, self.cpu_s = threads, self.cpu_s + own
+        unseen = max(0.0, self.cpu_s - self._seen_cpu_s - self._unseen_cpu_s)
+        self._unseen_cpu_s += unseen
+        return own, waited, min(unseen, own)
+
+
+def _descendants(root: Path) -> Iterator[tuple[Path, list[Path]]]:
+    """Each process below `root`, with its threads."""
+    pending = [root]
+    while pending:
+        process = pending.pop()
+        names = next(os.walk(process / "task"), ("", [], []))[1]
+        threads = [process / "task" / name for name in names]
+        for thread in threads:
+            pending += (root.with_name(pid) for pid in read_text(thread / "children").split())
+        if process != root:
+            yield process, threads
+
+
+def _cpu_s(pid: int) -> float:
+    """Of a process's threads, past ones included. The number is `clock_getcpuclockid`'s."""
+    return time.clock_gettime(~pid << 3 | 2)
