@@ -79,3 +79,8 @@ def test_a_one_file_export_scales_the_arrays_that_it_is_given(nearproof):
     index = names["A0Tuned"](8)
     index.add(BASE)
     assert_by_cosine(*index.search(QUERIES, 5))
+
+
+def test_a_tasks_metric_that_we_lack_is_named(nearproof):
+    Path("task.yaml").write_text(TASK.replace("angular", "hamming"))
+    assert "lacks the metric 'hamming'" in nearproof("run", "task.yaml", *ENTRY, status=2)

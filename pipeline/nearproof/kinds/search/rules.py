@@ -33,7 +33,9 @@ class SearchTask(Task):
     @field_validator("metric", mode="before")
     @classmethod
     def _in_our_words(cls, word: object) -> object:
-        return (isinstance(word, str) and metric_named(word)) or word
+        if metric := metric_named(str(word)):
+            return metric
+        raise ValueError(f"nearproof lacks the metric {word!r}, and has only l2, ip and cosine")
 
     @property
     def searched_metric(self) -> Metric:
