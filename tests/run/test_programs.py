@@ -1,6 +1,8 @@
 """Entries that bring their own Dockerfile and write their own result files."""
 
 import json
+import os
+import re
 import subprocess
 import sys
 import time
@@ -21,6 +23,7 @@ DOCKERFILE = """
 ARG BASE_IMAGE=debian:bookworm-slim
 FROM ${BASE_IMAGE}
 ENV GREETING=hello
+RUN mkdir ~/.depot && touch ~/.depot/package
 WORKDIR /app
 ENTRYPOINT ["sh", "-c"]
 COPY files /app
@@ -38,6 +41,7 @@ def folder(tmp_path_factory, data):
     folder = tmp_path_factory.mktemp("entry")
     (folder / "Dockerfile").write_text(DOCKERFILE)
     (folder / "files").mkdir()
+    (folder / "files" / "here").symlink_to(".")
     distances = 1 - data.queries @ data.base.astype(np.float32).T
     ids = distances.argsort(axis=1)[:, :30]
     for name in ("good", "linked", "instant", "similar"):
@@ -82,14 +86,16 @@ def test_an_entry_in_c_with_no_shell_passes_task_3_under_its_limits(run, leftove
 def test_each_command_starts_as_docker_would_and_sees_only_its_own_mounts(run, entry):
     looking = "echo $GREETING $PWD {k} $(ls /data /mnt)"
     path = entry(
-        build_command=looking,
-        search_command=f"{looking}; cp good.h5 out/",
+        build_command=f"set -e; {looking}; touch compiled ~/compiled; ls ~/.depot",
+        search_command=f"set -e; {looking}; id -un; test ! -e compiled; cp here/good.h5 out/",
         mounts={"dataset": "/data/n={size}.h5", "queries": "/data/q.h5", "results": "/app/out"},
     )
     result = run(path, "laion-task3")
     assert result.log.splitlines() == [
         "hello /app 30 /data: n=4K.h5 /mnt: control index scratch",
+        "package",
         "hello /app 30 /data: q.h5 /mnt: control index scratch",
+        "root",
     ]
     assert (result.status, result.probes[0]["querytime"]) == ("ok", 0.125)
     assert result.impossible_claims == []
@@ -107,19 +113,45 @@ def test_a_time_that_cannot_be_true_is_shown_with_the_verdict(entry, data, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("script", "status", "probes", "reason"),
+    ("script", "status", "probes", "reason", "kept"),
     [
-        ("tail /dev/zero", "out_of_memory", 0, "more than its 64 MiB"),
-        ("cp good.h5 {results}; exit 137", "crashed", 1, "status 137"),
-        ("ln -s /app/good.h5 {results}; ln -s .. {results}/up", "invalid_output", 0, "wrote 0"),
-        ("cp good.h5 linked.h5 {results}", "invalid_output", 1, "linked.h5: There is no dataset"),
+        ("tail /dev/zero", "out_of_memory", 0, "more than its 64 MiB", []),
+        ("cp good.h5 {results}; seq 30; exit 137", "crashed", 1, "status 137", []),
+        ("ln -s /app/good.h5 {results}; ln -s .. {results}/up", "invalid_output", 0, "wrote 0", []),
+        (
+            "cp good.h5 linked.h5 {results}",
+            "invalid_output",
+            1,
+            "linked.h5: There is no dataset",
+            ["linked.h5"],
+        ),
     ],
 )
-def test_an_entry_gets_the_same_verdicts_as_a_class(run, entry, script, status, probes, reason):
+def test_an_entry_gets_the_same_verdicts_as_a_class(
+    run, entry, script, status, probes, reason, kept
+):
     result = run(entry(command=script), "laion-task2", {"memory_bytes": 64 << 20})
     assert (result.status, len(result.probes)) == (status, probes)
     assert reason in result.reason
     assert len(list(result.out.glob("results*/**/*.h5"))) == probes
+    assert [path.name for path in result.out.glob("written/*")] == kept
+    assert result.log_end == [str(n) for n in range(11, 31) if status == "crashed"]
+
+
+def test_the_files_are_counted_as_they_come_and_kept_after_sigterm(entry, data, tmp_path):
+    path = entry(command="umask 77; mkdir {results}/a; cp good.h5 linked.h5 {results}/a; sleep 120")
+    command = [sys.executable, "-m", "nearproof", "run", "laion-task2", *data.options[:2]]
+    options, shown = [f"--submission={path}", f"--out={tmp_path}"], ""
+    with subprocess.Popen([*command, *options], stderr=subprocess.PIPE, text=True) as process:
+        for line in process.stderr:
+            shown += line
+            if "search command: 2 result files" in line:
+                process.terminate()
+    assert re.search(r"entry's image, step \d of \d: COPY files /app", shown)
+    record = json.loads((tmp_path / "run.json").read_text())
+    assert record["status"] == "interrupted"
+    assert "written/ keeps 2 of the entry's files that are no probes." in record["notes"]
+    assert (tmp_path / "written/a/good.h5").read_bytes() == (path / "files/good.h5").read_bytes()
 
 
 @pytest.mark.parametrize(("strict", "status"), [(False, "ok"), (True, "invalid_output")])
@@ -132,7 +164,10 @@ def test_similarities_fail_only_a_strict_run(run, entry, strict, status):
 def test_kill_9_ends_an_entrys_container_and_resuming_keeps_its_build(
     run, entry, data, tmp_path, leftover_containers
 ):
-    path = entry(build_command="echo built", search_command="echo stuck; trap '' TERM; sleep 120")
+    path = entry(
+        build_command="echo built",
+        search_command="touch {results}/half; echo stuck; trap '' TERM; sleep 120",
+    )
     command = [sys.executable, "-m", "nearproof", "run", "laion-task2", *data.options[:2]]
     log = tmp_path / "out" / "logs" / "search.log"
     options = [f"--submission={path}", f"--out={tmp_path}/out", "--timeout=3s"]
@@ -147,6 +182,11 @@ def test_kill_9_ends_an_entrys_container_and_resuming_keeps_its_build(
         time.sleep(0.1)
     result = run(path, "laion-task2", {"timeout_s": 3}, resume=True)
     assert (result.status, result.log.split()) == ("timeout", ["built", "stuck", "stuck"])
+    kept = sorted(result.out.glob("written*/half"))
+    assert [(p.parent.name, p.stat().st_uid) for p in kept] == [
+        ("written", os.getuid()),
+        ("written-2", os.getuid()),
+    ]
     assert leftover_containers(process.pid) == leftover_containers() == []
 
 
@@ -161,6 +201,18 @@ def test_a_dockerfile_that_no_longer_builds_is_reported_in_its_own_words(run, tm
     (tmp_path / "old" / "submission.yaml").write_text("name: old\ncommand: [x]")
     with pytest.raises(InputError, match=r"(?s)does not build.*gone\.c"):
         run(tmp_path / "old")
+
+
+def test_a_repository_with_no_dockerfile_can_have_it_in_its_manifest(run, tmp_path):
+    (tmp_path / "bare").mkdir()
+    manifest = {
+        "name": "bare",
+        "command": ["x"],
+        "dockerfile_inline": "FROM scratch\nCOPY gone.c /",
+    }
+    (tmp_path / "bare" / "submission.yaml").write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match=r"(?s)does not build.*gone\.c"):
+        run(tmp_path / "bare")
 
 
 @pytest.mark.parametrize("runner", [LocalRunner()])

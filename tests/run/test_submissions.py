@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from nearproof.errors import InputError
+from nearproof.runs.snapshot import snapshot
 from nearproof.spec.task import find_task
 
 
@@ -126,12 +127,30 @@ def test_cached_ground_truth_in_a_submissions_folder_is_not_copied(run, submit, 
     assert not (result.out / "submitted" / "cache").exists()
 
 
-def test_a_symlink_in_a_submission_is_refused(run, submit, data):
+@pytest.mark.parametrize("way", ["../secret", "..", "here/../secret", "/etc/passwd"])
+def test_a_symlink_that_leaves_a_submission_is_refused(run, submit, way):
     folder = submit().parent
     (folder / "submission.yaml").write_text("name: mine\nentry: mine.py")
-    (folder / "link.py").symlink_to(folder / "mine.py")
-    with pytest.raises(InputError, match=r"link\.py is a symlink"):
+    (folder / "here").symlink_to(".")
+    (folder / "link.py").symlink_to(way)
+    with pytest.raises(InputError, match=r"link\.py is a symlink that leads out"):
         run(folder)
+
+
+def test_symlinks_inside_a_submission_lead_into_its_copy_and_count_in_its_hash(tmp_path):
+    source, copy = tmp_path / "source", tmp_path / "copy"
+    (source / "src").mkdir(parents=True)
+    for name in ("setup.py", "other.py"):
+        (source / name).write_text("same")
+    links = {"src/setup.py": source / "setup.py", "lib": "../source/src", "loop": "loop"}
+    for name, way in links.items():
+        (source / name).symlink_to(way)
+    first = snapshot(source, copy, [])
+    assert (copy / "lib/setup.py").resolve() == copy / "setup.py"
+    assert snapshot(copy, tmp_path / "again", []) == first
+    (source / "src/setup.py").unlink()
+    (source / "src/setup.py").symlink_to("../other.py")
+    assert snapshot(source, tmp_path / "changed", []) != first
 
 
 @pytest.mark.parametrize(

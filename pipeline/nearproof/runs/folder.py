@@ -18,6 +18,8 @@ from nearproof.sandbox.files import SCRATCH_PREFIX, remove
 SUBMITTED = "submitted"
 """Holds the copy of the submission."""
 INDEX = "index"
+WRITTEN = "written"
+"""Holds what an entry with its own image wrote, but for the files that became probes."""
 CHECKPOINT = ".checkpoint"
 """Is there once the build has finished, and for as long as the run can be resumed."""
 

@@ -39,7 +39,7 @@ def snapshot(
     files, size = [], 0
     for path in _files(source, hidden) if source.is_dir() else [source]:
         files.append(path)
-        size += path.stat().st_size
+        size += (path.lstat() if source.is_dir() else path.stat()).st_size
         if len(files) > max_files or size > max_bytes:
             raise InputError(
                 f"{source} holds over {max_files:,} files or {format_size(max_bytes)}: "
@@ -49,6 +49,11 @@ def snapshot(
     for path in sorted(files):
         relative = path.relative_to(root)
         (target / relative).parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir() and path.is_symlink():
+            link = _link_within(path, root)
+            (target / relative).symlink_to(link)
+            digest.update(bytes(relative) + b"\0\0link\0" + os.fsencode(link) + b"\0")
+            continue
         try:
             shutil.copy(path, target / relative)
         except PermissionError:
@@ -56,6 +61,17 @@ def snapshot(
         with (target / relative).open("rb") as file:
             digest.update(bytes(relative) + b"\0" + hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
+
+
+def _link_within(path: Path, root: Path) -> str:
+    """The shortest way from a symlink to where it ends, which holds in any copy of the folder."""
+    end = Path(os.path.realpath(path))
+    if not end.is_relative_to(root.resolve()):
+        raise InputError(
+            f"{path} is a symlink that leads out of the submission, to {end}: "
+            "put the file itself there"
+        )
+    return os.path.relpath(end, path.parent.resolve())
 
 
 def is_aside(path: Path) -> bool:
@@ -84,13 +100,9 @@ def walk(folder: Path, skip: Callable[[Path], bool] | None = None) -> Iterator[P
 
 def _files(folder: Path, hidden: Collection[Path]) -> Iterator[Path]:
     def wanted(path: Path) -> bool:
-        if is_aside(path) or path.resolve() in hidden:
-            return False
-        if path.is_symlink():
-            raise InputError(f"{path} is a symlink: put the file itself in the submission")
-        return True
+        return not is_aside(path) and Path(os.path.realpath(path)) not in hidden
 
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if wanted(Path(parent, name))]
-        paths = (Path(parent, name) for name in names)
-        yield from (path for path in paths if wanted(path) and path.is_file())
+        paths = (Path(parent, name) for name in (*names, *folders))
+        yield from (p for p in paths if (p.is_symlink() or p.is_file()) and wanted(p))

@@ -154,6 +154,8 @@ class Program(_Manifest):
     """An entry in any language, which has its own image and writes its own result files."""
 
     dockerfile: Annotated[str, AfterValidator(_check_inside)] = "Dockerfile"
+    dockerfile_inline: Annotated[str, Field(min_length=1)] | None = None
+    """The Dockerfile's text, for a repository that has none."""
     command: Command | None = None
     build_command: Command | None = None
     search_command: Command | None = None
@@ -176,6 +178,8 @@ class Program(_Manifest):
         given = (bool(self.command), bool(self.build_command), bool(self.search_command))
         if given not in ((True, False, False), (False, True, True)):
             raise ValueError("give either command, or both build_command and search_command")
+        if self.dockerfile_inline and self.dockerfile != "Dockerfile":
+            raise ValueError("give either dockerfile or dockerfile_inline")
         places = list(self.places.values())
         if twice := [place for place in places if places.count(place) > 1]:
             raise ValueError(f"mounts puts two things at {twice[0]!r}")
@@ -217,6 +221,7 @@ def load_entry(path: Path) -> tuple[Submission | Program, Path]:
         raise InputError(f"{manifest}: give either entry or {own_keys[0]}, not both")
     form: type[Submission | Program] = Program if own_keys else Submission
     submission = validate(form, document, manifest)
-    if not (manifest.parent / submission.file).is_file():
+    is_inline = isinstance(submission, Program) and submission.dockerfile_inline
+    if not is_inline and not (manifest.parent / submission.file).is_file():
         raise InputError(f"{manifest}: it names {submission.file!r}, which does not exist")
     return submission, manifest.parent

@@ -109,6 +109,9 @@ class SearchKind(Kind[SearchTask, SearchRecord]):
         built = cell("buildtime_s", record.buildtime) or None
         times = {"built in {}": built, "{:.3g} ms for a single query": record.single_query_ms}
         yield phrases({**scored, **times})
+        if record.log_end:
+            yield "The log ends:"
+            yield from (f"| {line}" for line in record.log_end)
         if record.counted and (interval := record.counted.querytime_interval):
             low, high = map(format_duration, interval)
             busy = ", on a busy machine" * record.disturbed

@@ -54,6 +54,8 @@ class SearchRecord(RunRecord):
     """The entry wrote its own result files, so the times in them are its claims."""
     impossible_claims: list[str] = []
     """Why some of those times cannot be true. Such a run gets no rank."""
+    log_end: list[str] = []
+    """The last lines that a self-timed entry's command printed, if it crashed."""
     disturbed: bool = False
     """The winner's time comes from searches that a busy machine slowed."""
 

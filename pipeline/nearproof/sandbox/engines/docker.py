@@ -86,7 +86,9 @@ class DockerRunner:
     def prepare_own(self, context: Path, dockerfile: str, progress: Progress) -> Environment:
         with self._faults("prepare the image"):
             self._remove_orphans()
-            self._image_id, self._own = build_own_image(self._client, context, dockerfile, progress)
+            self._image_id, self._own = build_own_image(
+                self._client, context, dockerfile, progress, self._traits.product == "Podman"
+            )
         return Environment(self._image_id, self._traits.description)
 
     @contextmanager

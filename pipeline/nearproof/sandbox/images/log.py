@@ -9,7 +9,7 @@ from docker.errors import APIError
 
 from nearproof.progress import Progress
 
-_STEP = re.compile(r"Step (\d+)/(\d+) :")
+_STEP = re.compile(r"Step (\d+)/(\d+) ?: ?(.*)", re.IGNORECASE)
 _CONTROL_CODES = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _LOG_LINES = 20
 
@@ -23,11 +23,45 @@ class BuildFailure(Exception):
         self.disk_is_full = "no space left on device" in f"{message} {log}".lower()
 
 
+class BuildLog:
+    """Shows the step that a build is at, and keeps the end of that step's output."""
+
+    def __init__(self, what: str, progress: Progress) -> None:
+        self._what, self._progress = what, progress
+        self._lines: deque[str] = deque(maxlen=_LOG_LINES)
+        self._step: tuple[str, int, int | None] = (what, 0, None)
+        progress(*self._step)
+
+    @property
+    def end(self) -> str:
+        return "\n".join(self._lines)
+
+    def begin(self, number: int, steps: int, instruction: str) -> None:
+        named = f", step {number} of {steps}: {' '.join(instruction.split()):.50}"
+        self._step = (self._what + named, number - 1, steps)
+        self._lines.clear()
+        self._progress(*self._step)
+
+    def add(self, text: str) -> None:
+        self._lines.extend(line for line in plain_lines(text) if "--->" not in line)
+        self._progress(*self._step)
+
+
+def plain_lines(text: str) -> list[str]:
+    """A program's output without its colours and empty lines, cut to a width that can be quoted."""
+    lines = _CONTROL_CODES.sub("", text.replace("\r", "\n").expandtabs()).splitlines()
+    return [line[:300] for line in lines if line.strip()]
+
+
 def run_build(
-    client: DockerClient, context: IO[bytes], what: str, progress: Progress, **options: Any
+    client: DockerClient,
+    context: IO[bytes],
+    what: str,
+    progress: Progress,
+    **options: Any,
 ) -> str:
     """Returns the image's id. `context` is a tar archive, and `what` is shown meanwhile."""
-    log: deque[str] = deque(maxlen=_LOG_LINES)
+    log = BuildLog(what, progress)
     image_id = ""
     context.seek(0)
     try:
@@ -35,15 +69,13 @@ def run_build(
             fileobj=context, custom_context=True, forcerm=True, decode=True, **options
         ):
             if failure := event.get("errorDetail"):
-                raise BuildFailure(failure["message"], "\n".join(log), failure.get("code"))
+                raise BuildFailure(failure["message"], log.end, failure.get("code"))
             image_id = event.get("aux", {}).get("ID", image_id)
-            text = _CONTROL_CODES.sub("", event.get("stream", ""))
+            text = event.get("stream", "")
             if step := _STEP.match(text):
-                progress(what, int(step[1]) - 1, int(step[2]))
-                log.clear()
+                log.begin(int(step[1]), int(step[2]), step[3])
             else:
-                lines = text.splitlines()
-                log.extend(line[:300] for line in lines if line.strip() and "--->" not in line)
+                log.add(text)
     except APIError as error:
         if error.is_client_error():  # such as a Dockerfile that cannot be parsed
             raise BuildFailure(str(error.explanation)) from None

@@ -4,6 +4,8 @@ import io
 import re
 import tarfile
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,38 +16,43 @@ from nearproof.progress import Progress
 from nearproof.sandbox.guest.portable import HOME
 from nearproof.sandbox.images.base import PULLED_BASE, ensure_base
 from nearproof.sandbox.images.build import ensure_image
+from nearproof.sandbox.images.buildkit import NoBuildKit, line_for_buildkit, run_buildkit
 from nearproof.sandbox.images.context import write_archive
 from nearproof.sandbox.images.log import BuildFailure, run_build
 from nearproof.sandbox.images.network import build_network
 from nearproof.sandbox.runner import ImageDefaults
 
+_BUILDING = "Building the entry's image"
 _ASKS_FOR_BASE = re.compile(rf"^ARG BASE_IMAGE={re.escape(PULLED_BASE)}\s*$", re.MULTILINE)
 _ASKS_FOR_PIP = re.compile(r"^COPY requirements/pip ", re.MULTILINE)
 
 
 def build_own_image(
-    client: DockerClient, folder: Path, dockerfile: str, progress: Progress
+    client: DockerClient,
+    folder: Path,
+    dockerfile: str,
+    progress: Progress,
+    knows_buildkit: bool = False,
 ) -> tuple[str, ImageDefaults]:
-    """Returns the image's id. Raises `InputError` when the Dockerfile does not build."""
+    """Returns the image's id. Raises `InputError` when the Dockerfile does not build.
+
+    `knows_buildkit` is for an engine whose own builder reads BuildKit's syntax, as Podman's does.
+    """
     ours = ensure_image(client, "supervisor", (), progress)
     text = (folder / dockerfile).read_text("utf-8-sig", errors="replace")
     network = build_network()
     arguments = {}
     if _ASKS_FOR_BASE.search(text):
-        arguments["BASE_IMAGE"] = str(ensure_base(client, progress).id)
+        base = ensure_base(client, progress)
+        # BuildKit takes an id for the name of an image in a registry.
+        arguments["BASE_IMAGE"] = base.tags[0] if base.tags else str(base.id)
 
-    def build(context: IO[bytes], blamed: type[Exception], **options: Any) -> str:
-        try:
-            return run_build(client, context, "Building the entry's image", progress, **options)
-        except BuildFailure as failure:
-            message = f"The entry's Dockerfile does not build. {failure}\n{failure.log}"
-            raise (MachineError if failure.disk_is_full else blamed)(message) from None
-
-    with tempfile.TemporaryFile() as context:
+    with tempfile.TemporaryFile() as context, _blaming(InputError):
         write_archive(context, network.files if _ASKS_FOR_PIP.search(text) else {})
         _add_folder(context, folder)
         options = network.build_options(**arguments)
-        theirs = build(context, InputError, dockerfile=dockerfile, **options)
+        line = None if knows_buildkit else line_for_buildkit(text)
+        theirs = _build(client, context, progress, line, dockerfile=dockerfile, **options)
 
     layers = (
         f"FROM {ours.id} AS ours\nRUN python -m nearproof.sandbox.guest.portable\n"
@@ -53,12 +60,47 @@ def build_own_image(
     )
     context_in_memory = io.BytesIO()
     write_archive(context_in_memory, {"Dockerfile": layers.encode()})
-    image_id = build(context_in_memory, MachineError)
+    with _blaming(MachineError):
+        image_id = run_build(client, context_in_memory, "Adding the supervisor", progress)
     config = client.images.get(image_id).attrs["Config"]
     environment = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
     entrypoint = tuple(config.get("Entrypoint") or ())
     cwd, user = config.get("WorkingDir") or "/", config.get("User") or ""
     return image_id, ImageDefaults(entrypoint, environment, cwd, user, ours.id)
+
+
+def _build(
+    client: DockerClient,
+    context: IO[bytes],
+    progress: Progress,
+    buildkit_line: str | None,
+    **options: Any,
+) -> str:
+    if not buildkit_line:
+        return run_build(client, context, _BUILDING, progress, **options)
+    try:
+        return run_buildkit(client, context, _BUILDING, progress, **options)
+    except NoBuildKit as missing:
+        advice = (
+            f"Its Dockerfile has `{buildkit_line}`, which needs BuildKit, and {missing}. "
+            "Install Docker's command with buildx, or write that line for the classic builder."
+        )
+    try:  # the line may only look as if it needed BuildKit
+        return run_build(client, context, _BUILDING, progress, **options)
+    except BuildFailure as failure:
+        raise MachineError(
+            f"The entry cannot be built here. {advice} The classic builder said: {failure}"
+            f"\n{failure.log}"
+        ) from None
+
+
+@contextmanager
+def _blaming(blamed: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except BuildFailure as failure:
+        message = f"The entry's Dockerfile does not build. {failure}\n{failure.log}"
+        raise (MachineError if failure.disk_is_full else blamed)(message) from None
 
 
 def _add_folder(context: IO[bytes], folder: Path) -> None:
@@ -74,5 +116,5 @@ def _add_folder(context: IO[bytes], folder: Path) -> None:
             return None if member.name in present else member
 
         # Folders are only implied, as in our own context, so an export finds our layers cached.
-        for path in sorted(path for path in folder.rglob("*") if not path.is_dir()):
+        for path in sorted(p for p in folder.rglob("*") if p.is_symlink() or not p.is_dir()):
             archive.add(path, path.relative_to(folder), filter=neutral)

@@ -13,12 +13,14 @@ from nearproof.errors import InputError
 from nearproof.kinds.search.driver.claims import Witnessed, check_claims
 from nearproof.kinds.search.driver.inputs import evict_inputs, take_inputs
 from nearproof.kinds.search.driver.verdict import conclude, make_judge
+from nearproof.kinds.search.driver.written import SUFFIXES, Counter, new_results_folder, tidy
 from nearproof.kinds.search.judge.reference import Reference
 from nearproof.kinds.search.judge.validation import natural_order, validate_files
 from nearproof.kinds.search.record import RecheckRecord, SearchJob, SearchProbe
 from nearproof.kinds.search.rules import SearchTask
 from nearproof.runs.folder import INDEX, SUBMITTED
-from nearproof.sandbox.files import SCRATCH_PREFIX, regular_files, remove, unlock, work_folder
+from nearproof.sandbox.files import SCRATCH_PREFIX, regular_files, unlock, work_folder
+from nearproof.sandbox.images.log import plain_lines
 from nearproof.sandbox.outcome import Failure
 from nearproof.sandbox.runner import Mount
 from nearproof.spec.submission import Program, fill
@@ -30,6 +32,8 @@ _SELF_TIMED = (
     "its first probe, the dataset is not evicted between probes, and the winner is not rechecked."
 )
 _ONE_COMMAND = "With one command, the entry can read the queries while it builds."
+_INLINE_DOCKERFILE = ".nearproof-Dockerfile"
+_QUOTED_LINES, _QUOTED_BYTES = 20, 16 << 10
 
 
 class _BuildMark(BaseModel):
@@ -46,8 +50,19 @@ def run_program(task: SearchTask, job: SearchJob, program: Program, source: Path
     if program.command and not task.dataset_in_search:
         reason = f"{task.name} searches without the dataset, so it needs "
         raise Failure("violation", reason + "a build_command and a search_command.")
-    job.prepare_own(job.out / SUBMITTED, program.dockerfile)
+    _prepare(job, program)
     _ProgramRun(task, job, program, data).run()
+
+
+def _prepare(job: SearchJob, program: Program) -> None:
+    folder = job.out / SUBMITTED
+    if not program.dockerfile_inline:
+        return job.prepare_own(folder, program.dockerfile)
+    (folder / _INLINE_DOCKERFILE).write_text(program.dockerfile_inline, "utf-8", "replace")
+    try:
+        job.prepare_own(folder, _INLINE_DOCKERFILE)
+    finally:
+        (folder / _INLINE_DOCKERFILE).unlink()
 
 
 class _ProgramRun:
@@ -80,32 +95,57 @@ class _ProgramRun:
         placed = {key: Mount(m.source, m.writable, places[key]) for key, m in mounts.items()}
         words = [fill(word, values | places) for word in command]
         evict_inputs(self.job, self.vectors)
-        with self.job.stage(name, words, timeout_s, placed) as stage:
-            self.job.progress(f"Running the entry's {name} command", 0, None)
-            stage.wait()
+        what, progress = f"Running the entry's {name} command", self.job.progress
+        results = mounts.get("results")
+        try:
+            with self.job.stage(name, words, timeout_s, placed) as stage:
+                progress(what, 0, None)
+                stage.wait(Counter(results.source, what, progress) if results else lambda: None)
+        except Failure as failure:
+            if failure.status == "crashed":
+                self.job.record.log_end = _last_lines(self.job.out / self.job.record.stages[-1].log)
+            raise
 
     def _search(self, command: Sequence[str], timeout_s: float, mounts: dict[str, Mount]) -> None:
-        job, queries = self.job, self.data.queries
+        job = self.job
         # One command writes all the probes, so a resumed run cannot ask for the missing ones.
-        job.record.probes = []
-        remove(*(job.out / self.judge.file(number) for number in range(1, MAX_PROBES + 1)))
-        with work_folder(job.out / f"{SCRATCH_PREFIX}exchange") as exchange:
-            query_file, results = exchange / "queries.h5", exchange / "results"
-            write_vectors(query_file, (len(queries), queries.shape[1]), "float32", [queries])
-            results.mkdir()
-            mounts = mounts | {"queries": Mount(query_file), "results": Mount(results, True)}
-            started = time.monotonic()
-            try:
-                self._stage("search", command, timeout_s, mounts)
-            except Failure as failure:
-                if failure.status != "violation":  # its files may be over the storage limit
-                    with suppress(Failure):  # it keeps the probes that it finished
-                        self._collect(results)
-                raise
-            wall_s = time.monotonic() - started
+        self._set_probes_aside()
+        results = new_results_folder(job.out)
+        try:
+            wall_s = self._answer(command, timeout_s, mounts | {"results": Mount(results, True)})
             self._collect(results)
+        finally:
+            if count := tidy(results):
+                job.note(
+                    f"{results.name}/ keeps {count:,} of the entry's files that are no probes."
+                )
         self._check_claims(wall_s)
         conclude(self.task, job, job.record.probes)
+
+    def _set_probes_aside(self) -> None:
+        files = (self.job.out / self.judge.file(number) for number in range(1, MAX_PROBES + 1))
+        if earlier := [file for file in files if file.exists()]:
+            folder = new_results_folder(self.job.out)
+            for file in earlier:
+                file.rename(folder / file.name)
+            self.job.note(f"{folder.name}/ keeps the probes from before the run was resumed.")
+        self.job.record.probes = []
+
+    def _answer(self, command: Sequence[str], timeout_s: float, mounts: dict[str, Mount]) -> float:
+        """Runs the search command, and returns a time that it cannot have exceeded."""
+        queries = self.data.queries
+        with work_folder(self.job.out / f"{SCRATCH_PREFIX}exchange") as exchange:
+            query_file = exchange / "queries.h5"
+            write_vectors(query_file, (len(queries), queries.shape[1]), "float32", [queries])
+            started = time.monotonic()
+            try:
+                self._stage("search", command, timeout_s, mounts | {"queries": Mount(query_file)})
+            except Failure as failure:
+                if failure.status != "violation":  # its files may be too large to read
+                    with suppress(Failure):  # the probes that it finished are still scored
+                        self._collect(mounts["results"].source)
+                raise
+            return time.monotonic() - started
 
     def _check_claims(self, wall_s: float) -> None:
         record, stage = self.job.record, self.job.record.stages[-1]
@@ -127,7 +167,7 @@ class _ProgramRun:
         """Move the result files to where the official evaluators look, if they are valid."""
         job = self.job
         unlock(results)
-        found = (path for path, _ in regular_files(results) if path.suffix in (".h5", ".hdf5"))
+        found = (path for path, _ in regular_files(results) if path.suffix in SUFFIXES)
         paths = sorted(found, key=natural_order)
         if not 0 < len(paths) <= MAX_PROBES:
             reason = f"The entry wrote {len(paths)} .h5 files into its results folder, expected "
@@ -153,3 +193,9 @@ class _ProgramRun:
         if errors:
             job.note(*errors[1:10])
             raise Failure("invalid_output", errors[0])
+
+
+def _last_lines(log: Path) -> list[str]:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _QUOTED_BYTES))
+        return plain_lines(file.read().decode(errors="replace"))[-_QUOTED_LINES:]
