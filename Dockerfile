@@ -1,45 +1,82 @@
 # The image that every stage runs in. `nearproof run` builds it for you: see docs/install.md.
 #
 # It keeps to what the classic builder knows, which has no secret mounts. So the compiler and the
-# user's pip settings live in build stages, and the last stage copies only what those produced.
+# user's pip settings live in build stages, and the image copies only what those produced.
+#
+# That builder also runs every stage up to its target, so the costly ones come last. A plain
+# `docker build` runs them all. nearproof sends the engine that the host has compiled, and stops at
+# `plain`, or at `with-requirements` if the submission has any.
 
 ARG BASE_IMAGE=debian:bookworm-slim
 
 FROM ${BASE_IMAGE} AS interpreter
-# The environment itself is left to the submission. Our packages follow it on the path, so a
-# submission that needs another version of one gets it.
+# /opt/venv is left to the submission. Our packages follow it on the path, so a submission that
+# needs another version of one gets it. A stage starts in the copy, which no requirement touches.
 RUN apt-get update -o Acquire::Languages=none --error-on=any \
-    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends libgomp1 python3 \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends libgomp1 python3 python3-pip-whl \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv --without-pip /opt/venv \
     && cd /opt/venv/lib/python3*/site-packages \
     && printf '%s\n' /opt/nearproof/pipeline /opt/dependencies > nearproof.pth \
     && printf '%s\n' '#!/opt/venv/bin/python' 'from nearproof.cli import main' 'main()' > /opt/venv/bin/nearproof \
-    && chmod 755 /opt/venv/bin/nearproof
+    && chmod 755 /opt/venv/bin/nearproof \
+    && mkdir /opt/nearproof && cp --archive /opt/venv /opt/nearproof/venv \
+    && touch /opt/venv/requirements.txt && ln -s /opt/venv/requirements.txt /opt/nearproof/venv/
 
 
-FROM interpreter AS toolchain
+FROM interpreter AS dependencies
+COPY requirements/pip /pip
+COPY requirements/runtime.txt /requirements/
+# The root is read-only at run time, so Python could never cache its bytecode there.
+# SciPy's tests are a third of all the files, and each file slows every later step.
+RUN PIP_CONFIG_FILE=/pip/pip.conf /opt/venv/bin/python "$(echo /usr/share/python-wheels/pip-*.whl)/pip" install \
+        --no-cache-dir --disable-pip-version-check --no-compile --require-hashes \
+        --target /opt/dependencies --requirement /requirements/runtime.txt \
+    && find /opt/dependencies/scipy -name tests -prune -exec rm -r {} + \
+    && python3 -m compileall -q -j 0 -x /tests/ /opt/dependencies
+
+
+FROM interpreter AS libraries
+CMD ["nearproof", "--help"]
+ENV PATH=/opt/venv/bin:$PATH HOME=/tmp USER=nearproof LANG=C.UTF-8
+COPY --from=dependencies /opt/dependencies /opt/dependencies
+
+
+FROM interpreter AS package
+COPY tasks /opt/nearproof/tasks
+COPY pipeline/nearproof /opt/nearproof/pipeline/nearproof
+# .dockerignore cannot tell a file with no suffix from a folder, and no source is such a file.
+# Status 66 says that the host's engine was made for another Python, C library or CPU.
+RUN cd /opt/nearproof && rm -r venv && find . ! -type d ! -name '*.*' -delete \
+    && for engine in pipeline/nearproof/index/_native*.so; do \
+        [ ! -e "$engine" ] || PYTHONPATH="${engine%/*}" python3 -c 'import _native' || exit 66; done \
+    && python3 -m compileall -q /opt/nearproof/pipeline && chmod -R a+rX .
+
+
+FROM libraries AS plain
+COPY --from=package /opt/nearproof /opt/nearproof
+
+
+FROM dependencies AS toolchain
+ENV PATH=/opt/tools/bin:$PATH PIP_CONFIG_FILE=/pip/pip.conf PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+COPY requirements/build.txt /requirements/
 RUN apt-get update -o Acquire::Languages=none --error-on=any \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends g++ libpython3-dev make python3-venv \
-    && python3 -m venv /opt/tools
-ENV PATH=/opt/tools/bin:$PATH PIP_CONFIG_FILE=/pip/pip.conf PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
-COPY requirements/pip /pip
-COPY requirements/build.txt /requirements/
-RUN pip install --require-hashes --no-compile --requirement /requirements/build.txt
+    && python3 -m venv /opt/tools \
+    && pip install --require-hashes --no-compile --requirement /requirements/build.txt
 
 
-FROM toolchain AS dependencies
-COPY requirements/runtime.txt /requirements/
-RUN pip install --require-hashes --target /opt/dependencies --requirement /requirements/runtime.txt
-
-
-FROM dependencies AS submission
-# Kept in the environment, because the classic builder fails after a COPY that changes nothing.
+FROM toolchain AS submission
 COPY requirements/submission.txt /opt/venv/requirements.txt
 # pip says the same of a package that does not exist and of an index that does not answer. If one
 # of ours can still be fetched, the requirements are at fault, and status 65 says so.
-RUN pip --python /opt/venv/bin/python install --requirement /opt/venv/requirements.txt \
+RUN chmod 644 /opt/venv/requirements.txt \
+    && pip --python /opt/venv/bin/python install --requirement /opt/venv/requirements.txt \
     || { pip download --quiet --no-deps --dest /tmp/control threadpoolctl && exit 65; }
+
+
+FROM plain AS with-requirements
+COPY --from=submission /opt/venv /opt/venv
 
 
 FROM toolchain AS native
@@ -51,18 +88,5 @@ RUN cmake -S /source -B /build -G Ninja -DCMAKE_BUILD_TYPE=Release \
     && cmake --install /build --strip --prefix /opt/native
 
 
-# From what changes least to what changes most.
-FROM interpreter
-CMD ["nearproof", "--help"]
-COPY --from=dependencies /opt/dependencies /opt/dependencies
-# A stage starts in this copy of the empty environment, which no requirement has touched.
-RUN mkdir /opt/nearproof && cp --archive /opt/venv /opt/nearproof/venv
-COPY requirements/submission.txt /opt/nearproof/venv/requirements.txt
-COPY --from=submission /opt/venv /opt/venv
+FROM with-requirements
 COPY --from=native /opt/native /opt/nearproof/pipeline
-COPY tasks /opt/nearproof/tasks
-COPY pipeline/nearproof /opt/nearproof/pipeline/nearproof
-# The root is read-only at run time, so Python could never cache its bytecode there.
-RUN python3 -m compileall -q /opt/nearproof/pipeline && chmod -R a+rX /opt/nearproof
-# Last, so that the step above runs none of the submission's programs.
-ENV PATH=/opt/venv/bin:$PATH HOME=/tmp USER=nearproof LANG=C.UTF-8

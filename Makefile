@@ -7,18 +7,21 @@ COMPOSE ?= docker compose
 $(foreach name,TASK DATASET SUBMISSION,$(eval override $(name) := $$(value $(name))))
 export TASK DATASET SUBMISSION
 unexport ARGS BENCH_ARGS
+MEANWHILE :=
 MAKEOVERRIDES :=
 INPUTS := $${DATASET:+"--dataset=$$DATASET"} $${SUBMISSION:+"--submission=$$SUBMISSION"}
 
 BIN := .venv/bin
 DONE := .venv/done
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 NATIVE := CMakeLists.txt $(shell find pipeline/native)
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
 .PHONY: run-task install test lint bench up compose-env compose-file reference-runs lock
 .NOTPARALLEL:
 
+# The pipe carries nothing. It runs both sides at once, and waits for both.
+run-task: MEANWHILE = PYTHONPATH=pipeline $(BIN)/python -m nearproof.tools.head_start $(value ARGS) |
 run-task: $(DONE)/package
 	@$(BIN)/nearproof run "$${TASK:-sift1m}" $(INPUTS) $(value ARGS)
 
@@ -65,10 +68,13 @@ $(DONE)/venv:
 	$(PYTHON) -m venv .venv
 	@mkdir -p $(DONE) && touch $@
 
+# pip would compile bytecode on one core, and that of the packages' tests too. Like pip, we pass
+# over a file that does not compile.
 $(DONE)/%.txt: requirements/%.txt $(DONE)/venv
 	$(PIP) --require-hashes --requirement $<
+	@$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 	@touch $@
 
 $(DONE)/package: $(DONE)/build.txt $(DONE)/runtime.txt pyproject.toml $(NATIVE)
-	$(PIP) --no-deps --no-build-isolation --config-settings 'build-dir=.venv/build' --editable .
+	$(MEANWHILE) $(PIP) --no-deps --no-build-isolation --config-settings 'build-dir=.venv/build' --editable .
 	@touch $@

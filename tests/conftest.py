@@ -12,10 +12,16 @@ from nearproof.sandbox.engines.docker import OWNER_LABEL, DockerRunner
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share the Docker engine, or a module's fixtures, run in one process."""
+    """Tests that share the Docker engine, or a module's fixtures, run in one process.
+
+    The largest groups start first, so the other tests are left to keep every process busy.
+    """
     for item in items:
-        group = "docker" if item.get_closest_marker("docker") else item.module.__name__
-        item.add_marker(pytest.mark.xdist_group(group))
+        fixtures = item._fixtureinfo.name2fixturedefs.values()
+        if item.get_closest_marker("docker"):
+            item.add_marker(pytest.mark.xdist_group("docker"))
+        elif any(definitions[-1].scope == "module" for definitions in fixtures):
+            item.add_marker(pytest.mark.xdist_group(item.module.__name__))
 
 
 def pytest_runtest_setup(item):

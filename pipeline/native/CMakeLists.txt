@@ -28,9 +28,14 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   add_kernel(neon -march=armv8.2-a+dotprod)
 endif()
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native module.cpp)
+# As one translation unit, nanobind's own library compiles in less than half the time.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+# The portable wheel has its own C++ runtime, so it shares no state with other nanobind modules.
+nanobind_add_module(_native STABLE_ABI NB_DOMAIN nearproof module.cpp)
+set_target_properties(_native PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(_native PRIVATE engine)
 install(TARGETS _native LIBRARY DESTINATION nearproof/index)

@@ -1,7 +1,9 @@
 """The real Dockerfile, on the real engine."""
 
+import hashlib
 import json
-import shutil
+import subprocess
+import sys
 import threading
 import uuid
 from base64 import b64encode
@@ -11,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from nearproof.errors import InputError, MachineError
-from nearproof.paths import PACKAGE
+from nearproof.index import _native
 from nearproof.sandbox.images import build, context
 from nearproof.sandbox.images.build import ensure_image
 from nearproof.sandbox.images.network import build_network
@@ -19,6 +21,8 @@ from nearproof.sandbox.images.network import build_network
 pytestmark = pytest.mark.docker
 
 TASK = "Image's test"
+ENGINE_IN_IMAGE = "/opt/nearproof/pipeline/nearproof/index/_native*.so"
+DESCRIBE_SYSTEM = "import os, sys; print(sys.version_info[:2], os.confstr('CS_GNU_LIBC_VERSION'))"
 
 
 def run(engine, image, *command):
@@ -52,16 +56,46 @@ def test_any_user_can_run_it_on_a_read_only_root(engine, plain):
     assert run(engine, plain, "python", "-c", check).split() == ["True", "True", "None", "None"]
 
 
-def test_a_python_edit_changes_only_the_top_layers(engine, plain, tmp_path, monkeypatch):
-    edited = shutil.copytree(PACKAGE, tmp_path / "nearproof")
-    (edited / "edit.py").write_text(f"print({uuid.uuid4().hex!r})")
-    monkeypatch.setattr(context, "PACKAGE", edited)
+@pytest.fixture(scope="module")
+def edited(engine, plain):
+    """With one more module, and a gold file that only the Dockerfile can keep from Compose."""
+    added = {"pipeline/nearproof/edit.py": f"# {uuid.uuid4()}".encode(), "tasks/gt100": b"gold"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(build, "read_sources", lambda lines: context.read_sources(lines) | added)
+        return ensure_image(engine, TASK)
+
+
+def test_a_python_edit_keeps_the_layers_of_the_dependencies(engine, plain, edited):
+    def heavy(image):
+        return {step["Id"] for step in engine.api.history(image.id) if step["Size"] > 20e6}
+
+    assert edited.id != plain.id
+    assert heavy(edited) == heavy(plain) != set()
+
+
+def test_a_file_with_no_suffix_is_dropped(engine, edited):
+    files = run(engine, edited, "find", "/opt/nearproof", "-name", "edit.py", "-o", "-name", "gt*")
+    assert files == "/opt/nearproof/pipeline/nearproof/edit.py\n"
+
+
+@pytest.mark.usefixtures("prebuilt")
+def test_the_hosts_engine_is_taken_where_it_loads(engine, plain):
+    theirs = run(engine, plain, "python", "-c", DESCRIBE_SYSTEM)
+    if theirs != subprocess.check_output([sys.executable, "-c", DESCRIBE_SYSTEM], text=True):
+        pytest.skip("this host's Python or glibc is not the image's")
+    digest = run(engine, plain, "sh", "-c", f"sha256sum < $(ls {ENGINE_IN_IMAGE})").split()[0]
+    assert digest == hashlib.sha256(Path(_native.__file__).read_bytes()).hexdigest()
+
+
+def test_an_engine_that_does_not_load_is_compiled_again_in_the_image(engine, plain, monkeypatch):
+    foreign = {"pipeline/nearproof/index/_native.abi3.so": b"made for another system"}
+    monkeypatch.setattr(build, "read_prebuilt", lambda _: foreign)
 
     image = ensure_image(engine, TASK)
 
-    old, new = (engine.images.get(each.id).attrs["RootFS"]["Layers"] for each in (plain, image))
-    assert old[:-2] == new[:-2]
-    assert old[-2] != new[-2]
+    run(engine, image, "python", "-c", "import nearproof.index._native")
+    monkeypatch.setattr(build, "run_build", None)  # and the failed try is not repeated
+    assert ensure_image(engine, TASK) == image
 
 
 def metadata(engine, image):

@@ -10,6 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from nearproof.paths import PROJECT
 from nearproof.sandbox.images import context
+from nearproof.sandbox.images.prebuilt import read_prebuilt
 
 GOLD = [
     "gold.h5",
@@ -70,3 +71,9 @@ def test_a_wheel_keeps_every_source_and_no_gold(sources):
 
     assert not [*filter(is_kept, GOLD + BARE_GOLD)]
     assert sources == {*filter(is_kept, sources)}
+
+
+def test_an_engine_older_than_its_sources_is_not_sent(prebuilt):
+    sources = context.read_sources([])
+    assert read_prebuilt(sources | {"pipeline/nearproof/paths.py": b""}) == prebuilt
+    assert read_prebuilt(sources | {"pipeline/native/module.cpp": b""}) == {}

@@ -3,10 +3,12 @@
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from docker import DockerClient
 from docker.errors import DockerException
+from docker.models.images import Image as DockerImage
 
 from nearproof.errors import InputError, MachineError
 from nearproof.locks import exclusive
@@ -16,9 +18,11 @@ from nearproof.sandbox.images.base import LOCAL_BASE, PULLED_BASE, ensure_base, 
 from nearproof.sandbox.images.context import fingerprint, read_sources, write_archive
 from nearproof.sandbox.images.log import BuildFailure, run_build
 from nearproof.sandbox.images.network import build_network
+from nearproof.sandbox.images.prebuilt import read_prebuilt
 
 _WAITING = "Waiting for another run's image"
 _BAD_REQUIREMENTS_STATUS = 65  # As the Dockerfile's `submission` stage exits.
+_FOREIGN_ENGINE_STATUS = 66  # As its `package` stage exits.
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,19 @@ class Image:
         )
 
 
+@dataclass(frozen=True)
+class _Recipe:
+    """One way to build an image."""
+
+    sources: Mapping[str, bytes]
+    target: str | None
+    """The Dockerfile's stage to stop at."""
+
+
+class _ForeignEngine(Exception):
+    """The engine that the host has compiled does not load in the image."""
+
+
 def ensure_image(
     client: DockerClient,
     task_name: str,
@@ -51,17 +68,43 @@ def ensure_image(
     Raises `InputError` when the requirements are at fault, and `MachineError` otherwise.
     """
     try:
-        sources = read_sources(requirements)
-        with exclusive(cache_folder() / "image-base.lock", _WAITING, progress):
-            base = ensure_base(client, progress)
-        tag = f"{_repository(task_name)}:{fingerprint(str(base.id), sources)}"
-        if not find_image(client, tag):
+        recipes = _recipes(requirements)
+        base = _base(client, progress)
+        name, base_id = _repository(task_name), str(base.id)
+        by_tag = {f"{name}:{fingerprint(base_id, recipe.sources)}": recipe for recipe in recipes}
+        tag = next((tag for tag in by_tag if find_image(client, tag)), None)
+        if not tag:
             # Whoever waits here finds the other build's layers in the engine's cache.
             with exclusive(cache_folder() / "image-build.lock", _WAITING, progress):
-                _build(client, tag, str(base.id), sources, progress)
+                for tag, recipe in by_tag.items():
+                    with suppress(_ForeignEngine):
+                        _build(client, tag, base_id, recipe, progress)
+                        break
+        assert tag
         return Image(str(client.images.get(tag).id), tag, LOCAL_BASE in base.tags)
     except (DockerException, OSError) as error:
         raise MachineError(f"The image could not be built: {error}") from error
+
+
+def build_first_layers(client: DockerClient, progress: Progress) -> None:
+    """Puts into the engine's cache the slow layers, which need nothing compiled."""
+    base_id = str(_base(client, progress).id)
+    with exclusive(cache_folder() / "image-build.lock", _WAITING, progress):
+        _build(client, None, base_id, _Recipe(read_sources(()), "libraries"), progress)
+
+
+def _base(client: DockerClient, progress: Progress) -> DockerImage:
+    with exclusive(cache_folder() / "image-base.lock", _WAITING, progress):
+        return ensure_base(client, progress)
+
+
+def _recipes(requirements: Sequence[str]) -> list[_Recipe]:
+    """The quickest first. The last compiles the engine in the image, so it suits every host."""
+    sources = read_sources(requirements)
+    if prebuilt := read_prebuilt(sources):
+        target = "with-requirements" if requirements else "plain"
+        return [_Recipe(sources | prebuilt, target), _Recipe(sources, None)]
+    return [_Recipe(sources, None)]
 
 
 def _repository(task_name: str) -> str:
@@ -70,15 +113,17 @@ def _repository(task_name: str) -> str:
 
 
 def _build(
-    client: DockerClient, tag: str, base_id: str, sources: Mapping[str, bytes], progress: Progress
+    client: DockerClient, tag: str | None, base_id: str, recipe: _Recipe, progress: Progress
 ) -> None:
     network = build_network()
     with tempfile.TemporaryFile() as context:
-        write_archive(context, {**sources, **network.files})
-        options = network.build_options(BASE_IMAGE=base_id)
+        write_archive(context, {**recipe.sources, **network.files})
+        options = network.build_options(BASE_IMAGE=base_id) | {"target": recipe.target}
         try:
             run_build(client, context, "Building the image", progress, tag=tag, **options)
         except BuildFailure as failure:
+            if failure.status == _FOREIGN_ENGINE_STATUS and recipe.target:
+                raise _ForeignEngine from None
             if failure.status == _BAD_REQUIREMENTS_STATUS and not failure.disk_is_full:
                 raise InputError(
                     f"The submission's requirements cannot be installed. pip said:\n{failure.log}"
