@@ -54,7 +54,10 @@ def run_buildkit(
     log = BuildLog(what, progress)
     # The arguments' values go by the environment, because a proxy's may hold a password.
     environment = {**_environment_for(client), **buildargs}
-    with tempfile.TemporaryDirectory(prefix="nearproof-") as folder, _recognisable(context) as archive:
+    with (
+        tempfile.TemporaryDirectory(prefix="nearproof-") as folder,
+        _recognisable(context) as archive,
+    ):
         id_file = Path(folder, "id")
         command = [
             *("docker", "build", "--progress=plain", f"--iidfile={id_file}"),
