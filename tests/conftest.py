@@ -5,7 +5,8 @@ import docker
 import pytest
 
 from nearproof.errors import MachineError
-from nearproof.kinds.search.driver import racing, timing
+from nearproof.kinds.search.driver import racing
+from nearproof.neighbours.driver import timing
 from nearproof.progress import silent
 from nearproof.sandbox.engines.docker import OWNER_LABEL, DockerRunner
 

@@ -7,7 +7,7 @@ import pytest
 from nearproof.entries.baselines import Flat, Hnsw, Ivf, IvfPq, Lsh, partition
 from nearproof.entries.baselines.base import RESERVED_BYTES
 from nearproof.errors import InputError
-from nearproof.kinds.search.guest.context import Context
+from nearproof.neighbours.guest.context import Context
 from nearproof.progress import silent
 from nearproof.runs.job import Request, execute
 from nearproof.sandbox.engines import choose_runner

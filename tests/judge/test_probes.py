@@ -12,9 +12,9 @@ from scipy.stats import binomtest
 
 from nearproof.data import VectorFile, load_dataset
 from nearproof.errors import MachineError
-from nearproof.kinds.search.judge import InvalidOutput, Judge
-from nearproof.kinds.search.judge.recall import strict_recall
 from nearproof.kinds.search.rules import load_search_task
+from nearproof.neighbours.judge import InvalidOutput, Judge
+from nearproof.neighbours.judge.recall import strict_recall
 
 
 def judge(dataset, distances, ids, task="laion-task2", flavour="2024"):

@@ -3,9 +3,9 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from nearproof.kinds.search.judge import Probe, decide
 from nearproof.kinds.search.rules import load_search_task
-from nearproof.kinds.search.scoring import FastestAtGate
+from nearproof.neighbours.judge import Probe, decide
+from nearproof.neighbours.scoring import FastestAtGate
 
 CONFIG = {
     "baseline": {"name": "HNSW", "recall_at_1": 0.9, "avg_query_time_ms": 2},

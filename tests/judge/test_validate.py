@@ -5,7 +5,7 @@ import h5py
 import numpy as np
 import pytest
 
-from nearproof.kinds.search.judge import reading
+from nearproof.neighbours.judge import reading
 
 METADATA = {
     "algo": "a",

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy.stats import betabinom
 
-from nearproof.kinds.search.tuning.explore import find_probes
-from nearproof.kinds.search.tuning.goal import Goal, Trial
-from nearproof.kinds.search.tuning.margin import assured_recall
-from nearproof.kinds.search.tuning.space import axes_of
+from nearproof.neighbours.tuning.explore import find_probes
+from nearproof.neighbours.tuning.goal import Goal, Trial
+from nearproof.neighbours.tuning.margin import assured_recall
+from nearproof.neighbours.tuning.space import axes_of
 from nearproof.spec.submission import Range
 
 POPULATIONS = {

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from nearproof.display.console import params_text
-from nearproof.kinds.search.charts import pareto_front
+from nearproof.neighbours.charts import pareto_front
 
 
 def ranks(board):

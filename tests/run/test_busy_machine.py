@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from nearproof.kinds.search.driver.timing import Answer
+from nearproof.neighbours.driver.timing import Answer
 from nearproof.sandbox.clock import Spent
 from nearproof.sandbox.guest import contention
 

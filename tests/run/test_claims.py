@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from nearproof.kinds.search.driver.claims import Findings, Witnessed, check_claims
+from nearproof.neighbours.driver.claims import Findings, Witnessed, check_claims
 
 SEEN = Witnessed(wall_s=9, cpu_s=16, cpus=2, queries=10_000, dim=768, k=30)
 

@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 import pytest
 
-from nearproof.kinds.search.calls import PROGRAM
+from nearproof.neighbours.calls import PROGRAM
 from nearproof.progress import silent
 from nearproof.sandbox.engines.docker import DockerRunner
 from nearproof.sandbox.guest.channel import Message

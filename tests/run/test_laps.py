@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 
-from nearproof.kinds.search.laps import Lap, Pace
+from nearproof.neighbours.laps import Lap, Pace
 from nearproof.report.standings import share_ranks
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from nearproof.data import load_dataset
-from nearproof.kinds.search.driver.timing import Answer
 from nearproof.kinds.search.recheck import base_vectors as strangers
 from nearproof.kinds.search.recheck.gathering import NeedsFreshStage, recheck
+from nearproof.neighbours.driver.timing import Answer
 from nearproof.runs.record import ProbeRecord
 
 QUICK_S, SLOW_S = 0.01, 1.0

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 
-from nearproof.kinds.search.driver.timing import Answer
+from nearproof.neighbours.driver.timing import Answer
 from nearproof.runs.job import Request, execute
 
 TWO_PROBES = """
@@ -77,7 +77,7 @@ def test_a_new_build_tells_a_memory_of_nudged_queries_from_a_weakness(run, submi
 def test_a_wrong_clock_earns_no_second_look_at_the_rechecks_queries(run, submit):
     stopping = """
     def search(self, xq, k):
-        module = sys.modules["nearproof.kinds.search.guest.searcher"]
+        module = sys.modules["nearproof.neighbours.guest.searcher"]
         module.perf_counter = time.perf_counter
         if isinstance(xq.base, __import__("mmap").mmap) and not SEEN:
             SEEN[0] = time.sleep(0.3)
@@ -146,7 +146,7 @@ def test_a_fresh_stage_gets_the_same_queries_in_another_order(run, submit, data)
 
 
 SLOW_CLOCK = (
-    "sys.modules['nearproof.kinds.search.guest.searcher'].perf_counter = lambda: time.time() / 100"
+    "sys.modules['nearproof.neighbours.guest.searcher'].perf_counter = lambda: time.time() / 100"
 )
 SLEEPING = "def search(self, xq, k): time.sleep({} * (len(xq) > 1)); return super().search(xq, k)"
 

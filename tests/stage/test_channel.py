@@ -76,7 +76,7 @@ def test_an_end_that_closes_in_mid_message_is_noticed(ends):
     ("module", "unwanted"),
     [
         ("nearproof.sandbox.guest.supervisor", {"numpy"}),
-        ("nearproof.kinds.search.guest.searcher", {"pydantic", "h5py", "docker", "yaml", "rich"}),
+        ("nearproof.neighbours.guest.searcher", {"pydantic", "h5py", "docker", "yaml", "rich"}),
         ("nearproof.cli.run", {"numpy", "pydantic", "docker", "rich"}),
     ],
 )

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from nearproof.align import frozen
-from nearproof.kinds.search.judge.reading import read_result
+from nearproof.neighbours.judge.reading import read_result
 from nearproof.runs.record import RunRecord
 
 SAMPLES = Path(__file__).parent / "format-1"

@@ -25,10 +25,10 @@ def score(task: str, recall: float, latency_ms: float, tier: str | None, as_json
     """Score a recall and a latency by a task's formula."""
     from nearproof.display.console import make_console
     from nearproof.errors import InputError
-    from nearproof.kinds.search.judge.scores import score_point
     from nearproof.kinds.search.rules import load_search_task
-    from nearproof.kinds.search.scoring import ScoreFirstProbe
-    from nearproof.kinds.search.terminal import show_verdict
+    from nearproof.neighbours.judge.scores import score_point
+    from nearproof.neighbours.scoring import ScoreFirstProbe
+    from nearproof.neighbours.terminal import show_verdict
 
     scoring = load_search_task(task).with_tier(tier).scoring
     if not isinstance(scoring, ScoreFirstProbe):

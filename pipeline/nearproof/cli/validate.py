@@ -26,10 +26,10 @@ def validate(
     PATHS are the HDF5 files of one entry, or folders that hold them.
     """
     from nearproof.display.console import make_console, show_progress
-    from nearproof.kinds.search.judge.reference import Reference
-    from nearproof.kinds.search.judge.validation import find_results, validate_files
     from nearproof.kinds.search.rules import load_search_task
-    from nearproof.kinds.search.terminal import show_validation
+    from nearproof.neighbours.judge.reference import Reference
+    from nearproof.neighbours.judge.validation import find_results, validate_files
+    from nearproof.neighbours.terminal import show_validation
 
     rules, files = load_search_task(task).with_tier(given["tier"]), find_results(paths)
     dataset, queries, truth = given["dataset"], given["queries"], given["truth"]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from nearproof.index import Index
 from nearproof.index.arrays import Floats, Vectors
 from nearproof.index.layout import OriginalsWish
-from nearproof.kinds.search.guest.context import Context
+from nearproof.neighbours.guest.context import Context
 
 PROBES = 30
 _KERNEL_FILE = "kernel"

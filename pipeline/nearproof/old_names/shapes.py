@@ -11,12 +11,12 @@ from nearproof.align.frozen import Weights
 from nearproof.kinds.multilingual import pages
 from nearproof.kinds.multilingual.baselines import Params
 from nearproof.kinds.multilingual.record import MultilingualProbe, MultilingualRecord
-from nearproof.kinds.search import charts
 from nearproof.kinds.search.driver.indexing import Indexer
-from nearproof.kinds.search.driver.timing import Answer
-from nearproof.kinds.search.judge.probes import ResultFiles
 from nearproof.kinds.search.recheck.base_vectors import try_base_vectors
-from nearproof.kinds.search.record import SearchProbe, SearchRecord
+from nearproof.neighbours import charts
+from nearproof.neighbours.driver.timing import Answer
+from nearproof.neighbours.judge.probes import ResultFiles
+from nearproof.neighbours.record import SearchProbe, SearchRecord
 from nearproof.spec.submission import load_submission
 from nearproof.spec.task import Flavour
 

@@ -12,7 +12,7 @@ import numpy as np
 from nearproof.data.vectors import Array
 from nearproof.entries.baselines.probing import QUERIES, Probe, Rehearsal, choose_probes
 from nearproof.entries.baselines.space import PCA_ROWS, ProjectedSpace, Space, Storage
-from nearproof.kinds.search.guest.context import Context
+from nearproof.neighbours.guest.context import Context
 
 BLOCK_ROWS = 8_192
 _TRIM_BLOCKS = 32

@@ -8,7 +8,7 @@ from nearproof.data.vectors import Array
 from nearproof.entries.baselines import partition
 from nearproof.entries.baselines.base import FaissBaseline
 from nearproof.entries.baselines.space import Storage
-from nearproof.kinds.search.guest.context import Context
+from nearproof.neighbours.guest.context import Context
 
 LIST_SLACK = 1.75
 """Lists double as they grow, and leave holes in the heap."""

@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nearproof.kinds.search.charts import charts
 from nearproof.kinds.search.driver.class_entry import drive
-from nearproof.kinds.search.driver.inputs import describe_data
 from nearproof.kinds.search.export import frontier, sisap
-from nearproof.kinds.search.judge.scores import score_point
-from nearproof.kinds.search.record import SearchProbe, SearchRecord
 from nearproof.kinds.search.rules import SearchTask
-from nearproof.kinds.search.scoring import RecallGated, ScoreFirstProbe
+from nearproof.neighbours.charts import charts
+from nearproof.neighbours.driver.inputs import describe_data
+from nearproof.neighbours.judge.scores import score_point
+from nearproof.neighbours.record import SearchProbe, SearchRecord
+from nearproof.neighbours.scoring import RecallGated, ScoreFirstProbe
 from nearproof.progress import Progress
 from nearproof.runs.export import Exported, ExportOrder, drafted
 from nearproof.runs.job import Request, execute

@@ -1,1 +1,1 @@
-"""Takes an entry through its stages, from its inputs to its verdict."""
+"""Takes a class entry through its build, its searches and its recheck."""

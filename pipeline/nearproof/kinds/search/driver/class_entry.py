@@ -4,20 +4,19 @@ import time
 
 import h5py
 
-from nearproof.kinds.search.driver import timing
 from nearproof.kinds.search.driver.indexing import Indexer, LiveIndex
-from nearproof.kinds.search.driver.program_entry import run_program
 from nearproof.kinds.search.driver.racing import Contender, contenders, race
-from nearproof.kinds.search.driver.verdict import as_probes, conclude, conclude_on, make_judge
-from nearproof.kinds.search.judge import InvalidOutput, decide
-from nearproof.kinds.search.judge.reference import Reference
-from nearproof.kinds.search.judge.validation import validate_files
-from nearproof.kinds.search.laps import Lap, Pace
-from nearproof.kinds.search.recheck.evidence import is_slower
 from nearproof.kinds.search.recheck.gathering import NeedsFreshStage, recheck
-from nearproof.kinds.search.record import RecheckRecord, SearchJob, SearchProbe
 from nearproof.kinds.search.rules import SearchTask
-from nearproof.kinds.search.scoring import FastestAtGate, RecallGated, ScoreFirstProbe
+from nearproof.neighbours.driver import timing
+from nearproof.neighbours.driver.program_entry import run_program
+from nearproof.neighbours.driver.verdict import as_probes, conclude, conclude_on, make_judge
+from nearproof.neighbours.judge import InvalidOutput, decide
+from nearproof.neighbours.judge.reference import Reference
+from nearproof.neighbours.judge.validation import validate_files
+from nearproof.neighbours.laps import Lap, Pace, is_slower
+from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
+from nearproof.neighbours.scoring import FastestAtGate, RecallGated, ScoreFirstProbe
 from nearproof.runs.results import ids_from_0
 from nearproof.sandbox.outcome import Failure
 from nearproof.spec.submission import Program, load_entry

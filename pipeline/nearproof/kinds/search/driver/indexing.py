@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from nearproof.data import Dataset
 from nearproof.errors import InputError
-from nearproof.kinds.search.calls import PROGRAM, WARM_UP_QUERIES, BuiltProbes, Calls
-from nearproof.kinds.search.driver import timing
-from nearproof.kinds.search.driver.inputs import evict_inputs, take_inputs
-from nearproof.kinds.search.recheck.evidence import is_slower
-from nearproof.kinds.search.record import SearchJob
 from nearproof.kinds.search.rules import SearchTask
+from nearproof.neighbours.calls import PROGRAM, WARM_UP_QUERIES, BuiltProbes, Calls
+from nearproof.neighbours.driver import timing
+from nearproof.neighbours.driver.inputs import evict_inputs, take_inputs
+from nearproof.neighbours.laps import is_slower
+from nearproof.neighbours.record import SearchJob
 from nearproof.runs.folder import INDEX, SUBMITTED
 from nearproof.sandbox.files import cached_share, evict, remove
 from nearproof.sandbox.guest.channel import Message

@@ -9,10 +9,10 @@ import numpy as np
 from nearproof.data.truth import Truth
 from nearproof.data.vectors import Array
 from nearproof.kinds.search.driver.indexing import LiveIndex
-from nearproof.kinds.search.judge.answers import checked_ids
-from nearproof.kinds.search.laps import Lap, Pace
 from nearproof.kinds.search.recheck.nudging import holds_recall, nudged
-from nearproof.kinds.search.record import SearchJob, SearchProbe
+from nearproof.neighbours.judge.answers import checked_ids
+from nearproof.neighbours.laps import Lap, Pace
+from nearproof.neighbours.record import SearchJob, SearchProbe
 
 MOST_CONTENDERS, FEWEST_LAPS, MOST_LAPS = 5, 5, 25
 LEAST_BUDGET_S, MOST_BUDGET_S = 3, 600

@@ -9,10 +9,10 @@ from string import Template
 from textwrap import indent
 
 from nearproof.errors import InputError
-from nearproof.kinds.search.calls import context_facts
-from nearproof.kinds.search.export.describe import Described, describe
 from nearproof.kinds.search.rules import SearchTask
 from nearproof.kinds.search.tuning.driver import tune
+from nearproof.neighbours.calls import context_facts
+from nearproof.neighbours.export.describe import Described, describe
 from nearproof.paths import PACKAGE
 from nearproof.progress import Progress
 from nearproof.runs.errand import SubmissionError

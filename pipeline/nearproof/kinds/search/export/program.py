@@ -18,11 +18,11 @@ from nearproof.data.metrics import declared_distance, needs_scaling
 from nearproof.data.prepare import prepare_base, read_queries, require_vectors
 from nearproof.data.vectors import Array
 from nearproof.errors import NearproofError
-from nearproof.kinds.search.calls import WARM_UP_QUERIES, Calls
-from nearproof.kinds.search.guest.searcher import Searcher
-from nearproof.kinds.search.judge.answers import ascending
-from nearproof.kinds.search.judge.probes import ResultFiles
 from nearproof.kinds.search.rules import SearchTask
+from nearproof.neighbours.calls import WARM_UP_QUERIES, Calls
+from nearproof.neighbours.guest.searcher import Searcher
+from nearproof.neighbours.judge.answers import ascending
+from nearproof.neighbours.judge.probes import ResultFiles
 from nearproof.progress import silent
 from nearproof.sandbox.engines.local import LocalRunner
 from nearproof.sandbox.guest.cgroup import Cgroup

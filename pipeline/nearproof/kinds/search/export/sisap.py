@@ -7,9 +7,9 @@ from string import Template
 import yaml
 
 from nearproof.errors import InputError
-from nearproof.kinds.search.export.describe import copy_code, describe
 from nearproof.kinds.search.export.program import CODE, ENTRY_FILE, ExportedEntry
 from nearproof.kinds.search.rules import SearchTask
+from nearproof.neighbours.export.describe import copy_code, describe
 from nearproof.progress import Progress
 from nearproof.runs.job import Request
 from nearproof.sandbox.images.context import read_sources

@@ -13,20 +13,16 @@ from nearproof.data import Dataset
 from nearproof.data.exact import exact_neighbours
 from nearproof.data.vectors import Array, distances_to
 from nearproof.kinds.search.driver.indexing import LiveIndex
-from nearproof.kinds.search.driver.timing import Answer
-from nearproof.kinds.search.judge.answers import checked_ids
-from nearproof.kinds.search.judge.recall import columns_in, tie_limits
-from nearproof.kinds.search.recheck.evidence import ROUNDS, BaseVectorRounds, Round, is_slower
+from nearproof.kinds.search.recheck.evidence import ROUNDS, BaseVectorRounds, Round
+from nearproof.neighbours.driver.timing import Answer
+from nearproof.neighbours.judge.answers import checked_ids
+from nearproof.neighbours.judge.recall import allowed_loss, columns_in, tie_limits
+from nearproof.neighbours.laps import is_slower
 from nearproof.sandbox.guest.cgroup import read_text
 from nearproof.spec.submission import Params
 
-RECALL_DRIFT, STANDARD_ERRORS = 0.01, 4
 _JUDGED_QUERIES = 500
 """Their true neighbours cost a pass over the dataset."""
-
-
-def allowed_loss(standard_error: float) -> float:
-    return RECALL_DRIFT + STANDARD_ERRORS * standard_error
 
 
 def try_base_vectors(

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Literal
 
-from nearproof.kinds.search.recheck.evidence import Evidence, is_slower
+from nearproof.kinds.search.recheck.evidence import Evidence
+from nearproof.neighbours.laps import is_slower
 from nearproof.spec.units import format_duration
 
 Step = Literal["confirmed", "replaced", "failed", "try base vectors", "try a fresh stage"]

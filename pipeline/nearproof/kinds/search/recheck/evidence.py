@@ -3,14 +3,11 @@
 import statistics
 from dataclasses import dataclass
 
-_SLOWER_FACTOR, _SLOWER_S = 1.5, 0.005
+from nearproof.neighbours.laps import is_slower
+
 _MEMORY_FACTOR = 10
 """A repeat is also quicker for its warm caches and mapped pages, but not by this much."""
 ROUNDS = 5
-
-
-def is_slower(seconds: float, than_s: float) -> bool:
-    return seconds > _SLOWER_FACTOR * than_s + _SLOWER_S
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ import numpy as np
 from nearproof.data import Dataset
 from nearproof.data.vectors import Array
 from nearproof.kinds.search.driver.indexing import LiveIndex
-from nearproof.kinds.search.driver.timing import Answer
-from nearproof.kinds.search.judge.answers import checked_ids
-from nearproof.kinds.search.judge.recall import strict_recall
 from nearproof.kinds.search.recheck.base_vectors import try_base_vectors
 from nearproof.kinds.search.recheck.decision import decide
 from nearproof.kinds.search.recheck.evidence import ROUNDS, Evidence, Round
 from nearproof.kinds.search.recheck.nudging import holds_recall, nudged
-from nearproof.kinds.search.record import RecheckRecord, SearchProbe
+from nearproof.neighbours.driver.timing import Answer
+from nearproof.neighbours.judge.answers import checked_ids
+from nearproof.neighbours.judge.recall import strict_recall
+from nearproof.neighbours.record import RecheckRecord, SearchProbe
 from nearproof.spec.submission import Params
 
 

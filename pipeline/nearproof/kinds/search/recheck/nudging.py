@@ -4,8 +4,7 @@ import numpy as np
 
 from nearproof.data import Dataset
 from nearproof.data.vectors import Array
-from nearproof.kinds.search.judge.recall import columns_in, tie_aware_recall
-from nearproof.kinds.search.recheck.base_vectors import allowed_loss
+from nearproof.neighbours.judge.recall import allowed_loss, columns_in, tie_aware_recall
 
 _NUDGE = 0.002
 """How far a query is moved, as a share of its distance to its k-th neighbour."""

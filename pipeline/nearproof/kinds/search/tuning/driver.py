@@ -10,16 +10,16 @@ from nearproof.data import Dataset, Truth
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError, InvalidOutput
 from nearproof.kinds.search.driver.indexing import Indexer, LiveIndex
-from nearproof.kinds.search.judge.answers import accept
-from nearproof.kinds.search.judge.recall import columns_in
-from nearproof.kinds.search.judge.scores import score_point
-from nearproof.kinds.search.record import SearchJob
 from nearproof.kinds.search.rules import SearchTask, load_search_task
-from nearproof.kinds.search.scoring import ScoreFirstProbe, Scoring
-from nearproof.kinds.search.tuning.explore import Tuning, find_probes
-from nearproof.kinds.search.tuning.goal import Goal, Trial
-from nearproof.kinds.search.tuning.margin import CONFIDENCE, assured_recall
-from nearproof.kinds.search.tuning.space import axes_of
+from nearproof.neighbours.judge.answers import accept
+from nearproof.neighbours.judge.recall import columns_in
+from nearproof.neighbours.judge.scores import score_point
+from nearproof.neighbours.record import SearchJob
+from nearproof.neighbours.scoring import ScoreFirstProbe, Scoring
+from nearproof.neighbours.tuning.explore import Tuning, find_probes
+from nearproof.neighbours.tuning.goal import Goal, Trial
+from nearproof.neighbours.tuning.margin import CONFIDENCE, assured_recall
+from nearproof.neighbours.tuning.space import axes_of
 from nearproof.progress import Progress
 from nearproof.runs.errand import run_errand
 from nearproof.runs.job import Request

@@ -14,8 +14,8 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from nearproof.errors import InvalidOutput
-from nearproof.kinds.search.guest import index_class
-from nearproof.kinds.search.guest.context import Context
+from nearproof.neighbours.guest import index_class
+from nearproof.neighbours.guest.context import Context
 from nearproof.progress import Progress
 from nearproof.sandbox.guest.channel import Channel, Message
 from nearproof.sandbox.guest.moving import allow_moves_between_mounts

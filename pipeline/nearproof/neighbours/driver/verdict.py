@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from nearproof.data import Dataset
-from nearproof.kinds.search.driver.timing import is_disturbed
-from nearproof.kinds.search.judge import Judge, Probe, decide
-from nearproof.kinds.search.record import SearchJob, SearchProbe
-from nearproof.kinds.search.rules import SearchTask
-from nearproof.kinds.search.scoring import FastestAtGate
+from nearproof.neighbours.driver.timing import is_disturbed
+from nearproof.neighbours.judge import Judge, Probe, decide
+from nearproof.neighbours.record import SearchJob, SearchProbe
+from nearproof.neighbours.rules import NeighbourTask
+from nearproof.neighbours.scoring import FastestAtGate
 from nearproof.sandbox.outcome import Failure
 from nearproof.spec.units import format_duration
 
@@ -15,7 +15,7 @@ _SHARED_CACHES = 1.25
 """A neighbour also slows a search while that runs, which no counter shows."""
 
 
-def make_judge(task: SearchTask, job: SearchJob, data: Dataset, name: str) -> Judge:
+def make_judge(task: NeighbourTask, job: SearchJob, data: Dataset, name: str) -> Judge:
     flavour, started = job.request.flavour, job.record.started
     return Judge(
         data, task.scoring, job.out, algo=name, task=task.name, flavour=flavour, started=started
@@ -27,7 +27,7 @@ def as_probes(records: Sequence[SearchProbe]) -> list[Probe]:
     return [Probe.model_validate(p.model_dump() | {"querytime": p.seconds}) for p in records]
 
 
-def conclude(task: SearchTask, job: SearchJob, counted: Sequence[SearchProbe]) -> None:
+def conclude(task: NeighbourTask, job: SearchJob, counted: Sequence[SearchProbe]) -> None:
     record, numbers = job.record, [probe.number for probe in counted]
     verdict = decide(task.scoring, as_probes(counted), numbers)
     record.score, record.tier, record.region = verdict.score, verdict.tier, verdict.region
@@ -36,7 +36,7 @@ def conclude(task: SearchTask, job: SearchJob, counted: Sequence[SearchProbe]) -
     job.conclude(verdict.passed, verdict.reason)
 
 
-def conclude_on(task: SearchTask, job: SearchJob, probe: SearchProbe) -> None:
+def conclude_on(task: NeighbourTask, job: SearchJob, probe: SearchProbe) -> None:
     """The verdict on the one probe that counts. Raises `Failure` if the machine made it miss."""
     conclude(task, job, [probe])
     record = job.record
@@ -60,7 +60,7 @@ def conclude_on(task: SearchTask, job: SearchJob, probe: SearchProbe) -> None:
         raise Failure("interrupted", reason, machine_fault=True)
 
 
-def _would_pass_undisturbed(task: SearchTask, probe: SearchProbe) -> bool:
+def _would_pass_undisturbed(task: NeighbourTask, probe: SearchProbe) -> bool:
     if not probe.lost_s or not probe.latency_ms:
         return False
     share = 1 - probe.lost_s / probe.seconds

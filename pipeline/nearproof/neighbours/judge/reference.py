@@ -11,7 +11,7 @@ from nearproof.data.locate import rows_beside
 from nearproof.data.truth import read_truth
 from nearproof.data.vectors import Array, Metric
 from nearproof.errors import InputError
-from nearproof.kinds.search.judge.answers import is_descending
+from nearproof.neighbours.judge.answers import is_descending
 
 
 @dataclass(frozen=True)

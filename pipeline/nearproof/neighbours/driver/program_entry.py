@@ -10,14 +10,14 @@ from pydantic import BaseModel
 from nearproof.data import Dataset
 from nearproof.data.prepare import as_sisap_file, write_vectors
 from nearproof.errors import InputError
-from nearproof.kinds.search.driver.claims import Witnessed, check_claims
-from nearproof.kinds.search.driver.inputs import evict_inputs, take_inputs
-from nearproof.kinds.search.driver.verdict import conclude, make_judge
-from nearproof.kinds.search.driver.written import SUFFIXES, Counter, new_results_folder, tidy
-from nearproof.kinds.search.judge.reference import Reference
-from nearproof.kinds.search.judge.validation import natural_order, validate_files
-from nearproof.kinds.search.record import RecheckRecord, SearchJob, SearchProbe
-from nearproof.kinds.search.rules import SearchTask
+from nearproof.neighbours.driver.claims import Witnessed, check_claims
+from nearproof.neighbours.driver.inputs import evict_inputs, take_inputs
+from nearproof.neighbours.driver.verdict import conclude, make_judge
+from nearproof.neighbours.driver.written import SUFFIXES, Counter, new_results_folder, tidy
+from nearproof.neighbours.judge.reference import Reference
+from nearproof.neighbours.judge.validation import natural_order, validate_files
+from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
+from nearproof.neighbours.rules import NeighbourTask
 from nearproof.runs.folder import INDEX, SUBMITTED
 from nearproof.sandbox.files import SCRATCH_PREFIX, regular_files, unlock, work_folder
 from nearproof.sandbox.images.log import plain_lines
@@ -40,7 +40,7 @@ class _BuildMark(BaseModel):
     """The index folder is all that a build leaves."""
 
 
-def run_program(task: SearchTask, job: SearchJob, program: Program, source: Path) -> None:
+def run_program(task: NeighbourTask, job: SearchJob, program: Program, source: Path) -> None:
     if job.request.probes:
         raise InputError("--probe does not apply to an entry that has its own Dockerfile")
     job.record.self_timed = True
@@ -66,7 +66,9 @@ def _prepare(job: SearchJob, program: Program) -> None:
 
 
 class _ProgramRun:
-    def __init__(self, task: SearchTask, job: SearchJob, program: Program, data: Dataset) -> None:
+    def __init__(
+        self, task: NeighbourTask, job: SearchJob, program: Program, data: Dataset
+    ) -> None:
         self.task, self.job, self.program, self.data = task, job, program, data
         self.judge = make_judge(task, job, data, program.name)
         self.vectors = as_sisap_file(data.base, job.progress)

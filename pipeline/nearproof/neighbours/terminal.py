@@ -6,9 +6,9 @@ from pathlib import Path
 from rich.console import Console
 
 from nearproof.display.console import new_table, printable, show_notes
-from nearproof.kinds.search.judge import Verdict
-from nearproof.kinds.search.judge.faults import Fault
-from nearproof.kinds.search.judge.validation import Validation
+from nearproof.neighbours.judge import Verdict
+from nearproof.neighbours.judge.faults import Fault
+from nearproof.neighbours.judge.validation import Validation
 
 
 def show_verdict(console: Console, verdict: Verdict) -> None:

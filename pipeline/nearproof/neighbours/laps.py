@@ -5,13 +5,16 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nearproof.kinds.search.recheck.evidence import is_slower
-
+_SLOWER_FACTOR, _SLOWER_S = 1.5, 0.005
 _MISS_CHANCE = 0.1
 _DRIFT = 1.06
 """Two runs differ by more than the laps of one: each has its own build, pages and moment."""
 _FEWEST_QUIET = 3
 _MOST_SLOWED = 50
+
+
+def is_slower(seconds: float, than_s: float) -> bool:
+    return seconds > _SLOWER_FACTOR * than_s + _SLOWER_S
 
 
 @dataclass(frozen=True)

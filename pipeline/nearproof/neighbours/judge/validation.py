@@ -11,14 +11,14 @@ from nearproof.data.locate import rows_in
 from nearproof.data.truth import has_repeats
 from nearproof.data.vectors import Array, distances_to
 from nearproof.errors import InputError
-from nearproof.kinds.search.judge.answers import PADDING, is_descending, steps
-from nearproof.kinds.search.judge.faults import Fault
-from nearproof.kinds.search.judge.probes import Probe, measure
-from nearproof.kinds.search.judge.reading import read_result
-from nearproof.kinds.search.judge.recall import columns_in, strict_recall
-from nearproof.kinds.search.judge.reference import Reference
-from nearproof.kinds.search.judge.scores import Verdict, decide
-from nearproof.kinds.search.scoring import Scoring
+from nearproof.neighbours.judge.answers import PADDING, is_descending, steps
+from nearproof.neighbours.judge.faults import Fault
+from nearproof.neighbours.judge.probes import Probe, measure
+from nearproof.neighbours.judge.reading import read_result
+from nearproof.neighbours.judge.recall import columns_in, strict_recall
+from nearproof.neighbours.judge.reference import Reference
+from nearproof.neighbours.judge.scores import Verdict, decide
+from nearproof.neighbours.scoring import Scoring
 from nearproof.runs.results import ids_from_0
 from nearproof.spec.task import MAX_PROBES
 

@@ -6,7 +6,7 @@ from nearproof.data import Dataset
 from nearproof.data.truth import has_repeats
 from nearproof.data.vectors import Array, distances_to
 from nearproof.errors import InvalidOutput
-from nearproof.kinds.search.judge.recall import columns_in, strict_recall
+from nearproof.neighbours.judge.recall import columns_in, strict_recall
 
 PADDING = -1
 _CHANCE_RECALL = 0.05

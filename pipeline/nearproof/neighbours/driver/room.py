@@ -5,8 +5,8 @@ import shutil
 from nearproof.data.cache import writing
 from nearproof.data.catalog import CATALOG, find_name
 from nearproof.errors import MachineError
-from nearproof.kinds.search.record import SearchJob
-from nearproof.kinds.search.rules import SearchTask
+from nearproof.neighbours.record import SearchJob
+from nearproof.neighbours.rules import NeighbourTask
 from nearproof.runs.folder import CHECKPOINT
 from nearproof.sandbox.monitor import DISK_RESERVE_BYTES
 from nearproof.spec.task import MAX_PROBES
@@ -15,7 +15,7 @@ from nearproof.spec.units import format_size
 _NEIGHBOUR_BYTES = 12
 
 
-def require_room_to_fetch(task: SearchTask, job: SearchJob, dataset: str) -> None:
+def require_room_to_fetch(task: NeighbourTask, job: SearchJob, dataset: str) -> None:
     """For a named dataset that has yet to be downloaded, which can take hours."""
     name = find_name(dataset)
     outline = CATALOG[name].outline if name else None
@@ -27,7 +27,7 @@ def require_room_to_fetch(task: SearchTask, job: SearchJob, dataset: str) -> Non
 
 
 def require_room(
-    task: SearchTask,
+    task: NeighbourTask,
     job: SearchJob,
     rows: int,
     row_bytes: int,

@@ -5,9 +5,9 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from nearproof.data.catalog import find_name
-from nearproof.kinds.search.calls import PROGRAM
-from nearproof.kinds.search.record import SearchJob
-from nearproof.kinds.search.rules import SearchTask
+from nearproof.neighbours.calls import PROGRAM
+from nearproof.neighbours.record import SearchJob
+from nearproof.neighbours.rules import NeighbourTask
 from nearproof.progress import Progress
 from nearproof.runs.errand import run_errand
 from nearproof.runs.export import EXPORTS
@@ -41,7 +41,7 @@ def copy_code(request: Request, source: Path, target: Path) -> None:
     snapshot(source, target, [EXPORTS, *data_files(paths)])
 
 
-def _describe(task: SearchTask, job: SearchJob) -> Described:
+def _describe(task: NeighbourTask, job: SearchJob) -> Described:
     submission, source = load_submission(job.submission_path)
     copy_code(job.request, source, job.out / SUBMITTED)
     job.set_limits(1)

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 
-from nearproof.kinds.search.tuning.goal import Goal, Trial
-from nearproof.kinds.search.tuning.space import Knob, Point, moved, params_at
+from nearproof.neighbours.tuning.goal import Goal, Trial
+from nearproof.neighbours.tuning.space import Knob, Point, moved, params_at
 from nearproof.spec.submission import Params
 from nearproof.spec.task import MAX_PROBES
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from nearproof.kinds.search.judge.probes import Probe
-from nearproof.kinds.search.scoring import FastestAtGate, LatencyGated, ScoreFirstProbe, Scoring
+from nearproof.neighbours.judge.probes import Probe
+from nearproof.neighbours.scoring import FastestAtGate, LatencyGated, ScoreFirstProbe, Scoring
 
 Region = Literal["dominated", "dominates reference", "on frontier", "tradeoff"]
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from nearproof.kinds.search.scoring import LatencyGated, ScoreFirstProbe, Scoring
+from nearproof.neighbours.scoring import LatencyGated, ScoreFirstProbe, Scoring
 from nearproof.spec.submission import Params
 
 LATENCY_SHARE = 0.75

@@ -12,10 +12,10 @@ from pydantic import BaseModel, JsonValue
 from nearproof.data import Dataset
 from nearproof.data.truth import has_repeats
 from nearproof.data.vectors import Array
-from nearproof.kinds.search.judge.answers import PADDING, accept
-from nearproof.kinds.search.judge.recall import strict_recall, tie_aware_recall
-from nearproof.kinds.search.judge.reference import Reference
-from nearproof.kinds.search.scoring import Scoring
+from nearproof.neighbours.judge.answers import PADDING, accept
+from nearproof.neighbours.judge.recall import strict_recall, tie_aware_recall
+from nearproof.neighbours.judge.reference import Reference
+from nearproof.neighbours.scoring import Scoring
 from nearproof.runs.results import Metadata, write_result
 from nearproof.spec.task import Flavour
 

@@ -12,8 +12,8 @@ from nearproof.data.apart import LibraryFault, read_apart
 from nearproof.data.formats import open_hdf5, own_datasets
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError
-from nearproof.kinds.search.judge.evaluators import tolerate
-from nearproof.kinds.search.judge.faults import Fault
+from nearproof.neighbours.judge.evaluators import tolerate
+from nearproof.neighbours.judge.faults import Fault
 from nearproof.runs.results import METADATA_KEYS
 
 _TIMES = ("buildtime", "querytime")

@@ -6,13 +6,13 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from nearproof.data.vectors import Array, VectorFile
-from nearproof.kinds.search.rules import SearchTask
+from nearproof.neighbours.rules import NeighbourTask
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.session import parse_fields
 from nearproof.spec.limits import Limits
 from nearproof.spec.submission import Params, Probes, Submission
 
-PROGRAM = "nearproof.kinds.search.guest.searcher"
+PROGRAM = "nearproof.neighbours.guest.searcher"
 WARM_UP_QUERIES = 256
 
 
@@ -25,7 +25,7 @@ class BuiltProbes(BaseModel):
     probes: Probes
 
 
-def context_facts(task: SearchTask, limits: Limits, seed: int) -> dict[str, object]:
+def context_facts(task: NeighbourTask, limits: Limits, seed: int) -> dict[str, object]:
     """The part of a `Context` that is known before the entry's process starts."""
     rules = {"metric": task.searched_metric, "k": task.k, "recall_gate": task.scoring.recall_gate}
     allowed = {"memory_bytes": limits.memory_bytes, "storage_bytes": limits.storage_bytes}
@@ -36,7 +36,7 @@ class Calls:
     """`ask` reaches a `Searcher`, in a stage or in this process. Paths are as it sees them."""
 
     def __init__(
-        self, ask: Callable[[Message], Message], task: SearchTask, submission: Submission
+        self, ask: Callable[[Message], Message], task: NeighbourTask, submission: Submission
     ) -> None:
         self._ask, self._task, self._submission = ask, task, submission
 

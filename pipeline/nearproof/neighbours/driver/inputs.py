@@ -2,22 +2,23 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import TypeVar
 
 from nearproof.data import Dataset
 from nearproof.data.locate import Found
 from nearproof.errors import InputError
-from nearproof.kinds.search.driver.room import require_room, require_room_to_fetch
-from nearproof.kinds.search.record import SearchJob
-from nearproof.kinds.search.rules import SearchTask
+from nearproof.neighbours.driver.room import require_room, require_room_to_fetch
+from nearproof.neighbours.record import SearchJob
+from nearproof.neighbours.rules import NeighbourTask
 from nearproof.runs.folder import INDEX, SUBMITTED
 from nearproof.runs.record import DataRecord
 from nearproof.runs.snapshot import data_files
 from nearproof.sandbox.files import evict, evict_folder
 
+T = TypeVar("T", bound=NeighbourTask)
 
-def take_inputs(
-    task: SearchTask, job: SearchJob, name: str, source: Path
-) -> tuple[SearchTask, Dataset]:
+
+def take_inputs(task: T, job: SearchJob, name: str, source: Path) -> tuple[T, Dataset]:
     """Returns the task with the chosen tier, and its data."""
     request = job.request
     if request.audit:

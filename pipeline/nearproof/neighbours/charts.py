@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
 from nearproof.display.plot import Axis, Chart, Plot, Point, decade_ticks, even_ticks, series, tag
-from nearproof.kinds.search.record import SearchRecord
-from nearproof.kinds.search.rules import SearchTask
-from nearproof.kinds.search.scoring import Baseline, Regions, ScoreFirstProbe
+from nearproof.neighbours.record import SearchRecord
+from nearproof.neighbours.rules import NeighbourTask
+from nearproof.neighbours.scoring import Baseline, Regions, ScoreFirstProbe
 from nearproof.runs.ranking import Standing, cell
 from nearproof.runs.record import ProbeRecord
 
 _RECALL_TICKS = (1, 0.9, 0.8, 0.99, 0.95, 0.6, 0.4, 0.2, 0, 0.7, 0.5, 0.3, 0.1, 0.98, 0.85, 0.97)
 
 
-def charts(task: SearchTask, standings: Sequence[Standing]) -> Iterator[Chart]:
+def charts(task: NeighbourTask, standings: Sequence[Standing]) -> Iterator[Chart]:
     scoring, regions, gate_name = task.scoring, None, "gate"
     if isinstance(scoring, ScoreFirstProbe):
         gate_name = "target"

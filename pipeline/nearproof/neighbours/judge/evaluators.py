@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from nearproof.kinds.search.judge.faults import Fault
+from nearproof.neighbours.judge.faults import Fault
 from nearproof.runs.results import METADATA_KEYS
 
 _TIMED = ("algo", "params", "buildtime", "querytime")

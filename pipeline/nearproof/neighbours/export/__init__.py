@@ -1,0 +1,1 @@
+"""Writes a class entry as a repository that runs without a host."""

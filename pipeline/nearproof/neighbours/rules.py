@@ -1,0 +1,48 @@
+"""The rules of a task that asks for nearest neighbours, whatever its kind."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator
+
+from nearproof.data import Dataset, load_dataset
+from nearproof.data.metrics import TaskMetric, metric_named, searched_as
+from nearproof.data.vectors import Metric
+from nearproof.neighbours.scoring import Scoring, choose_tier
+from nearproof.progress import Progress
+from nearproof.spec.task import MAX_K, Task
+
+
+class NeighbourTask(Task):
+    metric: TaskMetric
+    k: int = Field(ge=1, le=MAX_K)
+    demo: str
+    """The dataset of a run that names none."""
+    official_rows: int | None = Field(None, ge=1)
+    """The size of the real dataset, which a rehearsal scales the memory limit by."""
+    vectors: Literal["float32", "mapped"] = "float32"
+    """Whether `xb` is a float32 array in memory, or a memory map in the file's own type."""
+    dataset_in_search: bool = True
+    scoring: Scoring
+
+    @field_validator("metric", mode="before")
+    @classmethod
+    def _in_our_words(cls, word: object) -> object:
+        if metric := metric_named(str(word)):
+            return metric
+        raise ValueError(f"nearproof lacks the metric {word!r}, and has only l2, ip and cosine")
+
+    @property
+    def searched_metric(self) -> Metric:
+        """What an entry is told. Under cosine it gets unit vectors, and "ip"."""
+        return searched_as(self.metric)
+
+    def load(self, *sources: str | None, progress: Progress, **more: Any) -> Dataset:
+        """`sources` are the values of --dataset, --queries and --truth."""
+        more |= {"metric": self.metric, "k": self.k, "progress": progress}
+        return load_dataset(sources[0] or self.demo, *sources[1:], **more)
+
+    def with_tier(self, tier: str | None) -> Self:
+        return self.model_copy(update={"scoring": choose_tier(self.scoring, tier)})
+
+    def share_of_official(self, rows: int) -> float | None:
+        return rows / self.official_rows if self.official_rows else None

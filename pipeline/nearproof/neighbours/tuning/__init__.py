@@ -1,0 +1,1 @@
+"""Chooses probes from trials, however those are measured."""
