@@ -66,6 +66,7 @@ RUN apt-get update -o Acquire::Languages=none --error-on=any \
     && pip install --require-hashes --no-compile --requirement /requirements/build.txt
 
 
+# sandbox/images/own_code.py adds steps to this stage and the next, for an entry that compiles.
 FROM toolchain AS submission
 COPY requirements/submission.txt /opt/venv/requirements.txt
 # pip says the same of a package that does not exist and of an index that does not answer. If one

@@ -33,6 +33,7 @@ from nearproof.sandbox.outcome import Failure, StageRecord
 from nearproof.sandbox.runner import Environment, Mount, Runner, StageSpec
 from nearproof.sandbox.session import Stage, open_stage
 from nearproof.spec.limits import Limits, Overrides, resolve_limits
+from nearproof.spec.own_code import OwnCode
 from nearproof.spec.task import Flavour, Task, find_task
 
 M = TypeVar("M", bound=BaseModel)
@@ -198,9 +199,12 @@ class Job(Generic[R]):
         if self._host.stage_groups is not None:
             access.require_readable(path, self._host.stage_groups)
 
-    def prepare(self, requirements: Sequence[str]) -> None:
-        """Build the image that the following stages run in."""
-        self._enter(self._runner.prepare(self._task.name, requirements, self.progress))
+    def prepare(self, requirements: Sequence[str], code: OwnCode | None = None) -> None:
+        """Build the image that the following stages run in. `code` is compiled there."""
+        if code:
+            self._enter(self._runner.prepare_compiled(self._task.name, code, self.progress))
+        else:
+            self._enter(self._runner.prepare(self._task.name, requirements, self.progress))
 
     def prepare_own(self, context: Path, dockerfile: str) -> None:
         """The same, from the submission's own Dockerfile."""

@@ -49,6 +49,7 @@ class Submitted:
     source: Path
     """The file or folder that holds all of a submission."""
     requirements: Sequence[str] = ()
+    compiles: bool = False
 
 
 class Kind(ABC, Generic[T, R]):

@@ -3,15 +3,17 @@
 Everything else, from deadlines to measurements, goes through that socket and is in `session`.
 """
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
 from nearproof.errors import InputError
 from nearproof.progress import Progress
 from nearproof.spec.limits import Host, Limits
+from nearproof.spec.own_code import OwnCode
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,14 @@ class Runner(Protocol):
 
     def prepare(self, task: str, requirements: Sequence[str], progress: Progress) -> Environment:
         """Make ready what later stages run in."""
+
+    def prepare_compiled(self, task: str, code: OwnCode, progress: Progress) -> Environment:
+        """The same for a submission with code to compile. A runner with no image leaves it be."""
+        environment = self.prepare(task, code.requirements, progress)
+        if not code.command:
+            return environment
+        note = f"The {self.name} runner compiles nothing: run `{shlex.join(code.command)}` first."
+        return replace(environment, notes=(*environment.notes, note))
 
     def prepare_own(self, context: Path, dockerfile: str, progress: Progress) -> Environment:
         """The same from a submission's Dockerfile."""

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Json
 from nearproof.errors import InputError
 from nearproof.paths import MOUNT_ROOT, TASKS
 from nearproof.spec.document import Model, read_mapping, validate
+from nearproof.spec.own_code import OwnCode, local_path
 from nearproof.spec.task import MAX_PROBES
 
 MANIFEST = "submission.yaml"
@@ -73,6 +74,15 @@ def _check_inside(path: str) -> str:
     return path
 
 
+def _as_words(command: object) -> object:
+    if isinstance(command, str):
+        raise ValueError('expected a list of arguments, like [make, -j2] or [sh, -c, "a && b"]')
+    return command
+
+
+_Argument = Annotated[str, Field(coerce_numbers_to_str=True, pattern=r"^[^\x00]*$")]
+
+
 class _Manifest(Model):
     format_version: Literal[1] = 1
     name: str = Field(min_length=1, max_length=100, coerce_numbers_to_str=True)
@@ -90,6 +100,17 @@ class Submission(_Manifest):
     tuned_on: str | None = None
     """The hash of the queries that `tune` chose the probes on."""
     requirements: list[str] = Field(default_factory=list)
+    build: Annotated[list[_Argument], BeforeValidator(_as_words)] = Field(default_factory=list)
+    """A command that compiles the submission's own code, in its image."""
+
+    def own_code(self, folder: Path) -> OwnCode | None:
+        """What has to be compiled, if anything, of the copy in `folder`."""
+        paths = [path for path in map(local_path, self.requirements) if path is not None]
+        if not (paths or self.build):
+            return None
+        is_read = self.build or any(map(PurePosixPath(self.file).is_relative_to, paths))
+        unneeded = () if is_read else (MANIFEST, str(PurePosixPath(self.file)))
+        return OwnCode(folder, self.requirements, self.build, unneeded)
 
     @property
     def file(self) -> str:
@@ -141,11 +162,7 @@ def _check_mount(path: str) -> str:
     return str(place)
 
 
-_Word = Annotated[
-    str,
-    Field(coerce_numbers_to_str=True, pattern=r"^[^\x00]*$"),
-    AfterValidator(_check_placeholders),
-]
+_Word = Annotated[_Argument, AfterValidator(_check_placeholders)]
 _Place = Annotated[_Word, AfterValidator(_check_mount)]
 Command = Annotated[list[_Word], Field(min_length=1), BeforeValidator(_as_arguments)]
 

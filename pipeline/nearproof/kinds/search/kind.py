@@ -36,7 +36,9 @@ class SearchKind(Kind[SearchTask, SearchRecord]):
 
     def read_submission(self, path: Path) -> Submitted:
         entry, source = load_entry(path)
-        return Submitted(source, entry.requirements if isinstance(entry, Submission) else ())
+        if not isinstance(entry, Submission):
+            return Submitted(source)
+        return Submitted(source, entry.requirements, compiles=bool(entry.own_code(source)))
 
     def stages(self, task: SearchTask) -> dict[str, Slots]:
         dataset = {"dataset": False} if task.dataset_in_search else {}

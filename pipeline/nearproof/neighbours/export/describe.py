@@ -45,7 +45,7 @@ def _describe(task: NeighbourTask, job: SearchJob) -> Described:
     submission, source = load_submission(job.submission_path)
     copy_code(job.request, source, job.out / SUBMITTED)
     job.set_limits(1)
-    job.prepare(submission.requirements)
+    job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
     mounts = {"submission": Mount(job.out / SUBMITTED)}
     with job.stage("describe", PROGRAM, _TIMEOUT_S, mounts) as stage:
         stage.request(Message("end"))  # of the prelude

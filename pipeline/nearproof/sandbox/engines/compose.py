@@ -26,8 +26,10 @@ from nearproof.sandbox.guest.lobby import LOBBY_SOCKET, STAGE_SOCKET
 from nearproof.sandbox.runner import Death, Environment, Mount, Runner, Sandbox, StageSpec
 from nearproof.sandbox.session import START_TIMEOUT_S
 from nearproof.spec.limits import Host
+from nearproof.spec.own_code import OwnCode
 
 CONTROL = "control"
+CANNOT_COMPILE = "Compose cannot run an entry that compiles its own code: use `nearproof run`"
 _EXIT_TIMEOUT_S = 30
 _WEAKER_GUARANTEES = (
     "Under Compose the CPUs and memory come from docker-compose.yml and .env.",
@@ -78,6 +80,9 @@ class ComposeRunner(Runner):
             )
         notes = (*_WEAKER_GUARANTEES, *[_NO_LINKS] * (not self._can_link))
         return Environment(engine="Docker Compose", notes=notes)
+
+    def prepare_compiled(self, task: str, code: OwnCode, progress: Progress) -> Environment:
+        raise InputError(CANNOT_COMPILE)
 
     @contextmanager
     def launch(self, spec: StageSpec) -> Iterator[Sandbox]:

@@ -25,11 +25,13 @@ from nearproof.sandbox.engines.local import usable_cpus
 from nearproof.sandbox.engines.traits import read_traits
 from nearproof.sandbox.guest import portable
 from nearproof.sandbox.guest.packages import OWN_PREFIX
-from nearproof.sandbox.images.build import ensure_image
+from nearproof.sandbox.images.build import Image, ensure_compiled_image, ensure_image
 from nearproof.sandbox.images.own import build_own_image
+from nearproof.sandbox.images.own_code import COMPILED_FOLDER
 from nearproof.sandbox.images.own_container import OwnContainer
 from nearproof.sandbox.runner import Death, Environment, ImageDefaults, Sandbox, StageSpec
 from nearproof.spec.limits import Host, Limits
+from nearproof.spec.own_code import OwnCode
 
 OWNER_LABEL = "nearproof.owner"
 """On every container of ours: the `hostname:pid` of the process that has to remove it."""
@@ -68,6 +70,8 @@ class DockerRunner:
             )
         self._image_id = ""
         self._own: ImageDefaults | None = None
+        self._compiled: Path | None = None
+        """A folder of the host, in whose place the stages get the image's compiled copy."""
 
     @property
     def user(self) -> str:
@@ -79,8 +83,16 @@ class DockerRunner:
     def prepare(self, task: str, requirements: Sequence[str], progress: Progress) -> Environment:
         with self._faults("prepare the image"):
             self._remove_orphans()
-            image = ensure_image(self._client, task, requirements, progress)
-        self._image_id, self._own = image.id, None
+            return self._enter(ensure_image(self._client, task, requirements, progress))
+
+    def prepare_compiled(self, task: str, code: OwnCode, progress: Progress) -> Environment:
+        with self._faults("prepare the image"):
+            self._remove_orphans()
+            image = ensure_compiled_image(self._client, task, code, progress)
+        return self._enter(image, code.folder if code.command else None)
+
+    def _enter(self, image: Image, compiled: Path | None = None) -> Environment:
+        self._image_id, self._own, self._compiled = image.id, None, compiled
         return Environment(image.id, self._traits.description, (image.note,) if image.note else ())
 
     def prepare_own(self, context: Path, dockerfile: str, progress: Progress) -> Environment:
@@ -89,6 +101,7 @@ class DockerRunner:
             self._image_id, self._own = build_own_image(
                 self._client, context, dockerfile, progress, self._traits.product == "Podman"
             )
+        self._compiled = None
         return Environment(self._image_id, self._traits.description)
 
     @contextmanager
@@ -100,6 +113,9 @@ class DockerRunner:
             Mount(paths[key], str(mount.source.resolve()), "bind", read_only=not mount.writable)
             for key, mount in spec.mounts.items()
         ]
+        paths |= {
+            key: COMPILED_FOLDER for key, m in spec.mounts.items() if m.source == self._compiled
+        }
         with TemporaryDirectory(prefix="nearproof-") as control:
             mounts.append(Mount(_CONTROL, control, "bind", read_only=True))
             labels = {OWNER_LABEL: owner, _NAMESPACE_LABEL: _pid_namespace()}

@@ -18,10 +18,15 @@ from nearproof.sandbox.images.base import LOCAL_BASE, PULLED_BASE, ensure_base, 
 from nearproof.sandbox.images.context import fingerprint, read_sources, write_archive
 from nearproof.sandbox.images.log import BuildFailure, run_build
 from nearproof.sandbox.images.network import build_network
+from nearproof.sandbox.images.own_code import FAILED_COMMAND_STATUS, sources_with
 from nearproof.sandbox.images.prebuilt import read_prebuilt
+from nearproof.spec.own_code import OwnCode
 
 _WAITING = "Waiting for another run's image"
-_BAD_REQUIREMENTS_STATUS = 65  # As the Dockerfile's `submission` stage exits.
+_SUBMISSIONS_FAULTS = {  # By the status that the Dockerfile's `submission` stage exits with.
+    65: "The submission's requirements cannot be installed. pip said:",
+    FAILED_COMMAND_STATUS: "The submission's `build` command failed. It said:",
+}
 _FOREIGN_ENGINE_STATUS = 66  # As its `package` stage exits.
 
 
@@ -67,8 +72,21 @@ def ensure_image(
 
     Raises `InputError` when the requirements are at fault, and `MachineError` otherwise.
     """
+    target = "with-requirements" if requirements else "plain"
+    return _ensure(client, task_name, _recipes(read_sources(requirements), target), progress)
+
+
+def ensure_compiled_image(
+    client: DockerClient, task_name: str, code: OwnCode, progress: Progress = silent
+) -> Image:
+    """As `ensure_image`, with the submission's own code compiled too."""
+    return _ensure(client, task_name, _recipes(sources_with(code), "with-requirements"), progress)
+
+
+def _ensure(
+    client: DockerClient, task_name: str, recipes: Sequence[_Recipe], progress: Progress
+) -> Image:
     try:
-        recipes = _recipes(requirements)
         base = _base(client, progress)
         name, base_id = _repository(task_name), str(base.id)
         by_tag = {f"{name}:{fingerprint(base_id, recipe.sources)}": recipe for recipe in recipes}
@@ -98,11 +116,9 @@ def _base(client: DockerClient, progress: Progress) -> DockerImage:
         return ensure_base(client, progress)
 
 
-def _recipes(requirements: Sequence[str]) -> list[_Recipe]:
+def _recipes(sources: dict[str, bytes], target: str) -> list[_Recipe]:
     """The quickest first. The last compiles the engine in the image, so it suits every host."""
-    sources = read_sources(requirements)
     if prebuilt := read_prebuilt(sources):
-        target = "with-requirements" if requirements else "plain"
         return [_Recipe(sources | prebuilt, target), _Recipe(sources, None)]
     return [_Recipe(sources, None)]
 
@@ -124,8 +140,6 @@ def _build(
         except BuildFailure as failure:
             if failure.status == _FOREIGN_ENGINE_STATUS and recipe.target:
                 raise _ForeignEngine from None
-            if failure.status == _BAD_REQUIREMENTS_STATUS and not failure.disk_is_full:
-                raise InputError(
-                    f"The submission's requirements cannot be installed. pip said:\n{failure.log}"
-                ) from None
+            if failure.status in _SUBMISSIONS_FAULTS and not failure.disk_is_full:
+                raise InputError(f"{_SUBMISSIONS_FAULTS[failure.status]}\n{failure.log}") from None
             raise MachineError(f"The image could not be built. {failure}\n{failure.log}") from None

@@ -11,7 +11,8 @@ from nearproof.progress import Progress
 
 _STEP = re.compile(r"Step (\d+)/(\d+) ?: ?(.*)", re.IGNORECASE)
 _CONTROL_CODES = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_LOG_LINES = 20
+_STATUS = re.compile(r"exit status (\d+)\s*$")
+_LOG_LINES = 40
 
 
 class BuildFailure(Exception):
@@ -69,7 +70,9 @@ def run_build(
             fileobj=context, custom_context=True, forcerm=True, decode=True, **options
         ):
             if failure := event.get("errorDetail"):
-                raise BuildFailure(failure["message"], log.end, failure.get("code"))
+                said = _STATUS.search(failure["message"])  # Podman gives no code
+                status = failure.get("code") or (int(said[1]) if said else None)
+                raise BuildFailure(failure["message"], log.end, status)
             image_id = event.get("aux", {}).get("ID", image_id)
             text = event.get("stream", "")
             if step := _STEP.match(text):

@@ -11,6 +11,7 @@ from nearproof.paths import cache_folder
 from nearproof.progress import Progress
 from nearproof.runs.job import Request
 from nearproof.runs.kind import find_kind, load_task
+from nearproof.sandbox.engines.compose import CANNOT_COMPILE
 from nearproof.sandbox.engines.connection import connect
 from nearproof.sandbox.engines.traits import read_traits
 from nearproof.sandbox.images.base import BASE_VARIABLE, LOCAL_BASE
@@ -62,6 +63,8 @@ def input_settings(request: Request, progress: Progress) -> Settings:
 def _prepare(task: Task, request: Request, progress: Progress) -> Settings:
     kind, found = find_kind(task.kind), Settings()
     submitted = kind.read_submission(request.submission_path)
+    if submitted.compiles:
+        raise InputError(CANNOT_COMPILE)
     data = kind.load_data(task, request, progress)
     if submitted.requirements:
         image = ensure_image(connect(), task.name, submitted.requirements, progress)

@@ -47,7 +47,7 @@ class Indexer:
         self.job, self.submission = job, submission
         self.task, self.data = take_inputs(task, job, submission.name, source)
         self.warm_up = _warm_up_vectors(self.data, job.request.seed)
-        job.prepare(submission.requirements)
+        job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
         built = job.kept_build(BuiltProbes)
         self.is_saved = built is not None
         self._build_lost_s = sum(stage.lost_s or 0 for stage in job.record.stages)

@@ -57,6 +57,8 @@ def solution(
     path = request.submission or _OUR_DESIGN
     request = replace(request, submission=path)
     submission, source = load_submission(path)
+    if submission.own_code(source):
+        raise InputError(f"{path} compiles its own code, and Frontier-CS takes one Python file")
     file = source / submission.file if source.is_dir() else source
     _check_imports(file.read_bytes(), str(file))
     described = describe(request, runner, progress)

@@ -13,6 +13,7 @@ from nearproof.neighbours.export.describe import copy_code, describe
 from nearproof.progress import Progress
 from nearproof.runs.job import Request
 from nearproof.sandbox.images.context import read_sources
+from nearproof.sandbox.images.own_code import COMPILED_FOLDER, sources_with
 from nearproof.sandbox.runner import Runner
 from nearproof.spec.submission import MANIFEST, fill, load_submission
 
@@ -22,6 +23,7 @@ _DOCKERFILE_END = f"""
 COPY {_ENTRY} /opt/{_ENTRY}
 RUN chmod -R a+rX /opt/{_ENTRY}
 """
+_COMPILED = f"COPY --from=submission {COMPILED_FOLDER} /opt/{_ENTRY}/{CODE}\n"
 _PIP_SETTINGS = b"# pip reads this while the image is built. Set an index or a certificate here.\n"
 _EXAMPLE = {
     "dataset": "/data/dataset.h5",
@@ -43,8 +45,11 @@ def write_repository(
     entry = ExportedEntry(task=task, submission=submission, flavour=flavour, seed=seed)
     commands = _commands(task, saves)
 
-    files = read_sources(submission.requirements)
-    files["Dockerfile"] += _DOCKERFILE_END.encode()
+    code = submission.own_code(folder / _ENTRY / CODE)
+    files = (
+        sources_with(code, f"{_ENTRY}/{CODE}") if code else read_sources(submission.requirements)
+    )
+    files["Dockerfile"] += (_DOCKERFILE_END + _COMPILED * bool(submission.build)).encode()
     files["requirements/pip/pip.conf"] = _PIP_SETTINGS
     files[f"{_ENTRY}/{ENTRY_FILE}"] = entry.model_dump_json(by_alias=True, indent=2).encode()
     manifest = {"name": submission.name, "dockerfile": "Dockerfile", **commands}

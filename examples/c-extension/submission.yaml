@@ -1,0 +1,3 @@
+name: c-extension
+entry: index.py:Scan
+build: [make]
