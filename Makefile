@@ -41,11 +41,13 @@ bench: $(DONE)/package $(DONE)/bench.txt
 
 # A task's services are those that bear its name. `up` itself exits with 0 whatever the verdicts.
 up:
-	@all=$$($(COMPOSE) config --services) || exit; \
+	@$(COMPOSE) config --services | grep -qxF -- "$${TASK:-setup}" || export COMPOSE_PROFILES=editions; \
+	    all=$$($(COMPOSE) config --services) || exit; \
+	    case $$all in *editions-summary*) summary=editions-summary;; *) summary=summary;; esac; \
 	    for name in $$all; do case $$name- in "$${TASK:+$$TASK-}"*) set -- "$$@" $$name;; esac; done; \
 	    [ $$# -gt 0 ] || { printf 'docker-compose.yml has no task %s\n' "$$TASK" >&2; exit 2; }; \
-	    $(COMPOSE) up --no-deps setup "$$@" summary
-	@exit $$($(COMPOSE) ps --all --format '{{.ExitCode}}' summary)
+	    $(COMPOSE) up --no-deps setup "$$@" $$summary && \
+	    exit $$($(COMPOSE) ps --all --format '{{.ExitCode}}' $$summary)
 
 compose-env: $(DONE)/package
 	@$(BIN)/python -m nearproof.tools.compose env $${TASK:+"$$TASK"} $(INPUTS) $(value ARGS)

@@ -86,6 +86,28 @@ x-sift1m-stage: &sift1m-stage
   shm_size: ${SIFT1M_MEMORY:-2g}
   pids_limit: 4096
   depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done}
+x-sisap25-task1-stage: &sisap25-task1-stage
+  <<: *stage
+  image: ${SISAP25_TASK1_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
+  cpus: ${SISAP25_TASK1_CPUS:-1}
+  cpuset: ${SISAP25_TASK1_CPUSET:-}
+  mem_limit: ${SISAP25_TASK1_MEMORY:-2g}
+  memswap_limit: ${SISAP25_TASK1_MEMORY:-2g}
+  shm_size: ${SISAP25_TASK1_MEMORY:-2g}
+  pids_limit: 4096
+  depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done}
+  profiles: [editions]
+x-sisap26-task2-stage: &sisap26-task2-stage
+  <<: *stage
+  image: ${SISAP26_TASK2_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
+  cpus: ${SISAP26_TASK2_CPUS:-1}
+  cpuset: ${SISAP26_TASK2_CPUSET:-}
+  mem_limit: ${SISAP26_TASK2_MEMORY:-2g}
+  memswap_limit: ${SISAP26_TASK2_MEMORY:-2g}
+  shm_size: ${SISAP26_TASK2_MEMORY:-2g}
+  pids_limit: 4096
+  depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, sisap25-task1: *done}
+  profiles: [editions]
 
 services:
   # Builds the image, and makes the folders that the other services share.
@@ -126,6 +148,12 @@ services:
       - sift1m-build:/nearproof/runs/.compose/sift1m/build/control
       - sift1m-search:/nearproof/runs/.compose/sift1m/search/control
       - sift1m-recheck:/nearproof/runs/.compose/sift1m/recheck/control
+      - sisap25-task1-build:/nearproof/runs/.compose/sisap25-task1/build/control
+      - sisap25-task1-search:/nearproof/runs/.compose/sisap25-task1/search/control
+      - sisap25-task1-recheck:/nearproof/runs/.compose/sisap25-task1/recheck/control
+      - sisap26-task2-build:/nearproof/runs/.compose/sisap26-task2/build/control
+      - sisap26-task2-search:/nearproof/runs/.compose/sisap26-task2/search/control
+      - sisap26-task2-recheck:/nearproof/runs/.compose/sisap26-task2/recheck/control
 
   # SISAP 2024, fastest at recall 0.8. This service drives the stages below it, and judges them.
   laion-task1:
@@ -386,11 +414,100 @@ services:
       - ./runs/.compose/sift1m/recheck/index:/mnt/index:ro
       - ./runs/.compose/sift1m/recheck/scratch:/mnt/scratch
 
+  # SISAP 2025, fastest at recall 0.7 on foreign queries. This service drives the stages below it, and judges them.
+  sisap25-task1:
+    <<: *driver
+    profiles: [editions]
+    command: [nearproof.compose, drive, sisap25-task1]
+    depends_on: [sisap25-task1-build, sisap25-task1-search, sisap25-task1-recheck]
+    environment:
+      DATASET: ${SISAP25_TASK1_DATASET:-}
+      QUERIES: ${SISAP25_TASK1_QUERIES:-}
+      TRUTH: ${SISAP25_TASK1_TRUTH:-}
+      SUBMISSION: ${SISAP25_TASK1_SUBMISSION:-}
+      VECTORS: ${SISAP25_TASK1_VECTORS:-}
+      NEARPROOF_CACHE: ${SISAP25_TASK1_CACHE:-/nearproof/runs/.compose/cache}
+    volumes:  # each at its own path, so that run.json names it truly
+      - {<<: *read, source: "${SISAP25_TASK1_DATA:-./runs/.compose/unset}", target: "${SISAP25_TASK1_DATA:-/unset/data}"}
+      - {<<: *read, source: "${SISAP25_TASK1_SUBMISSION:-./runs/.compose/unset}", target: "${SISAP25_TASK1_SUBMISSION:-/unset/submission}"}
+      - {<<: *write, source: "${SISAP25_TASK1_CACHE:-./runs/.compose/unset}", target: "${SISAP25_TASK1_CACHE:-/unset/cache}"}
+  sisap25-task1-build:
+    <<: *sisap25-task1-stage
+    volumes:
+      - sisap25-task1-build:/mnt/control:ro
+      - ./runs/.compose/sisap25-task1/build/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP25_TASK1_VECTORS:-./runs/.compose/sisap25-task1/build/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap25-task1/build/index:/mnt/index
+      - ./runs/.compose/sisap25-task1/build/scratch:/mnt/scratch
+  sisap25-task1-search:
+    <<: *sisap25-task1-stage
+    volumes:
+      - sisap25-task1-search:/mnt/control:ro
+      - ./runs/.compose/sisap25-task1/search/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP25_TASK1_VECTORS:-./runs/.compose/sisap25-task1/search/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap25-task1/search/index:/mnt/index:ro
+      - ./runs/.compose/sisap25-task1/search/scratch:/mnt/scratch
+  sisap25-task1-recheck:
+    <<: *sisap25-task1-stage
+    volumes:
+      - sisap25-task1-recheck:/mnt/control:ro
+      - ./runs/.compose/sisap25-task1/recheck/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP25_TASK1_VECTORS:-./runs/.compose/sisap25-task1/recheck/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap25-task1/recheck/index:/mnt/index:ro
+      - ./runs/.compose/sisap25-task1/recheck/scratch:/mnt/scratch
+
+  # SISAP 2026, fastest at recall 0.8 on attention keys. This service drives the stages below it, and judges them.
+  sisap26-task2:
+    <<: *driver
+    profiles: [editions]
+    command: [nearproof.compose, drive, sisap26-task2]
+    depends_on: [sisap26-task2-build, sisap26-task2-search, sisap26-task2-recheck]
+    environment:
+      DATASET: ${SISAP26_TASK2_DATASET:-}
+      QUERIES: ${SISAP26_TASK2_QUERIES:-}
+      TRUTH: ${SISAP26_TASK2_TRUTH:-}
+      SUBMISSION: ${SISAP26_TASK2_SUBMISSION:-}
+      VECTORS: ${SISAP26_TASK2_VECTORS:-}
+      NEARPROOF_CACHE: ${SISAP26_TASK2_CACHE:-/nearproof/runs/.compose/cache}
+    volumes:  # each at its own path, so that run.json names it truly
+      - {<<: *read, source: "${SISAP26_TASK2_DATA:-./runs/.compose/unset}", target: "${SISAP26_TASK2_DATA:-/unset/data}"}
+      - {<<: *read, source: "${SISAP26_TASK2_SUBMISSION:-./runs/.compose/unset}", target: "${SISAP26_TASK2_SUBMISSION:-/unset/submission}"}
+      - {<<: *write, source: "${SISAP26_TASK2_CACHE:-./runs/.compose/unset}", target: "${SISAP26_TASK2_CACHE:-/unset/cache}"}
+  sisap26-task2-build:
+    <<: *sisap26-task2-stage
+    volumes:
+      - sisap26-task2-build:/mnt/control:ro
+      - ./runs/.compose/sisap26-task2/build/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP26_TASK2_VECTORS:-./runs/.compose/sisap26-task2/build/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap26-task2/build/index:/mnt/index
+      - ./runs/.compose/sisap26-task2/build/scratch:/mnt/scratch
+  sisap26-task2-search:
+    <<: *sisap26-task2-stage
+    volumes:
+      - sisap26-task2-search:/mnt/control:ro
+      - ./runs/.compose/sisap26-task2/search/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP26_TASK2_VECTORS:-./runs/.compose/sisap26-task2/search/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap26-task2/search/index:/mnt/index:ro
+      - ./runs/.compose/sisap26-task2/search/scratch:/mnt/scratch
+  sisap26-task2-recheck:
+    <<: *sisap26-task2-stage
+    volumes:
+      - sisap26-task2-recheck:/mnt/control:ro
+      - ./runs/.compose/sisap26-task2/recheck/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP26_TASK2_VECTORS:-./runs/.compose/sisap26-task2/recheck/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap26-task2/recheck/index:/mnt/index:ro
+      - ./runs/.compose/sisap26-task2/recheck/scratch:/mnt/scratch
+
   # Prints the verdicts, and exits with the worst status.
   summary:
     <<: *driver
     command: [nearproof.compose, summary]
     depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done}
+  editions-summary:
+    <<: *driver
+    profiles: [editions]
+    command: [nearproof.compose, summary]
+    depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, sisap25-task1: *done, sisap26-task2: *done}
 
 # One for each stage's sockets, which a folder that is shared with another kernel cannot hold.
 volumes:
@@ -418,3 +535,9 @@ volumes:
   sift1m-build:
   sift1m-search:
   sift1m-recheck:
+  sisap25-task1-build:
+  sisap25-task1-search:
+  sisap25-task1-recheck:
+  sisap26-task2-build:
+  sisap26-task2-search:
+  sisap26-task2-recheck:

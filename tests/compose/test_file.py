@@ -45,3 +45,11 @@ def test_a_stage_has_only_its_own_mounts(service, read_only, writable):
     expected = {f"/mnt/{name}": False for name in ["control", *read_only.split()]}
     expected |= {f"/mnt/{name}": True for name in ["scratch", *writable.split()]}
     assert mounts(service) == expected
+
+
+def test_the_later_editions_are_in_a_profile_that_nothing_else_waits_for():
+    optional = {name for name, service in SERVICES.items() if service.get("profiles")}
+    assert optional == {name for name in SERVICES if name.startswith(("sisap2", "editions"))}
+    assert "sisap26-task2" in SERVICES["editions-summary"]["depends_on"]
+    for name in SERVICES.keys() - optional:
+        assert not optional & set(SERVICES[name].get("depends_on", ())), name

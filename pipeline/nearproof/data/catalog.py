@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from nearproof.data.cache import atomic_write, cache_path, make_once
-from nearproof.data.demos import LAION_DEMO, SIFT_DEMO
+from nearproof.data.demos import ATTENTION_DEMO, LAION_DEMO, SIFT_DEMO, TEXT_DEMO, WIKIPEDIA_DEMO
 from nearproof.data.download import bytes_to_fetch, download
 from nearproof.data.formats import Location
+from nearproof.data.hub import fetch_from_hub
 from nearproof.data.vectors import Metric
 from nearproof.progress import Progress
 
@@ -67,6 +68,8 @@ class Needs:
 
     queries: bool = True
     truth: bool = True
+    graph: bool = False
+    """Each row's own neighbours, in a file that is then found beside the vectors."""
 
 
 _EVERYTHING = Needs()
@@ -114,6 +117,10 @@ def gold_name(size: str, queries_name: str) -> str:
     return f"gold-standard-dbsize={size}--{queries_name}"
 
 
+def graph_name(base_name: str) -> str:
+    return f"allknn-{base_name}"
+
+
 def _download(site: str, name: str, progress: Progress, md5: str | None = None) -> Location:
     target = cache_path("downloads", name)
     return Location(download(site + name, target, checksum=md5 and f"md5:{md5}", progress=progress))
@@ -159,6 +166,32 @@ def _laion(size: str, query_set: str, summary: str) -> NamedDataset:
     return NamedDataset(summary, "ip", 30, fetch, outline=outline, fetch_some=fetch)
 
 
+def _sisap(
+    year: int, name: str, file: str, summary: str, k: int, graph_apart: bool = False
+) -> tuple[str, NamedDataset]:
+    """Queries and truth lie in the same file, under keys that are looked for anyway."""
+
+    def fetch(progress: Progress, needs: Needs = _EVERYTHING) -> Files:
+        def get(each: str) -> Path:
+            places = [f"{name}/{each}", each] if year == 2026 else [each]
+            return fetch_from_hub(f"SISAP-Challenges/SISAP{year}", places, progress)
+
+        if needs.graph and graph_apart:
+            get(graph_name(file))
+        return Location(get(file)), None, None
+
+    return name, NamedDataset(f"SISAP {year}, {summary}", "ip", k, fetch, fetch_some=fetch)
+
+
+_BGE = "benchmark-dev-wikipedia-bge-m3"
+_EDITIONS = (
+    _sisap(2025, "pubmed23", "benchmark-dev-pubmed23.h5", "23.9M x 384", 30),
+    _sisap(2025, "gooaq", "benchmark-dev-gooaq.h5", "3.0M x 384", 15, graph_apart=True),
+    _sisap(2026, "wikipedia", f"{_BGE}.h5", "6.35M x 1,024 float16", 15),
+    _sisap(2026, "wikipedia-small", f"{_BGE}-small.h5", "200K of the same", 15),
+    _sisap(2026, "llama-dev", "llama-dev.h5", "257K x 128 attention keys", 30),
+)
+
 CATALOG: dict[str, NamedDataset] = {
     "sift-demo": NamedDataset("generated, 50K x 128 whole numbers", "l2", 1, SIFT_DEMO.fetch, True),
     "laion-demo": NamedDataset("generated, 30K x 768 float16", "ip", 30, LAION_DEMO.fetch, True),
@@ -181,4 +214,12 @@ CATALOG: dict[str, NamedDataset] = {
         for size in LAION_MD5
     },
     "laion-100M-private": _laion("100M", "private", "the same, with the final queries of 2024"),
+    "text-demo": NamedDataset("generated, 20K x 384, unit", "ip", 30, TEXT_DEMO.fetch, True),
+    "wikipedia-demo": NamedDataset(
+        "generated, 10K x 1,024 float16", "ip", 15, WIKIPEDIA_DEMO.fetch, True
+    ),
+    "attention-demo": NamedDataset(
+        "generated, 20K x 128 of any length", "ip", 30, ATTENTION_DEMO.fetch, True
+    ),
+    **dict(_EDITIONS),
 }

@@ -31,6 +31,12 @@ def _like_clip(features: Array) -> Array:
     return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))
 
 
+def _like_attention(features: Array) -> Array:
+    """Rows of uneven length around a common direction."""
+    lengths = np.exp(0.3 * features[:, :1])
+    return np.asarray(lengths * (features + 0.3), np.float32)
+
+
 @dataclass(frozen=True)
 class Demo:
     """The recipe of a demo. Any change to its numbers makes new files."""
@@ -42,10 +48,13 @@ class Demo:
     dtype: str
     finish: Callable[[Array], Array]
     seed: int = 0
+    query_shift: float = 0
+    """How far the queries lie from the rows, in each latent dimension, as a cluster's radius."""
 
     def fetch(self, progress: Progress) -> tuple[Location, Location, None]:
         recipe = (self.rows, self.queries, self.dim, self.latent_dim, self.dtype, self.seed)
-        folder = cache_path("demos", cache_name(recipe, self.finish.__name__))
+        shifted = [self.query_shift] * bool(self.query_shift)
+        folder = cache_path("demos", cache_name(recipe, self.finish.__name__, *shifted))
         base, queries = folder / "base.h5", folder / "queries.h5"
 
         def generate() -> None:
@@ -64,6 +73,7 @@ class Demo:
         centres = 0.8 * rng.standard_normal((_CLUSTERS, self.latent_dim), np.float32)
         latent = centres[rng.integers(_CLUSTERS, size=count)]
         latent += rng.standard_normal(latent.shape, np.float32)
+        latent[self.rows :] += self.query_shift
         mixing = rng.standard_normal((self.latent_dim, self.dim), np.float32)
         features = np.tanh(latent @ (mixing / self.latent_dim**0.5))
         features += 0.4 * (rng.random(features.shape, np.float32) - 0.5)
@@ -72,3 +82,6 @@ class Demo:
 
 SIFT_DEMO = Demo(50_000, 2_000, dim=128, latent_dim=16, dtype="float32", finish=_like_sift)
 LAION_DEMO = Demo(30_000, 1_000, dim=768, latent_dim=24, dtype="float16", finish=_like_clip)
+TEXT_DEMO = Demo(20_000, 1_000, 384, 24, "float32", _like_clip, seed=1, query_shift=0.5)
+WIKIPEDIA_DEMO = Demo(10_000, 500, 1024, 24, "float16", _like_clip, seed=2)
+ATTENTION_DEMO = Demo(20_000, 1_000, 128, 24, "float32", _like_attention, seed=3, query_shift=0.5)

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from nearproof.data.bigann import plain_name
 from nearproof.data.catalog import CATALOG, Needs, find_name, gold_name
+from nearproof.data.config import CONFIG, config_at, read_config
 from nearproof.data.formats import Location, Matrix, matrix_keys, open_matrix
 from nearproof.data.metrics import declared_distance, lacking, metric_named
 from nearproof.data.prepare import require_vectors
@@ -36,26 +37,43 @@ class Found:
     declared_distance: str | None
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What --dataset stands for, with the queries and truth that it names as its own."""
+
+    name: str | None
+    label: str
+    base: Location
+    queries: Location | None = None
+    truth: Location | None = None
+    """Without `queries`, it is that of the graph."""
+
+
+def find_origin(dataset: str, needs: Needs, progress: Progress) -> Origin:
+    if name := find_name(dataset):
+        return Origin(name, name, *CATALOG[name].fetch_for(needs, progress))
+    given = _parse_dataset(dataset)
+    path = given.path.resolve()
+    if config_file := config_at(given.path):
+        config, folder = read_config(config_file), config_file.parent
+        base = config.base_in(folder)
+        beside = (Location(base.path, k) if k else None for k in (config.queries, config.truth))
+        return Origin(None, config.dataset_name or folder.resolve().name, base, *beside)
+    if path.is_dir():
+        return Origin(None, path.name, _texmex_base(given.path))
+    return Origin(None, label_of(given.path), given)
+
+
 def locate(dataset: str, queries: str | None, truth: str | None, progress: Progress) -> Found:
     """What the user names is taken as it is. The rest is looked for in and beside the dataset."""
     queries_at = Location.parse(queries) if queries else None
     truth_at = Location.parse(truth) if truth and truth != EXACT else None
-    name = find_name(dataset)
-    if name:
-        needs = Needs(queries=not queries, truth=not queries and not truth)
-        base_at, own_queries, own_truth = CATALOG[name].fetch_for(needs, progress)
-        label = name
-        if queries_at is None:
-            queries_at, truth_at = own_queries, truth_at or own_truth
-    else:
-        base_at = _parse_dataset(dataset)
-        path = base_at.path.resolve()
-        label = path.name if path.is_dir() else label_of(base_at.path)
-        if path.is_dir():
-            base_at = _texmex_base(base_at.path)
+    needs = Needs(queries=not queries, truth=not queries and not truth)
+    origin = find_origin(dataset, needs, progress)
+    if queries_at is None and origin.queries:
+        queries_at, truth_at = origin.queries, truth_at or origin.truth
 
-    base = _open_base(base_at)
-    require_vectors(base)
+    base = open_base(origin.base)
     query_matrix = open_matrix(queries_at or _find_queries(base), QUERY_KEYS)
     require_vectors(query_matrix)
     if query_matrix.dim != base.dim:
@@ -66,8 +84,8 @@ def locate(dataset: str, queries: str | None, truth: str | None, progress: Progr
     truth_at = (
         None if truth == EXACT else truth_at or _find_truth(base.location, query_matrix.location)
     )
-    size = size_of(base)
-    return Found(name, label, size, base, query_matrix, truth_at, _declared_distance(base_at.path))
+    declared = _declared_distance(origin.base.path)
+    return Found(origin.name, origin.label, size_of(base), base, query_matrix, truth_at, declared)
 
 
 def label_of(file: Path) -> str:
@@ -102,10 +120,10 @@ def _declared_distance(path: Path) -> str | None:
     return "euclidean" if _TEXMEX_BASE.fullmatch(path.name) else declared_distance(path)
 
 
-def _open_base(location: Location) -> Matrix:
+def open_base(location: Location) -> Matrix:
     """The files of metrics such as Hamming and Jaccard hold bits and sets, and not vectors."""
     try:
-        return open_matrix(location, BASE_KEYS)
+        base = open_matrix(location, BASE_KEYS)
     except InputError as error:
         word = None
         with suppress(InputError):
@@ -113,6 +131,8 @@ def _open_base(location: Location) -> Matrix:
         if word and not metric_named(word):
             raise InputError(f"{error} {lacking(word)}") from None
         raise
+    require_vectors(base)
+    return base
 
 
 def _parse_dataset(text: str) -> Location:
@@ -128,8 +148,8 @@ def _texmex_base(folder: Path) -> Location:
     bases = [path for path in folder.glob("*") if _TEXMEX_BASE.fullmatch(path.name)]
     if len(bases) != 1:
         raise InputError(
-            f"{folder} is not a TEXMEX folder: expected one *base.fvecs or *base.bvecs in it, "
-            f"found {_listed(bases)}. Name the file of base vectors itself."
+            f"{folder} has no {CONFIG}, and is not a TEXMEX folder: expected one *base.fvecs or "
+            f"*base.bvecs in it, found {_listed(bases)}. Name the file of base vectors itself."
         )
     return Location(bases[0])
 

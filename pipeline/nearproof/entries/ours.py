@@ -42,6 +42,7 @@ class _Entry:
         kernel: str | None = None,
     ) -> None:
         self.recall, self.kernel = aim(context.recall_gate), kernel
+        self.max_probes = context.max_probes
         self.index = Index(
             dim,
             context.metric,
@@ -70,7 +71,7 @@ class _Entry:
     @classmethod
     def load(cls, folder: Path, xb: Vectors | None, context: Context) -> Self:
         entry = cls.__new__(cls)
-        entry.recall = aim(context.recall_gate)
+        entry.recall, entry.max_probes = aim(context.recall_gate), context.max_probes
         entry.kernel = (folder / _KERNEL_FILE).read_text() or None
         entry.index = Index.load(folder, xb, threads=context.threads, kernel=entry.kernel)
         return entry
@@ -91,6 +92,7 @@ class GateEntry(_Entry):
         """Close together around the gate, and then ever wider, for harder queries than ours."""
         wider = [0.16, 0.2, 0.25, 0.3, 0.4, 0.55, 0.75, 1]
         shifts = np.array([-0.4, -0.3, -0.2, *np.linspace(-0.13, 0.13, 19), *wider])
+        shifts = shifts[np.linspace(len(shifts) - 1, 0, self.max_probes).round().astype(int)[::-1]]
         # A shift is in the logarithm of the share of neighbours that are missed.
         recalls = np.clip(1 - (1 - self.recall) * np.exp(-shifts), 0, 1)
         return _as_probes(self._efforts_for(recalls))
@@ -104,11 +106,11 @@ class SweepEntry(_Entry):
     """A gate under this is one to pass quickly. From here on, the score is in the recall."""
 
     def probes(self) -> list[dict[str, float]]:
-        sweep = self._efforts_for(1 - np.geomspace(0.3, 0.001, PROBES - 1))
+        sweep = self._efforts_for(1 - np.geomspace(0.3, 0.001, max(1, self.max_probes - 1)))
         scored = self._BEYOND_DOUBT * sweep[-1]
         if self.recall < self._SCORED_ON_RECALL:
             scored = self.index.effort_for(1 - (1 - self.recall) / 3)
-        return _as_probes([scored, *reversed(sweep)])
+        return _as_probes([scored, *reversed(sweep)][: self.max_probes])
 
 
 def _as_probes(efforts: list[float]) -> list[dict[str, float]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from nearproof.data.vectors import Array, VectorFile
+from nearproof.errors import InvalidOutput
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.session import parse_fields
@@ -29,7 +30,7 @@ def context_facts(task: NeighbourTask, limits: Limits, seed: int) -> dict[str, o
     """The part of a `Context` that is known before the entry's process starts."""
     rules = {"metric": task.searched_metric, "k": task.k, "recall_gate": task.scoring.recall_gate}
     allowed = {"memory_bytes": limits.memory_bytes, "storage_bytes": limits.storage_bytes}
-    return {**rules, **allowed, "seed": seed}
+    return {**rules, **allowed, "seed": seed, "max_probes": task.scoring.max_probes}
 
 
 class Calls:
@@ -65,6 +66,11 @@ class Calls:
         listed = self._submission.probes
         fields = {"settings": self._submission.settings, "ask_probes": not listed}
         built = parse_fields(BuiltProbes, self._ask(Message("build", fields)))
+        if len(built.probes) > (most := self._task.scoring.max_probes):
+            raise InvalidOutput(
+                f"probes() returned {len(built.probes)} probes, and {self._task.name} allows "
+                f"{most}: context.max_probes has that number."
+            )
         return BuiltProbes(probes=listed or built.probes or [{}])
 
     def save(self, folder: Path | str) -> None:

@@ -1,17 +1,19 @@
 """What a search run adds to run.json."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 
 from nearproof.runs.job import Job
 from nearproof.runs.record import ProbeRecord, RunRecord
+from nearproof.spec.document import later_key
 
 
 class SearchProbe(ProbeRecord):
     recall_tie_aware: float | None = None
     recall_interval: tuple[float, float] | None = None
     missing: int | None = None
+    recall_2026: Annotated[float | None, later_key(None)] = None
     claimed_querytime: float | None = None
     """By the submission's own clock."""
     host_querytime: float | None = None
@@ -63,10 +65,13 @@ class SearchRecord(RunRecord):
     def counted(self) -> SearchProbe | None:
         return next((probe for probe in self.probes if probe.number == self.winner), None)
 
+    def scoring_key(self, key: str) -> JsonValue:
+        scoring = self.rules.get("scoring")
+        return scoring.get(key) if isinstance(scoring, dict) else None
+
     def is_unconfirmed(self, probe: ProbeRecord) -> bool:
         """Whether a probe seems to beat the winner, on one timing that nothing has checked."""
-        winner, scoring = self.counted, self.rules.get("scoring")
-        gate = scoring.get("recall_gate") if isinstance(scoring, dict) else None
+        winner, gate = self.counted, self.scoring_key("recall_gate")
         if not winner or probe is winner or not isinstance(gate, int | float):
             return False
         is_ahead = probe.seconds < winner.seconds or (winner.recall or 0) < gate

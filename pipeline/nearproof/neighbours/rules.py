@@ -7,8 +7,10 @@ from pydantic import Field, field_validator
 from nearproof.data import Dataset, load_dataset
 from nearproof.data.metrics import TaskMetric, metric_named, searched_as
 from nearproof.data.vectors import Metric
+from nearproof.errors import InputError
 from nearproof.neighbours.scoring import Scoring, choose_tier
 from nearproof.progress import Progress
+from nearproof.spec.submission import Submission
 from nearproof.spec.task import MAX_K, Task
 
 
@@ -43,6 +45,13 @@ class NeighbourTask(Task):
 
     def with_tier(self, tier: str | None) -> Self:
         return self.model_copy(update={"scoring": choose_tier(self.scoring, tier)})
+
+    def check_probe_count(self, submission: Submission) -> None:
+        if len(submission.probes) > self.scoring.max_probes:
+            raise InputError(
+                f"{submission.name} lists {len(submission.probes)} probes, and {self.name} allows "
+                f"{self.scoring.max_probes}: keep fewer, or let `nearproof tune` choose them"
+            )
 
     def share_of_official(self, rows: int) -> float | None:
         return rows / self.official_rows if self.official_rows else None

@@ -8,7 +8,8 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from nearproof.errors import InputError
 from nearproof.paths import expand_home
-from nearproof.spec.document import Model
+from nearproof.spec.document import Model, later_key
+from nearproof.spec.task import MAX_PROBES
 
 _MAX_CONFIG_BYTES = 1 << 20
 
@@ -58,6 +59,9 @@ class Regions(Model):
 class _Rule(Model):
     results_folder: str = "results/{data}/{size}"
     recompute_distances: bool = False
+    max_probes: Annotated[int, Field(ge=1, le=MAX_PROBES), later_key(MAX_PROBES)] = MAX_PROBES
+    edition: Annotated[Literal[2025, 2026] | None, later_key(None)] = None
+    """The year of SISAP whose result files and container interface the task has."""
 
     @field_validator("results_folder")
     @classmethod

@@ -9,6 +9,9 @@ from nearproof.display.console import new_table, printable, show_notes
 from nearproof.neighbours.judge import Verdict
 from nearproof.neighbours.judge.faults import Fault
 from nearproof.neighbours.judge.validation import Validation
+from nearproof.runs.ranking import cell
+
+BY_2026 = "2026 evaluator"
 
 
 def show_verdict(console: Console, verdict: Verdict) -> None:
@@ -21,18 +24,23 @@ def show_verdict(console: Console, verdict: Verdict) -> None:
         console.print(marginal, style="yellow")
 
 
-def show_validation(console: Console, validation: Validation) -> None:
+def show_validation(
+    console: Console, validation: Validation, time_heading: str = "querytime"
+) -> None:
     paths = [Path(file.file).absolute() for file in validation.files]
     shared = os.path.commonpath([path.parent for path in paths])
     names = [printable(str(path.relative_to(shared))) for path in paths]
 
-    table = new_table("probe", "file", "recall", "95 % interval", "querytime", "")
+    has_2026 = any(file.probe and file.probe.recall_2026 is not None for file in validation.files)
+    headings = ["recall", "95 % interval", *[BY_2026] * has_2026, time_heading]
+    table = new_table("probe", "file", *headings, "")
     files_with: dict[Fault, list[str]] = {}
     for index, (name, file) in enumerate(zip(names, validation.files, strict=True)):
-        figures = ["", "", ""]
+        figures = [""] * len(headings)
         if probe := file.probe:
             interval = "{:.4f} to {:.4f}".format(*probe.recall_interval)
             figures = [f"{probe.recall:.4f}", interval, f"{probe.querytime:.4g} s"]
+            figures[2:2] = [cell("recall", probe.recall_2026)] * has_2026
         mark = "winner" if index == validation.verdict.winner else ""
         table.add_row(str(index + 1), name, *figures, mark if file.is_valid else "invalid")
         for fault in file.faults:

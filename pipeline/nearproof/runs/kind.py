@@ -78,6 +78,10 @@ class Kind(ABC, Generic[T, R]):
     def drive(self, task: T, job: Job[R]) -> None:
         """Take the submission through its stages, and end with `job.conclude`."""
 
+    def is_optional(self, task: T) -> bool:
+        """Whether Compose runs it only in its profile."""
+        return False
+
     def is_dataset_name(self, word: str) -> bool:
         """Whether a value of --dataset, --queries or --truth is a name, and not a path."""
         return word in (*self.datasets, EXACT) or find_name(word) is not None

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from nearproof.errors import InputError
 
@@ -26,6 +26,12 @@ class Model(BaseModel):
 
 
 M = TypeVar("M", bound=BaseModel)
+
+
+def later_key(default: object) -> Any:
+    """Leaves a key out of a dump while it has its default, so that rules which were stored
+    before the key existed still equal today's."""
+    return Field(exclude_if=lambda value: value == default)
 
 
 _refuses_misreadings = ContextVar("refuses_misreadings", default=True)

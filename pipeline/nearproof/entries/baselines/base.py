@@ -88,7 +88,8 @@ class FaissBaseline(ABC):
             return rehearsal.recall(found) >= gate
 
         self.context.progress("Choosing the probes", 0, None)
-        return choose_probes(reaches_gate, self.efforts(), self.thorough_effort, self.shortlists())
+        settings = self.efforts(), self.thorough_effort, self.shortlists()
+        return choose_probes(reaches_gate, *settings, self.context.max_probes)
 
     def save(self, folder: Path) -> None:
         faiss.write_index(self.index, str(folder / "index.faiss"))

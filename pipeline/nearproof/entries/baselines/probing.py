@@ -38,7 +38,11 @@ class Rehearsal:
 
 
 def choose_probes(
-    reaches_gate: Callable[[Probe], bool], efforts: range, thorough: int, shortlists: Sequence[int]
+    reaches_gate: Callable[[Probe], bool],
+    efforts: range,
+    thorough: int,
+    shortlists: Sequence[int],
+    max_probes: int = MAX_PROBES,
 ) -> list[Probe]:
     """The first probe is thorough, with the longest shortlist. The others crowd the gate."""
 
@@ -59,7 +63,7 @@ def choose_probes(
     longest, *shorter = sorted(shortlists, reverse=True)
     least = least_effort(longest, efforts[0], efforts[-1])
     if least is None:
-        return [probe(effort, longest) for effort in sorted({thorough, efforts[-1]})]
+        return [probe(effort, longest) for effort in sorted({thorough, efforts[-1]})][-max_probes:]
     at_gate = {}
     for shortlist in shorter:
         if not (effort := least_effort(shortlist, least, min(WASTEFUL * least, efforts[-1]))):
@@ -68,6 +72,6 @@ def choose_probes(
     at_gate = at_gate or {longest: least}
     settings = [(max(thorough, 2 * least), longest)]
     for shortlist, effort in at_gate.items():
-        factors = np.geomspace(*SPREAD, (MAX_PROBES - 1) // len(at_gate))
+        factors = np.geomspace(*SPREAD, (max_probes - 1) // len(at_gate))
         settings += [(max(round(effort * factor), efforts[0]), shortlist) for factor in factors]
     return [probe(*setting) for setting in dict.fromkeys(settings)]

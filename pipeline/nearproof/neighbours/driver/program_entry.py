@@ -171,9 +171,9 @@ class _ProgramRun:
         unlock(results)
         found = (path for path, _ in regular_files(results) if path.suffix in SUFFIXES)
         paths = sorted(found, key=natural_order)
-        if not 0 < len(paths) <= MAX_PROBES:
+        if not 0 < len(paths) <= (most := self.task.scoring.max_probes):
             reason = f"The entry wrote {len(paths)} .h5 files into its results folder, expected "
-            raise Failure("invalid_output", f"{reason}1 to {MAX_PROBES}; links do not count.")
+            raise Failure("invalid_output", f"{reason}1 to {most}; links do not count.")
         reference, strict = Reference.from_dataset(self.data), job.request.strict
         files = validate_files(paths, reference, self.task.scoring, strict=strict).files
         errors = []

@@ -9,7 +9,6 @@ from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.runs.folder import CHECKPOINT
 from nearproof.sandbox.monitor import DISK_RESERVE_BYTES
-from nearproof.spec.task import MAX_PROBES
 from nearproof.spec.units import format_size
 
 _NEIGHBOUR_BYTES = 12
@@ -38,10 +37,11 @@ def require_room(
     limits = job.limits_for(share)
     allowed = limits.storage_bytes * (1 if job.record.rehearsal else min(1, share or 1))
     to_save = limits.memory_is_rule and not (job.out / CHECKPOINT).exists()
+    results_bytes = task.scoring.max_probes * queries * task.k * _NEIGHBOUR_BYTES
     needs = {
         "the download": download_bytes,
         "its index": min(allowed, rows * row_bytes) if to_save else 0,
-        "results and logs": MAX_PROBES * queries * task.k * _NEIGHBOUR_BYTES + DISK_RESERVE_BYTES,
+        "results and logs": results_bytes + DISK_RESERVE_BYTES,
     }
     free = shutil.disk_usage(job.out).free
     if sum(needs.values()) > free:

@@ -27,6 +27,8 @@ class Context:
     dataset_offset_bytes: int
     """Where the first vector starts in that file."""
     progress: Progress
+    max_probes: int = 30
+    """How many `probes()` may return."""
 
     def make_current(self) -> None:
         _current[:] = [self]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import BaseModel, JsonValue
 
@@ -13,10 +14,11 @@ from nearproof.data import Dataset
 from nearproof.data.truth import has_repeats
 from nearproof.data.vectors import Array
 from nearproof.neighbours.judge.answers import PADDING, accept
-from nearproof.neighbours.judge.recall import strict_recall, tie_aware_recall
+from nearproof.neighbours.judge.recall import recall_2026, strict_recall, tie_aware_recall
 from nearproof.neighbours.judge.reference import Reference
 from nearproof.neighbours.scoring import Scoring
 from nearproof.runs.results import Metadata, write_result
+from nearproof.spec.document import later_key
 from nearproof.spec.task import Flavour
 
 _RESULTS_FOLDER_2025 = "results/{data}/{task}"
@@ -33,6 +35,8 @@ class Probe(BaseModel, frozen=True):
     querytime: float
     latency_ms: float
     missing: int
+    recall_2026: Annotated[float | None, later_key(None)] = None
+    """As the final evaluator of SISAP 2026 counts it, in a task of that year."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,13 @@ class ResultFiles:
     size: str
     started: datetime
 
+    @property
+    def form(self) -> Flavour:
+        return "2025" if self.scoring.edition else self.flavour
+
     def file(self, number: int) -> Path:
         """Where a probe's result lies, relative to `out`."""
-        template = _RESULTS_FOLDER_2025 if self.flavour == "2025" else self.scoring.results_folder
+        template = _RESULTS_FOLDER_2025 if self.form == "2025" else self.scoring.results_folder
         data, task = _folder_name(self.data), _folder_name(official_task(self.task))
         timestamp = f"{self.started:%Y%m%d-%H%M%S}"
         folder = template.format(data=data, size=self.size, task=task, timestamp=timestamp)
@@ -58,9 +66,11 @@ class ResultFiles:
 
     def write(self, number: int, params: str, distances: Array, ids: Array, *times: float) -> None:
         """`times` are the seconds of the build and of the search."""
-        task = official_task(self.task)
-        metadata = Metadata(self.algo, self.data, self.size, task, params, *times)
-        write_result(self.out / self.file(number), ids, distances, metadata, self.flavour)
+        metadata = self.metadata(params, *times)
+        write_result(self.out / self.file(number), ids, distances, metadata, self.form)
+
+    def metadata(self, params: str, *times: float) -> Metadata:
+        return Metadata(self.algo, self.data, self.size, official_task(self.task), params, *times)
 
 
 class Judge:
@@ -97,12 +107,17 @@ class Judge:
         distances, ids = accept(distances, ids, dataset, recompute_distances=recompute)
         params = dict(params)
         self._files.write(number, json.dumps(params), distances, ids, buildtime_s, querytime_s)
-        reference = Reference.from_dataset(dataset)
-        return measure(str(self.file(number)), params, ids, querytime_s, reference)
+        reference, edition = Reference.from_dataset(dataset), self._scoring.edition
+        return measure(str(self.file(number)), params, ids, querytime_s, reference, edition)
 
 
 def measure(
-    file: str, params: dict[str, JsonValue], ids: Array, querytime_s: float, reference: Reference
+    file: str,
+    params: dict[str, JsonValue],
+    ids: Array,
+    querytime_s: float,
+    reference: Reference,
+    edition: int | None = None,
 ) -> Probe:
     recall, interval = strict_recall(ids, reference.ids, reference.k)
     dataset = None if has_repeats(ids).any() else reference.dataset
@@ -115,6 +130,7 @@ def measure(
         querytime=querytime_s,
         latency_ms=1000 * querytime_s / len(ids),
         missing=int((ids == PADDING).sum()),
+        recall_2026=recall_2026(ids, reference.ids, reference.k) if edition == 2026 else None,
     )
 
 

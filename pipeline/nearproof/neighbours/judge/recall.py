@@ -30,6 +30,12 @@ def strict_recall(ids: Array, truth_ids: Array, k: int) -> tuple[float, tuple[fl
     return int(hits.sum()) / hits.size, _interval(hits.mean(axis=1))
 
 
+def recall_2026(ids: Array, truth_ids: Array, k: int) -> float | None:
+    """The final evaluator of SISAP 2026 takes the first true neighbour for the query itself, in
+    every task. It refuses a truth that has only k columns."""
+    return strict_recall(ids, truth_ids[:, 1:], k)[0] if truth_ids.shape[1] > k else None
+
+
 def tie_aware_recall(ids: Array, dataset: Dataset) -> float:
     """Also counts a row that is as near as the truth's k-th.
 

@@ -1,6 +1,6 @@
 """From measured probes to a verdict, by the rule that the task names."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from pydantic import BaseModel
@@ -33,6 +33,20 @@ def decide(scoring: Scoring, probes: Sequence[Probe], numbers: Sequence[int] = (
     verdict = score_point(scoring, first.recall, first.latency_ms)
     unlucky = score_point(scoring, first.recall_interval[0], first.latency_ms)
     return verdict.model_copy(update={"winner": 0, "marginal": verdict.passed > unlucky.passed})
+
+
+def by_2026_evaluator(
+    gate: float, probes: Sequence[tuple[int, float | None, float]]
+) -> Iterator[str]:
+    """What it would make of (number, its recall, seconds), if that recall is known."""
+    known = [(seconds, number, recall) for number, recall, seconds in probes if recall is not None]
+    opening = "By the final 2026 evaluator, which skips the first column of the truth,"
+    if at_gate := [each for each in known if each[2] >= gate]:
+        seconds, number, recall = min(at_gate)
+        yield f"{opening} probe {number} is the fastest, with {recall:.4f} in {seconds:.4g} s."
+    elif known:
+        best = min(max(recall for *_, recall in known), gate - 1e-4)
+        yield f"{opening} no probe reaches {gate:g}: the best has {best:.4f}."
 
 
 def score_point(scoring: ScoreFirstProbe, recall: float, latency_ms: float) -> Verdict:

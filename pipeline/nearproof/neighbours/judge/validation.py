@@ -17,10 +17,10 @@ from nearproof.neighbours.judge.probes import Probe, measure
 from nearproof.neighbours.judge.reading import read_result
 from nearproof.neighbours.judge.recall import columns_in, strict_recall
 from nearproof.neighbours.judge.reference import Reference
-from nearproof.neighbours.judge.scores import Verdict, decide
+from nearproof.neighbours.judge.scores import Verdict, by_2026_evaluator, decide
 from nearproof.neighbours.scoring import Scoring
 from nearproof.runs.results import ids_from_0
-from nearproof.spec.task import MAX_PROBES
+from nearproof.spec.submission import Params
 
 _QUERIES_MEASURED = 100
 
@@ -74,11 +74,20 @@ def validate_files(
     files = [
         _check(path, number, reference, scoring, strict) for number, path in enumerate(paths, 1)
     ]
+    return conclude_on_files(files, scoring, reference.notes)
+
+
+def conclude_on_files(
+    files: Sequence[CheckedFile], scoring: Scoring, notes: Sequence[str]
+) -> Validation:
     if faulty := sum(not file.is_valid for file in files):
         verdict = Verdict(passed=False, reason=f"Files with errors: {faulty} of {len(files)}.")
     else:
-        verdict = decide(scoring, [file.probe for file in files if file.probe])
-    return Validation(files=tuple(files), notes=reference.notes, verdict=verdict)
+        probes = [file.probe for file in files if file.probe]
+        verdict = decide(scoring, probes)
+        figures = [(n, p.recall_2026, p.querytime) for n, p in enumerate(probes, 1)]
+        notes = [*notes, *by_2026_evaluator(scoring.recall_gate, figures)]
+    return Validation(files=tuple(files), notes=tuple(notes), verdict=verdict)
 
 
 def _check(
@@ -87,8 +96,8 @@ def _check(
     result = read_result(path, (len(reference.ids), reference.k), strict=strict)
     faults, probe = list(result.faults), None
     name = str(path).encode(errors="replace").decode()  # JSON cannot hold what is not UTF-8.
-    if number > MAX_PROBES:
-        finding = f"It is beyond the {MAX_PROBES} probes that an entry may have."
+    if number > scoring.max_probes:
+        finding = f"It is beyond the {scoring.max_probes} probes that an entry may have."
         faults.append(Fault.error("too_many_probes", finding, "Validate one run, and keep fewer."))
     if result.knns is not None:
         stored = result.knns.astype(np.int64)
@@ -115,7 +124,8 @@ def _check(
             waived = {"severity": "warning"} if scoring.recompute_distances else {}
             faults += (fault.model_copy(update=waived) for fault in found)
         if result.querytime_s is not None:
-            probe = measure(name, {"params": result.params}, ids, result.querytime_s, reference)
+            params: Params = {"params": result.params}
+            probe = measure(name, params, ids, result.querytime_s, reference, scoring.edition)
     return CheckedFile(file=name, faults=tuple(faults), probe=probe)
 
 

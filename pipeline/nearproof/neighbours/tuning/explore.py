@@ -5,6 +5,7 @@ then moved off that line, and the move is kept if the parallel line meets the go
 """
 
 import json
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
@@ -54,9 +55,11 @@ class _Explorer:
 
     def ladder(self) -> list[Params]:
         """Settings around the best, from the most thorough down."""
-        best = self._best()
+        best, most = self._best(), self._goal.max_probes
+        every = math.ceil(MAX_PROBES / most)
+        upper = _RUNGS[::-every][::-1]
         if any(self._uphill):
-            rungs = (*(_RUNGS if self._goal.rewards_speed else [0]), *_RUNGS_BELOW)
+            rungs = (*(upper if self._goal.rewards_speed else [0]), *_RUNGS_BELOW[::every])[:most]
             points = (moved(self._axes, best, self._uphill, steps) for steps in rungs)
             settings = (params_at(self._axes, point) for point in points)
             return list({json.dumps(params): params for params in settings}.values())
@@ -64,7 +67,8 @@ class _Explorer:
         front = self._front()
         above = [t for t in front if t.recall > chosen.recall and self._goal.rewards_speed]
         below = [t for t in front if t.recall < chosen.recall]
-        return [trial.params for trial in [*above[-len(_RUNGS) :], chosen, *below]][:MAX_PROBES]
+        nearest = above[::-1][: min(len(upper), most - 1)][::-1]
+        return [trial.params for trial in [*nearest, chosen, *below]][:most]
 
     def _front(self) -> list[Trial]:
         """The trials that no faster one matches in recall, slowest first."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from nearproof.neighbours.scoring import LatencyGated, ScoreFirstProbe, Scoring
 from nearproof.spec.submission import Params
+from nearproof.spec.task import MAX_PROBES
 
 LATENCY_SHARE = 0.75
 """How much of a latency gate is spent. The rest is for a busier or slower machine."""
@@ -25,13 +26,15 @@ class Goal:
     gate: float
     max_latency_ms: float = math.inf
     """Where there is one, speed within it earns nothing, so it is all spent on recall."""
+    max_probes: int = MAX_PROBES
 
     @classmethod
     def of(cls, scoring: Scoring) -> "Goal":
         tier = scoring.tiers[scoring.tier] if isinstance(scoring, ScoreFirstProbe) else None
         if isinstance(tier, LatencyGated):
-            return cls(scoring.recall_gate, LATENCY_SHARE * tier.latency_threshold_ms)
-        return cls(scoring.recall_gate)
+            allowed_ms = LATENCY_SHARE * tier.latency_threshold_ms
+            return cls(scoring.recall_gate, allowed_ms, scoring.max_probes)
+        return cls(scoring.recall_gate, max_probes=scoring.max_probes)
 
     @property
     def rewards_speed(self) -> bool:

@@ -24,9 +24,8 @@ def compose_file(tasks: Sequence[Task]) -> str:
         for task in tasks
         for stage in plan.stages(task)
     }
-    return str(
-        template.render(values, tasks=tasks, controls=controls, plan=plan, services=services)
-    )
+    listed = {"tasks": list(tasks), "always": [t for t in tasks if not plan.is_optional(t)]}
+    return str(template.render(values | listed, controls=controls, plan=plan, services=services))
 
 
 def services(task: Task) -> list[str]:

@@ -8,11 +8,17 @@ from nearproof.spec.task import Task, builtin_tasks
 
 SHARED = Path("runs/.compose")
 """Inside runs/, because a hard link cannot cross from one mount to another."""
+PROFILE = "editions"
+"""Holds the services that a bare `docker compose up` leaves out."""
 
 
 def all_tasks() -> list[Task]:
     """In the order that they run."""
-    return [load_task(name) for name in builtin_tasks()]
+    return sorted((load_task(name) for name in builtin_tasks()), key=is_optional)
+
+
+def is_optional(task: Task) -> bool:
+    return find_kind(task.kind).is_optional(task)
 
 
 def stages(task: Task) -> dict[str, Slots]:

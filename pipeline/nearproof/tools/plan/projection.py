@@ -21,7 +21,6 @@ from nearproof.kinds.search.rules import SearchTask
 from nearproof.progress import Progress
 from nearproof.sandbox.files import evict
 from nearproof.spec.limits import Host, Limits, Overrides, resolve_limits
-from nearproof.spec.task import MAX_PROBES
 from nearproof.spec.units import format_size
 
 TRIAL_ROWS = 1_000_000
@@ -111,8 +110,8 @@ def plan_run(
     index_s = layout.index_bytes / read_bytes_per_s
     build_s = found.build_s + passes * dataset_bytes / read_bytes_per_s + index_s
     probe_s = found.query_s * queries
-    search_s = index_s + MAX_PROBES * _MEAN_PROBE_COST * probe_s
-    results_bytes = MAX_PROBES * queries * task.k * 12
+    search_s = index_s + task.scoring.max_probes * _MEAN_PROBE_COST * probe_s
+    results_bytes = task.scoring.max_probes * queries * task.k * 12
     free_bytes = shutil.disk_usage(Path.cwd()).free
     needs = (
         Need("build_memory_bytes", round(held + building), limits.memory_bytes),

@@ -29,6 +29,7 @@ def drive(task: SearchTask, job: SearchJob) -> None:
     submission, source = load_entry(job.submission_path)
     if isinstance(submission, Program):
         return run_program(task, job, submission, source)
+    task.check_probe_count(submission)
     try:
         _SearchRun(Indexer(task, job, submission, source)).run()
     except InvalidOutput as error:

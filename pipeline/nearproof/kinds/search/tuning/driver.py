@@ -52,7 +52,10 @@ def tune(
 
 
 def _tune(task: SearchTask, job: SearchJob, private_queries: int) -> Tuned:
-    with Indexer(task, job, *load_submission(job.submission_path)).built() as index:
+    submission, source = load_submission(job.submission_path)
+    # It lists one probe, so that none is asked for: they are about to be replaced.
+    untuned = submission.model_copy(update={"probes": [{}]})
+    with Indexer(task, job, untuned, source).built() as index:
         data, scoring = index.data, index.task.scoring
         if len(data.queries) < 2:
             raise InputError("there is one query, and tuning needs two halves of many")

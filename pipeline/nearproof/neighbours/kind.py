@@ -1,0 +1,98 @@
+"""What the kinds that ask for nearest neighbours answer alike."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from nearproof.neighbours.driver.inputs import describe_data
+from nearproof.neighbours.judge.scores import by_2026_evaluator
+from nearproof.neighbours.record import SearchProbe, SearchRecord
+from nearproof.neighbours.rules import NeighbourTask
+from nearproof.neighbours.terminal import BY_2026
+from nearproof.progress import Progress
+from nearproof.runs.job import Request
+from nearproof.runs.kind import Data, Kind, Submitted
+from nearproof.runs.ranking import COLUMNS, Column, cell, phrases
+from nearproof.spec.submission import Submission, load_entry
+from nearproof.spec.units import format_duration
+
+T = TypeVar("T", bound=NeighbourTask)
+
+
+class NeighbourKind(Kind[T, SearchRecord]):
+    record = SearchRecord
+
+    def load_data(self, task: T, request: Request, progress: Progress, **more: Any) -> Data:
+        data = task.load(request.dataset, request.queries, request.truth, progress=progress, **more)
+        return Data(describe_data(data), data.base.path)
+
+    def read_submission(self, path: Path) -> Submitted:
+        entry, source = load_entry(path)
+        if not isinstance(entry, Submission):
+            return Submitted(source)
+        return Submitted(source, entry.requirements, compiles=bool(entry.own_code(source)))
+
+    def is_optional(self, task: T) -> bool:
+        return task.scoring.edition is not None
+
+    def figures(self, record: SearchRecord) -> dict[str, float | None]:
+        if record.scoring_key("edition") != 2026:
+            return {}
+        return {"recall_2026": record.counted.recall_2026 if record.counted else None}
+
+    def columns_of_edition(self, task: T) -> dict[str, Column]:
+        """Those that `figures` adds."""
+        return (
+            {"recall_2026": (BY_2026, COLUMNS["recall"][1])} if task.scoring.edition == 2026 else {}
+        )
+
+    def conditions(self, record: SearchRecord) -> dict[str, str]:
+        return {"timing": "each entry's own claim"} if record.self_timed else {}
+
+    def doubts(self, record: SearchRecord) -> list[str]:
+        doubts = {
+            "marginal": record.marginal,
+            "busy machine": record.disturbed,
+            "self-timed": record.self_timed,
+            "impossible times": record.impossible_claims,
+            "not rechecked": not record.options.recheck and not record.self_timed,
+            "chosen probes": record.options.probes,
+        }
+        return [doubt for doubt, applies in doubts.items() if applies]
+
+    def why_unranked(self, record: SearchRecord) -> str | None:
+        claims = " ".join(record.impossible_claims)
+        return f"No rank, for impossible times: {claims}" if claims else None
+
+    def probe_cells(
+        self, record: SearchRecord, probe: SearchProbe, on_page: bool
+    ) -> dict[str, str]:
+        cells = {"tie-aware": cell("recall", probe.recall_tie_aware)}
+        if on_page:
+            cells = {"95 % interval": " to ".join(f"{v:.4f}" for v in probe.recall_interval or ())}
+        cells[BY_2026] = cell("recall", probe.recall_2026)
+        time = cell("querytime_s", probe.querytime)
+        if not record.self_timed:
+            cells |= {"time": time, "median": cell("querytime_s", probe.median_querytime)}
+            return cells | ({"queries/s": "unconfirmed"} if record.is_unconfirmed(probe) else {})
+        whole = cell("querytime_s", probe.host_querytime)
+        return cells | {"claimed time": time, "whole command": whole}
+
+    def summary(self, record: SearchRecord) -> Iterator[str]:
+        scored = {"score {:.2f}": record.score, "tier {}": record.tier, "region: {}": record.region}
+        built = cell("buildtime_s", record.buildtime) or None
+        times = {"built in {}": built, "{:.3g} ms for a single query": record.single_query_ms}
+        yield phrases({**scored, **times})
+        if record.log_end:
+            yield "The log ends:"
+            yield from (f"| {line}" for line in record.log_end)
+        if record.counted and (interval := record.counted.querytime_interval):
+            low, high = map(format_duration, interval)
+            busy = ", on a busy machine" * record.disturbed
+            yield f"For ranking, its time lies between {low} and {high}{busy}."
+        if record.recheck and record.recheck.outcome == "confirmed":
+            yield f"Rechecked: {record.recheck.reason}"
+        gate = record.scoring_key("recall_gate")
+        if isinstance(gate, int | float) and record.status in ("ok", "below_gate"):
+            figures = [(p.number, p.recall_2026, p.seconds) for p in record.probes]
+            yield from by_2026_evaluator(gate, figures)

@@ -1,0 +1,4 @@
+name: nearproof
+entry: entry.py:GateEntry
+settings:
+  originals: auto
