@@ -27,6 +27,13 @@ def test_the_file_is_not_stale():
     assert compose_file(all_tasks()) == TEXT, "run `make compose-file`"
 
 
+def test_the_first_service_mounts_only_what_a_checkout_has():
+    """An engine that makes a missing folder also changes its owner, which a shared one refuses."""
+    sources = [volume.split(":")[0] for volume in SERVICES["setup"]["volumes"]]
+    assert [source for source in sources if "/" in source] == ["./runs", "./docker-compose.yml"]
+    assert (Path(__file__).parents[2] / "runs/.gitkeep").exists()
+
+
 def test_no_service_has_the_engines_socket_or_a_network():
     assert "docker.sock" not in TEXT
     assert {service["network_mode"] for service in SERVICES.values()} == {"none"}

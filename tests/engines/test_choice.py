@@ -91,6 +91,12 @@ def test_nor_is_one_that_is_installed_and_off_but_apptainer_may_take_its_place(f
     assert choose_runner(None).name == "apptainer"
 
 
+def test_nor_is_one_that_docker_host_names(folder, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/colima")
+    with pytest.raises(MachineError, match=r"DOCKER_HOST \(.*colima\): start it"):
+        choose_runner(None)
+
+
 def test_nor_is_the_engine_of_the_current_context(folder):
     (folder / "config.json").write_text('{"currentContext": "desktop"}')
     connection.docker.ContextAPI.create_context("desktop", host=f"unix://{folder}/desktop")

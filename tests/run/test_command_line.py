@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from nearproof.cli import main
+from nearproof.sandbox.engines import connection
 
 
 @pytest.fixture
@@ -59,7 +60,9 @@ def test_bad_usage_exits_2_and_leaves_no_run(nearproof, submit, tmp_path, option
 def test_without_an_engine_the_run_is_local_unless_docker_was_asked_for(
     nearproof, submit, tmp_path, monkeypatch
 ):
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent")
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setattr(connection, "_usual_sockets", lambda: [(tmp_path / "absent", "absent")])
     refused = nearproof("sift1m", "--runner=docker", "--submission", submit())
     assert (refused.exit_code, "no Docker engine answers" in refused.stderr) == (3, True)
     assert nearproof("sift1m", "--submission", submit(), "--out=out").exit_code == 0

@@ -86,7 +86,6 @@ def test_an_engine_that_refuses_the_user_is_an_error_and_no_reason_to_run_locall
     engine_socket, monkeypatch
 ):
     monkeypatch.setenv("DOCKER_CONFIG", str(engine_socket.parent))
-    assert choose_runner(None).name == "local"
     user = os.geteuid()
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(engine_socket))

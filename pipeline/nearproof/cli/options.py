@@ -77,5 +77,5 @@ def start(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     chosen = choose_runner(runner)
     if runner is None and chosen.name == "local":
-        click.echo("No Docker engine answers, so this run is local, with no sandbox.", err=True)
+        click.echo("No container engine is here, so this run is local, with no sandbox.", err=True)
     return Request(overrides=limits, **fields), chosen

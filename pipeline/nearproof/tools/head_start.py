@@ -3,11 +3,12 @@
 from contextlib import suppress
 
 import click
-import docker
 from docker.errors import DockerException
 
 from nearproof.display.console import show_progress
 from nearproof.errors import NearproofError
+from nearproof.sandbox.engines.connection import connect
+from nearproof.sandbox.engines.traits import read_traits
 from nearproof.sandbox.images.build import build_first_layers
 
 
@@ -18,7 +19,9 @@ def main(runner: str, others: tuple[str, ...]) -> None:
     """Takes the options of the run that follows, which meets any fault again and reports it."""
     if runner == "docker":
         with suppress(NearproofError, DockerException, OSError), show_progress() as progress:
-            build_first_layers(docker.from_env(), progress)
+            client = connect()
+            if read_traits(client).shares_our_kernel:
+                build_first_layers(client, progress)
 
 
 if __name__ == "__main__":

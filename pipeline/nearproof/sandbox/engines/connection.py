@@ -88,6 +88,10 @@ def _require_socket(path: Path) -> None:
     for usual, program in _usual_sockets():
         if usual.resolve() == path.resolve() and _is_installed(program):
             raise StoppedEngine(f"{_HOW_TO_START[program]}, {_OR_LOCAL}")
+    if named := os.environ.get("DOCKER_HOST"):
+        raise StoppedEngine(
+            f"no Docker engine answers at DOCKER_HOST ({named}): start it, {_OR_LOCAL}"
+        )
     raise NoEngine("no Docker engine answers: start one, set DOCKER_HOST, or use --runner local")
 
 

@@ -1,6 +1,7 @@
 """Builds the Dockerfile through the engine, under a tag that is the hash of what went in."""
 
 import re
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -23,6 +24,7 @@ from nearproof.sandbox.images.prebuilt import read_prebuilt
 from nearproof.spec.own_code import OwnCode
 
 _WAITING = "Waiting for another run's image"
+_IMAGE_PYTHON = (3, 11)  # On the usual base.
 _SUBMISSIONS_FAULTS = {  # By the status that the Dockerfile's `submission` stage exits with.
     65: "The submission's requirements cannot be installed. pip said:",
     FAILED_COMMAND_STATUS: "The submission's `build` command failed. It said:",
@@ -105,10 +107,12 @@ def _ensure(
 
 
 def build_first_layers(client: DockerClient, progress: Progress) -> None:
-    """Puts into the engine's cache the slow layers, which need nothing compiled."""
+    """Puts into the engine's cache the slow layers, which need nothing that the host compiles."""
+    # No engine that another Python compiles will load in the image, so that compiles its own.
+    target = "libraries" if sys.version_info[:2] == _IMAGE_PYTHON else None
     base_id = str(_base(client, progress).id)
     with exclusive(cache_folder() / "image-build.lock", _WAITING, progress):
-        _build(client, None, base_id, _Recipe(read_sources(()), "libraries"), progress)
+        _build(client, None, base_id, _Recipe(read_sources(()), target), progress)
 
 
 def _base(client: DockerClient, progress: Progress) -> DockerImage:

@@ -44,6 +44,7 @@ def env(task: str | None, **inputs: Any) -> None:
     with show_progress() as progress:
         settings = input_settings(Request(task, **inputs), progress) if task else {}
         update_env(Path(".env"), machine_settings(progress) | settings)
+    Path("runs").mkdir(exist_ok=True)  # on a shared folder, the engine fails to make it
     click.echo("Wrote .env. `docker compose up` and `make up` now use it.")
 
 
