@@ -17,7 +17,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-com
 NATIVE := CMakeLists.txt $(shell find pipeline/native)
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: run-task install test lint bench up compose-env compose-file reference-runs lock
+.PHONY: run-task install test test-engines lint bench up compose-env compose-file reference-runs lock
 .NOTPARALLEL:
 
 # The pipe carries nothing. It runs both sides at once, and waits for both.
@@ -29,6 +29,10 @@ install: $(DONE)/package
 
 test: $(DONE)/package $(DONE)/dev.txt
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(value ARGS)
+
+# Not part of CI: it needs root, and its virtual machine is emulated.
+test-engines: $(DONE)/package $(DONE)/dev.txt
+	$(BIN)/python -m pytest --capture=no --durations=0 tests/engines/vm/check_*.py $(value ARGS)
 
 lint: $(DONE)/dev.txt
 	$(BIN)/ruff check .

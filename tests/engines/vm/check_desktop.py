@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 
 from tests.compose.test_up import ENTRY
+from tests.engines.vm.machine import SFTP_SERVER
 
 NOBODY = 65534
 SERVICES = ["setup", *(f"laion-task1{stage}" for stage in ("", "-build", "-search", "-recheck"))]
@@ -33,7 +34,7 @@ def project(machine):
         server = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with (
-            subprocess.Popen("/usr/lib/openssh/sftp-server", **server, **pipes) as files,
+            subprocess.Popen(SFTP_SERVER, **server, **pipes) as files,
             subprocess.Popen(ssh, stdin=files.stdout, stdout=files.stdin) as link,
         ):
             try:
@@ -76,7 +77,7 @@ def test_compose_runs_and_judges_an_entry(project):
         project, sys.executable, "-m", "nearproof.tools.compose", "env", "laion-task1", *inputs
     )
     assert env.returncode == 0
-    run(project, "chown", "-R", f"{NOBODY}:{NOBODY}", "data", "cache", "docker-compose.yml")
+    run(project, "chown", "-R", f"{NOBODY}:{NOBODY}", "data", "cache", "runs", "docker-compose.yml")
 
     run(project, "docker", "compose", "up", "--no-deps", *SERVICES)
     (path,) = project.glob("runs/laion-task1-*/run.json")

@@ -16,11 +16,26 @@ class Engine:
     user: str
     socket: str = ""
     start: str = ""
+    start_as_root: str = ""
     runner: str = "docker"
+    unenforced: tuple[str, ...] = ()
 
 
 ENGINES = {
-    "docker": Engine(r"Docker [\d.]+\S*, cgroup v2", "tester", "/var/run/docker.sock"),
+    "docker": Engine(
+        r"Docker [\d.]+\S*, cgroup v2",
+        "tester",
+        "/var/run/docker.sock",
+        start_as_root="systemctl start docker",
+    ),
+    "docker-userns-remap": Engine(
+        r"Docker [\d.]+\S*, cgroup v2",
+        "tester",
+        "/run/remapped.sock",
+        start_as_root="systemd-run -p Delegate=yes dockerd --host unix:///run/remapped.sock "
+        "--userns-remap remapped --data-root /var/lib/remapped --exec-root /run/remapped "
+        "--pidfile /run/remapped.pid --iptables=false --bridge=none",
+    ),
     "docker-rootless": Engine(
         r"Docker [\d.]+\S*, rootless, cgroup v2",
         "tester",
@@ -41,14 +56,21 @@ ENGINES = {
         f"systemd-run --user {PODMAN}",
     ),
     "apptainer": Engine(r"Apptainer [\d.]+", "tester", runner="apptainer"),
+    # As in a batch job, which has no systemd session to ask for a cgroup.
+    "apptainer-no-cgroup": Engine(
+        r"Apptainer [\d.]+",
+        "tester",
+        start="unset XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS",
+        runner="apptainer",
+        unenforced=("memory_bytes", "swap_bytes", "cpus", "pids"),
+    ),
 }
 
 
 @pytest.mark.parametrize("name", ENGINES)
 def test_every_limit_holds_and_each_ending_gets_its_verdict(machine, name):
     engine = ENGINES[name]
-    if name == "docker":
-        machine.run("root", "systemctl start docker")
+    machine.run("root", engine.start_as_root)
     wait = "timeout 300 sh -c 'until docker version >/dev/null 2>&1; do sleep 2; done'"
     script = f"""
         mkdir {name}; cd {name}
@@ -59,11 +81,15 @@ def test_every_limit_holds_and_each_ending_gets_its_verdict(machine, name):
     """
     print(f"\n== {name}\n{machine.run(engine.user, script).stdout}")
     found = json.loads(machine.run(engine.user, f"cat {name}/found.json").stdout)
-    assert found["doctor"] == 0
-    assert list(found["runs"]) == ["ok", "out_of_memory", "timeout", "crashed"]
-    for expected, run in found["runs"].items():
-        assert (run["status"], run["machine_fault"]) == (expected, False)
+    assert found["doctor"] == (3 if engine.unenforced else 0)
+    expected = {ending: ending for ending in ("ok", "out_of_memory", "timeout", "crashed")}
+    expected |= {"own_dockerfile": "ok"} if engine.runner == "docker" else {}
+    assert {key: run["status"] for key, run in found["runs"].items()} == expected
+    for run in found["runs"].values():
+        assert not run["machine_fault"]
         assert re.fullmatch(engine.name, run["engine"])
-        assert all(limit["enforced"] for limit in run["stages"][0]["limits"].values())
-    assert "PATH=" in found["runs"]["ok"]["log"]
-    assert "hunter2" not in found["runs"]["ok"]["log"]
+        limits = run["stages"][0]["limits"]
+        spared = ("read_only_root", "no_capabilities") if run["self_timed"] else engine.unenforced
+        assert {key for key in limits if not limits[key]["enforced"]} == set(spared)
+        if run["status"] == "ok":
+            assert "PATH=" in run["log"] and "hunter2" not in run["log"]

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 BOOT_TIMEOUT_S = 900
+SFTP_SERVER = "/usr/lib/openssh/sftp-server"
 
 
 class Machine:

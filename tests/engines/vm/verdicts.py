@@ -7,6 +7,7 @@ import json
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 from nearproof.cli import main
@@ -34,14 +35,43 @@ ACTIONS = {
 }
 
 
-def judge(runner, name):
+DOCKERFILE = """
+ARG BASE_IMAGE=debian:bookworm-slim
+FROM ${BASE_IMAGE}
+COPY --chmod=444 result.h5 /
+RUN --mount=type=tmpfs,target=/tmp mkdir -m 777 /app
+USER 1234
+"""
+MANIFEST = """
+name: own
+command: [sh, -c, "env && cp /result.h5 /app && cp /app/result.h5 {results}"]
+"""
+
+
+def write_own_entry(folder, base, queries):
+    """It needs BuildKit, and writes into its own folder as another user."""
+    folder.mkdir()
+    (folder / "Dockerfile").write_text(DOCKERFILE)
+    (folder / "submission.yaml").write_text(MANIFEST)
+    distances = 1 - queries @ base.T
+    with h5py.File(folder / "result.h5", "w") as file:
+        file.update(knns=np.argsort(distances)[:, :30] + 1, dists=np.sort(distances)[:, :30])
+        file.attrs.update(algo="own", params="none", buildtime=0.01, querytime=0.01)
+    return folder
+
+
+def write_class(name):
     Path(f"{name}.py").write_text(ENTRY.format(action=ACTIONS[name]))
+    return Path(f"{name}.py")
+
+
+def judge(runner, name, submission):
     limits = Overrides(cpus=1, memory_bytes=200 << 20, timeout_s=8 if name == "timeout" else 300)
-    files = {"dataset": "./base.npy", "queries": "./queries.npy", "submission": Path(f"{name}.py")}
+    files = {"dataset": "./base.npy", "queries": "./queries.npy", "submission": submission}
     request = Request("laion-task1", Path(name), overrides=limits, recheck=False, **files)
     record = execute(request, runner).record
     print(f"{name:14} -> {record.status}: {record.reason}", flush=True)
-    return record.model_dump(mode="json") | {"log": Path(name, "logs/build.log").read_text()}
+    return record.model_dump(mode="json") | {"log": Path(name, record.stages[0].log).read_text()}
 
 
 if __name__ == "__main__":
@@ -55,5 +85,8 @@ if __name__ == "__main__":
     np.save("base.npy", vectors[10:])
     np.save("queries.npy", vectors[:10])
     chosen = choose_runner(sys.argv[1])
-    runs = {name: judge(chosen, name) for name in ACTIONS}
+    runs = {name: judge(chosen, name, write_class(name)) for name in ACTIONS}
+    if chosen.name == "docker":
+        entry = write_own_entry(Path("entry"), vectors[10:], vectors[:10])
+        runs["own_dockerfile"] = judge(chosen, "own_dockerfile", entry)
     Path("found.json").write_text(json.dumps({"doctor": doctor_status, "runs": runs}))
