@@ -1,3 +1,5 @@
+import json
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -6,11 +8,15 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from nearproof import api
 from nearproof.cli import main
 from nearproof.errors import InputError
 from nearproof.progress import silent
+from nearproof.runs.kind import load_task
 from nearproof.tools.matrix.file import load_matrix
 from nearproof.tools.matrix.job import run_job
+
+GRID = {key: list(range(100)) for key in "abcdefgh"}
 
 
 def run(*arguments):
@@ -27,12 +33,63 @@ def test_each_submission_meets_each_task_with_paths_from_the_files_folder(home):
     )
     jobs = load_matrix(home / "matrix.yaml", Path("/out"))
     folders = [
-        f"/out/{t}/{s}" for t in ("sift1m", "sift1m+2") for s in ("default", "faiss-ivf", "first")
+        f"/out/{t}/{s}"
+        for t in ("sift1m", "sift1m-high_recall")
+        for s in ("default", "faiss-ivf", "first")
     ]
     assert [str(job.out) for job in jobs] == [*folders, "/out/multilingual/default"]
     assert [job.submission for job in jobs[:3]] == [None, Path("faiss-ivf"), home / "first.py"]
     assert (jobs[3].dataset, jobs[3].overrides.memory_bytes) == (str(home / "base.npy"), 2 << 30)
     assert (jobs[3].flavour, jobs[3].tier) == ("2025", "high_recall")
+
+
+def folders_of(home, text):
+    (home / "matrix.yaml").write_text(text)
+    jobs = load_matrix(home / "matrix.yaml", home / "out")
+    return {str(job.out.relative_to(home / "out")): job for job in jobs}
+
+
+def test_patterns_tiers_and_settings_multiply(home):
+    for name in ("alice/solution.py", "bob/solution.py", "bob/README.md", ".old/solution.py"):
+        (home / "entries" / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / "entries" / name).touch()
+    jobs = folders_of(
+        home,
+        "tasks: {task: sift1m, tier: [balanced, low_latency]}\n"
+        "submissions:\n"
+        "  - entries/*/*\n"
+        "  - {submission: faiss-ivf, settings: {nlist: [16, 64], mode: a}, requirements: x==1}\n",
+    )
+    rows = ["alice", "bob", "faiss-ivf-nlist16-modea", "faiss-ivf-nlist64-modea"]
+    assert list(jobs) == [f"sift1m-{t}/{row}" for t in ("balanced", "low_latency") for row in rows]
+    last = list(jobs.values())[-1]
+    assert (last.settings, last.requirements) == ({"nlist": 64, "mode": "a"}, ("x==1",))
+
+
+def test_runs_in_the_numbered_folders_of_the_first_release_are_found(home):
+    record = json.loads(
+        (Path(__file__).parents[1] / "reference/records/sift1m/run.json").read_text()
+    )
+    record["rules"] = load_task("sift1m").with_tier("high_recall").model_dump(by_alias=True)
+    (home / "out/sift1m+2/default").mkdir(parents=True)
+    (home / "out/sift1m+2/default/run.json").write_text(json.dumps(record))
+    text = "tasks: [sift1m, {task: sift1m, tier: %s}]"
+    assert list(folders_of(home, text % "high_recall"))[1] == "sift1m+2/default"
+    assert list(folders_of(home, text % "low_latency"))[1] == "sift1m-low_latency/default"
+
+
+@pytest.mark.parametrize("is_quoted", [True, False])
+def test_one_command_ranks_a_folder_of_solutions(home, is_quoted):
+    (folder := home / "solutions").mkdir()
+    shutil.copy(home / "first.py", folder)
+    (folder / "broken.py").write_text("raise RuntimeError")
+    (folder / "README.md").touch()
+    given = [folder / "*"] if is_quoted else sorted(folder.iterdir())
+    data = f"--dataset={home / 'base.npy'}", f"--queries={home / 'queries.npy'}"
+    result = run("laion-task1", "--submission", *given, *data, "--runner=local", "--no-recheck")
+    assert result.exit_code == 1, result.output
+    assert [(r.folder.name, r.rank) for r in api.load_runs()] == [("first", 1), ("broken", None)]
+    assert "Ranked by the fastest probe" in result.output
 
 
 @pytest.mark.parametrize(
@@ -44,10 +101,12 @@ def test_each_submission_meets_each_task_with_paths_from_the_files_folder(home):
         ("tasks: [{task: sift1m, tier: best}]", "neither a tier"),
         ("tasks: sift1m\nsubmissions: [default, absent.py]", "absent.py does not exist"),
         ("tasks: sift1m\nsubmissions: ~no-such-user/a.py", "a.py does not exist"),
+        ("tasks: sift1m\nsubmissions: absent/*.py", "matches no .py file"),
+        (f"tasks: sift1m\nsubmissions: {{submission: default, settings: {GRID}}}", "10,000 jobs"),
         ("tasks: multilingual\nsubmissions: faiss-ivf", "not a submission for multilingual"),
         (f"tasks: {['sift1m'] * 101}\nsubmissions: {['default'] * 100}", "over 10,000 jobs"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_mistake_is_named_before_any_job_runs(home, text, cause):
     (home / "matrix.yaml").write_text(text)

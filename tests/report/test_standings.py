@@ -51,7 +51,6 @@ def test_transforms_are_ranked_by_reward_and_only_on_the_same_queries(store, rep
         lambda r: r["machine"].update(cpu="another"),
         lambda r: r["machine"].update(cpus=96),
         lambda r: r.update(runner="docker"),
-        lambda r: r.update(self_timed=True),
         lambda r: r["data"]["hashes"].update(queries="sha256:0"),
         lambda r: r["rules"]["scoring"].update(recall_gate=0.5),
         lambda r: r["options"].update(timeout_s=5),
@@ -62,7 +61,46 @@ def test_transforms_are_ranked_by_reward_and_only_on_the_same_queries(store, rep
 def test_runs_under_other_conditions_are_not_ranked_together(store, report, edit):
     store("one")
     store("other", edit=edit)
-    assert sorted(map(ranks, report().boards)) == [[(1, "one")], [(1, "other")]]
+    boards = report().boards
+    assert sorted(map(ranks, boards)) == [[(1, "one")], [(1, "other")]]
+    assert boards[0]["title"] != boards[1]["title"]
+
+
+def test_self_timed_runs_share_the_table_and_the_chart_but_not_the_ranks(store, report):
+    store("claims much", points=[(0.9, 9000)], self_timed=True)
+    store("claims little", points=[(0.9, 10)], self_timed=True)
+    store("measured", points=[(0.9, 1000)])
+    result = report()
+    [board] = result.boards
+    assert ranks(board) == [(1, "measured"), (1, "claims much"), (2, "claims little")]
+    assert [entry["timing"] == "by the host" for entry in board["entries"]] == [True, False, False]
+    assert "S1     claims much" in result.text and "S marks" in result.text
+    page = (result.out / "report.html").read_text()
+    assert page.count('class="curve claimed"') == 2 and page.count('class="series s0 first"') == 1
+    assert " first" not in page.partition('<tr class="series s1')[2][:10]
+
+
+def test_many_boards_get_an_overview_with_the_winners_first(store, report):
+    def on_tier(tier):
+        return lambda record: record["rules"]["scoring"].update(tier=tier)
+
+    for name in ("lost", "lost too"):
+        store(name, "sift1m", edit=on_tier("balanced"), status="below_gate", score=0)
+    store("<b>won", "sift1m", edit=on_tier("high_recall"), score=70)
+    store("fast")
+    result = report()
+    assert [board["title"] for board in result.boards] == [
+        "laion-task1 on base",
+        "sift1m on base (tier high_recall)",
+        "sift1m on base (tier balanced)",
+    ]
+    last_lines = [line.split() for line in result.text.splitlines() if " of " in line][-2:]
+    assert [line[5:] for line in last_lines] == [
+        ["1", "of", "1", "<b>won", "score", "70.00"],
+        ["0", "of", "2", "nobody"],
+    ]
+    page = (result.out / "report.html").read_text()
+    assert 'id="overview"' in page and "<b>" not in page
 
 
 def test_a_run_that_failed_before_its_first_stage_joins_its_rivals(store, report):

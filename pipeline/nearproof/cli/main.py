@@ -13,6 +13,7 @@ COMMANDS = (
     "init",
     "plan",
     "run",
+    "shell",
     "tune",
     "export",
     "fit",

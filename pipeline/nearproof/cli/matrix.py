@@ -1,36 +1,44 @@
-"""`nearproof run --matrix`."""
+"""`nearproof run` with a matrix, or with several submissions."""
 
 import signal
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 from click.core import ParameterSource
+
+if TYPE_CHECKING:
+    from nearproof.runs.request import Request
 
 _OPTIONS = ("matrix", "cluster", "runner", "out", "resume")
 
 
 def run_matrix(matrix: Path, cluster: str | None, runner: str | None, out: Path | None) -> int:
-    """Returns the worst exit status of its jobs."""
-    from nearproof.display.console import make_console, printable, show_progress
-    from nearproof.report.standings import leaderboards
-    from nearproof.report.tables import show_boards
-    from nearproof.runs.stored import load_runs
     from nearproof.tools.matrix.file import load_matrix
-    from nearproof.tools.matrix.job import folder_of, run_job
 
     context = click.get_current_context()
     for option in context.command.params:
         given = context.get_parameter_source(str(option.name)) is ParameterSource.COMMANDLINE
-        if given and option.name not in _OPTIONS:
+        if given and option.name not in _OPTIONS and context.params[str(option.name)] != ():
             hint = option.get_error_hint(context)
             raise click.UsageError(f"{hint} does not go with --matrix: its file has the options.")
     if cluster and not find_spec("distributed"):
         raise click.UsageError("--cluster needs Dask: pip install 'nearproof[cluster]'")
+    out = out or Path("runs", matrix.stem)
+    return run_jobs(load_matrix(matrix, out), cluster, runner or "docker", out)
+
+
+def run_jobs(jobs: Sequence["Request"], cluster: str | None, runner: str, out: Path) -> int:
+    """Returns the worst exit status of them."""
+    from nearproof import api
+    from nearproof.display.console import make_console, printable, show_progress
+    from nearproof.report.tables import show_boards
+    from nearproof.tools.matrix.job import folder_of, run_job
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    out, runner = out or Path("runs", matrix.stem), runner or "docker"
-    jobs, outcomes = load_matrix(matrix, out), {}
+    outcomes = {}
     with show_progress() as progress:
         if cluster:
             from nearproof.tools.matrix.cluster import run_on_cluster
@@ -45,6 +53,6 @@ def run_matrix(matrix: Path, cluster: str | None, runner: str | None, out: Path 
     console = make_console()
     console.print()
     judged = [folder for folder, outcome in outcomes.items() if outcome.is_judged]
-    show_boards(console, leaderboards(load_runs(judged)))
+    show_boards(console, api.load_boards(judged))
     console.print(f"Runs: {printable(str(out))}", soft_wrap=True)
     return max(outcome.exit_status for outcome in outcomes.values())

@@ -1,5 +1,6 @@
 """The options that several commands have, and what they become."""
 
+import shlex
 import signal
 from collections.abc import Callable
 from functools import reduce
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from nearproof.sandbox.engines import RUNNERS, choose_runner
 
@@ -39,9 +41,22 @@ _EDITIONS = click.Choice(["2024", "2025"])
 flavour_option = option(
     "--flavour", "YEAR", "Write the metadata of SISAP 2024 or 2025.", _EDITIONS, default="2024"
 )
+submission = option(
+    "--submission", "PATH", "A .py file, a folder or a baseline's name. Default: ours.", PATH
+)
+_PROBE_HELP = "Run only the Nth set of search parameters (not faiss's nprobe). May be repeated."
+probes = option("--probe probes", "N", _PROBE_HELP, click.IntRange(1, 30), multiple=True)
+keep_index = option("--keep-index", "", "Keep the saved index, for --index-from.")
+index_from = option("--index-from", "RUN", "Search the index that this run kept.", PATH)
+_REQUIREMENT_HELP = "One more package for pip to install. May be repeated."
+_REQUIREMENT = option("--requirement requirements", "SPEC", _REQUIREMENT_HELP, multiple=True)
+_ALGORITHM = option(
+    "--algorithm", "NAME[:N]", "An entry of an adapter's config.yml, and its Nth build."
+)
 _RUNNER = click.option("--runner", type=RUNNER_NAMES, help="Default: the first that is here.")
 _TIMEOUT = option("--timeout", "TIME", "Replace each stage's time limit, like 90s.")
 _SEED = option("--seed", "N", "For the submission.", click.IntRange(0, 2**31 - 1), default=0)
+_OF_ONE_BUILD = ("out", "resume", "keep_index", "index_from")
 
 
 def job_options(command: F) -> F:
@@ -50,15 +65,43 @@ def job_options(command: F) -> F:
     return reduce(lambda decorated, add: add(decorated), reversed(options), command)
 
 
+def amending(command: F) -> F:
+    return _REQUIREMENT(_ALGORITHM(command))
+
+
+def offer_index(run: Path) -> None:
+    """Print the command in hand, changed to search that run's index."""
+    from nearproof.display.console import printable
+
+    context = click.get_current_context()
+    words = ["nearproof", str(context.info_name), context.params["task"]]
+    for each in context.command.params:
+        is_given = context.get_parameter_source(str(each.name)) is ParameterSource.COMMANDLINE
+        if is_given and isinstance(each, click.Option) and each.name not in _OF_ONE_BUILD:
+            value = context.params[str(each.name)]
+            if each.is_flag:
+                words += each.opts if value else each.secondary_opts
+            else:
+                words += (w for v in (value if each.multiple else [value]) for w in (*each.opts, v))
+    command = printable(shlex.join(map(str, [*words, "--index-from", run])))
+    click.echo(f"To search this index again, with edited code or other probes:\n  {command}")
+
+
 def overrides(
     memory: str | None, cpus: float | None, timeout: str | None, rehearse: bool
 ) -> "Overrides":
     from nearproof.spec.limits import Overrides
-    from nearproof.spec.units import parse_duration, parse_size
 
-    memory_bytes = None if memory is None else parse_size(memory)
-    timeout_s = None if timeout is None else parse_duration(timeout)
-    return Overrides(cpus, memory_bytes, timeout_s, rehearse)
+    return Overrides.parse(cpus, memory, timeout, rehearse)
+
+
+def named_runner(name: str | None) -> "Runner":
+    # Like Ctrl-C, so that the containers are removed and run.json says what happened.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    chosen = choose_runner(name)
+    if name is None and chosen.name == "local":
+        click.echo("No container engine is here, so this run is local, with no sandbox.", err=True)
+    return chosen
 
 
 def start(
@@ -73,9 +116,4 @@ def start(
     from nearproof.runs.job import Request
 
     limits = overrides(memory, cpus, timeout, rehearse)
-    # Like Ctrl-C, so that the containers are removed and run.json says what happened.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    chosen = choose_runner(runner)
-    if runner is None and chosen.name == "local":
-        click.echo("No container engine is here, so this run is local, with no sandbox.", err=True)
-    return Request(overrides=limits, **fields), chosen
+    return Request(overrides=limits, **fields), named_runner(runner)

@@ -15,14 +15,13 @@ def report(runs: tuple[Path, ...], out: Path) -> None:
 
     RUNS are the folders of runs, or folders that hold them.
     """
+    from nearproof import api
     from nearproof.data.cache import atomic_write
     from nearproof.display.console import make_console, printable
     from nearproof.report.page import as_html
-    from nearproof.report.standings import leaderboards
     from nearproof.report.tables import as_csv, as_json, show_boards
-    from nearproof.runs.stored import load_runs
 
-    boards, console = leaderboards(load_runs(runs)), make_console()
+    boards, console = api.load_boards(runs), make_console()
     show_boards(console, boards)
     for suffix, render in (("html", as_html), ("csv", as_csv), ("json", as_json)):
         with atomic_write(path := out / f"report.{suffix}") as file:

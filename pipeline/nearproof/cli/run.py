@@ -7,41 +7,72 @@ from typing import Any
 import click
 
 from nearproof.cli import options
-from nearproof.cli.matrix import run_matrix
+from nearproof.cli.matrix import run_jobs, run_matrix
 from nearproof.cli.options import PATH, job_options, option, start
 from nearproof.errors import INTERRUPTED
-
-_PROBE_HELP = "Run only the Nth set of search parameters (not faiss's nprobe). May be repeated."
 
 
 @click.command()
 @click.argument("task", required=False)
-@option("--submission", "PATH", "A .py file, a folder or a baseline's name. Default: ours.", PATH)
+@click.argument("more", nargs=-1, type=PATH, metavar="")
+@options.submission
+@options.amending
 @job_options
 @options.flavour_option
 @options.strict
-@option("--probe probes", "N", _PROBE_HELP, click.IntRange(1, 30), multiple=True)
+@options.probes
 @option("--audit", "PATH", "An organiser's verdict on how a transform was made.", PATH)
 @option("--out", "DIR", "The run's folder. Default: runs/TASK-TIME.", PATH)
 @option("--resume", "", "Carry on with the unfinished run in --out.")
+@options.keep_index
+@options.index_from
 @option("--recheck/--no-recheck", "", "Check the winning probe for cached answers.", default=True)
 @option("--matrix", "PATH", "In place of TASK: a YAML file of submissions and tasks.", PATH)
 @option("--cluster", "ADDRESS", "Send the matrix's jobs to this Dask scheduler.")
-def run(matrix: Path | None, cluster: str | None, **given: Any) -> None:
+def run(more: tuple[Path, ...], matrix: Path | None, cluster: str | None, **given: Any) -> None:
     """Run a submission under a task's limits, and judge it.
 
     TASK is a name from `nearproof tasks`, or the path of your own task's YAML file.
+    A --submission like 'entries/*.py' runs all that match, and ranks them.
     """
-    from nearproof.display.console import make_console, show_progress
-    from nearproof.report.terminal import show_run
-    from nearproof.runs.job import execute
+    from nearproof.tools.matrix.rows import is_pattern
 
     if matrix:
         sys.exit(run_matrix(matrix, cluster, given["runner"], given["out"]))
     if cluster or not given["task"]:
         raise click.UsageError("Give a TASK, or --matrix. --cluster needs --matrix.")
+    if more and not given["submission"]:
+        raise click.UsageError(f"Got unexpected extra argument ({more[0]})")
+    if more or is_pattern(given["submission"] or Path()):
+        sys.exit(_run_several([given.pop("submission"), *more], **given))
+    sys.exit(_run_one(**given))
+
+
+def _run_one(runner: str | None, **given: Any) -> int:
+    from nearproof import api
+    from nearproof.display.console import make_console, show_progress
+    from nearproof.report.terminal import show_run
+
+    try:
+        with show_progress() as progress:
+            ended = api.run(runner=options.named_runner(runner), progress=progress, **given)
+    except api.Interrupted as interrupted:
+        ended = interrupted.run
+    record = ended.record
+    show_run(make_console(), record, ended.folder)
+    if record.index_kept:
+        options.offer_index(ended.folder)
+    return INTERRUPTED if record.stopped_by_user else record.exit_status
+
+
+def _run_several(submissions: list[Path], **given: Any) -> int:
+    from nearproof.runs.folder import default_folder
+    from nearproof.runs.kind import load_task
+    from nearproof.tools.matrix.rows import jobs_for
+
+    if given["index_from"] or given["audit"]:
+        raise click.UsageError("--index-from and --audit go with one submission.")
     request, runner = start(**given)
-    with show_progress() as progress:
-        job = execute(request, runner, progress)
-    show_run(make_console(), job.record, job.out)
-    sys.exit(INTERRUPTED if job.record.stopped_by_user else job.record.exit_status)
+    task = load_task(request.task).with_tier(request.tier)
+    out = request.out or default_folder(task.name)
+    return run_jobs(jobs_for(request, submissions, out), None, runner.name, out)

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from nearproof.cli import options
 from nearproof.cli.options import PATH, job_options, option, start
 
 _COUNT = click.IntRange(100, 10**9)
@@ -15,6 +16,8 @@ _COUNT = click.IntRange(100, 10**9)
 @click.argument("task")
 @option("--submission", "DIR", "Its submission.yaml declares the parameters.", PATH, default=".")
 @job_options
+@options.keep_index
+@options.index_from
 @option("--private-queries", "N", "How many the final test has.", _COUNT, default=10_000)
 def tune(submission: Path, private_queries: int, **given: Any) -> None:
     """Find a submission's probes, and write them into its submission.yaml.
@@ -24,13 +27,21 @@ def tune(submission: Path, private_queries: int, **given: Any) -> None:
     """
     from nearproof.display.console import make_console, printable, show_progress
     from nearproof.kinds.search.tuning import driver
+    from nearproof.runs.folder import INDEX
     from nearproof.spec.submission import MANIFEST
     from nearproof.tools.tune.manifest import set_keys
     from nearproof.tools.tune.output import show_tuned
 
     request, runner = start(submission=submission, **given)
-    with show_progress() as progress:
-        tuned = driver.tune(request, runner, progress, private_queries)
+    kept: list[Path] = []
+    try:
+        with show_progress() as progress:
+            tuned = driver.tune(request, runner, progress, private_queries, kept.append)
+    finally:
+        for out in kept:
+            click.echo(printable(f"Kept: {out}"), err=True)
+            if (out / INDEX).exists():
+                options.offer_index(out)
     show_tuned(make_console(), tuned)
     if not tuned.passes:
         sys.exit(1)

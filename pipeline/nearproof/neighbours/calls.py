@@ -79,5 +79,10 @@ class Calls:
     def load(self, folder: Path | str) -> None:
         self._ask(Message("load", {"folder": str(folder)}))
 
+    def probes_after_load(self) -> BuiltProbes | None:
+        """None if `probes` needs something that only `add` leaves."""
+        reply = self._ask(Message("probes_after_load"))
+        return parse_fields(BuiltProbes, reply) if reply.fields else None
+
     def warm_up(self, queries: Array, params: Params) -> None:
         self._ask(Message("warm_up", {"params": params}, {"queries": queries}))

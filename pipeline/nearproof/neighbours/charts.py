@@ -25,6 +25,7 @@ def charts(task: NeighbourTask, standings: Sequence[Standing]) -> Iterator[Chart
     if speed is not None:
         keys = [("front", "Pareto front"), ("counted", "the probe that counts")]
         keys += [("interval", "its interval")] * any(map(_interval, standings))
+        keys += [("claimed", "self-timed")] * any(entry.is_self_timed for entry in standings)
         yield Chart("speed", "Recall against speed", speed, keys)
         if regions is not None:
             caption = "Each run's scored probe. Lower is faster."
@@ -56,14 +57,21 @@ def speed_chart(
         [point for point, probe in curve if _look(entry, probe) != "unconfirmed"]
         for entry, curve in zip(standings, curves, strict=True)
     ]
-    judged = (own for entry, own in zip(standings, sure, strict=True) if entry.run.is_judged)
+    only_claims = all(entry.is_self_timed for entry in standings)
+    judged = (
+        own
+        for entry, own in zip(standings, sure, strict=True)
+        if entry.run.is_judged and (only_claims or not entry.is_self_timed)
+    )
     marks = [
         plot.line("front", pareto_front(point for own in judged for point in own)),
         plot.line("gate", [(gate, low), (gate, high)]),
         plot.text("middle.strong", (gate, high), f"{gate_name} {gate:g}", dy=-7),
     ]
     for place, entry in reversed(list(enumerate(standings))):  # the best is drawn on top
-        style = "curve" if entry.run.is_judged else "curve.unfinished"
+        style = (
+            "curve" + ".claimed" * entry.is_self_timed + ".unfinished" * (not entry.run.is_judged)
+        )
         own = [plot.line(style, pareto_front(sure[place]))]
         if ends := _interval(entry):
             own.append(plot.line("interval", ends))
@@ -141,10 +149,12 @@ def _recall_axis(k: int, lowest: float, gate: float) -> Axis:
 
 
 def _tooltip(entry: Standing, probe: ProbeRecord) -> str:
+    doubts = ", self-timed" * entry.is_self_timed
+    doubts += ", unconfirmed" * (_look(entry, probe) == "unconfirmed")
     return (
         f"{entry.label}, probe {probe.number} ({probe.label}): recall "
         f"{cell('recall', probe.recall)}, {cell('queries_per_s', probe.queries_per_s)} queries/s"
-    ) + ", unconfirmed" * (_look(entry, probe) == "unconfirmed")
+    ) + doubts
 
 
 def _compact(value: float) -> str:

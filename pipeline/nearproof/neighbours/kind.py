@@ -46,8 +46,8 @@ class NeighbourKind(Kind[T, SearchRecord]):
             {"recall_2026": (BY_2026, COLUMNS["recall"][1])} if task.scoring.edition == 2026 else {}
         )
 
-    def conditions(self, record: SearchRecord) -> dict[str, str]:
-        return {"timing": "each entry's own claim"} if record.self_timed else {}
+    def is_self_timed(self, record: SearchRecord) -> bool:
+        return record.self_timed
 
     def doubts(self, record: SearchRecord) -> list[str]:
         doubts = {

@@ -8,7 +8,7 @@ from nearproof.data import Dataset, load_dataset
 from nearproof.data.metrics import TaskMetric, metric_named, searched_as
 from nearproof.data.vectors import Metric
 from nearproof.errors import InputError
-from nearproof.neighbours.scoring import Scoring, choose_tier
+from nearproof.neighbours.scoring import ScoreFirstProbe, Scoring, choose_tier
 from nearproof.progress import Progress
 from nearproof.spec.submission import Submission
 from nearproof.spec.task import MAX_K, Task
@@ -17,7 +17,7 @@ from nearproof.spec.task import MAX_K, Task
 class NeighbourTask(Task):
     metric: TaskMetric
     k: int = Field(ge=1, le=MAX_K)
-    demo: str
+    demo: str | None = None
     """The dataset of a run that names none."""
     official_rows: int | None = Field(None, ge=1)
     """The size of the real dataset, which a rehearsal scales the memory limit by."""
@@ -38,10 +38,19 @@ class NeighbourTask(Task):
         """What an entry is told. Under cosine it gets unit vectors, and "ip"."""
         return searched_as(self.metric)
 
+    def dataset(self, given: str | None) -> str:
+        if dataset := given or self.demo:
+            return dataset
+        raise InputError(f"{self.name} has no demo: give --dataset")
+
     def load(self, *sources: str | None, progress: Progress, **more: Any) -> Dataset:
         """`sources` are the values of --dataset, --queries and --truth."""
         more |= {"metric": self.metric, "k": self.k, "progress": progress}
-        return load_dataset(sources[0] or self.demo, *sources[1:], **more)
+        return load_dataset(self.dataset(sources[0]), *sources[1:], **more)
+
+    @property
+    def chosen_tier(self) -> str | None:
+        return self.scoring.tier if isinstance(self.scoring, ScoreFirstProbe) else None
 
     def with_tier(self, tier: str | None) -> Self:
         return self.model_copy(update={"scoring": choose_tier(self.scoring, tier)})

@@ -11,6 +11,7 @@ from nearproof.display.console import printable
 from nearproof.display.plot import COLOURS
 from nearproof.report.memory import memory_chart
 from nearproof.report.standings import Board
+from nearproof.report.tables import OWN_RANKS, overview
 from nearproof.report.terminal import probe_rows
 
 
@@ -24,7 +25,8 @@ def as_html(boards: Sequence[Board]) -> bytes:
         lstrip_blocks=True,
     )
     templates.globals.update(colours=COLOURS, memory_chart=memory_chart, probe_rows=probe_rows)
-    return templates.get_template("page.html").render(boards=boards, version=__version__).encode()
+    facts = {"overview": overview(boards), "own_ranks": OWN_RANKS, "version": __version__}
+    return templates.get_template("page.html").render(boards=boards, **facts).encode()
 
 
 def _shown(value: object) -> object:

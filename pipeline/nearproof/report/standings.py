@@ -4,10 +4,10 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nearproof.report.terminal import LIMITS
-from nearproof.runs.ranking import Rule, Standing
+from nearproof.runs.ranking import Rule, Standing, why_unranked
 from nearproof.runs.record import RunRecord
 from nearproof.runs.stored import StoredRun
 from nearproof.spec.task import Task
@@ -20,11 +20,23 @@ class Board:
     rule: Rule
     conditions: dict[str, str]
     entries: list[Standing]
+    distinction: str = ""
+    """What tells it from other boards of the same task and data."""
 
     @property
     def title(self) -> str:
         data = next((e.run.record.data for e in self.entries if e.run.record.data), None)
-        return self.task.name + (f" on {data.label}" if data else "")
+        return self.task.name + (f" on {data.label}" if data else "") + self.distinction
+
+    @property
+    def winners(self) -> list[Standing]:
+        """Self-timed ones only where the host timed none that passed."""
+        firsts = [entry for entry in self.entries if entry.rank == 1]
+        return [entry for entry in firsts if entry.is_self_timed == firsts[0].is_self_timed]
+
+    @property
+    def has_self_timed(self) -> bool:
+        return any(entry.rank and entry.is_self_timed for entry in self.entries)
 
     @property
     def has_intervals(self) -> bool:
@@ -49,7 +61,24 @@ def leaderboards(runs: Sequence[StoredRun]) -> list[Board]:
         else:
             groups.append((known, [run]))
     boards = [_rank(conditions, members) for conditions, members in groups]
-    return sorted(boards, key=lambda board: (-len(board.entries), board.title))
+    boards = [_distinguished(board, boards) for board in boards]
+    return sorted(boards, key=lambda board: (not board.winners, -len(board.entries), board.title))
+
+
+def _distinguished(board: Board, boards: Sequence[Board]) -> Board:
+    """Adds facts to a title, the most telling first, until no other board has it."""
+    words, rivals = [], [b for b in boards if b is not board and b.title == board.title]
+    names = ["tier", "limits", "runner", "machine", "data", *board.conditions]
+    for name in dict.fromkeys(name for name in names if name != "timing"):
+        own = _fact(board, name)
+        if len(alike := [rival for rival in rivals if _fact(rival, name) == own]) < len(rivals):
+            words.append(f"{name} {own or 'unknown'}")
+        rivals = alike
+    return replace(board, distinction=f" ({'; '.join(words)})") if words else board
+
+
+def _fact(board: Board, name: str) -> str | None:
+    return board.task.chosen_tier if name == "tier" else board.conditions.get(name)
 
 
 def _rank(conditions: dict[str, str], runs: list[StoredRun]) -> Board:
@@ -68,12 +97,15 @@ def _rank(conditions: dict[str, str], runs: list[StoredRun]) -> Board:
         return name if names[name] == 1 else f"{name} ({run.folder.resolve().name})"
 
     runs = sorted(runs, key=merit, reverse=True)
-    ranked = [run for run in runs if _is_ranked(run)]
-    intervals = [Standing(run, "", 1).interval or (merit(run)[1],) * 2 for run in ranked]
-    places = sorted(zip(share_ranks(intervals), ranked, strict=True), key=lambda place: place[0])
-    entries = [Standing(run, label(run), rank) for rank, run in places]
+    entries: list[Standing] = []
+    for self_timed in (False, True):
+        ranked = [r for r in runs if _is_ranked(r) and r.kind.is_self_timed(r.record) == self_timed]
+        intervals = [Standing(run, "", 1).interval or (merit(run)[1],) * 2 for run in ranked]
+        places = sorted(zip(share_ranks(intervals), ranked, strict=True), key=lambda at: at[0])
+        entries += [Standing(run, label(run), rank) for rank, run in places]
     entries += [Standing(run, label(run), None) for run in runs if not _is_ranked(run)]
-    return Board(runs[0].task, rule, conditions, entries)
+    timing = ", or ".join(sorted({entry.timing for entry in entries}))
+    return Board(runs[0].task, rule, conditions | {"timing": timing}, entries)
 
 
 def share_ranks(intervals: Sequence[tuple[float, ...]]) -> list[int]:
@@ -89,7 +121,7 @@ def share_ranks(intervals: Sequence[tuple[float, ...]]) -> list[int]:
 
 
 def _is_ranked(run: StoredRun) -> bool:
-    return run.record.status == "ok" and not run.kind.why_unranked(run.record)
+    return run.record.status == "ok" and not why_unranked(run.record)
 
 
 def _name(run: StoredRun) -> str:
@@ -103,7 +135,6 @@ def _conditions(run: StoredRun) -> dict[str, str]:
     conditions = {
         "machine": f"{machine.cpu}, {machine.cpus} CPU{'s' * (machine.cpus != 1)}, {memory}",
         "runner": record.runner,
-        "timing": "by the host",
         "rules": _digest(run.task.model_dump(mode="json", exclude={"title", "demo"})),
     }
     if data := record.data:

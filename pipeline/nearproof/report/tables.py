@@ -14,6 +14,8 @@ from nearproof.runs.ranking import Standing
 
 FORMAT_VERSION = 1
 SHARED_RANKS = "A run shares the rank of the best run whose interval overlaps its own."
+OWN_RANKS = "S marks the ranks of self-timed entries, whose times are their own claims."
+MANY_BOARDS = 3
 _CONDITIONS = ("data", "queries", "machine", "runner", "limits", "rules", "timing")
 
 
@@ -34,16 +36,43 @@ def show_boards(console: Console, boards: Sequence[Board]) -> None:
                 "bold green" if entry.rank == 1 else "" if entry.rank else _unranked_style(entry)
             )
             interval = [board.rule.interval_cell(entry)] * board.has_intervals
-            names = str(entry.rank or "-"), printable(entry.label), entry.verdict
+            names = entry.place or "-", printable(entry.label), entry.verdict
             table.add_row(*names, *board.rule.cells(entry), *interval, style=style)
         console.print("", table, "")
         if board.has_intervals:
             console.print(SHARED_RANKS, style="dim", end="\n\n")
+        if board.has_self_timed:
+            console.print(OWN_RANKS, style="dim", end="\n\n")
         unranked = [entry for entry in board.entries if not entry.rank]
         for entry in unranked:
             cause = printable(f"{entry.label}: {entry.reason}")
             console.print(cause, style=_unranked_style(entry), soft_wrap=True)
         console.print(end="\n" * bool(unranked))
+    if rows := overview(boards):  # last, where the terminal leaves it in sight
+        table = new_table(*rows[0])
+        for row in rows:
+            table.add_row(*map(printable, row.values()))
+        console.print(table, "")
+
+
+def overview(boards: Sequence[Board]) -> list[dict[str, str]]:
+    """A line for each board, if there are many."""
+    rows = []
+    for board in boards:
+        winners, rule = board.winners, board.rule
+        names = [entry.label + " (self-timed)" * entry.is_self_timed for entry in winners[:3]]
+        more = f" and {len(winners) - 3} more" * (len(winners) > 3)
+        heading, show = rule.column(rule.by)
+        figure = winners[0].figures[rule.by] if winners else None
+        rows.append(
+            {
+                "board": board.title,
+                "ranked": f"{sum(bool(e.rank) for e in board.entries)} of {len(board.entries)}",
+                "first": ", ".join(names) + more or "nobody",
+                "with": "" if figure is None else f"{heading} {show(figure)}",
+            }
+        )
+    return rows if len(rows) >= MANY_BOARDS else []
 
 
 def _unranked_style(entry: Standing) -> str:
@@ -62,6 +91,7 @@ def as_json(boards: Sequence[Board]) -> bytes:
                 "entries": [
                     _row(entry)
                     | _interval(entry)
+                    | {"timing": entry.timing}
                     | {"notes": entry.run.record.notes, "probes": entry.run.record.probes}
                     for entry in board.entries
                 ],
@@ -79,6 +109,7 @@ def as_csv(boards: Sequence[Board]) -> bytes:
         | _row(entry)
         | {"params": json.dumps(entry.probe.params) if entry.probe else None}
         | {name: board.conditions.get(name) for name in _CONDITIONS}
+        | {"timing": entry.timing}
         | _interval(entry)
         for number, board in enumerate(boards, 1)
         for entry in board.entries

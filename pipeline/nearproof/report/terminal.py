@@ -7,8 +7,9 @@ from rich.console import Console
 from rich.table import Table
 
 from nearproof.display.console import new_table, printable, show_notes
+from nearproof.runs.folder import INDEX
 from nearproof.runs.kind import find_kind
-from nearproof.runs.ranking import cell
+from nearproof.runs.ranking import cell, why_unranked
 from nearproof.runs.record import RUN_FILE, RunRecord
 from nearproof.sandbox.outcome import LimitRecord, StageRecord
 from nearproof.spec.units import format_duration, format_size
@@ -44,7 +45,7 @@ def show_run(console: Console, record: RunRecord, out: Path) -> None:
     console.print()
     style = "bold green" if passed else "bold red"
     console.print(f"{word}: {printable(record.reason)}", style=style, soft_wrap=True)
-    if passed and (unranked := kind.why_unranked(record)):
+    if passed and (unranked := why_unranked(record)):
         console.print(printable(unranked), style="bold yellow", soft_wrap=True)
     for line in filter(None, kind.summary(record)):
         console.print(printable(line[0].upper() + line[1:]), soft_wrap=True)
@@ -56,6 +57,8 @@ def show_run(console: Console, record: RunRecord, out: Path) -> None:
         places["Results"] = (out / files[0]).parent
     if record.stages:
         places["Log"] = out / record.stages[-1].log
+    if record.index_kept:
+        places["Index"] = out / INDEX
     for label, path in places.items():
         console.print(f"{label + ':':9}{printable(str(path))}", soft_wrap=True)
 

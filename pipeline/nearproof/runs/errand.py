@@ -1,5 +1,6 @@
 """A job whose stages serve another command, and of which no run is kept."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 from nearproof.errors import MachineError, NearproofError
 from nearproof.progress import Progress
+from nearproof.runs.folder import KEPT, claim
 from nearproof.runs.job import Job, Request, execute
 from nearproof.sandbox.runner import Runner
 
@@ -22,18 +24,35 @@ class SubmissionError(NearproofError):
 
 
 def run_errand(
-    request: Request, runner: Runner, progress: Progress, work: Callable[[Any, Job[Any]], T]
+    request: Request,
+    runner: Runner,
+    progress: Progress,
+    work: Callable[[Any, Job[Any]], T],
+    name: str | None = None,
+    on_kept: Callable[[Path], None] = lambda _: None,
 ) -> T:
-    """Its folder is hidden in the current one, so that an index lies on the disk of a run's."""
+    """Its folder is hidden in the current one, so that an index lies on the disk of a run's.
+
+    An errand with a `name` leaves that folder if it has an index or files to keep.
+    """
     results: list[T] = []
+
+    def drive(task: Any, job: Job[Any]) -> None:
+        job.record.errand = name
+        results.append(work(task, job))
+
     with TemporaryDirectory(prefix=".nearproof-", dir=".", ignore_cleanup_errors=True) as folder:
-        hidden = replace(request, out=Path(folder))
-        job = execute(hidden, runner, progress, lambda task, job: results.append(work(task, job)))
+        job = execute(replace(request, out=Path(folder)), runner, progress, drive)
         record = job.record
-        if results and not record.machine_fault:
-            return results[0]
-        if record.stopped_by_user:
-            raise KeyboardInterrupt
         log = "".join((job.out / stage.log).read_text(errors="replace") for stage in record.stages)
-        message = "\n".join([record.reason, *log.splitlines()[-_LOG_LINES:]])
-        raise (MachineError if record.machine_fault else SubmissionError)(message)
+        if name and (record.index_kept or (job.out / KEPT).exists()):
+            with claim(request.out, f"{record.task}-{name}", resume=False) as out:
+                for path in job.out.iterdir():
+                    shutil.move(path, out)
+            on_kept(out)
+    if results and not record.machine_fault:
+        return results[0]
+    if record.stopped_by_user:
+        raise KeyboardInterrupt
+    message = "\n".join([record.reason, *log.splitlines()[-_LOG_LINES:]])
+    raise (MachineError if record.machine_fault else SubmissionError)(message)

@@ -20,8 +20,14 @@ SUBMITTED = "submitted"
 INDEX = "index"
 WRITTEN = "written"
 """Holds what an entry with its own image wrote, but for the files that became probes."""
+KEPT = "kept"
+"""Holds what each stage put in the folder of this name in its scratch folder."""
 CHECKPOINT = ".checkpoint"
-"""Is there once the build has finished, and for as long as the run can be resumed."""
+"""Is there once the build has finished, and for as long as the index is."""
+
+
+def default_folder(task: str) -> Path:
+    return Path("runs", f"{task}-{datetime.now():%Y%m%d-%H%M%S}")
 
 
 @contextmanager
@@ -29,7 +35,7 @@ def claim(out: Path | None, task: str, resume: bool) -> Iterator[Path]:
     """Hold a folder until the block ends. Only with `resume` may it have a run in it already."""
     if resume and not out:
         raise InputError("--resume needs the --out of the run to carry on with")
-    default = Path("runs", f"{task}-{datetime.now():%Y%m%d-%H%M%S}")
+    default = default_folder(task)
     for folder in [out] if out else [default, *(Path(f"{default}-{n}") for n in range(2, 100))]:
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -44,7 +50,7 @@ def claim(out: Path | None, task: str, resume: bool) -> Iterator[Path]:
             except BlockingIOError:
                 obstacle = "is in use by a run that is still going: give another --out"
                 continue
-            taken = [n for n in (RUN_FILE, "logs", SUBMITTED, INDEX) if (folder / n).exists()]
+            taken = [n for n in (RUN_FILE, "logs", SUBMITTED, INDEX, KEPT) if (folder / n).exists()]
             if not taken or (resume and RUN_FILE in taken):
                 yield folder
                 return
@@ -85,13 +91,24 @@ def difference(earlier: RunRecord, now: RunRecord) -> str | None:
         return {
             "task or tier": record.rules,
             "data": record.data and record.data.hashes,
-            "submission": record.submission and record.submission.sha256,
-            "--runner": record.runner,
-            "--seed": record.seed,
-            "--rehearse": record.rehearsal,
-            "--cpus, --memory, --timeout, --flavour, --strict or --probe": options,
-            "kind or number of CPUs": (record.machine.cpu, record.machine.cpus),
+            **build_facts(record),
+            "--flavour, --strict or --probe": options,
+            "--index-from": record.built_by and record.built_by.started,
         }
 
     before = facts(earlier)
     return next((name for name, fact in facts(now).items() if fact != before[name]), None)
+
+
+def build_facts(record: RunRecord) -> dict[str, object]:
+    """What a build depends on besides its data, each by its name in a sentence."""
+    options = record.options
+    return {
+        "task or tier": record.rules,
+        "submission": record.submission and record.submission.sha256,
+        "--runner": record.runner,
+        "--seed": record.seed,
+        "--rehearse": record.rehearsal,
+        "--cpus, --memory or --timeout": (options.cpus, options.memory_bytes, options.timeout_s),
+        "kind or number of CPUs": (record.machine.cpu, record.machine.cpus),
+    }

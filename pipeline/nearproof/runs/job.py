@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -14,17 +15,19 @@ from nearproof.data.cache import atomic_write
 from nearproof.errors import InputError, MachineError
 from nearproof.paths import cache_folder
 from nearproof.progress import Progress, silent
-from nearproof.runs import folder
+from nearproof.runs import folder, kept_files
+from nearproof.runs.amending import load_amended
 from nearproof.runs.folder import CHECKPOINT, INDEX, SUBMITTED
+from nearproof.runs.kept_index import Lender, is_worth_keeping, lending
 from nearproof.runs.kind import R, find_kind, load_task
 from nearproof.runs.library import library_hash
 from nearproof.runs.record import (
     MachineRecord,
-    OptionsRecord,
     ProbeRecord,
     RunRecord,
     SubmissionRecord,
 )
+from nearproof.runs.request import Request as Request
 from nearproof.runs.snapshot import hidden_paths, snapshot
 from nearproof.runs.watch import WatchedInputs
 from nearproof.sandbox import access
@@ -32,54 +35,12 @@ from nearproof.sandbox.files import SCRATCH_PREFIX, evict_folder, remove, work_f
 from nearproof.sandbox.outcome import Failure, StageRecord
 from nearproof.sandbox.runner import Environment, Mount, Runner, StageSpec
 from nearproof.sandbox.session import Stage, open_stage
-from nearproof.spec.limits import Limits, Overrides, resolve_limits
+from nearproof.spec.limits import Limits, resolve_limits
 from nearproof.spec.own_code import OwnCode
-from nearproof.spec.task import Flavour, Task, find_task
+from nearproof.spec.submission import Program, Submission
+from nearproof.spec.task import Task
 
 M = TypeVar("M", bound=BaseModel)
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user asked for."""
-
-    task: str
-    out: Path | None = None
-    dataset: str | None = None
-    queries: str | None = None
-    truth: str | None = None
-    submission: Path | None = None
-    overrides: Overrides = field(default_factory=Overrides)
-    tier: str | None = None
-    flavour: Flavour = "2024"
-    probes: tuple[int, ...] = ()
-    seed: int = 0
-    audit: Path | None = None
-    recheck: bool = True
-    resume: bool = False
-    strict: bool = False
-
-    @property
-    def submission_path(self) -> Path:
-        """The user's, or else the one that lies beside the task's file."""
-        default = find_task(self.task).parent / "submission"
-        if not self.submission and not default.exists():
-            raise InputError(f"{self.task} has no submission of its own: give --submission")
-        return self.submission or default
-
-    @property
-    def options(self) -> OptionsRecord:
-        file = self.submission if self.submission and self.submission.is_file() else None
-        return OptionsRecord(
-            cpus=self.overrides.cpus,
-            memory_bytes=self.overrides.memory_bytes,
-            timeout_s=self.overrides.timeout_s,
-            flavour=self.flavour,
-            probes=self.probes,
-            recheck=self.recheck,
-            strict=self.strict,
-            submission_file=file.name if file else None,
-        )
 
 
 class _AlreadyJudged(Exception):
@@ -93,10 +54,22 @@ class Job(Generic[R]):
     """
 
     limits: Limits
+    copy_submission: Callable[[Path], str]
+    before_stage: Callable[[StageSpec], None] | None = None
+    """It may raise, to keep the stage from starting."""
 
     def __init__(
-        self, task: Task, request: Request, runner: Runner, progress: Progress, out: Path
+        self,
+        task: Task,
+        request: Request,
+        runner: Runner,
+        progress: Progress,
+        out: Path,
+        lender: Lender | None = None,
     ) -> None:
+        self._lender = lender
+        self.index_folder = (lender.folder if lender else out) / INDEX
+        self._added: Mapping[str, str] = {}
         self.request, self.progress, self.out = request, progress, out
         self._task, self._runner, self._host = task, runner, runner.host()
         self._kind = find_kind(task.kind)
@@ -124,6 +97,13 @@ class Job(Generic[R]):
     def submission_path(self) -> Path:
         return self.request.submission_path
 
+    def load_entry(self, metric: str, most_probes: int) -> tuple[Submission | Program, Path]:
+        """The submission with what the request adds to it, and the file or folder that holds it."""
+        amended = load_amended(self.request, metric, most_probes)
+        self._added = amended.added
+        self.note(*amended.notes)
+        return amended.entry, amended.source
+
     def limits_for(self, dataset_share: float | None) -> Limits:
         return resolve_limits(self._task.limits, self._host, self.request.overrides, dataset_share)
 
@@ -135,12 +115,18 @@ class Job(Generic[R]):
         self, name: str, source: Path, secrets: Collection[Path], *caps: int
     ) -> str:
         """Copy it into the run's folder and return its hash, once the record has the data."""
+        if self.request.is_amended and not self._added:
+            raise InputError(f"{self._task.name} takes no --requirement, --algorithm or settings")
+        secrets = [*secrets, self.out, cache_folder()]
+        self.copy_submission = lambda to: snapshot(source, to, secrets, *caps, added=self._added)
         with work_folder(self.out / f"{SCRATCH_PREFIX}submission") as draft:
-            sha256 = snapshot(source, draft, [*secrets, self.out, cache_folder()], *caps)
+            sha256 = self.copy_submission(draft)
             origin = str(source.resolve())
             self.record.submission = SubmissionRecord(
                 name=name, source=origin, sha256=sha256, nearproof_sha256=library_hash(draft)
             )
+            if self._lender:
+                self.record.built_by = self._lender.lend_to(self.record)
             if self._earlier:
                 self._carry_on(self._earlier)
             remove(self.out / SUBMITTED)
@@ -174,6 +160,8 @@ class Job(Generic[R]):
 
     def new_folder(self, name: str) -> Path:
         """An empty folder for the build to write in."""
+        if self._lender:
+            raise InputError(f"--index-from does not apply to {self._task.name}")
         remove(self.out / CHECKPOINT, self.out / name)
         self.record.stages = []
         (self.out / name).mkdir()
@@ -190,6 +178,12 @@ class Job(Generic[R]):
         self.check_inputs()
 
     def kept_build(self, model: type[M], name: str = INDEX) -> M | None:
+        if self._lender and name == INDEX:
+            state = self._lender.hand_over(model, self.record, self.out)
+            self._first_stage_at = time.monotonic() - self.record.stages[0].wall_s
+            assert self.record.built_by
+            self.note(self.record.built_by.in_words)
+            return state
         if not self.is_resumed or not all((self.out / n).exists() for n in (CHECKPOINT, name)):
             return None
         return model.model_validate_json((self.out / CHECKPOINT).read_bytes())
@@ -240,13 +234,17 @@ class Job(Generic[R]):
         timeout_s: float,
         mounts: Mapping[str, Mount],
         max_reply_bytes: int = 64 << 20,
+        terminal: bool = False,
     ) -> Iterator[Stage]:
         timeout_s = self.time_left(timeout_s)
         self._first_stage_at = self._first_stage_at or time.monotonic()
-        spec = StageSpec(name, program, self.limits, timeout_s, mounts, max_reply_bytes)
+        spec = StageSpec(name, program, self.limits, timeout_s, mounts, max_reply_bytes, terminal)
+        if self.before_stage:
+            self.before_stage(spec)
         self.check_inputs()
         try:
-            with open_stage(self._runner, spec, self.out, self.progress, self._keep) as stage:
+            keep = self._keep, partial(self._keep_files, name)
+            with open_stage(self._runner, spec, self.out, self.progress, *keep) as stage:
                 self.watch.look(after_own_links=True)
                 try:
                     yield stage
@@ -285,6 +283,9 @@ class Job(Generic[R]):
         self.record.stages.append(stage)
         self.save()
 
+    def _keep_files(self, stage: str, scratch: Path) -> None:
+        self.note(*kept_files.collect(scratch, self.out, stage))
+
 
 def execute(
     request: Request,
@@ -298,8 +299,11 @@ def execute(
     `drive` takes the place of the driver of the task's kind.
     """
     task = load_task(request.task)
-    with folder.claim(request.out, task.name, request.resume) as out:
-        job: Job[Any] = Job(task, request, runner, progress, out)
+    with (
+        lending(request.index_from) as lender,
+        folder.claim(request.out, task.name, request.resume) as out,
+    ):
+        job: Job[Any] = Job(task, request, runner, progress, out, lender)
         try:
             job.save()
             _drive(drive or find_kind(task.kind).drive, task, job)
@@ -336,11 +340,16 @@ def _drive(drive: Callable[[Any, Job[Any]], None], task: Task, job: Job[Any]) ->
 
 
 def _finish(job: Job[Any]) -> None:
-    """A finished build stays for as long as the run can be resumed."""
-    if not (job.out / CHECKPOINT).exists():
+    """A finished build stays for as long as the run can be resumed, or if it is to be kept."""
+    record, is_asked = job.record, job.request.keep_index
+    if not all((job.out / name).exists() for name in (CHECKPOINT, INDEX)):
         remove(job.out / INDEX)  # first, in case it has filled the disk
+        if is_asked and not record.built_by:
+            job.note("--keep-index found nothing to keep: no build ended with a saved index.")
+    elif is_asked or is_worth_keeping(record):
+        record.index_kept = True
     job.save()
-    if job.record.is_final:
+    if record.is_final and not record.index_kept:
         remove(job.out / CHECKPOINT, job.out / INDEX)
 
 

@@ -22,8 +22,9 @@ if TYPE_CHECKING:
     from nearproof.display.plot import Chart
     from nearproof.progress import Progress
     from nearproof.runs.export import Exported, ExportOrder
-    from nearproof.runs.job import Job, Request
+    from nearproof.runs.job import Job
     from nearproof.runs.ranking import Rule, Standing
+    from nearproof.runs.request import Request
 
 KINDS = {
     "search": "nearproof.kinds.search.kind:SEARCH",
@@ -82,6 +83,14 @@ class Kind(ABC, Generic[T, R]):
         """Whether Compose runs it only in its profile."""
         return False
 
+    def default_submission(self, task: T) -> Path | None:
+        """Ours, for a task that has none beside its file."""
+        return None
+
+    def shell_files(self, task: T, job: Job[R], paths: Mapping[str, str]) -> Mapping[str, bytes]:
+        """What `nearproof shell` puts in the scratch folder, to help with calling the entry."""
+        return {}
+
     def is_dataset_name(self, word: str) -> bool:
         """Whether a value of --dataset, --queries or --truth is a name, and not a path."""
         return word in (*self.datasets, EXACT) or find_name(word) is not None
@@ -102,6 +111,10 @@ class Kind(ABC, Generic[T, R]):
     def conditions(self, record: R) -> Mapping[str, str]:
         """What else two runs must have in common to share a leaderboard."""
         return {}
+
+    def is_self_timed(self, record: R) -> bool:
+        """Whether its times are the entry's own claim. Such runs have ranks of their own."""
+        return False
 
     def doubts(self, record: R) -> Iterable[str]:
         """Words that qualify a pass."""

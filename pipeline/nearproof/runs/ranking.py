@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from nearproof.runs.record import ProbeRecord
+from nearproof.runs.kind import find_kind
+from nearproof.runs.record import ProbeRecord, RunRecord
 from nearproof.runs.stored import StoredRun
 from nearproof.spec.units import format_duration, format_size
 
@@ -32,6 +33,12 @@ def cell(figure: str, value: float | None) -> str:
 def phrases(figures: Mapping[str, object]) -> str:
     """Each figure that is known, filled into the template that is its key."""
     return ", ".join(key.format(value) for key, value in figures.items() if value is not None)
+
+
+def why_unranked(record: RunRecord) -> str | None:
+    """What keeps a run that passed from having a rank."""
+    borrowed = record.built_by and record.built_by.why_unranked
+    return borrowed or find_kind(record.rules["kind"]).why_unranked(record)
 
 
 @dataclass(frozen=True)
@@ -66,9 +73,22 @@ class Standing:
     """None for a run that did not pass, or whose figures cannot be believed."""
 
     @property
+    def is_self_timed(self) -> bool:
+        return self.run.kind.is_self_timed(self.run.record)
+
+    @property
+    def timing(self) -> str:
+        return "each entry's own claim" if self.is_self_timed else "by the host"
+
+    @property
+    def place(self) -> str:
+        """Its rank as people see it, or nothing."""
+        return f"{'S' * self.is_self_timed}{self.rank}" if self.rank else ""
+
+    @property
     def reason(self) -> str:
         record = self.run.record
-        return (record.status == "ok" and self.run.kind.why_unranked(record)) or record.reason
+        return (record.status == "ok" and why_unranked(record)) or record.reason
 
     @property
     def probe(self) -> ProbeRecord | None:
@@ -83,7 +103,8 @@ class Standing:
             return "running"
         if record.status != "ok":
             return record.status.replace("_", " ")
-        return ", ".join(self.run.kind.doubts(record)) or "passed"
+        doubts = [*self.run.kind.doubts(record), *["reused index"] * bool(record.built_by)]
+        return ", ".join(doubts) or "passed"
 
     @property
     def interval(self) -> tuple[float, float] | None:

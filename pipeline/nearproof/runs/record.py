@@ -122,6 +122,27 @@ class OptionsRecord(BaseModel, frozen=True):
     """The name of the file that --submission gave, if it was not a folder."""
 
 
+class BuildRecord(BaseModel, frozen=True):
+    """The run whose index this one searched."""
+
+    run: str
+    started: datetime
+    submission_sha256: str
+    changes: tuple[str, ...] = ()
+    """What was different for that build. With any, this run's figures earn no rank."""
+
+    @property
+    def in_words(self) -> str:
+        if not self.changes:
+            return f"The index was built by {self.run}, under the same conditions."
+        return f"The index was built by {self.run}, so edits to the build have no effect."
+
+    @property
+    def why_unranked(self) -> str | None:
+        changes = " and another ".join(self.changes)
+        return f"No rank: the index was built with another {changes}." if changes else None
+
+
 class RunRecord(_Extensible):
     """Filled in as the run goes, and saved at each step, so that a killed run leaves a true one."""
 
@@ -139,6 +160,10 @@ class RunRecord(_Extensible):
     """The `number` of the probe that the task's rule counts."""
     buildtime: float | None = None
     probes: Sequence[ProbeRecord] = []
+    built_by: BuildRecord | None = None
+    index_kept: bool = False
+    errand: str | None = None
+    """The command that left this folder, if it was not `run`. Reports pass over it."""
 
     stages: list[StageRecord] = []
     runner: str
@@ -174,6 +199,7 @@ class RunRecord(_Extensible):
         """Take over what an unfinished run had measured."""
         self.started, self.resumes = earlier.started, earlier.resumes + 1
         self.buildtime, self.image_id = earlier.buildtime, earlier.image_id
+        self.index_kept = earlier.index_kept
 
     def save(self, out: Path) -> None:
         with atomic_write(out / RUN_FILE) as file:

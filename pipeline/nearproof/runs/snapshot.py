@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from nearproof.errors import InputError
@@ -32,8 +32,14 @@ def snapshot(
     secrets: Collection[Path],
     max_bytes: int = MAX_BYTES,
     max_files: int = MAX_FILES,
+    *,
+    added: Mapping[str, str] | None = None,
 ) -> str:
-    """Returns the copy's SHA-256. `secrets` are files and folders that no stage may see."""
+    """Returns the copy's SHA-256. `secrets` are files and folders that no stage may see.
+
+    `added` holds the text of files that the copy gets as if they lay at the top of the source.
+    """
+    added = added or {}
     root = source if source.is_dir() else source.parent
     hidden = {path.resolve() for path in secrets}
     files, size = [], 0
@@ -46,16 +52,20 @@ def snapshot(
                 "give the submission a folder of its own"
             )
     digest = hashlib.sha256()
-    for path in sorted(files):
+    for path in sorted({*files, *(root / name for name in added)}):
         relative = path.relative_to(root)
         (target / relative).parent.mkdir(parents=True, exist_ok=True)
-        if source.is_dir() and path.is_symlink():
+        text = added.get(str(relative))
+        if text is None and source.is_dir() and path.is_symlink():
             link = _link_within(path, root)
             (target / relative).symlink_to(link)
             digest.update(bytes(relative) + b"\0\0link\0" + os.fsencode(link) + b"\0")
             continue
         try:
-            shutil.copy(path, target / relative)
+            if text is None:
+                shutil.copy(path, target / relative)
+            else:
+                (target / relative).write_text(text, encoding="utf-8")
         except PermissionError:
             raise InputError(f"{path} cannot be read: check its permissions") from None
         with (target / relative).open("rb") as file:

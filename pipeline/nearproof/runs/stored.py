@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import ValidationError
 
@@ -25,6 +25,12 @@ class StoredRun:
     record: RunRecord
     task: Task
     """The rules as they were when it ran."""
+
+    @classmethod
+    def of(cls, folder: Path, record: RunRecord, file: Path = Path(RUN_FILE)) -> Self:
+        return cls(
+            folder, record, validate(find_kind(record.rules["kind"]).rules, record.rules, file)
+        )
 
     @property
     def kind(self) -> Kind[Any, Any]:
@@ -73,7 +79,8 @@ def load_runs(paths: Iterable[Path]) -> list[StoredRun]:
             raise InputError(f"{path} {fault}: give a folder that `nearproof run` wrote")
         for file in found:
             files.setdefault(file.resolve(), file)
-    return [load_run(file) for file in files.values()]
+    runs = [load_run(file) for file in files.values()]
+    return [run for run in runs if not run.record.errand]
 
 
 def load_run(file: Path) -> StoredRun:
@@ -89,8 +96,7 @@ def load_run(file: Path) -> StoredRun:
             raise InputError(f"{file} has a newer format: upgrade nearproof") from None
         cause = ": ".join([*map(str, fault["loc"]), fault["msg"]])
         raise InputError(f"{file} is not a {RUN_FILE}: {cause}") from None
-    rules = validate(find_kind(record.rules["kind"]).rules, record.rules, file)
-    return StoredRun(file.parent, record, rules)
+    return StoredRun.of(file.parent, record, file)
 
 
 def parse_record(text: str | bytes, file: Path) -> RunRecord:

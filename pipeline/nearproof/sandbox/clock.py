@@ -30,7 +30,8 @@ class Clock:
     """The monitor's thread feeds it, and the thread that made it reads it."""
 
     def __init__(self, stage: str, timeout_s: float) -> None:
-        self._stage = stage
+        self.subject = f"The {stage} stage"
+        """What a sentence about its end starts with."""
         self._driver = Path(f"/proc/self/task/{threading.get_native_id()}/schedstat")
         self._waited_before_s = self._driver_waited_s()
         self._unheard_s = self._heard_at = self._metered_at = 0.0
@@ -68,14 +69,14 @@ class Clock:
         since = self.totals() - at_start
         if now - deadline > since.lost_s + since.host_late_s:
             limit = format_duration(self.timeout_s)
-            return Failure("timeout", f"The {self._stage} stage ran past its {limit}.")
+            return Failure("timeout", f"{self.subject} ran past its {limit}.")
         self.overran = True
         return self.excuse() if now - deadline > max(self.timeout_s, _PATIENCE_S) else None
 
     def excuse(self) -> Failure:
         since = self.totals() - self._limit[1]
         reason = (
-            f"The {self._stage} stage ran past its {format_duration(self.timeout_s)}, but a busy "
+            f"{self.subject} ran past its {format_duration(self.timeout_s)}, but a busy "
             f"machine took up to {format_duration(since.lost_s + since.host_late_s)} from it. "
             "Resume the run when the machine is quieter."
         )

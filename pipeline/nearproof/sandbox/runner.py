@@ -36,6 +36,8 @@ class StageSpec:
     timeout_s: float
     mounts: Mapping[str, Mount] = field(default_factory=dict)
     max_reply_bytes: int = 64 << 20
+    terminal: bool = False
+    """Whether the program gets a terminal in place of the log. See `Stage.attach`."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """A running stage as its driver sees it: messages with deadlines, and the reason when it ends."""
 
 import json
+import os
 import signal
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +24,7 @@ from nearproof.sandbox.guest.isolation import witnesses
 from nearproof.sandbox.monitor import Monitor
 from nearproof.sandbox.outcome import Failure, StageRecord, Status, compare_limits
 from nearproof.sandbox.runner import Mount, Runner, Sandbox, StageSpec
+from nearproof.sandbox.terminal import relay
 from nearproof.spec.units import format_size
 
 START_TIMEOUT_S = 120
@@ -108,9 +110,32 @@ class Stage:
         if self._monitor.failure or self._monitor.exit_code != 0 or self._monitor.last.oom_kills:
             raise self._diagnose(None)
 
+    def attach(self, first: Message | None, before_a_line: Callable[[], None]) -> int:
+        """Hands the user the stage's terminal, and returns its program's exit status."""
+        monitor = self._monitor
+        try:
+            terminal = self._channel.receive_file()
+        except EOFError:
+            raise self._diagnose(None) from None
+        try:
+            if first:
+                self.send(first)
+            relay(terminal, monitor.is_alive, before_a_line)
+            monitor.join(1)
+        finally:
+            os.close(terminal)
+        if monitor.failure or monitor.exit_code is None or monitor.last.oom_kills:
+            raise self._diagnose(None)
+        return monitor.exit_code if monitor.exit_code >= 0 else 128 - monitor.exit_code
+
     def restart_clock(self, timeout_s: float) -> None:
         """Begin a new time limit, for a stage that has two phases."""
         self._monitor.restart_clock(timeout_s)
+
+    def begin(self, phase: str, timeout_s: float) -> None:
+        """The same, where what goes wrong from now on should bear another name than the stage."""
+        self.restart_clock(timeout_s)
+        self._monitor.clock.subject = f"The {phase}"
 
     def extend_clock(self) -> None:
         """Give the present time limit again, in full."""
@@ -124,7 +149,7 @@ class Stage:
         return self._monitor.spent()
 
     def _diagnose(self, last_words: Message | None) -> Failure:
-        monitor, name = self._monitor, self._spec.name
+        monitor, name, subject = self._monitor, self._spec.name, self._monitor.clock.subject
         # The worker has closed its channel, so it is all but gone: let it end in its own way.
         monitor.join(1)
         monitor.stop()
@@ -133,8 +158,7 @@ class Stage:
         if monitor.failure:
             return monitor.failure
         said = last_words.fields if last_words else {}
-        error = " ".join(str(said.get("error")).split())[:400].rstrip(".")
-        error = error.encode(errors="replace").decode()
+        error = _in_one_line(said.get("error")).rstrip(".")
         death = self._sandbox.death() if monitor.exit_code is None else None
         if monitor.last.oom_kills or (death and death.out_of_memory):
             return self._out_of_memory()
@@ -145,14 +169,14 @@ class Stage:
         if said:
             status: Status = "out_of_memory" if said.get("status") == "out_of_memory" else "crashed"
             short = status == "out_of_memory" and self._spec.limits.host_is_short
-            return Failure(status, f"The {name} stage raised {error}.", short)
+            return Failure(status, f"{subject} raised {error}{_place(said)}.", short)
         if monitor.exit_code is None:
             return Failure("interrupted", f"The {name} stage was stopped from outside.", True)
         if monitor.exit_code < 0:
             how = f"died of signal {-monitor.exit_code} ({signal.strsignal(-monitor.exit_code)})"
         else:
             how = f"exited by itself with status {monitor.exit_code}"
-        return Failure("crashed", f"The {name} stage {how}; no out-of-memory kill was seen.")
+        return Failure("crashed", f"{subject} {how}; no out-of-memory kill was seen.")
 
     def _out_of_memory(self) -> Failure:
         name, limits, peak = self._spec.name, self._spec.limits, self._monitor.peak_bytes
@@ -165,7 +189,17 @@ class Stage:
             )
             return Failure("out_of_memory", reason, machine_fault=True)
         limit = format_size(limits.memory_bytes)
-        return Failure("out_of_memory", f"The {name} stage needed more than its {limit}.")
+        return Failure(
+            "out_of_memory", f"{self._monitor.clock.subject} needed more than its {limit}."
+        )
+
+
+def _in_one_line(said: object) -> str:
+    return " ".join(str(said).split())[:400].encode(errors="replace").decode()
+
+
+def _place(said: Mapping[str, object]) -> str:
+    return f" ({_in_one_line(said['place'])})" if said.get("place") else ""
 
 
 def parse_fields(model: type[M], message: Message) -> M:
@@ -186,13 +220,16 @@ def open_stage(
     out: Path,
     progress: Progress,
     on_end: Callable[[StageRecord], None],
+    salvage: Callable[[Path], None] = lambda _: None,
 ) -> Iterator[Stage]:
-    """Run a stage until the block ends. However it ends, `on_end` gets its measurements."""
+    """Run a stage until the block ends. However it ends, `on_end` gets its measurements, and then
+    `salvage` its scratch folder."""
     log, samples = Path("logs", f"{spec.name}.log"), Path("logs", f"{spec.name}-memory.csv")
     (out / "logs").mkdir(exist_ok=True)
     progress(f"Starting the {spec.name} stage", 0, None)
     with ExitStack() as stack:
         scratch = stack.enter_context(work_folder(out / f"{SCRATCH_PREFIX}{spec.name}"))
+        stack.callback(salvage, scratch)
         spec = replace(spec, mounts={**spec.mounts, "scratch": Mount(scratch, writable=True)})
         sandbox = stack.enter_context(runner.launch(spec))
         connections = _accept(sandbox, stack)
@@ -268,6 +305,9 @@ def _orders(spec: StageSpec, sandbox: Sandbox, out: Path) -> bytes:
         "cwd": own.cwd or scratch,
         "environment": environment,
     }
+    if spec.terminal:
+        orders |= {"terminal": True, "program": program}
+        environment["TERM"] = os.environ.get("TERM", "dumb")
     if sandbox.own:
         folders = [sandbox.paths[name] for name, mount in spec.mounts.items() if mount.writable]
         orders["own"] = {"user": own.user, "owner": sandbox.own.owner, "folders": folders}

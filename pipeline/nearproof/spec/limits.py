@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 from pydantic import Field
 
 from nearproof.errors import InputError
 from nearproof.spec.document import Model
-from nearproof.spec.units import Duration, Size, format_size
+from nearproof.spec.units import Duration, Size, format_size, parse_duration, parse_size
 
 REHEARSAL_ALLOWANCE_BYTES = 512 << 20
 """What does not shrink with the dataset: the interpreter, 100,000 queries and their results."""
@@ -47,6 +48,14 @@ class Overrides:
     memory_bytes: int | None = None
     timeout_s: float | None = None
     rehearse: bool = False
+
+    @classmethod
+    def parse(cls, cpus: float | None, memory: object, timeout: object, rehearse: bool) -> Self:
+        """From a size and a time as people type them."""
+        memory_bytes = None if memory is None else parse_size(memory)
+        return cls(
+            cpus, memory_bytes, None if timeout is None else parse_duration(timeout), rehearse
+        )
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,10 @@ class Task(Model):
     title: str = ""
     limits: TaskLimits
 
+    @property
+    def chosen_tier(self) -> str | None:
+        return None
+
     def with_tier(self, tier: str | None) -> Self:
         """The rules as --tier changes them, for a kind that has tiers."""
         return self

@@ -8,10 +8,12 @@ from nearproof.kinds.search.driver.class_entry import drive
 from nearproof.kinds.search.export import frontier, sisap
 from nearproof.kinds.search.rules import SearchTask
 from nearproof.neighbours.charts import charts
+from nearproof.neighbours.driver.by_hand import shell_files
 from nearproof.neighbours.judge.scores import score_point
 from nearproof.neighbours.kind import NeighbourKind
 from nearproof.neighbours.record import SearchRecord
 from nearproof.neighbours.scoring import RecallGated, ScoreFirstProbe
+from nearproof.paths import TASKS
 from nearproof.runs.export import Exported, ExportOrder, drafted
 from nearproof.runs.job import execute
 from nearproof.runs.kind import Slots
@@ -23,6 +25,14 @@ _NOT_JUDGED = "The folder was not built or judged: that takes Docker."
 class SearchKind(NeighbourKind[SearchTask]):
     rules = SearchTask
     drive, charts = staticmethod(drive), staticmethod(charts)
+    shell_files = staticmethod(shell_files)
+
+    def default_submission(self, task: SearchTask) -> Path:
+        """That of the task most like it."""
+        if isinstance(task.scoring, ScoreFirstProbe):
+            return TASKS / "sift1m" / "submission"
+        lacks_originals = task.vectors == "mapped" and not task.dataset_in_search
+        return TASKS / ("laion-task3" if lacks_originals else "laion-task1") / "submission"
 
     def stages(self, task: SearchTask) -> dict[str, Slots]:
         dataset = {"dataset": False} if task.dataset_in_search else {}

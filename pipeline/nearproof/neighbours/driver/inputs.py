@@ -31,7 +31,7 @@ def take_inputs(task: T, job: SearchJob, name: str, source: Path) -> tuple[T, Da
     task = task.with_tier(request.tier)
     job.record.rules = task.model_dump(mode="json", by_alias=True)
     job.limits_for(task.share_of_official(1))  # refuses bad options before anything is fetched
-    wanted = request.dataset or task.demo
+    wanted = task.dataset(request.dataset)
     # A resumed run may have its verdict, or leftovers still to be cleared.
     if not job.is_resumed:
         require_room_to_fetch(task, job, wanted)
@@ -70,4 +70,4 @@ def evict_inputs(job: SearchJob, vectors: Path) -> None:
     """Pages that the host or an earlier stage has cached would cost the next stage nothing."""
     if job.limits.memory_is_rule:
         evict(vectors.resolve())
-        evict_folder(job.out / INDEX)
+        evict_folder(job.index_folder)

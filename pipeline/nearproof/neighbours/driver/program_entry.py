@@ -43,6 +43,8 @@ class _BuildMark(BaseModel):
 def run_program(task: NeighbourTask, job: SearchJob, program: Program, source: Path) -> None:
     if job.request.probes:
         raise InputError("--probe does not apply to an entry that has its own Dockerfile")
+    if job.request.index_from and not program.build_command:
+        raise InputError("--index-from needs an entry with a build_command and a search_command")
     job.record.self_timed = True
     task, data = take_inputs(task, job, program.name, source)
     job.record.recheck = RecheckRecord(outcome="skipped", reason=_SELF_TIMED)
@@ -87,7 +89,7 @@ class _ProgramRun:
             job.keep_build(_BuildMark(), job.out / INDEX)
         assert program.search_command
         seen = dataset if self.task.dataset_in_search else {}
-        self._search(program.search_command, timeout_s, {"index": Mount(job.out / INDEX), **seen})
+        self._search(program.search_command, timeout_s, {"index": Mount(job.index_folder), **seen})
 
     def _stage(
         self, name: str, command: Sequence[str], timeout_s: float, mounts: Mapping[str, Mount]

@@ -30,6 +30,12 @@ class Context:
     max_probes: int = 30
     """How many `probes()` may return."""
 
+    @property
+    def kept_dir(self) -> Path:
+        """Its files go to the run's folder when the stage ends. No later stage sees them."""
+        (self.scratch_dir / "kept").mkdir(exist_ok=True)
+        return self.scratch_dir / "kept"
+
     def make_current(self) -> None:
         _current[:] = [self]
 

@@ -4,6 +4,7 @@ import ctypes
 import json
 import mmap
 import os
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
@@ -79,10 +80,21 @@ class Searcher:
     def build(self, settings: dict[str, Any], ask_probes: bool) -> Message:
         self._index = self._class(self._dim, **settings, **self._context_for(self._class))
         self._index.add(self._xb)
+        return Message("built", {"probes": self._probes() if ask_probes else []})
+
+    def probes_after_load(self) -> Message:
+        try:
+            return Message("built", {"probes": self._probes()})
+        except AttributeError:
+            traceback.print_exc()
+            return _DONE
+
+    def _probes(self) -> Any:
         # An attribute of that name is more likely a number of lists to visit.
-        asked = ask_probes and callable(getattr(self._index, "probes", None))
-        probes = json.dumps(list(self._index.probes()) if asked else [], default=_plain)
-        return Message("built", {"probes": json.loads(probes)})
+        has_them = callable(getattr(self._index, "probes", None))
+        return json.loads(
+            json.dumps(list(self._index.probes()) if has_them else [], default=_plain)
+        )
 
     def save(self, folder: str) -> Message:
         self._index.save(Path(folder))

@@ -20,7 +20,7 @@ def accept(
     if _are_swapped(distances, ids, dataset):
         raise InvalidOutput(f"search returned its ids in place of the distances: {_ORDER_HINT}.")
     ids = checked_ids(ids, dataset)
-    if recompute_distances:
+    if recompute_distances or distances is None:
         distances = _true_distances(ids, dataset)
     else:
         distances = _checked_distances(distances, ids)
@@ -69,7 +69,7 @@ def checked_ids(ids: Array, dataset: Dataset) -> Array:
         query, column = outside[0]
         raise InvalidOutput(
             f"search returned id {ids[query, column]} for query {query}, expected ids from 0 to "
-            f"{rows - 1}, or -1 for none."
+            f"{rows - 1}, or -1 for none. {numbering_hint(ids, dataset)}".rstrip()
         )
     if len(repeats := np.flatnonzero(has_repeats(ids))):
         raise InvalidOutput(
@@ -77,6 +77,21 @@ def checked_ids(ids: Array, dataset: Dataset) -> Array:
             "list each neighbour once, and pad with -1."
         )
     return ids
+
+
+def numbering_hint(ids: Array, dataset: Dataset) -> str:
+    """A sentence if the ids are off by one, or else nothing."""
+
+    def recall(shift: int) -> float:
+        moved = np.where(ids == PADDING, PADDING, ids + shift)
+        known = np.where((moved >= 0) & (moved < dataset.base.rows), moved, PADDING)
+        return strict_recall(known, dataset.truth.ids, dataset.k)[0]
+
+    as_given = recall(0)
+    for shift, fix in ((-1, "subtract 1"), (1, "add 1")):
+        if as_given < 0.5 and (found := recall(shift)) > 2 * as_given + _CHANCE_RECALL:
+            return f"The ids seem off by one: {fix}, and recall is {found:.4f}. Ids count from 0."
+    return ""
 
 
 def _are_whole(values: Array) -> bool:
@@ -113,9 +128,7 @@ def _are_swapped(distances: Array | None, ids: Array, dataset: Dataset) -> bool:
     return recall(distances) > recall(ids) + _CHANCE_RECALL
 
 
-def _checked_distances(distances: Array | None, ids: Array) -> Array:
-    if distances is None:
-        raise InvalidOutput("search returned no distances, expected (distances, ids).")
+def _checked_distances(distances: Array, ids: Array) -> Array:
     _check_shape("distances", distances, ids.shape)
     if (dtype := distances.dtype).kind not in "fiu":
         raise InvalidOutput(f"search returned distances of type {dtype}, expected floats.")

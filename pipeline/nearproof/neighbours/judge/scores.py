@@ -56,8 +56,24 @@ def score_point(scoring: ScoreFirstProbe, recall: float, latency_ms: float) -> V
         f"Recall {recall:.4f} at {latency_ms:.4g} ms a query scores {score:.2f} on {scoring.tier}"
         + ("." if passed else f", and a pass takes more than {scoring.pass_above:g}.")
     )
+    if not passed and (missed := list(_missed_gates(scoring, recall, latency_ms))):
+        reason += f" It needs {' and '.join(missed)}."
     region = _region(scoring, recall, latency_ms)
     return Verdict(passed=passed, reason=reason, score=score, tier=scoring.tier, region=region)
+
+
+def _missed_gates(scoring: ScoreFirstProbe, recall: float, latency_ms: float) -> Iterator[str]:
+    tier = scoring.tiers[scoring.tier]
+    if isinstance(tier, LatencyGated):
+        if recall <= tier.recall_lower_threshold:
+            yield f"a recall above {tier.recall_lower_threshold:g}"
+        if latency_ms > tier.latency_threshold_ms:
+            yield f"at most {tier.latency_threshold_ms:g} ms a query"
+    else:
+        if recall < tier.recall_gate:
+            yield f"a recall of at least {tier.recall_gate:g}"
+        if latency_ms >= tier.latency_max_ms:
+            yield f"under {tier.latency_max_ms:g} ms a query"
 
 
 def _fastest_at_gate(gate: float, probes: Sequence[Probe], numbers: Sequence[int]) -> Verdict:

@@ -7,10 +7,12 @@ from pathlib import Path
 from types import ModuleType
 
 _ALIAS = "submission"
+_folders: set[Path] = set()
 
 
 def import_file(path: Path) -> ModuleType:
     """Import it so that the files beside it can be imported too, and its objects pickled."""
+    _folders.add(path.parent)
     sys.path.append(str(path.parent))  # last, so that a faiss.py can still import faiss
     name = path.stem
     if "." in name or name in sys.modules or not _resolves_to(name, path):
@@ -20,6 +22,10 @@ def import_file(path: Path) -> ModuleType:
         Path(folder, f"{name}.py").write_text(code)
         sys.path.insert(0, folder)
     return load_as(name, path)
+
+
+def is_submitted(path: Path) -> bool:
+    return not _folders.isdisjoint(path.parents)
 
 
 def load_as(name: str, path: Path | str) -> ModuleType:

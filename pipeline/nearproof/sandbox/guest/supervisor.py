@@ -98,8 +98,10 @@ def _work(orders: dict[str, Any], log: socket.socket, channel: socket.socket) ->
     os.environ.update(orders["environment"])
     if own := orders.get("own"):
         take_on(own["user"], own["folders"])
+    if orders.get("terminal"):
+        _open_terminal(channel)
     if isinstance(orders["program"], list):
-        _become(orders["program"])
+        become(orders["program"])
 
     # Only now, because numpy sizes its thread pool from the environment as it loads.
     from nearproof.sandbox.guest.worker import run_program
@@ -108,7 +110,14 @@ def _work(orders: dict[str, Any], log: socket.socket, channel: socket.socket) ->
     os._exit(0)
 
 
-def _become(command: list[str]) -> NoReturn:
+def _open_terminal(channel: socket.socket) -> None:
+    outer, inner = os.openpty()
+    socket.send_fds(channel, [b"\0"], [outer])
+    os.close(outer)
+    os.login_tty(inner)
+
+
+def become(command: list[str]) -> NoReturn:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

@@ -6,9 +6,11 @@ import math
 import socket
 import time
 import traceback
+from pathlib import Path
 
 from nearproof.errors import InvalidOutput
 from nearproof.progress import Progress
+from nearproof.sandbox.guest import importing
 from nearproof.sandbox.guest.channel import Channel, Message
 from nearproof.sandbox.guest.packages import restart_with_packages
 
@@ -33,11 +35,20 @@ def run_program(module: str, connection: socket.socket, is_restarted: bool = Fal
         status = "out_of_memory" if isinstance(error, MemoryError) else "crashed"
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             status = "no_space"
-        _fail(channel, status, f"{type(error).__name__}: {error}")
+        _fail(channel, status, f"{type(error).__name__}: {error}", _place_of(error))
 
 
-def _fail(channel: Channel, status: str, error: str) -> None:
-    channel.send(Message("failed", {"status": status, "error": error[:1000]}))
+def _fail(channel: Channel, status: str, error: str, place: str = "") -> None:
+    channel.send(Message("failed", {"status": status, "error": error[:1000], "place": place}))
+
+
+def _place_of(error: Exception) -> str:
+    """The last line of the submission's own that the error passed through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if importing.is_submitted(Path(frame.filename))]
+    return (
+        f"in {own[-1].name}, line {own[-1].lineno} of {Path(own[-1].filename).name}" if own else ""
+    )
 
 
 def progress_to(channel: Channel) -> Progress:

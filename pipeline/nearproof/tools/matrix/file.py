@@ -1,30 +1,51 @@
 """The matrix file, and the jobs that it stands for."""
 
-import re
 from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, JsonValue
 
 from nearproof.errors import InputError
 from nearproof.paths import expand_home
-from nearproof.runs.job import Request
 from nearproof.runs.kind import find_kind, load_task
+from nearproof.runs.request import DEFAULT, Request
+from nearproof.runs.stored import load_runs
+from nearproof.spec.adapters import is_adapter
 from nearproof.spec.document import Model, read_mapping, validate
 from nearproof.spec.limits import Overrides
 from nearproof.spec.submission import builtin_baselines
 from nearproof.spec.task import Flavour, Task, builtin_tasks
 from nearproof.spec.units import Duration, Size
-
-DEFAULT = "default"
-"""Stands for the task's own submission."""
-MAX_JOBS = 10_000
+from nearproof.tools.matrix.rows import MAX_JOBS, claim, is_pattern, matches, short_names
 
 _Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
 _listed = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-_Submissions = Annotated[list[_Text], Field(min_length=1), _listed]
+
+
+def _named_by(key: str) -> BeforeValidator:
+    """One word stands for a mapping with only that key."""
+    return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
+
+
+class _Row(Model):
+    """A submission or a pattern. Each combination of the settings' lists is a job."""
+
+    submission: _Text
+    settings: dict[str, Annotated[list[JsonValue], Field(min_length=1), _listed]] = Field(
+        default_factory=dict
+    )
+    requirements: Annotated[list[_Text], _listed] = Field(default_factory=list)
+    algorithm: Annotated[list[_Text | None], Field(min_length=1), _listed] = Field(default=[None])
+
+
+_Submissions = Annotated[
+    list[Annotated[_Row, _named_by("submission")]], Field(min_length=1), _listed
+]
 
 
 class _Column(Model):
@@ -35,7 +56,7 @@ class _Column(Model):
     dataset: _Text | None = None
     queries: _Text | None = None
     truth: _Text | None = None
-    tier: _Text | None = None
+    tier: Annotated[list[_Text | None], Field(min_length=1), _listed] = Field(default=[None])
     cpus: float | None = Field(None, gt=0)
     memory: Size | None = None
     timeout: Duration | None = None
@@ -45,47 +66,83 @@ class _Column(Model):
     seed: int = Field(0, ge=0, lt=1 << 31)
 
 
-def _as_column(value: Any) -> Any:
-    return value if isinstance(value, dict) else {"task": value}
-
-
 class _Matrix(Model):
     format_version: Literal[1] = 1
-    submissions: _Submissions = Field([DEFAULT])
-    tasks: Annotated[
-        list[Annotated[_Column, BeforeValidator(_as_column)]], Field(min_length=1), _listed
-    ]
+    submissions: _Submissions = Field([_Row(submission=DEFAULT)])
+    tasks: Annotated[list[Annotated[_Column, _named_by("task")]], Field(min_length=1), _listed]
 
 
 def load_matrix(path: Path, out: Path) -> list[Request]:
     """Each job has a folder of its own below `out`, and paths that hold in any working folder."""
     matrix, home = validate(_Matrix, read_mapping(path), path), path.absolute().parent
-    if sum(len(column.submissions or matrix.submissions) for column in matrix.tasks) > MAX_JOBS:
+    columns = [(column, tier) for column in matrix.tasks for tier in column.tier]
+    if sum(len(column.submissions or matrix.submissions) for column, _ in columns) > MAX_JOBS:
         raise InputError(f"{path} has over {MAX_JOBS:,} jobs")
-    jobs, columns = [], Counter[str]()
+    jobs = list[Request]()
     try:
-        for column in matrix.tasks:
-            request, task = _request(column, home)
-            parent, rows = out.absolute() / _claim(task.name, columns), Counter[str]()
-            for word in column.submissions or matrix.submissions:
-                submission = _submission(word, home, task)
-                name = _claim(submission.name.removesuffix(".py") if submission else word, rows)
-                jobs.append(replace(request, submission=submission, out=parent / name))
+        requests = [_request(column, tier, home) for column, tier in columns]
+        parents = _column_folders(requests, out.absolute())
+        for (column, _), (request, task), parent in zip(columns, requests, parents, strict=True):
+            taken = Counter[str]()
+            for row in column.submissions or matrix.submissions:
+                for name, job in _jobs(row, request, home, task):
+                    jobs.append(replace(job, out=parent / claim(name, taken)))
+                    if len(jobs) > MAX_JOBS:
+                        raise InputError(f"it has over {MAX_JOBS:,} jobs")
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return jobs
 
 
-def _request(column: _Column, home: Path) -> tuple[Request, Task]:
+def _column_folders(columns: Sequence[tuple[Request, Task]], out: Path) -> Iterator[Path]:
+    """Release 0.1.0 only numbered the columns of a task. Its runs stay where they are."""
+    names, numbers = Counter[str](), Counter[str]()
+    folders = [out / _column_name(task, request, names) for request, task in columns]
+    for folder, (_, task) in zip(folders, columns, strict=True):
+        numbered = out / claim(task.name, numbers)
+        is_old = not folder.exists() and numbered not in folders and _holds_runs_of(numbered, task)
+        yield numbered if is_old else folder
+
+
+def _column_name(task: Task, request: Request, taken: Counter[str]) -> str:
+    name = "-".join([task.name, *[Path(request.tier or "").stem] * bool(request.tier)])
+    if taken[name] and request.dataset:
+        name += f"-{Path(request.dataset).stem}"
+    return claim(name, taken)
+
+
+def _holds_runs_of(folder: Path, task: Task) -> bool:
+    with suppress(InputError):
+        return all(run.task == task for run in load_runs([folder]))
+    return False
+
+
+def _jobs(row: _Row, request: Request, home: Path, task: Task) -> Iterator[tuple[str, Request]]:
+    named: Iterable[tuple[str, Path | None]]
+    if is_pattern(pattern := expand_home(row.submission), home):
+        paths = matches(pattern, home)  # one that is broken fails alone, when its turn comes
+        named = zip(short_names(paths), paths, strict=True)
+    else:
+        path = _submission(row.submission, home, task)
+        named = [(path.name.removesuffix(".py") if path else DEFAULT, path)]
+    for (name, path), algorithm in product(named, row.algorithm):
+        job = replace(request, submission=path, algorithm=algorithm)
+        for values in product(*row.settings.values()):
+            settings = dict(zip(row.settings, values, strict=True))
+            words = [name, algorithm, *(f"{key}{value}" for key, value in settings.items())]
+            amended = replace(job, settings=settings, requirements=tuple(row.requirements))
+            yield "-".join(filter(None, words)), amended
+
+
+def _request(column: _Column, tier: str | None, home: Path) -> tuple[Request, Task]:
     def data(word: str | None) -> str | None:
         return str(_placed(word, home)) if word and not kind.is_dataset_name(word) else word
 
     name = column.task if column.task in builtin_tasks() else str(_placed(column.task, home))
-    task, tier = load_task(name), column.tier
+    task = load_task(name)
     if tier and _placed(tier, home).is_file():
         tier = str(_placed(tier, home))
     kind = find_kind(task.kind)
-    task.with_tier(tier)
     request = Request(
         task=name,
         dataset=data(column.dataset),
@@ -98,7 +155,7 @@ def _request(column: _Column, home: Path) -> tuple[Request, Task]:
         recheck=column.recheck,
         resume=True,
     )
-    return request, task
+    return request, task.with_tier(tier)
 
 
 def _submission(word: str, home: Path, task: Task) -> Path | None:
@@ -109,7 +166,8 @@ def _submission(word: str, home: Path, task: Task) -> Path | None:
     if not path.exists() and word in builtin_baselines():
         path = Path(word)  # each machine finds it in its own installation
     try:
-        find_kind(task.kind).read_submission(path)
+        if not is_adapter(path):
+            find_kind(task.kind).read_submission(path)
     except InputError as error:
         raise InputError(f"{word} is not a submission for {task.name}: {error}") from None
     return path
@@ -117,10 +175,3 @@ def _submission(word: str, home: Path, task: Task) -> Path | None:
 
 def _placed(word: str, home: Path) -> Path:
     return home / expand_home(word)
-
-
-def _claim(text: str, taken: Counter[str]) -> str:
-    """A folder name that needs no quoting, and that has not been given out before."""
-    name = re.sub(r"^\.|[^A-Za-z0-9_.-]", "_", text)[:100] or "_"
-    taken[name] += 1
-    return name if taken[name] == 1 else f"{name}+{taken[name]}"

@@ -12,6 +12,7 @@ from nearproof.neighbours.driver import timing
 from nearproof.neighbours.driver.program_entry import run_program
 from nearproof.neighbours.driver.verdict import as_probes, conclude, conclude_on, make_judge
 from nearproof.neighbours.judge import InvalidOutput, decide
+from nearproof.neighbours.judge.answers import numbering_hint
 from nearproof.neighbours.judge.reference import Reference
 from nearproof.neighbours.judge.validation import validate_files
 from nearproof.neighbours.laps import Lap, Pace, is_slower
@@ -19,14 +20,14 @@ from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
 from nearproof.neighbours.scoring import FastestAtGate, RecallGated, ScoreFirstProbe
 from nearproof.runs.results import ids_from_0
 from nearproof.sandbox.outcome import Failure
-from nearproof.spec.submission import Program, load_entry
+from nearproof.spec.submission import Program
 
 _NOT_RACED = dict.fromkeys(("lap_querytimes", "median_querytime", "querytime_interval"))
 _REBUILT = "That was inconclusive, so the index was rebuilt in a new container."
 
 
 def drive(task: SearchTask, job: SearchJob) -> None:
-    submission, source = load_entry(job.submission_path)
+    submission, source = job.load_entry(task.metric, task.scoring.max_probes)
     if isinstance(submission, Program):
         return run_program(task, job, submission, source)
     task.check_probe_count(submission)
@@ -55,7 +56,7 @@ class _SearchRun:
             # Those of an index that was not saved would be held against another build's answers.
             kept = record.probes if indexer.is_saved else []
             record.probes = [probe.model_copy(update=_NOT_RACED) for probe in kept]
-        if not indexer.is_saved or self._pending() or self.job.request.recheck:
+        if not indexer.is_saved or record.built_by or self.job.request.recheck or self._pending():
             with indexer.built() as index:
                 self._search(index)
                 if winner := self._to_recheck():
@@ -75,6 +76,9 @@ class _SearchRun:
             conclude_on(self.task, self.job, winner or record.probes[0])
         else:
             conclude(self.task, self.job, record.probes)
+        if record.status == "below_gate":
+            best = self._answer_of(max(record.probes, key=lambda probe: probe.recall or 0))
+            record.reason = f"{record.reason} {numbering_hint(best.ids, indexer.data)}".rstrip()
         if (counted := record.counted) and not counted.median_querytime:
             record.disturbed = timing.is_disturbed(counted.seconds, counted.lost_s or 0)
 

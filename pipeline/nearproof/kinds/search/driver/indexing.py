@@ -48,10 +48,12 @@ class Indexer:
         self.task, self.data = take_inputs(task, job, submission.name, source)
         self.warm_up = _warm_up_vectors(self.data, job.request.seed)
         job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
-        built = job.kept_build(BuiltProbes)
+        built = self._built_probes = job.kept_build(BuiltProbes)
         self.is_saved = built is not None
         self._build_lost_s = sum(stage.lost_s or 0 for stage in job.record.stages)
-        if built:
+        lender = job.record.built_by
+        self._may_have_new_probes = bool(lender and lender.changes and not submission.probes)
+        if built and not self._may_have_new_probes:
             self._choose_probes(built)
 
     @contextmanager
@@ -64,7 +66,7 @@ class Indexer:
                 built = self._build(index)
                 if not index.saves:
                     job.note(f"It built and searched in one stage, for lack of {_SAVING}.")
-                    index.stage.restart_clock(job.time_left(job.limits.search_timeout_s))
+                    index.stage.begin("search", job.time_left(job.limits.search_timeout_s))
                     yield index
                     return
                 job.progress("Saving the index", 0, None)
@@ -79,6 +81,8 @@ class Indexer:
         with self._stage(stage_name, self.job.limits.search_timeout_s) as index:
             self.job.progress("Loading the index", 0, None)
             index.calls.load(index.stage.paths["index"])
+            if self._may_have_new_probes:
+                self._ask_for_probes(index)
             yield index
 
     @contextmanager
@@ -94,7 +98,8 @@ class Indexer:
     @contextmanager
     def _stage(self, name: str, timeout_s: float) -> Iterator["LiveIndex"]:
         out, base = self.job.out, self.data.base.path
-        mounts = self.job.mounts(name, submission=out / SUBMITTED, dataset=base, index=out / INDEX)
+        sources = {"submission": out / SUBMITTED, "dataset": base, "index": self.job.index_folder}
+        mounts = self.job.mounts(name, **sources)
         reply_bytes = (64 << 20) + 16 * len(self.data.queries) * self.task.k
         evict_inputs(self.job, base)
         with self.job.stage(name, PROGRAM, timeout_s, mounts, reply_bytes) as stage:
@@ -119,6 +124,14 @@ class Indexer:
         if record.buildtime - self._build_lost_s > allowed_s:
             limit = format_duration(allowed_s)
             raise Failure("timeout", f"With its warm-ups, the build ran past its {limit}.")
+
+    def _ask_for_probes(self, index: "LiveIndex") -> None:
+        """Edited code may list other probes than the build did, if a loaded index can list any."""
+        self._may_have_new_probes = False
+        built = index.calls.probes_after_load()
+        if built is None:
+            self.job.note("probes() failed on the loaded index, so the build's probes were run.")
+        self._choose_probes(built or self._built_probes or BuiltProbes(probes=[]))
 
     def _choose_probes(self, built: BuiltProbes) -> None:
         probes = self.submission.probes or built.probes or [{}]  # 0.1.0 kept only the index's own

@@ -1,8 +1,10 @@
 """Builds a submission's index once, as a run would, and tunes on the two halves of the queries."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -39,7 +41,11 @@ class Tuned:
 
 
 def tune(
-    request: Request, runner: Runner, progress: Progress, private_queries: int = 10_000
+    request: Request,
+    runner: Runner,
+    progress: Progress,
+    private_queries: int = 10_000,
+    on_kept: Callable[[Path], None] = lambda _: None,
 ) -> Tuned:
     load_search_task(request.task)
     assert request.submission
@@ -48,7 +54,8 @@ def tune(
             f"{request.submission} declares nothing to tune. In a {MANIFEST}, name the "
             "keywords of its search, like `parameters: {ef: {min: 10, max: 1000}}`"
         )
-    return run_errand(request, runner, progress, partial(_tune, private_queries=private_queries))
+    work = partial(_tune, private_queries=private_queries)
+    return run_errand(request, runner, progress, work, "tune", on_kept)
 
 
 def _tune(task: SearchTask, job: SearchJob, private_queries: int) -> Tuned:

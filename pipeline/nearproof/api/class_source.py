@@ -1,0 +1,115 @@
+"""A class of a notebook or a script, as a file of its own.
+
+A pickle would tie the stage to this Python's version, and nobody could read it in the run's folder.
+So the file has the class's source, after whatever that refers to.
+"""
+
+import ast
+import inspect
+import linecache
+import symtable
+import sys
+import textwrap
+from collections.abc import Iterator
+from contextlib import suppress
+from types import FunctionType, ModuleType
+from typing import Any
+
+from nearproof.errors import InputError
+
+_ADVICE = "Pass it in `settings`, make it inside the class, or submit a file."
+
+
+def source_of(index_class: type) -> str:
+    gathered = _Gathered(index_class.__module__)
+    gathered.bind(index_class.__name__, index_class)
+    return "\n\n".join(["from __future__ import annotations", *gathered.statements]) + "\n"
+
+
+class _Gathered:
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._bound: dict[str, object] = {}
+        self.statements: list[str] = []
+
+    def bind(self, name: str, value: Any) -> None:
+        if name in self._bound:
+            if self._bound[name] is not value:
+                raise InputError(f"the class uses two things named {name}: run its cell again")
+            return
+        self._bound[name] = value
+        own_name = getattr(value, "__name__", None)
+        if isinstance(value, ModuleType):
+            self.statements.append(f"import {own_name} as {name}")
+        elif not callable(value) or not own_name:
+            self.statements.append(f"{name} = {_literal(name, value)}")
+        elif getattr(value, "__module__", None) != self._home:
+            self.statements.append(_imported(name, value))
+        elif name != own_name and own_name.isidentifier():
+            self.bind(own_name, value)
+            self.statements.append(f"{name} = {own_name}")
+        else:
+            self._define(name, value)
+
+    def _define(self, name: str, value: Any) -> None:
+        code, known = _definition(name, value), dict(vars(sys.modules[self._home]))
+        for function in _functions(value):
+            if function.__module__ == self._home:
+                cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+                known |= function.__globals__ | {key: cell.cell_contents for key, cell in cells}
+        known |= {base.__name__: base for base in getattr(value, "__bases__", ())}
+        table = symtable.symtable(f"from __future__ import annotations\n{code}", name, "exec")
+        for used in sorted(set(_globals_in(table)) & known.keys() - {name}):
+            if not used.startswith("__"):
+                self.bind(used, known[used])
+        self.statements.append(code)
+
+
+def _literal(name: str, value: object) -> str:
+    text = repr(value)
+    with suppress(ValueError, SyntaxError):
+        if type(ast.literal_eval(text)) is type(value):
+            return text
+    raise InputError(f"the class uses the variable {name}, a {type(value).__name__}. {_ADVICE}")
+
+
+def _imported(name: str, value: Any) -> str:
+    module, own_name = getattr(value, "__module__", None) or "", value.__name__
+    if getattr(sys.modules.get(module), own_name, None) is not value:
+        raise InputError(f"the class uses {name}, which cannot be imported by name. {_ADVICE}")
+    return f"from {module} import {own_name} as {name}"
+
+
+def _functions(value: Any) -> Iterator[FunctionType]:
+    """Itself, or a class's own methods."""
+    for member in vars(value).values() if inspect.isclass(value) else [value]:
+        inner = getattr(member, "__func__", None) or getattr(member, "fget", None) or member
+        if callable(inner) and isinstance(function := inspect.unwrap(inner), FunctionType):
+            yield function
+
+
+def _definition(name: str, value: Any) -> str:
+    """A notebook keeps no source for a class. But a method knows its cell, and its line there."""
+    for function in _functions(value):
+        line, lines = (
+            function.__code__.co_firstlineno,
+            linecache.getlines(function.__code__.co_filename),
+        )
+        for node in ast.walk(ast.parse("".join(lines))):
+            if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == name:
+                first = min(each.lineno for each in (node, *node.decorator_list))
+                if first <= line <= (node.end_lineno or 0):
+                    text = textwrap.dedent("".join(lines[first - 1 : node.end_lineno])).rstrip()
+                    return ast.unparse(node) if text[0].isspace() else text
+    with suppress(OSError, TypeError):
+        if inspect.isclass(value):
+            return textwrap.dedent(inspect.getsource(value)).rstrip()
+    raise InputError(
+        f"Python has no source for {name}: define it with `class` or `def`, in a file or a notebook"
+    )
+
+
+def _globals_in(table: symtable.SymbolTable) -> Iterator[str]:
+    yield from (s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced())
+    for inner in table.get_children():
+        yield from _globals_in(inner)

@@ -1,0 +1,61 @@
+"""The files with which a user calls their class in `nearproof shell`."""
+
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from nearproof.neighbours.calls import Calls, Opened
+from nearproof.neighbours.guest.by_hand import FACTS, QUERIES
+from nearproof.neighbours.record import SearchJob
+from nearproof.neighbours.rules import NeighbourTask
+from nearproof.sandbox.guest.channel import Message
+from nearproof.spec.submission import Submission
+
+_SCRIPT = '''\
+"""Calls your class as a run does. This copy is yours to change."""
+
+import time
+from pathlib import Path
+
+from nearproof.neighbours.guest.by_hand import ByHand
+
+if __name__ == "__main__":
+    stage = ByHand(Path(__file__).parent)
+    index = stage.index()
+    for probe in stage.probes():
+        started = time.perf_counter()
+        distances, ids = index.search(stage.queries, stage.k, **probe)
+        print(f"{probe}: {time.perf_counter() - started:.4f} s")
+'''
+
+
+def shell_files(task: NeighbourTask, job: SearchJob, paths: Mapping[str, str]) -> dict[str, bytes]:
+    request, (entry, _) = job.request, job.load_entry(task.metric, task.scoring.max_probes)
+    assert isinstance(entry, Submission)
+    task = task.with_tier(request.tier)
+    data = task.load(request.dataset, request.queries, request.truth, progress=job.progress)
+    base = replace(data.base, path=Path(paths["dataset"])) if "dataset" in paths else None
+    facts: dict[str, object] = {
+        "saved": paths["index"] if job.record.built_by else None,
+        "settings": entry.settings,
+        "probes": entry.probes,
+        "chosen": request.probes,
+    }
+
+    def note_down(message: Message) -> Message:
+        facts["open"] = message.fields
+        return Message("opened", Opened(saves=False, warning=None).model_dump())
+
+    code, scratch = Path(paths["submission"]), paths["scratch"]
+    Calls(note_down, task, entry).open(code, scratch, base, job.limits, request.seed)
+    queries = io.BytesIO()
+    np.save(queries, data.queries)
+    return {
+        "try.py": _SCRIPT.encode(),
+        FACTS: json.dumps(facts).encode(),
+        QUERIES: queries.getvalue(),
+    }

@@ -1,0 +1,106 @@
+"""An index that outlives its run, and a later run that searches it."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from nearproof.errors import InputError
+from nearproof.runs.folder import CHECKPOINT, INDEX, build_facts
+from nearproof.runs.record import RUN_FILE, BuildRecord, RunRecord
+from nearproof.runs.stored import StoredRun, load_run
+
+LONG_BUILD_S = 10
+M = TypeVar("M", bound=BaseModel)
+
+
+def is_worth_keeping(record: RunRecord) -> bool:
+    """Whether a saved index stays unasked, because a search failed after a long build."""
+    return record.is_final and record.status != "ok" and record.stages[0].wall_s >= LONG_BUILD_S
+
+
+@dataclass(frozen=True)
+class Lender:
+    run: StoredRun
+
+    @property
+    def folder(self) -> Path:
+        return self.run.folder
+
+    def lend_to(self, record: RunRecord) -> BuildRecord:
+        """Raises `InputError` unless the index is one of that run's base vectors."""
+        own = self.run.record
+        assert own.data and own.submission and record.data and record.submission
+        if own.data.hashes.get("base") != record.data.hashes.get("base"):
+            raise InputError(
+                f"the index in {self.folder} is of other base vectors: "
+                f"give --dataset {own.data.source.get('dataset')}"
+            )
+        if (was := own.rules.get("metric")) != (now := record.rules.get("metric")):
+            raise InputError(f"the index in {self.folder} is for the metric {was}, not {now}")
+        then = build_facts(own)
+        changes = [name for name, fact in build_facts(record).items() if fact != then[name]]
+        if not changes and own.submission.nearproof_sha256 != record.submission.nearproof_sha256:
+            changes = ["version of nearproof's own code"]
+        return BuildRecord(
+            run=str(self.folder.resolve()),
+            started=own.started,
+            submission_sha256=own.submission.sha256,
+            changes=tuple(changes),
+        )
+
+    def hand_over(self, state: type[M], record: RunRecord, out: Path) -> M:
+        """Gives a run the build's measurements and logs, and returns what `keep_build` got."""
+        try:
+            kept = state.model_validate_json(self.run.read(CHECKPOINT), extra="forbid")
+        except ValidationError:
+            raise InputError(f"the index in {self.folder} is another form of entry's") from None
+        build = self.run.record.stages[0]
+        files = {"log": "logs/build.log", "memory_samples": "logs/build-memory.csv"}
+        (out / "logs").mkdir(exist_ok=True)
+        for key, name in files.items():
+            (out / name).write_bytes(self.run.read(getattr(build, key)))
+        record.stages, record.buildtime = (
+            [build.model_copy(update=files)],
+            self.run.record.buildtime,
+        )
+        return kept
+
+
+@contextmanager
+def lending(given: Path | None) -> Iterator[Lender | None]:
+    """`given` is a run that has its index, or one that searched such a run's."""
+    if given is None:
+        yield None
+        return
+    is_inside = given.name in (RUN_FILE, INDEX) and not (given / RUN_FILE).exists()
+    run = _load(given.parent if is_inside else given)
+    if run.record.built_by:
+        run = _load(Path(run.record.built_by.run))
+    with ExitStack() as stack:
+        # While this is held, the run cannot be resumed, which would end by removing the index.
+        descriptor = os.open(run.folder, os.O_RDONLY)
+        stack.callback(os.close, descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"--index-from: the run in {run.folder} is still going") from None
+        record, index = run.record, run.folder / INDEX
+        is_whole = record.stages and record.data and record.submission and run.read(CHECKPOINT)
+        if not is_whole or index.is_symlink() or not index.is_dir():
+            raise InputError(
+                f"--index-from: {run.folder} holds no index. A run keeps one with --keep-index, "
+                "if its submission has `save` and `load`"
+            )
+        yield Lender(run)
+
+
+def _load(folder: Path) -> StoredRun:
+    if not (folder / RUN_FILE).is_file():
+        raise InputError(f"--index-from: {folder} is not the folder of a run")
+    return load_run(folder / RUN_FILE)

@@ -1,0 +1,71 @@
+"""The options of a run."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nearproof.errors import InputError
+from nearproof.runs.kind import find_kind, load_task
+from nearproof.runs.record import OptionsRecord
+from nearproof.spec.limits import Overrides
+from nearproof.spec.submission import Params
+from nearproof.spec.task import Flavour, find_task
+
+DEFAULT = "default"
+"""As a submission, it stands for the task's own."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for."""
+
+    task: str
+    out: Path | None = None
+    dataset: str | None = None
+    queries: str | None = None
+    truth: str | None = None
+    submission: Path | None = None
+    overrides: Overrides = field(default_factory=Overrides)
+    tier: str | None = None
+    flavour: Flavour = "2024"
+    probes: tuple[int, ...] = ()
+    seed: int = 0
+    audit: Path | None = None
+    recheck: bool = True
+    resume: bool = False
+    strict: bool = False
+    keep_index: bool = False
+    index_from: Path | None = None
+    requirements: tuple[str, ...] = ()
+    settings: Params = field(default_factory=dict, hash=False)
+    """These and `requirements` are added to the submission's own."""
+    algorithm: str | None = None
+
+    @property
+    def is_amended(self) -> bool:
+        return bool(self.requirements or self.settings or self.algorithm)
+
+    @property
+    def submission_path(self) -> Path:
+        """The user's, or else the one that lies beside the task's file, or else ours."""
+        if self.submission and (str(self.submission) != DEFAULT or self.submission.exists()):
+            return self.submission
+        if (beside := find_task(self.task).parent / "submission").exists():
+            return beside
+        task = load_task(self.task)
+        if ours := find_kind(task.kind).default_submission(task):
+            return ours
+        raise InputError(f"{self.task} has no submission of its own: give --submission")
+
+    @property
+    def options(self) -> OptionsRecord:
+        file = self.submission if self.submission and self.submission.is_file() else None
+        return OptionsRecord(
+            cpus=self.overrides.cpus,
+            memory_bytes=self.overrides.memory_bytes,
+            timeout_s=self.overrides.timeout_s,
+            flavour=self.flavour,
+            probes=self.probes,
+            recheck=self.recheck,
+            strict=self.strict,
+            submission_file=file.name if file and not self.is_amended else None,
+        )

@@ -1,0 +1,69 @@
+"""The submissions that a pattern stands for, and the names of their folders."""
+
+import glob
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from nearproof.errors import InputError
+from nearproof.runs.request import Request
+from nearproof.runs.snapshot import is_aside
+
+MAX_JOBS = 10_000
+_SUFFIXES = (".py", ".yaml", ".yml")
+
+
+def is_pattern(word: Path, home: Path = Path()) -> bool:
+    return glob.escape(str(word)) != str(word) and not (home / word).exists()
+
+
+def matches(pattern: Path, home: Path = Path()) -> list[Path]:
+    found = glob.glob(str(pattern), root_dir=home, recursive=True)  # noqa: PTH207
+    if not (paths := submissions_among(home / name for name in sorted(found))):
+        raise InputError(f"{pattern} matches no .py file and no folder")
+    return paths
+
+
+def submissions_among(paths: Iterable[Path]) -> list[Path]:
+    """Without what only lies beside them, such as a README."""
+    return [p for p in paths if (p.is_dir() or p.suffix in _SUFFIXES) and not is_aside(p)]
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """What tells them apart: alice/solution.py and bob/solution.py are alice and bob."""
+    names = [path.name.removesuffix(".py") for path in paths]
+    counts, top = Counter(names), os.path.commonpath([p.absolute().parent for p in paths])
+    for n, (name, path) in enumerate(zip(names, paths, strict=True)):
+        if counts[name] > 1:
+            folders = path.absolute().parent.relative_to(top).parts
+            names[n] = "-".join([*folders, *[name] * (len(counts) > 1)]) or name
+    return names
+
+
+def claim(text: str, taken: Counter[str]) -> str:
+    """A folder name that needs no quoting, and that has not been given out before."""
+    name = re.sub(r"^\.|[^A-Za-z0-9_.-]", "_", text)[:100] or "_"
+    taken[name] += 1
+    return name if taken[name] == 1 else f"{name}+{taken[name]}"
+
+
+def jobs_for(request: Request, given: Sequence[Path], out: Path) -> list[Request]:
+    """For --submission with a pattern, or with all that a shell has made of one."""
+    paths: list[Path] = []
+    for word in given:
+        if is_pattern(word):
+            paths += matches(word)
+        else:  # what does not exist is a baseline, or a mistake that its job will report
+            paths += submissions_among([word]) if word.exists() else [word]
+    if not 0 < len(paths) <= MAX_JOBS:
+        raise InputError(
+            f"--submission names {len(paths):,} submissions, expected 1 to {MAX_JOBS:,}"
+        )
+    taken = Counter[str]()
+    return [
+        replace(request, submission=path, out=out.absolute() / claim(name, taken), resume=True)
+        for path, name in zip(paths, short_names(paths), strict=True)
+    ]

@@ -1,0 +1,130 @@
+"""nearproof.api, as a notebook uses it."""
+
+import dataclasses
+import linecache
+import sys
+import types
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from nearproof import api
+from nearproof.api.class_source import source_of
+from nearproof.cli import main
+from nearproof.errors import InputError
+
+SETUP = """
+import functools
+import numpy as np
+from numpy.linalg import norm as length
+from collections import OrderedDict
+
+WIDTHS = (1000, 4000)
+vectors = np.zeros(3)
+
+@functools.cache
+def rows_for(width):
+    return np.arange(width)
+
+class Base:
+    def add(self, xb):
+        self.xb = xb
+"""
+CELL = '''
+class Scan(Base):
+    """Looks at the first rows only."""
+
+    def __init__(self, dim: "Unknown", scale=WIDTHS[0]):
+        print("SCALE", scale, OrderedDict())
+
+    def search(self, xq, k, width):
+        distances = length(xq[:, None] - self.xb[rows_for(width)], axis=2)
+        ids = distances.argsort(1)[:, :k]
+        return np.take_along_axis(distances, ids, 1), ids
+
+    @staticmethod
+    def probes():
+        return [{"width": width} for width in reversed(WIDTHS)]
+'''
+
+
+@pytest.fixture
+def notebook(monkeypatch):
+    """Runs cells as IPython does: the module has no file, and `linecache` has each cell."""
+    module = types.ModuleType("a_notebook")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+
+    def run_cells(*cells):
+        for cell in cells:
+            name = f"<cell {hash(cell)}>"
+            monkeypatch.setitem(linecache.cache, name, (0, None, cell.splitlines(True), name))
+            exec(compile(cell, name, "exec"), vars(module))
+        return module
+
+    return run_cells
+
+
+def test_a_class_of_a_notebook_runs_on_arrays_and_reproduces(notebook, data, tmp_path):
+    arrays = {"dataset": np.asfortranarray(data.base), "queries": data.queries.tolist()}
+    options = {"settings": {"scale": np.int64(3)}, "tier": data.tier, "out": tmp_path / "runs/scan"}
+    run = api.run("sift1m", notebook(SETUP, CELL).Scan, runner="local", **arrays, **options)
+
+    assert (run.submission, run.passed, run.recall) == ("Scan scale=3", True, 1)
+    assert "SCALE 3" in (run.folder / "logs/build.log").read_text()
+    assert [(p.params["width"], p.is_winner) for p in run.probes] == [(4000, True), (1000, False)]
+    assert run.probes[1].recall < 0.6 and run.probes[1].file.is_file()
+    [loaded] = api.load_runs(tmp_path / "runs")
+    assert loaded == dataclasses.replace(run, rank=1, board=loaded.board)
+    assert not any(dataclasses.is_dataclass(value) for value in dataclasses.asdict(run).values())
+    words = ["reproduce", str(run.folder), "--runner=local", f"--out={tmp_path / 'again'}"]
+    assert CliRunner().invoke(main, words).exit_code == 0
+
+
+def test_the_latest_version_of_a_cell_counts(notebook):
+    module = notebook(SETUP, CELL, CELL.replace("SCALE", "EDITED"))
+    assert "EDITED" in source_of(module.Scan) and "vectors" not in source_of(module.Scan)
+
+
+def test_a_class_inside_a_function_brings_what_it_closes_over():
+    depth = 5
+
+    class Inner:
+        def add(self, xb):
+            return np.full(1, depth)
+
+    scope = {}
+    exec(source_of(Inner), scope)
+    assert scope["Inner"]().add(None).tolist() == [5]
+
+
+def test_a_variable_that_cannot_travel_is_named(notebook):
+    module = notebook(SETUP, CELL.replace("xq[:, None]", "vectors"))
+    with pytest.raises(InputError, match="uses the variable vectors, a ndarray"):
+        source_of(module.Scan)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"datset": "x"}, "no option 'datset'"),
+        ({"dataset": np.zeros(3)}, "expected a matrix"),
+        ({"seed": "many"}, "seed: Input should be a valid integer"),
+        ({"requirements": "hnswlib"}, "requirements: Input should be"),
+        ({"memory": "lots"}, "not a size"),
+    ],
+)
+def test_a_bad_option_is_named(options, message):
+    with pytest.raises(InputError, match=message):
+        api.run("sift1m", runner="local", **options)
+
+
+def test_ctrl_c_stops_a_loop_of_runs_and_says_how_to_go_on(submit, data, tmp_path):
+    def press(what, done, total):
+        if what == "Searching":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt, match="resume=True"):
+        api.run(
+            "sift1m", submit(), runner="local", progress=press, out=tmp_path / "o", **data.paths
+        )
