@@ -2,8 +2,10 @@
 
 import dataclasses
 import linecache
+import runpy
 import sys
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -128,3 +130,16 @@ def test_ctrl_c_stops_a_loop_of_runs_and_says_how_to_go_on(submit, data, tmp_pat
         api.run(
             "sift1m", submit(), runner="local", progress=press, out=tmp_path / "o", **data.paths
         )
+
+
+@pytest.mark.docker
+def test_the_example_runs_as_a_script(docker_runner, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(api, "choose_runner", lambda _: docker_runner)
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/notebook.py"), run_name="__main__")
+    lines = sorted(line.split(" ", 1)[1] for line in capsys.readouterr().out.splitlines())
+    assert [line.partition(" ok ")[0] for line in lines] == [
+        "Ivf nlist=16",
+        "Ivf nlist=64",
+        "nearproof",
+    ]
