@@ -11,7 +11,7 @@ from nearproof.errors import MachineError
 from nearproof.paths import cache_folder
 
 DEMO = "sift-demo"
-USUAL_PEERS = ["faiss", "symphonyqg", "symphonyqg-pca"]
+USUAL_PEERS = ["faiss", "faiss-dot", "faiss-dot-flat", "symphonyqg", "symphonyqg-pca"]
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:

@@ -1,5 +1,6 @@
 """Measures our index, built afresh for a goal as a task would build it."""
 
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from benchmarks.timing import time_crossing
 from benchmarks.workload import Workload, choose_metric, load_workload
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError
-from nearproof.index import Index, clock_hz
+from nearproof.index import Index, RecallWarning, clock_hz
 
 PRODUCTS_PER_CYCLE = {"avx2": 64, "avx512": 64, "avx512-vnni": 128, "amx": 1024, "neon": 64}
 """The 8-bit multiplies that one core is assumed to manage at best."""
@@ -76,7 +77,9 @@ def cross(index: Index, workload: Workload, goal: Goal) -> tuple[Curve, Crossing
     def search(queries: Array, effort: float) -> Array:
         return index.search(queries, goal.k, effort=effort)[1]
 
-    expected = index.effort_for(goal.recall)
+    # Each recall is measured here, and the peers get no sample queries either.
+    warnings.simplefilter("ignore", RecallWarning)
+    expected = min(index.effort_for(goal.recall), len(index))
     ladder = geometric_ladder(expected / EFFORT_RANGE, expected * EFFORT_RANGE)
     curve = Curve(search, ladder, workload.queries, partial(workload.recall, k=goal.k))
     return curve, curve.cross(goal.recall, start=len(ladder) // 2)

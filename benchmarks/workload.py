@@ -14,12 +14,12 @@ from nearproof.progress import silent
 
 @dataclass(frozen=True)
 class Workload:
-    """Under "ip" the vectors have unit length, so a peer that knows only L2 ranks them alike."""
-
     name: str
     source: str
     is_demo: bool
     metric: Metric
+    ranks_as_l2: bool
+    """True of unit vectors under "ip" too, so a peer that knows only L2 can take them."""
     base: VectorFile
     base_hash: str
     queries: Array
@@ -41,7 +41,16 @@ class Workload:
 
 def choose_metric(dataset: str) -> Metric:
     found = locate(dataset, None, None, silent)
-    return "ip" if found.declared_distance == "angular" or looks_unit(found.base) else "l2"
+    return (
+        "ip"
+        if found.declared_distance in ("angular", "ip", "dot") or looks_unit(found.base)
+        else "l2"
+    )
+
+
+def _has_unit_rows(base: VectorFile) -> bool:
+    rows = base.block(0, min(base.rows, 1000)).astype(np.float32)
+    return bool(np.allclose(np.linalg.norm(rows, axis=1), 1, atol=0.01))
 
 
 def load_workload(dataset: str, metric: Metric, k: int) -> Workload:
@@ -51,6 +60,7 @@ def load_workload(dataset: str, metric: Metric, k: int) -> Workload:
         source=data.source.dataset,
         is_demo=data.is_demo,
         metric=data.metric,
+        ranks_as_l2=data.metric == "l2" or _has_unit_rows(data.base),
         base=data.base,
         base_hash=data.hashes["base"],
         queries=data.queries,

@@ -26,7 +26,8 @@ class Peer(ABC):
 
     @classmethod
     def suits(cls, workload: Workload) -> bool:
-        return True
+        """Most libraries are run under L2."""
+        return workload.ranks_as_l2
 
     @abstractmethod
     def build(self, base: Array) -> Save:

@@ -38,7 +38,7 @@ class SymphonyQG(Peer):
 
     @classmethod
     def suits(cls, workload: Workload) -> bool:
-        return workload.base.dim >= 64
+        return workload.ranks_as_l2 and workload.base.dim >= 64
 
     def build(self, base: Array) -> Save:
         index = self.library.SymqgIndex(base.shape[1])
@@ -61,7 +61,7 @@ class ProjectedSymphonyQG(SymphonyQG):
 
     @classmethod
     def suits(cls, workload: Workload) -> bool:
-        return workload.base.dim > cls.COMPONENTS
+        return workload.ranks_as_l2 and workload.base.dim > cls.COMPONENTS
 
     @cached_property
     def axes(self) -> Array:

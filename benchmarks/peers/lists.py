@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 from benchmarks.peers.base import Peer, Save
+from benchmarks.workload import Workload
 from nearproof.data.vectors import Array
 
 NARROW_DIM = 128
@@ -18,7 +19,9 @@ class ListPeer(Peer):
         return 1 << round(math.log2(per_root * math.sqrt(self.workload.base.rows)))
 
     def variants(self, k: int) -> list[int]:
-        return sorted({k, *(factor * max(k, 6) for factor in (1, 2, 4, 12))})
+        # Codes tell rows of uneven length apart less well.
+        factors = (1, 2, 4, 12) if self.workload.ranks_as_l2 else (1, 2, 4, 8, 16, 48)
+        return sorted({k, *(factor * max(k, 6) for factor in factors)})
 
 
 class Faiss(ListPeer):
@@ -51,10 +54,50 @@ class Faiss(ListPeer):
         return ids
 
 
+class FaissDot(Faiss):
+    """The same under faiss's own dot product, which routes by the product with each centroid."""
+
+    @classmethod
+    def suits(cls, workload: Workload) -> bool:
+        return workload.metric == "ip"
+
+    def codes(self, dim: int) -> str:
+        return f"PQ{dim // 2 if dim % 2 == 0 else dim}x4fsr,RFlat"
+
+    def build(self, base: Array) -> Save:
+        dim, lists = base.shape[1], self.list_count(2)
+        recipe = f"IVF{lists},{self.codes(dim)}"
+        index = self.library.index_factory(dim, recipe, self.library.METRIC_INNER_PRODUCT)
+        index.train(base[:: max(1, len(base) // (64 * lists))])
+        index.add(base)
+        return lambda path: self.library.write_index(index, path)
+
+
+class FaissDotFlat(FaissDot):
+    """With the vectors themselves in the lists: faster where few lists hold close rivals."""
+
+    setting = "{width} lists"
+
+    def codes(self, dim: int) -> str:
+        return "Flat"
+
+    def variants(self, k: int) -> list[int]:
+        return [0]
+
+    def search(self, queries: Array, k: int, width: int, variant: int) -> Array:
+        self.lists.nprobe = width
+        ids: Array = self.index.search(queries, k)[1]
+        return ids
+
+
 class Scann(ListPeer):
     """A tree with asymmetric hashing. Under dot product, vectors spill to a second leaf (SOAR)."""
 
     module = "scann"
+
+    @classmethod
+    def suits(cls, workload: Workload) -> bool:
+        return True
 
     def build(self, base: Array) -> Save:
         leaves, is_dot = self.list_count(2), self.workload.metric == "ip"
