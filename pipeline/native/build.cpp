@@ -14,10 +14,6 @@ constexpr float kParallelPenalty = 1.5f;
 // The step of the best even 16-level quantizer for a normal variable, in standard deviations.
 constexpr float kStep = 0.335f;
 
-float dot(const Kernel& kernel, const float* a, const float* b, int dim) {
-  return kernel.distance(a, b, dim, Element::kFloat32, Metric::kDot);
-}
-
 float squared_distance(const Kernel& kernel, const float* a, const float* b, int dim) {
   return kernel.distance(a, b, dim, Element::kFloat32, Metric::kL2);
 }
@@ -67,10 +63,11 @@ void project_rows(const Kernel& kernel, const Projection& projection, const uint
       kernel.to_floats(rows + row * row_bytes, dim, element, values.data());
       std::fill(values.begin() + dim, values.end(), 0.0f);
       score_offsets[row] = 0;
-      if (projection.metric() == Metric::kDot) {
+      if (projection.normalises) normalise(kernel, values.data(), dim);
+      if (projection.metric() != Metric::kL2) {
         const float missing =
             projection.radius * projection.radius - dot(kernel, values.data(), values.data(), dim);
-        values[dim] = std::sqrt(std::max(missing, 0.0f));
+        if (!projection.plain_dot) values[dim] = std::sqrt(std::max(missing, 0.0f));
         score_offsets[row] = std::min(missing, 0.0f);
       }
       int8_t* code = &codes[(row - first) * padded];
@@ -120,17 +117,21 @@ void accumulate(Rows rows, int dim, const uint32_t* lists, float* sums) {
 }
 
 void claim_slots(const int64_t* starts, uint32_t* sizes, std::span<uint32_t> lists) {
-  for (uint32_t& list : lists) list = uint32_t(starts[list] * kBlockRows + sizes[list]++);
+  for (uint32_t& list : lists) {
+    if (list != kNowhere) list = uint32_t(starts[list] * kBlockRows + sizes[list]++);
+  }
 }
 
 void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows,
-            const float* score_offsets, const uint32_t* ids, const uint32_t* slots,
+            const float* score_offsets, const uint32_t* ids, const uint32_t* slots, bool plain_dot,
             float* decoded) {
   const int dim = lists.dim;
   std::vector<float> residual(dim), levels(dim);
   std::vector<uint8_t> nibbles(dim);
   for (size_t row = 0; row < rows.count; ++row) {
-    if (row + 1 < rows.count) prefetch(lists.block(slots[row + 1] / kBlockRows), lists.stride());
+    if (slots[row] == kNowhere) continue;
+    if (row + 1 < rows.count && slots[row + 1] != kNowhere)
+      prefetch(lists.block(slots[row + 1] / kBlockRows), lists.stride());
     const int64_t block = slots[row] / kBlockRows, place = slots[row] % kBlockRows;
     const float* centroid =
         centroids[std::upper_bound(lists.starts, lists.starts + lists.count, block) - lists.starts -
@@ -140,8 +141,9 @@ void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows,
         round_to_nibbles(kernel, residual.data(), dim, nibbles.data(), levels.data());
 
     auto& header = *reinterpret_cast<BlockHeader*>(lists.block(block));
-    const float growth = 2 * dot(kernel, centroid, levels.data(), dim) +
-                         scale * dot(kernel, levels.data(), levels.data(), dim);
+    const float growth = plain_dot ? 0
+                                   : 2 * dot(kernel, centroid, levels.data(), dim) +
+                                         scale * dot(kernel, levels.data(), levels.data(), dim);
     header.bias[place] = scale * growth + score_offsets[row];
     header.scale[place] = 2 * scale;
     header.id[place] = ids[row];

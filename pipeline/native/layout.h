@@ -68,7 +68,7 @@ struct Tails {
   uint8_t* row(uint32_t id) const { return rows + size_t(id) * row_bytes; }
 };
 
-enum class Metric { kL2, kDot };
+enum class Metric { kL2, kDot, kCosine };
 enum class Element { kFloat32, kFloat16, kUint8, kInt8 };
 
 constexpr int element_bytes(Element element) {

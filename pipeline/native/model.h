@@ -1,6 +1,7 @@
 // A built index as the search sees it, and the settings of one search. Python owns the arrays.
 #pragma once
 
+#include <cmath>
 #include <vector>
 
 #include "layout.h"
@@ -9,15 +10,33 @@
 
 namespace nearproof {
 
+// Groups of equal rows, of which only the first is in the lists.
+struct Copies {
+  std::span<const uint32_t> firsts;  // ascending
+  const int64_t* starts =
+      nullptr;  // group i's other rows: `ids` from `starts[i]` to `starts[i + 1]`
+  const uint32_t* ids = nullptr;
+};
+
 // A score estimates |x|^2 - 2 q.x, with q and x centred: the squared distance less |q|^2.
+// Under the plain dot product it estimates -2 q.x, with only x centred.
 struct Model {
   const Kernel* kernel = nullptr;
   Projection projection;
   int assignments = 1;  // the IVF lists that each vector is in: 2 with SOAR
   std::vector<Lists> routing;
+  // For the plain dot product: how far each list's vectors lie from its centroid. Routing favours a
+  // list by `optimism` times that, since a wide list's best vector scores well above its centroid.
+  const float* spreads = nullptr;
+  float optimism = 0;
   Lists lists;
   Tails tails;
   Originals originals;
+  size_t rows = 0;
+  float longest = INFINITY;  // the length of the longest row
+  Copies copies;
+  std::span<const uint32_t>
+      misfits;  // rows that the lists serve badly: each search scans them exactly
 };
 
 // `probe_radius`, `margin` and `rerank_margin` are shares of a squared distance of the query's own,
@@ -43,6 +62,14 @@ struct Work {
   uint64_t measured = 0;
   uint64_t unfilled = 0;  // queries with fewer than k answers
   double scan_s = 0;
+  float remotest = 0;  // the largest remoteness of a query
+
+  void add(const Work& other) {
+    centroids += other.centroids, visits += other.visits, scanned += other.scanned;
+    shortlisted += other.shortlisted, measured += other.measured, unfilled += other.unfilled;
+    scan_s += other.scan_s;
+    remotest = std::fmax(remotest, other.remotest);
+  }
 };
 
 }  // namespace nearproof

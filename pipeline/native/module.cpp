@@ -64,20 +64,45 @@ Element element_of(const std::string& dtype) {
 
 Projection projection_of(nb::handle projection) {
   const auto mean = attribute<Array<const float>>(projection, "mean");
-  return {attribute<int>(projection, "dim"), int(mean.size()),
-          float(attribute<double>(projection, "radius")), mean.data(),
-          attribute<Array<const uint8_t>>(projection, "coded_axes").data()};
+  return {attribute<int>(projection, "dim"),
+          int(mean.size()),
+          float(attribute<double>(projection, "radius")),
+          mean.data(),
+          attribute<Array<const uint8_t>>(projection, "coded_axes").data(),
+          attribute<bool>(projection, "normalises"),
+          attribute<bool>(projection, "plain_dot")};
+}
+
+std::span<const uint32_t> ids_of(nb::handle object, const char* name) {
+  const auto ids = attribute<Array<const uint32_t>>(object, name);
+  return {ids.data(), ids.size()};
+}
+
+Model model_of(const std::string& kernel, nb::handle codes) {
+  const nb::object copies = codes.attr("equal_rows");
+  Model model;
+  model.kernel = &find_kernel(kernel);
+  model.projection = projection_of(codes.attr("projection"));
+  model.assignments = attribute<int>(codes, "assignments");
+  model.routing = levels_of(codes.attr("search_levels"));
+  model.spreads = attribute<Array<const float>>(codes.attr("routing"), "spreads").data();
+  model.optimism = float(attribute<double>(codes, "optimism"));
+  model.lists = lists_of(codes.attr("lists"));
+  model.tails = tails_of(attribute<Array<uint8_t>>(codes, "tails"));
+  model.rows = attribute<size_t>(codes, "rows");
+  model.longest = float(attribute<double>(codes, "longest"));
+  model.copies = {ids_of(copies, "firsts"),
+                  attribute<Array<const int64_t>>(copies, "starts").data(),
+                  ids_of(copies, "ids").data()};
+  model.misfits = ids_of(codes, "misfits");
+  return model;
 }
 
 // A model with the arrays that it points into, and the working memory of its searches.
 class Engine {
  public:
-  Engine(const std::string& kernel, nb::object projection, int assignments, nb::object routing,
-         nb::object lists, Array<uint8_t> tails)
-      : owners_(nb::make_tuple(projection, routing, lists)),
-        tails_(tails),
-        model_{&find_kernel(kernel), projection_of(projection), assignments, levels_of(routing),
-               lists_of(lists),      tails_of(tails),           {}} {}
+  Engine(const std::string& kernel, nb::object codes)
+      : codes_(codes), model_(model_of(kernel, codes)) {}
 
   void use_memory(Array<const uint8_t> rows, const std::string& dtype) {
     originals_ = rows;
@@ -89,14 +114,14 @@ class Engine {
   }
 
   Work search(Array<const float> queries, nb::handle settings, Array<float> distances,
-              Array<int64_t> ids, int threads, size_t working_bytes) {
+              Array<int64_t> ids, Array<float> remoteness, int threads, size_t working_bytes) {
     // Plans are frozen, and reading one is a good part of a single query's time.
     if (!settings.is(last_settings_)) {
       last_plan_ = plan_of(settings);
       last_settings_ = nb::borrow(settings);
     }
     const Plan plan = last_plan_;
-    const Answers answers{distances.data(), ids.data(), int(ids.shape(1))};
+    const Answers answers{distances.data(), ids.data(), int(ids.shape(1)), remoteness.data()};
     nb::gil_scoped_release unlocked;
     // A caller who finds the working memory in use brings their own.
     std::unique_lock lock(mutex_, std::try_to_lock);
@@ -105,10 +130,18 @@ class Engine {
         .run(model_, plan, queries.data(), queries.shape(0), answers, threads, working_bytes);
   }
 
+  Work search_flat(Array<const float> queries, Array<float> distances, Array<int64_t> ids,
+                   int threads, size_t working_bytes) const {
+    if (!model_.originals.available()) throw std::logic_error("exact search needs the originals");
+    const Answers answers{distances.data(), ids.data(), int(ids.shape(1))};
+    nb::gil_scoped_release unlocked;
+    return Search().run_flat(model_, queries.data(), queries.shape(0), answers, threads,
+                             working_bytes);
+  }
+
  private:
-  nb::object owners_;
+  nb::object codes_;
   Array<const uint8_t> originals_;
-  Array<uint8_t> tails_;
   Model model_;
   nb::object last_settings_;
   Plan last_plan_;
@@ -136,11 +169,12 @@ void assign_block(const std::string& kernel, nb::handle routing, std::vector<int
 
 void encode_block(const std::string& kernel, nb::handle lists, Matrix centroids, Matrix rows,
                   Array<const float> score_offsets, Array<const uint32_t> ids,
-                  Array<const uint32_t> slots, std::optional<Array<float>> decoded) {
+                  Array<const uint32_t> slots, std::optional<Array<float>> decoded,
+                  bool plain_dot) {
   const Lists into = lists_of(lists);
   nb::gil_scoped_release unlocked;
   encode(find_kernel(kernel), into, rows_of(centroids), rows_of(rows), score_offsets.data(),
-         ids.data(), slots.data(), decoded ? decoded->data() : nullptr);
+         ids.data(), slots.data(), plain_dot, decoded ? decoded->data() : nullptr);
 }
 
 void bind_build(nb::module_& module) {
@@ -148,7 +182,7 @@ void bind_build(nb::module_& module) {
   module.def("project", project_block);
   module.def("assign", assign_block);
   module.def("encode", encode_block, any, any, any, any, any, any, any,
-             nb::arg("decoded") = nb::none());
+             nb::arg("decoded") = nb::none(), nb::arg("plain_dot") = false);
   module.def("accumulate", [](Matrix rows, Array<const uint32_t> lists, Array<float> sums) {
     nb::gil_scoped_release unlocked;
     accumulate(rows_of(rows), int(sums.shape(1)), lists.data(), sums.data());
@@ -193,11 +227,13 @@ NB_MODULE(_native, module) {
       .def_ro("shortlisted", &Work::shortlisted)
       .def_ro("measured", &Work::measured)
       .def_ro("unfilled", &Work::unfilled)
-      .def_ro("scan_s", &Work::scan_s);
+      .def_ro("scan_s", &Work::scan_s)
+      .def_ro("remotest", &Work::remotest);
 
   nb::class_<Engine>(module, "Engine")
-      .def(nb::init<const std::string&, nb::object, int, nb::object, nb::object, Array<uint8_t>>())
+      .def(nb::init<const std::string&, nb::object>())
       .def("use_memory", &Engine::use_memory)
       .def("use_file", &Engine::use_file)
-      .def("search", &Engine::search);
+      .def("search", &Engine::search)
+      .def("search_flat", &Engine::search_flat);
 }

@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <system_error>
 
 #include "buffer.h"
+#include "projection.h"
 
 namespace nearproof {
 namespace {
@@ -17,17 +19,19 @@ namespace {
 constexpr size_t kReadsInFlight = 256;
 constexpr size_t kBytesPrefetched = 2048;
 
-void announce([[maybe_unused]] int file, [[maybe_unused]] size_t offset,
-              [[maybe_unused]] size_t bytes) {
+}  // namespace
+
+void Originals::announce([[maybe_unused]] size_t first_id, [[maybe_unused]] size_t rows) const {
 #ifdef POSIX_FADV_WILLNEED
-  posix_fadvise(file, offset, bytes, POSIX_FADV_WILLNEED);
+  posix_fadvise(file, offset_bytes + first_id * stride_bytes, rows * stride_bytes,
+                POSIX_FADV_WILLNEED);
 #endif
 }
 
-void read_exactly(int file, size_t offset, size_t bytes, void* into) {
+void Originals::read(size_t id, size_t bytes, void* into) const {
   ssize_t got;
   do {
-    got = pread(file, into, bytes, offset);
+    got = pread(file, into, bytes, offset_bytes + id * stride_bytes);
   } while (got < 0 && errno == EINTR);
   if (got != ssize_t(bytes)) {
     throw std::system_error(got < 0 ? errno : ENODATA, std::generic_category(),
@@ -35,14 +39,17 @@ void read_exactly(int file, size_t offset, size_t bytes, void* into) {
   }
 }
 
-}  // namespace
+float Originals::inverse_length(const Kernel& kernel, const void* row, int dim) const {
+  float values[kMaxDim];
+  kernel.to_floats(row, dim, element, values);
+  return inverse_of(std::sqrt(dot(kernel, values, values, dim)));
+}
 
 void Originals::measure(const Kernel& kernel, int dim, Metric metric,
                         std::span<Request> requests) const {
   const size_t row_bytes = size_t(dim) * element_bytes(element);
   const auto answer = [&](const Request& request, const void* row) {
-    const float value = kernel.distance(request.query, row, dim, element, metric);
-    *request.result = metric == Metric::kL2 ? value : -value;
+    *request.result = score(kernel, request.query, row, dim, metric);
   };
   const auto place = [&](const Request& request) {
     return offset_bytes + request.id * stride_bytes;
@@ -61,10 +68,9 @@ void Originals::measure(const Kernel& kernel, int dim, Metric metric,
             [](const Request& a, const Request& b) { return a.id < b.id; });
   float row[kMaxDim];
   look_ahead(
-      0, requests.size(), kReadsInFlight,
-      [&](size_t i) { announce(file, place(requests[i]), row_bytes); },
+      0, requests.size(), kReadsInFlight, [&](size_t i) { announce(requests[i].id, 1); },
       [&](size_t i) {
-        read_exactly(file, place(requests[i]), row_bytes, row);
+        read(requests[i].id, row_bytes, row);
         answer(requests[i], row);
       });
 }

@@ -1,11 +1,19 @@
 #include "projection.h"
 
+#include <cmath>
 #include <stdexcept>
 
 namespace nearproof {
 
 void require_finite(float squared_norm) {
   if (!(squared_norm < 1e36f)) throw std::invalid_argument("a vector is not finite");
+}
+
+void normalise(const Kernel& kernel, float* values, int dim) {
+  const float squared = dot(kernel, values, values, dim);
+  require_finite(squared);
+  const float factor = inverse_of(std::sqrt(squared));
+  for (int j = 0; j < dim; ++j) values[j] *= factor;
 }
 
 Quantized Projection::centre(const Kernel& kernel, float* values, int8_t* code) const {

@@ -20,15 +20,22 @@ ScanQuery Queries::centre(size_t number, const float* vector, float* centred, in
   const int dim = projection.dim;
   Query& query = queries_[number];
   query.vector = vector;
-  float factor = 1;
-  if (projection.metric() == Metric::kDot) {
-    const float squared = kernel.distance(vector, vector, dim, Element::kFloat32, Metric::kDot);
+  float factor = query.stretch = 1;
+  if (projection.metric() != Metric::kL2) {
+    const float squared = dot(kernel, vector, vector, dim);
     require_finite(squared);
     query.stretch = std::sqrt(squared) / projection.radius;
-    factor = query.stretch > 1e-30f ? 1 / query.stretch : 0;
+    factor = inverse_of(query.stretch);
   }
   for (int j = 0; j < dim; ++j) centred[j] = vector[j] * factor;
   std::fill(centred + dim, centred + projection.padded_dim, 0.0f);
+  if (projection.plain_dot) {
+    query.squared_norm =
+        2 * (projection.radius * projection.radius - dot(kernel, centred, projection.mean, dim));
+    const int padded = projection.padded_dim;
+    return scan_query(code, kernel.quantize(centred, padded, 127, kQueryHalfNorm, code),
+                      Coding::kBytes);
+  }
   const Quantized quantized = projection.centre(kernel, centred, code);
   query.squared_norm = quantized.squared_norm;
   return scan_query(code, quantized, Coding::kBytes);

@@ -10,8 +10,9 @@ class Queries {
  public:
   struct Query {
     const float* vector;
-    float stretch;         // its length over the model's radius, for the dot product
-    float squared_norm;    // once centred: a score plus this is a squared distance
+    float stretch;       // its length over the model's radius, for the dot product
+    float squared_norm;  // once centred: a score plus this is a squared distance
+    float remoteness;
     float distance_scale;  // the squared distance to the nearest centroid
     float tail_scale;
     float tail_start;

@@ -98,7 +98,7 @@ void Reranker::choose_reranked(const Model& model, const Plan& plan, const Queri
 }
 
 void Reranker::write(const Model& model, const Queries::Query& query, const Pending& pending, int k,
-                     float* distances, int64_t* ids) {
+                     int64_t* answers) {
   const Candidates& held = pending.held;
   const bool l2 = model.projection.metric() == Metric::kL2;
   int64_t* keys = keys_.reserve(2 * held.count);
@@ -122,12 +122,8 @@ void Reranker::write(const Model& model, const Queries::Query& query, const Pend
     if (held.count > k) sort(keys + pending.sure, held.count - pending.sure);
     if (pending.sure > 0) sort(keys, count);
   }
-  for (int at = 0; at < count; ++at) {
-    distances[at] = l2 ? std::sqrt(score_of(keys[at])) : 1 + score_of(keys[at]);
-    ids[at] = uint32_t(keys[at]);
-  }
-  std::fill(distances + count, distances + k, INFINITY);
-  std::fill(ids + count, ids + k, -1);
+  std::copy_n(keys, count, answers);
+  std::fill(answers + count, answers + k, kNoAnswer);
 }
 
 void Reranker::run(const Model& model, const Plan& plan, const Queries& queries,
@@ -149,7 +145,6 @@ void Reranker::run(const Model& model, const Plan& plan, const Queries& queries,
     }
     pending_.push_back({query, held, 0, 0});
     work.shortlisted += held.count;
-    work.unfilled += held.count < k;
   }
   if (plan.refine) refine(model, queries);
   for (Pending& pending : pending_)
@@ -159,8 +154,7 @@ void Reranker::run(const Model& model, const Plan& plan, const Queries& queries,
     model.originals.measure(*model.kernel, model.projection.dim, model.projection.metric(),
                             requests_);
   for (const Pending& pending : pending_) {
-    const size_t row = pending.query * k;
-    write(model, queries[pending.query], pending, k, answers.distances + row, answers.ids + row);
+    write(model, queries[pending.query], pending, k, answers.from(pending.query).ids);
   }
 }
 

@@ -1,22 +1,17 @@
 // From shortlists to answers: finer codes for the candidates, and a rerank on the originals.
 #pragma once
 
+#include "answers.h"
 #include "queries.h"
 #include "shortlists.h"
 
 namespace nearproof {
 
-// Row-major (queries, k). Distances are L2 or 1 - dot, ascending; a gap is id -1 at infinity.
-struct Answers {
-  float* distances;
-  int64_t* ids;
-  int k;
-};
-
 // One thread's share of the work. It takes several queries at a time, to overlap their reads.
 class Reranker {
  public:
-  // Answers the shortlists from `begin` to `end`. `order` holds the query that each belongs to.
+  // Answers the shortlists from `begin` to `end`, with sorted keys. `order` holds the query that
+  // each belongs to.
   void run(const Model& model, const Plan& plan, const Queries& queries, const uint32_t* order,
            Shortlists& shortlists, size_t begin, size_t end, const Answers& answers, Work& work);
 
@@ -35,7 +30,7 @@ class Reranker {
   void choose_reranked(const Model& model, const Plan& plan, const Queries::Query& query, int k,
                        Pending& pending);
   void write(const Model& model, const Queries::Query& query, const Pending& pending, int k,
-             float* distances, int64_t* ids);
+             int64_t* answers);
 
   std::vector<Pending> pending_;
   std::vector<Originals::Request> requests_;

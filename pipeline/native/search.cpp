@@ -10,6 +10,8 @@ namespace {
 // A larger batch shares each list among more queries, but needs more memory.
 constexpr size_t kLargestBatch = 10'000;
 constexpr size_t kQueriesPerThread = 16;
+// The most queries that one thread routes or reranks at a time.
+constexpr size_t kMostInHand = 256;
 // Queries whose data is on its way, perhaps from another core's cache.
 constexpr size_t kQueriesAhead = 8;
 
@@ -22,7 +24,7 @@ void Search::Routes::reset(size_t queries, size_t longest) {
   counts.reserve(queries);
 }
 
-void Search::record_route(size_t query, Candidates route) {
+void Search::record_route(const Model& model, size_t query, Candidates route) {
   uint32_t* lists = &others_.lists[query * others_.stride];
   float* offsets = &others_.offsets[query * others_.stride];
   // A query with no list at all needs a slot too. From infinitely far away it finds nothing.
@@ -42,10 +44,18 @@ void Search::record_route(size_t query, Candidates route) {
   lists[nearest] = lists[last];
   offsets[nearest] = offsets[last];
 
-  // Quantizing errs in proportion to the query's length, even when it sits on a centroid.
   Queries::Query& prepared = queries_[query];
-  const float to_centroid = route.count ? score_of(best) + prepared.squared_norm : 0;
-  prepared.distance_scale = std::max({to_centroid, 0.02f * prepared.squared_norm, FLT_MIN});
+  if (model.projection.plain_dot) {
+    for (int at = 0; at < last; ++at) offsets[at] += model.optimism * model.spreads[lists[at]];
+    nearest_.offsets[query] += model.optimism * model.spreads[uint32_t(best)];
+  }
+  prepared.remoteness = route.count ? nearest_.offsets[query] + prepared.squared_norm : 0;
+  // An estimate of a plain product errs in proportion to the residual. One of a distance errs in
+  // proportion to the distance, and to the query's length even when it sits on a centroid.
+  const float scale = model.projection.plain_dot
+                          ? 2 * model.projection.radius * model.spreads[uint32_t(best)]
+                          : std::max(prepared.remoteness, 0.02f * prepared.squared_norm);
+  prepared.distance_scale = std::max(scale, FLT_MIN);
 }
 
 // A query's slot is the place of its visit to its nearest list. Sweeps know it by that number.
@@ -66,7 +76,7 @@ void Search::open_shortlists(size_t begin, size_t end, const Plan& plan) {
 }
 
 // What the nearest list held shows how far it is worth looking.
-void Search::choose_further_lists(size_t begin, size_t end, const Plan& plan) {
+void Search::choose_further_lists(const Model& model, size_t begin, size_t end, const Plan& plan) {
   const size_t stride = others_.stride;
   const auto fetch = [&](size_t slot) {
     prefetch_start(&others_.lists[order_[slot] * stride], stride);
@@ -75,16 +85,27 @@ void Search::choose_further_lists(size_t begin, size_t end, const Plan& plan) {
   look_ahead(begin, end, kQueriesAhead, fetch, [&](size_t slot) {
     const size_t query = order_[slot];
     const Queries::Query& prepared = queries_[query];
-    const float kth =
-        std::min(shortlists_.tighten(slot) + prepared.squared_norm, 2 * prepared.distance_scale);
-    const float furthest =
-        visits_[slot].offset + plan.probe_radius * std::max(kth, 0.1f * prepared.distance_scale);
+    const float kth = shortlists_.tighten(slot);
     size_t next = slot * stride;
-    for (size_t at = query * stride, last = at + others_.counts[query]; at < last; ++at) {
-      const float offset = others_.offsets[at];
-      further_.lists[next] = others_.lists[at];
-      further_.offsets[next] = offset;
-      next += offset <= furthest;
+    const auto keep = [&](auto is_promising) {
+      for (size_t at = query * stride, last = at + others_.counts[query]; at < last; ++at) {
+        const uint32_t list = further_.lists[next] = others_.lists[at];
+        const float offset = further_.offsets[next] = others_.offsets[at];
+        next += is_promising(list, offset);
+      }
+    };
+    if (model.projection.plain_dot) {
+      // A list's vectors beat its centroid by a share of its spread at most.
+      const float share = 2 * model.projection.radius * plan.probe_radius;
+      keep([&](uint32_t list, float offset) {
+        return !(offset - share * model.spreads[list] > kth);
+      });
+    } else {
+      const float scale = prepared.distance_scale;
+      const float distance =
+          std::max(std::min(kth + prepared.squared_norm, 2 * scale), 0.1f * scale);
+      const float furthest = visits_[slot].offset + plan.probe_radius * distance;
+      keep([&](uint32_t, float offset) { return offset <= furthest; });
     }
     further_.counts[slot] = next - slot * stride;
   });
@@ -107,7 +128,7 @@ void Search::run_batch(const Model& model, const Plan& plan, const float* vector
     const std::span heads(queries_.heads() + begin, end - begin);
     worker.work.centroids += worker.router.route(kernel, model.routing, plan.widths, heads);
     for (size_t query = begin; query < end; ++query)
-      record_route(query, worker.router.found(query - begin));
+      record_route(model, query, worker.router.found(query - begin));
   });
 
   const auto sweep = [&](size_t begin, size_t end, int number, bool shared) {
@@ -122,7 +143,7 @@ void Search::run_batch(const Model& model, const Plan& plan, const float* vector
   team.share(count, team.grain(count, 16, 128), [&](size_t begin, size_t end, int number) {
     open_shortlists(begin, end, plan);
     sweep(begin, end, number, false);
-    choose_further_lists(begin, end, plan);
+    choose_further_lists(model, begin, end, plan);
   });
   visits_.group(further_.by_query(count), model.lists.count, team);
   const bool shared = team.size() > 1;
@@ -131,44 +152,84 @@ void Search::run_batch(const Model& model, const Plan& plan, const float* vector
 
   // Reads from a file are sorted, and the disk's queue drains, once for each piece.
   const size_t piece = model.originals.file >= 0 && plan.rerank_margin > 0 ? 256 : 32;
+  const bool has_misfits = !model.misfits.empty() && model.originals.available();
   team.share(count, team.grain(count, piece / 4, piece), [&](size_t begin, size_t end, int number) {
     Worker& worker = workers_[number];
     worker.reranker.run(model, plan, queries_, order_.data(), shortlists_, begin, end, answers,
                         worker.work);
+    if (!has_misfits) finish(model, begin, end, answers, worker);
+  });
+  if (!has_misfits) return;
+
+  const RowSet misfits{model.misfits.size(), model.misfits.data()};
+  workers_[0].work.measured += flat_.run(model, misfits, vectors, count, answers, team);
+  team.share(count, team.grain(count, 64, 1024), [&](size_t begin, size_t end, int number) {
+    finish(model, begin, end, answers, workers_[number]);
   });
 }
 
-Work Search::run(const Model& model, const Plan& plan, const float* vectors, size_t count,
-                 Answers answers, int threads, size_t working_bytes) {
-  // A visit is held in two routes, and once more by its list.
-  const size_t bytes_per_query = Queries::bytes_per_query(model) +
-                                 Shortlists::bytes_per_query(plan.max_shortlist) +
-                                 size_t(plan.widths.back()) * 3 * sizeof(Visit);
-  const size_t largest = std::clamp<size_t>(working_bytes / bytes_per_query, 1, kLargestBatch);
-  const size_t batches = (count + largest - 1) / largest;
+void Search::finish(const Model& model, size_t begin, size_t end, const Answers& answers,
+                    Worker& worker) {
+  for (size_t slot = begin; slot < end; ++slot) {
+    const Queries::Query& query = queries_[order_[slot]];
+    const Answers own = answers.from(order_[slot]);
+    if (!model.copies.firsts.empty()) add_copies(model.copies, own.ids, own.k, worker.with_copies);
+    worker.work.unfilled += finish_answers(model, query.stretch * model.projection.radius, own);
+    worker.work.remotest = std::max(worker.work.remotest, query.remoteness);
+    if (own.remoteness) *own.remoteness = query.remoteness;
+  }
+}
 
+// Calls `run_batch(first query, queries, team)` on batches of about the same size.
+template <class RunBatch>
+Work Search::in_batches(size_t count, size_t largest, int threads, RunBatch run_batch) {
+  largest = std::clamp<size_t>(largest, 1, kLargestBatch);
+  const size_t batches = (count + largest - 1) / largest;
   Team team(int(std::clamp<size_t>(count / kQueriesPerThread, 1, threads)));
   workers_.resize(std::max<size_t>(workers_.size(), team.size()));
   for (Worker& worker : workers_) worker.work = {};
   for (size_t batch = 0; batch < batches; ++batch) {
     const size_t begin = count * batch / batches, end = count * (batch + 1) / batches;
-    const Answers part{answers.distances + begin * answers.k, answers.ids + begin * answers.k,
-                       answers.k};
-    run_batch(model, plan, vectors + begin * model.projection.dim, end - begin, part, team);
+    run_batch(begin, end - begin, team);
   }
-
-  Work total = workers_[0].work;
-  for (int number = 1; number < team.size(); ++number) {
-    const Work& work = workers_[number].work;
-    total.centroids += work.centroids;
-    total.visits += work.visits;
-    total.scanned += work.scanned;
-    total.scan_s += work.scan_s;
-    total.shortlisted += work.shortlisted;
-    total.measured += work.measured;
-    total.unfilled += work.unfilled;
-  }
+  Work total;
+  for (int number = 0; number < team.size(); ++number) total.add(workers_[number].work);
   return total;
+}
+
+Work Search::run(const Model& model, const Plan& plan, const float* vectors, size_t count,
+                 Answers answers, int threads, size_t working_bytes) {
+  // A visit is held in two routes, and once more by its list.
+  const size_t width = plan.widths.back();
+  const size_t bytes = Queries::bytes_per_query(model) +
+                       Shortlists::bytes_per_query(plan.max_shortlist) + width * 3 * sizeof(Visit) +
+                       (model.misfits.empty() ? 0 : FlatScan::bytes_per_query(model));
+  // Only the queries that are being routed and reranked take these. In a small batch that is all.
+  const size_t in_hand_bytes = Shortlists::bytes_per_query(width) + width * sizeof(Visit) +
+                               size_t(plan.max_shortlist) * 2 * sizeof(Originals::Request);
+  const size_t in_hand = std::min(working_bytes / (bytes + in_hand_bytes), threads * kMostInHand);
+  const size_t largest = (working_bytes - in_hand * in_hand_bytes) / bytes;
+  return in_batches(count, largest, threads, [&](size_t first, size_t size, Team& team) {
+    run_batch(model, plan, vectors + first * model.projection.dim, size, answers.from(first), team);
+  });
+}
+
+Work Search::run_flat(const Model& model, const float* vectors, size_t count, Answers answers,
+                      int threads, size_t working_bytes) {
+  const int dim = model.projection.dim;
+  const size_t largest = working_bytes / 2 / FlatScan::bytes_per_query(model);
+  return in_batches(count, largest, threads, [&](size_t first, size_t size, Team& team) {
+    Work& work = workers_[0].work;
+    std::fill_n(answers.from(first).ids, size * answers.k, kNoAnswer);
+    work.scanned += size * model.rows;
+    work.measured +=
+        flat_.run(model, {model.rows}, vectors + first * dim, size, answers.from(first), team);
+    for (size_t query = first; query < first + size; ++query) {
+      const float* vector = vectors + query * dim;
+      finish_answers(model, std::sqrt(dot(*model.kernel, vector, vector, dim)),
+                     answers.from(query));
+    }
+  });
 }
 
 }  // namespace nearproof

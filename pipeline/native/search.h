@@ -1,6 +1,7 @@
 // A search from start to end: prepare, route, sweep the nearest lists, sweep the rest, rerank.
 #pragma once
 
+#include "flat.h"
 #include "rerank.h"
 #include "router.h"
 
@@ -13,11 +14,16 @@ class Search {
   Work run(const Model& model, const Plan& plan, const float* vectors, size_t count,
            Answers answers, int threads, size_t working_bytes);
 
+  // Exact search, which needs the originals.
+  Work run_flat(const Model& model, const float* vectors, size_t count, Answers answers,
+                int threads, size_t working_bytes);
+
  private:
   struct alignas(64) Worker {
     Buffer<float> scratch;
     Router router;
     Reranker reranker;
+    std::vector<int64_t> with_copies;
     Work work;
   };
 
@@ -36,11 +42,15 @@ class Search {
 
   void run_batch(const Model& model, const Plan& plan, const float* vectors, size_t count,
                  const Answers& answers, Team& team);
-  void record_route(size_t query, Candidates route);
+  template <class RunBatch>
+  Work in_batches(size_t count, size_t largest, int threads, RunBatch run_batch);
+  void finish(const Model& model, size_t begin, size_t end, const Answers& answers, Worker& worker);
+  void record_route(const Model& model, size_t query, Candidates route);
   void open_shortlists(size_t begin, size_t end, const Plan& plan);
-  void choose_further_lists(size_t begin, size_t end, const Plan& plan);
+  void choose_further_lists(const Model& model, size_t begin, size_t end, const Plan& plan);
 
   std::vector<Worker> workers_;
+  FlatScan flat_;
   Visits visits_;
   Queries queries_;
   Routes nearest_, others_;

@@ -16,6 +16,36 @@ def clustered(rows, dim, seed=0):
     ) * spread
 
 
+def unit(rows):
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def topics(rng, rows, dim, count=200):
+    """Clusters in a space of 24 dimensions. Each call has a space and clusters of its own."""
+    mix, centres = rng.normal(size=(24, dim)) / 24**0.5, rng.normal(size=(count, 24))
+    latent = centres[rng.integers(count, size=rows)] + 0.7 * rng.normal(size=(rows, 24))
+    return (latent @ mix + 0.15 * rng.normal(size=(rows, dim))).astype(np.float32)
+
+
+def keys_and_queries(rng, rows, count, sinks, dim=96):
+    """Like attention: keys of uneven length in a cone, and queries that point away from it.
+
+    `sinks` short keys, close together, answer nearly all the queries.
+    """
+    cone, away = unit(rng.normal(size=(2, dim)))
+    keys = (topics(rng, rows, dim) + 11 * cone) * rng.lognormal(0, 0.1, (rows, 1))
+    keys[rng.choice(rows, sinks, replace=False)] = 7 * away + 0.3 * rng.normal(size=(sinks, dim))
+    queries = topics(rng, count, dim) + 9 * away - 4 * cone
+    return keys.astype(np.float32), queries.astype(np.float32)
+
+
+def pictures_and_captions(rng, rows, count, dim=128):
+    """Unit vectors of two modalities: they share a little meaning, and lie in different cones."""
+    meaning, gaps = unit(topics(rng, rows + count, dim)), unit(rng.normal(size=(2, dim)))
+    captions = 0.5 * meaning[rows:] + 0.85 * unit(topics(rng, count, dim)) + gaps[1]
+    return unit(meaning[:rows] + gaps[0]).astype(np.float32), unit(captions).astype(np.float32)
+
+
 def built(*parts, metric="l2", threads=1, **options):
     index = Index(parts[0].shape[1], metric, threads=threads, **options)
     for part in parts:

@@ -34,6 +34,7 @@ def test_later_rows_may_have_a_wider_range_and_type(metric):
     assert recall(base, queries, index.search(queries, 5)[1], metric) >= 0.9
 
 
+@pytest.mark.filterwarnings("ignore::nearproof.index.RecallWarning")
 def test_codes_alone_rank_later_and_longer_vectors_by_their_dot_product():
     first, longer, queries = clustered(1500, 32), 3 * clustered(300, 32, 1), clustered(100, 32, 2)
     index = built(first, longer, metric="ip", originals=False)

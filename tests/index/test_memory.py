@@ -50,6 +50,7 @@ def test_too_little_memory_is_refused(base):
         Index(96, memory_bytes=100_000).add(base)
 
 
+@pytest.mark.filterwarnings("ignore::nearproof.index.RecallWarning")
 def test_without_originals_the_index_holds_codes_only(base, queries, tmp_path):
     index = built(base, originals=False)
     index.save(tmp_path)

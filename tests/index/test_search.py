@@ -62,6 +62,7 @@ def test_any_dimension_works(dim, metric):
 
 @pytest.mark.parametrize("kernel", supported_kernels()[1:])
 @pytest.mark.parametrize(("metric", "originals"), [("l2", True), ("ip", False)])
+@pytest.mark.filterwarnings("ignore::nearproof.index.RecallWarning")
 def test_every_kernel_builds_and_searches_as_the_portable_one(kernel, metric, originals):
     base, queries = clustered(1200, 150).astype(np.float16), clustered(50, 150, seed=1)
     fast, portable = (
@@ -147,7 +148,7 @@ def test_a_large_batch_of_another_type_gets_the_same_answers():
     [
         {"dim": 0},
         {"dim": 10**6},
-        {"metric": "cosine"},
+        {"metric": "hamming"},
         {"memory_bytes": 0},
         {"threads": 0},
         {"k": 0},
@@ -166,7 +167,7 @@ def test_a_bad_setting_is_named(setting):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ((np.zeros(96), 1), r"shape \(96,\), expected \(rows, 96\)"),
+        ((np.zeros(95), 1), r"shape \(95,\), expected \(rows, 96\)"),
         ((np.zeros((2, 95)), 1), r"shape \(2, 95\)"),
         ((np.zeros((2, 96), complex), 1), "complex128"),
         ((np.zeros((2, 96)), 0), "k must be"),

@@ -101,6 +101,7 @@ def test_a_stored_sample_still_finds_the_exact_neighbours(version):
 
 
 @every_format
+@pytest.mark.filterwarnings("ignore::nearproof.index.RecallWarning")
 def test_the_codes_of_a_stored_sample_still_mean_the_same(version):
     index, base = Index.load(SAMPLES / f"format-{version}" / "ip"), CONTENTS["ip"][0]
     distances, ids = index.search(base, 1, inf)

@@ -41,7 +41,7 @@ struct Level {
     std::iota(ids.begin(), ids.end(), 0);
     for (int copy = 0; copy < assignments; ++copy) {
       for (uint32_t id : ids) slots[id] = chosen[id * assignments + copy];
-      encode(kernel, lists, centroids, rows, score_offsets.data(), ids.data(), slots.data(),
+      encode(kernel, lists, centroids, rows, score_offsets.data(), ids.data(), slots.data(), false,
              decoded.data());
     }
   }

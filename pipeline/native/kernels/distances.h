@@ -34,7 +34,7 @@ inline Floats widen(const uint16_t* row) {
 }
 
 template <Metric kMetric, class T>
-float distance_to(const float* query, const T* row, int dim) {
+[[gnu::always_inline]] inline float distance_to(const float* query, const T* row, int dim) {
   const auto term = [](Floats a, Floats b) {
     return kMetric == Metric::kL2 ? (a - b) * (a - b) : a * b;
   };
@@ -83,6 +83,22 @@ inline float distance(const float* query, const void* row, int dim, Element elem
   return with_type(row, element, [&](const auto* typed) {
     return metric == Metric::kL2 ? distance_to<Metric::kL2>(query, typed, dim)
                                  : distance_to<Metric::kDot>(query, typed, dim);
+  });
+}
+
+inline void distances(const float* query, const uint8_t* rows, size_t stride_bytes, int count,
+                      int dim, Element element, Metric metric, float* results) {
+  with_type(rows, element, [&]<class T>(const T*) {
+    const auto row = [&](int i) { return reinterpret_cast<const T*>(rows + i * stride_bytes); };
+    // Two rows far apart at a time: the CPU fetches two streams faster than one.
+    const auto all = [&]<Metric kMetric>() {
+      for (int i = 0, j = count / 2; j < count; ++i, ++j) {
+        results[i] = distance_to<kMetric>(query, row(i), dim);
+        results[j] = distance_to<kMetric>(query, row(j), dim);
+      }
+    };
+    if (metric == Metric::kL2) return all.template operator()<Metric::kL2>();
+    all.template operator()<Metric::kDot>();
   });
 }
 

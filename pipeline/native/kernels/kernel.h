@@ -63,7 +63,8 @@ struct Segment {
   }
 };
 
-// Arrays of floats must be readable up to the next multiple of 8 elements, except in the last two.
+// Arrays of floats must be readable up to the next multiple of 8 elements, except in the last
+// three.
 struct Kernel {
   const char* name;
   int width;  // the most queries in one ScanJob
@@ -89,6 +90,9 @@ struct Kernel {
   void (*to_floats)(const void* row, int dim, Element, float* values);
   // The squared L2 distance, or the dot product.
   float (*distance)(const float* query, const void* row, int dim, Element, Metric);
+  // The same for `count` rows, `stride_bytes` apart.
+  void (*distances)(const float* query, const uint8_t* rows, size_t stride_bytes, int count,
+                    int dim, Element, Metric, float* results);
 };
 
 extern const Kernel kPortableKernel, kAvx2Kernel, kAvx512Kernel, kVnniKernel, kAmxKernel,

@@ -148,7 +148,8 @@ constexpr Kernel make_kernel(const char* name) {
           keep,
           sort_few,
           to_floats,
-          distance};
+          distance,
+          distances};
 }
 
 }  // namespace

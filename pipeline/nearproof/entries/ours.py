@@ -1,18 +1,22 @@
 """Our entries to the search tasks: `nearproof.Index`, sized and probed from the run's context."""
 
+import warnings
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearproof.index import Index
+from nearproof.index import Index, RecallWarning
 from nearproof.index.arrays import Floats, Vectors
 from nearproof.index.layout import OriginalsWish
 from nearproof.neighbours.guest.context import Context
 
 PROBES = 30
 _KERNEL_FILE = "kernel"
+_EXACT_EFFORT = 1e9
+"""It leads to exact search, and unlike infinity it can be written as JSON."""
 INTERPRETER_BYTES = 48 << 20
 ANNOUNCED_QUERIES = 100_000
 
@@ -62,7 +66,8 @@ class _Entry:
     def search(
         self, xq: Floats, k: int, effort: float | None = None
     ) -> tuple[Floats, NDArray[np.int64]]:
-        return self.index.search(xq, k, effort)
+        with _quietly():
+            return self.index.search(xq, k, effort)
 
     def save(self, folder: Path) -> None:
         self.index.save(folder)
@@ -76,11 +81,15 @@ class _Entry:
         entry.index = Index.load(folder, xb, threads=context.threads, kernel=entry.kernel)
         return entry
 
+    def _effort_for(self, recall: float) -> float:
+        with _quietly():
+            return min(self.index.effort_for(recall), _EXACT_EFFORT)
+
     def _efforts_for(self, recalls: NDArray[np.float64]) -> list[float]:
         """Rising recalls as efforts that rise too, also where the index cannot tell them apart."""
         efforts: list[float] = []
         for recall in recalls:
-            effort = self.index.effort_for(float(recall))
+            effort = self._effort_for(float(recall))
             efforts.append(max(effort, 1.01 * efforts[-1]) if efforts else effort)
         return efforts
 
@@ -88,14 +97,23 @@ class _Entry:
 class GateEntry(_Entry):
     """For a task won by the fastest probe that reaches a recall gate."""
 
+    _WIDEST_FACTOR = 64
+    _LEAST_WIDEST_EFFORT = 4000
+    _MOST_WIDE_PROBES = 15
+    _LAST_STEP = 20
+    """The last step between the wide probes is this many times the first, on a log scale."""
+
     def probes(self) -> list[dict[str, float]]:
-        """Close together around the gate, and then ever wider, for harder queries than ours."""
-        wider = [0.16, 0.2, 0.25, 0.3, 0.4, 0.55, 0.75, 1]
-        shifts = np.array([-0.4, -0.3, -0.2, *np.linspace(-0.13, 0.13, 19), *wider])
-        shifts = shifts[np.linspace(len(shifts) - 1, 0, self.max_probes).round().astype(int)[::-1]]
+        """Close together around the gate, and then ever further apart, for foreign queries."""
+        wide_count = min(2 * self.max_probes // 3, self._MOST_WIDE_PROBES)
         # A shift is in the logarithm of the share of neighbours that are missed.
-        recalls = np.clip(1 - (1 - self.recall) * np.exp(-shifts), 0, 1)
-        return _as_probes(self._efforts_for(recalls))
+        shifts = np.linspace(0.12, -0.15, self.max_probes - wide_count)[::-1]
+        shifts[:-1][:1] = -0.4
+        close = self._efforts_for(np.clip(1 - (1 - self.recall) * np.exp(-shifts), 0, 1))
+        steps = np.cumsum(np.geomspace(1, self._LAST_STEP, wide_count))
+        widest = max(self._WIDEST_FACTOR * close[-1], self._LEAST_WIDEST_EFFORT)
+        wide = close[-1] * (widest / close[-1]) ** (steps / steps.max(initial=1))
+        return _as_probes([*close, *wide])
 
 
 class SweepEntry(_Entry):
@@ -109,8 +127,13 @@ class SweepEntry(_Entry):
         sweep = self._efforts_for(1 - np.geomspace(0.3, 0.001, max(1, self.max_probes - 1)))
         scored = self._BEYOND_DOUBT * sweep[-1]
         if self.recall < self._SCORED_ON_RECALL:
-            scored = self.index.effort_for(1 - (1 - self.recall) / 3)
+            scored = self._effort_for(1 - (1 - self.recall) / 3)
         return _as_probes([scored, *reversed(sweep)][: self.max_probes])
+
+
+def _quietly() -> AbstractContextManager[None]:
+    """A run measures each probe's recall, and has no sample queries to tune on."""
+    return warnings.catch_warnings(action="ignore", category=RecallWarning)
 
 
 def _as_probes(efforts: list[float]) -> list[dict[str, float]]:

@@ -1,7 +1,8 @@
 """nearproof's search engine, an IVF index of 4-bit codes. docs/index.md explains how it works."""
 
 from nearproof.index._native import clock_hz
+from nearproof.index.efforts import RecallWarning
 from nearproof.index.index import Index, Profile
 from nearproof.index.kernels import supported_kernels
 
-__all__ = ["Index", "Profile", "clock_hz", "supported_kernels"]
+__all__ = ["Index", "Profile", "RecallWarning", "clock_hz", "supported_kernels"]

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.index.arrays import Bytes, Floats, Ids
+from nearproof.index.codes import Codes
 from nearproof.index.lists import Lists
 from nearproof.index.plans import Plan
 from nearproof.index.projection import Projection
@@ -43,6 +44,7 @@ def encode(
     slots: Ids,
     /,
     decoded: Floats | None = None,
+    plain_dot: bool = False,
 ) -> None: ...
 def encode_tails(
     kernel: str, tails: Bytes, rows: Floats, score_offsets: Floats, first_id: int, /
@@ -57,24 +59,26 @@ class Work:
     measured: int
     unfilled: int
     scan_s: float
+    remotest: float
 
 class Engine:
-    def __init__(
-        self,
-        kernel: str,
-        projection: Projection,
-        assignments: int,
-        routing: Sequence[Lists],
-        lists: Lists,
-        tails: Bytes,
-        /,
-    ) -> None: ...
+    def __init__(self, kernel: str, codes: Codes, /) -> None: ...
     def use_memory(self, rows: Bytes, dtype: str, /) -> None: ...
     def use_file(self, file: int, offset_bytes: int, stride_bytes: int, dtype: str, /) -> None: ...
     def search(
         self,
         queries: Floats,
         plan: Plan,
+        distances: Floats,
+        ids: NDArray[np.int64],
+        remoteness: Floats,
+        threads: int,
+        working_bytes: int,
+        /,
+    ) -> Work: ...
+    def search_flat(
+        self,
+        queries: Floats,
         distances: Floats,
         ids: NDArray[np.int64],
         threads: int,

@@ -1,4 +1,4 @@
-"""Finds the cheapest plan for each recall, by searching for base vectors that were held out."""
+"""Finds the cheapest plan for each recall, by searching for queries whose answers are known."""
 
 import math
 from collections.abc import Callable
@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from nearproof.index.arrays import Floats
 from nearproof.index.costs import Costs
-from nearproof.index.plans import Ladder, Plan, Rung
+from nearproof.index.plans import Ladder, Plan, Remoteness, Rung
+from nearproof.index.renamed import renamed
 from nearproof.index.searcher import PlanRunner
 from nearproof.progress import Progress
 
-_MOST_STEPS = 90
-_WHAT = "Tuning on held-out vectors"
+_MOST_STEPS = 150
+_WHAT = "Tuning the efforts"
 
 
 def _more(count: int) -> int:
@@ -25,6 +26,8 @@ _MOVES: dict[str, Callable[[Plan], Plan]] = {
     "groups": lambda plan: replace(plan, groups=_more(plan.groups)),
     "nprobe": lambda plan: replace(plan, nprobe=_more(plan.nprobe)),
     "probe_radius": lambda plan: replace(plan, probe_radius=1.15 * plan.probe_radius),
+    # Where both of these bind, neither gains anything alone.
+    "both": lambda plan: _MOVES["nprobe"](_MOVES["probe_radius"](plan)),
     "margin": lambda plan: replace(plan, margin=1.2 * plan.margin + 0.01),
     "refine": lambda plan: replace(plan, refine=True, margin=max(plan.margin, 0.04)),
     "rerank_margin": lambda plan: replace(plan, rerank_margin=1.5 * plan.rerank_margin + 0.002),
@@ -39,6 +42,7 @@ class _TriedPlan:
     shortlisted: float
 
 
+@renamed(searcher="runner")
 def near_exact_neighbours(
     runner: PlanRunner, queries: Floats, k: int, tolerance: float
 ) -> NDArray[np.int64]:
@@ -49,18 +53,20 @@ def near_exact_neighbours(
     spare_disk = runner.reads_file and runner.has_tails
 
     def search(plan: Plan) -> NDArray[np.int64]:
-        return runner.search(queries, k, replace(plan, rerank_margin=0) if spare_disk else plan).ids
+        tried = replace(plan, rerank_margin=0) if spare_disk else plan
+        return runner.search_fully(queries, k, tried).ids
 
     found = search(plan)
-    while not runner.exhausts(plan):
+    while not runner.exhausts(plan, k):
         plan = plan.widened(3)
         before, found = found, search(plan)
-        if 1 - _recall(before, found) < tolerance:
+        if 1 - recalls(before, found).mean() < tolerance:
             break
     last = replace(plan, rerank_margin=rerank_margin)
-    return runner.search(queries, k, last).ids if spare_disk else found
+    return runner.search_fully(queries, k, last).ids if spare_disk else found
 
 
+@renamed(searcher="runner")
 def calibrate(
     runner: PlanRunner,
     queries: Floats,
@@ -69,30 +75,31 @@ def calibrate(
     start: Plan,
     top_recall: float,
     progress: Progress,
+    standard_errors: float = 0,
 ) -> Ladder:
-    """Climbs from `start`, always by the move that gains the most recall for its cost."""
+    """Climbs from `start`, always by the move that gains the most recall for its cost.
+
+    Each recall is credited less `standard_errors`, so that it holds for other such queries too.
+    """
     count, k = truth.shape
 
     def attempt(plan: Plan) -> _TriedPlan:
         found = runner.search(queries, k, plan)
-        work = found.work
-        cost = (
-            costs.prepare(plan.refine)
-            + costs.route(work.centroids / count, plan.groups, plan.nprobe)
-            + costs.scan(work.scanned / count, work.visits / count)
-            + costs.shortlist(work.shortlisted / count, plan.refine)
-            + costs.measure(work.measured / count)
-        )
-        return _TriedPlan(plan, _recall(found.ids, truth), cost, work.shortlisted / count)
+        each = recalls(found.ids, truth)
+        recall = max(each.mean() - standard_errors * each.std() / math.sqrt(count), 0)
+        cost = costs.of_work(plan, found.work, count)
+        return _TriedPlan(plan, float(recall), cost, found.work.shortlisted / count)
 
     def moves(plan: Plan) -> list[str]:
+        may_rerank = runner.has_originals and (plan.refine or not runner.has_tails)
         usable = {
             "groups": plan.groups < runner.groups,
             "nprobe": plan.nprobe < runner.lists,
             "probe_radius": plan.nprobe > 1,
+            "both": plan.nprobe < runner.lists and runner.plain_dot,
             "margin": plan.refine or plan.rerank_margin > 0,
             "refine": runner.has_tails and not plan.refine,
-            "rerank_margin": plan.refine and runner.has_originals,
+            "rerank_margin": may_rerank and plan.rerank_margin < math.inf,
         }
         return [name for name in _MOVES if usable[name]]
 
@@ -105,6 +112,8 @@ def calibrate(
     gains: dict[str, float] = {}
     while len(trials) < _MOST_STEPS and (now := trials[-1]).recall < top_recall:
         progress(_WHAT, now.recall, top_recall)
+        if now.cost > runner.flat_cost(k) + trials[0].cost:
+            break
         tried: dict[str, _TriedPlan] = {}
         names = moves(now.plan)
         while names and (best := max(names, key=lambda n: gains.get(n, math.inf))) not in tried:
@@ -114,13 +123,26 @@ def calibrate(
             trials.append(tried[best])
             # Each move makes the others worth more, so an idle one has to come up again.
             gains = {name: max(gain, gains[best] / 20) * 1.3 for name, gain in gains.items()}
-        elif runner.exhausts(now.plan) or _stalled(trials):
+        elif runner.exhausts(now.plan, k) or _stalled(trials):
             break
         else:
-            trials.append(attempt(runner.fitted(now.plan.widened(1.5))))
+            trials.append(attempt(runner.fitted(now.plan.widened(1.5), k)))
             gains.clear()
     progress(_WHAT, top_recall, top_recall)
-    return Ladder(k, _rungs(trials, costs.scan(runner.entries / runner.lists, 1)))
+    rungs = _rungs(trials, costs.scan(runner.entries / runner.lists, 1))
+    return Ladder(k, rungs, Remoteness.of(remoteness(runner, queries)))
+
+
+def remoteness(runner: PlanRunner, queries: Floats) -> Floats:
+    """Each query's squared distance to its nearest centroid."""
+    return runner.search(queries, 1, Plan(4, 1, 0, 0, 1, False, 0, exact=False)).remoteness
+
+
+def recalls(found: NDArray[np.int64], truth: NDArray[np.int64]) -> NDArray[np.float64]:
+    """For each query, the share of its true neighbours that were found."""
+    both = np.sort(np.concatenate([found, truth], axis=1), axis=1)
+    hits = ((both[:, 1:] == both[:, :-1]) & (both[:, 1:] >= 0)).sum(1)
+    return np.asarray(hits / truth.shape[1])
 
 
 def _stalled(trials: list[_TriedPlan]) -> bool:
@@ -134,11 +156,7 @@ def _rungs(trials: list[_TriedPlan], list_cost: float) -> tuple[Rung, ...]:
     for trial in trials:
         effort = 1 + max(trial.cost - trials[0].cost, 0) / list_cost
         if not rungs or trial.recall > rungs[-1].recall:
-            floor = 1.001 * rungs[-1].effort if rungs else 1
+            # A better plan may be no dearer, and still needs a stretch of efforts of its own.
+            floor = rungs[-1].effort + 0.01 * trial.cost / list_cost if rungs else 1
             rungs.append(Rung(max(effort, floor), trial.recall, trial.plan))
     return tuple(rungs)
-
-
-def _recall(found: NDArray[np.int64], truth: NDArray[np.int64]) -> float:
-    both = np.sort(np.concatenate([found, truth], axis=1), axis=1)
-    return float(((both[:, 1:] == both[:, :-1]) & (both[:, 1:] >= 0)).sum() / truth.size)

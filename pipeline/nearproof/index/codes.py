@@ -1,24 +1,26 @@
 """The coded vectors of an index, and how rows get there: in two passes, a block at a time."""
 
-from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Self
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.index import _native
 from nearproof.index.arrays import Bytes, Ids, Vectors
-from nearproof.index.lists import Lists, tally
+from nearproof.index.copies import NO_COPIES, Copies
+from nearproof.index.lists import NOWHERE, Lists, tally
 from nearproof.index.originals import Originals, appended
 from nearproof.index.projection import Projection
-from nearproof.index.routing import Routing
+from nearproof.index.renamed import renamed
+from nearproof.index.routing import LIST_OPTIMISM, Routing
 from nearproof.index.workers import Workers
 
 ASSIGNING, ENCODING = "Assigning vectors to lists", "Encoding vectors"
-_NO_ROWS = np.empty(0, np.int64)
 
 
+@renamed(copies="assignments")
 @dataclass(frozen=True)
 class Codes:
     dim: int
@@ -30,33 +32,57 @@ class Codes:
     lists: Lists
     tails: Bytes
     """Shape (at least `rows`, bytes), where bytes may be 0."""
+    equal_rows: Copies = NO_COPIES
+    misfits: Ids = field(default_factory=lambda: np.empty(0, np.uint32))
+    """Rows that the lists serve badly, ascending. Each search also scans their originals."""
+    longest: float = 0.0
+    """Under the dot product, no row is longer."""
+
+    @property
+    def optimism(self) -> float:
+        """How much routing by the plain dot product favours a list for each unit of its spread."""
+        return 2 * self.projection.radius * LIST_OPTIMISM
+
+    @cached_property
+    def search_levels(self) -> tuple[Lists, ...]:
+        """Rows always go to the lists that are nearest, but queries may be routed by product."""
+        if self.projection.plain_dot:
+            return self.routing.levels_by_product(self.projection.radius, self.optimism)
+        return self.routing.levels
 
     def extended(
-        self, more: Vectors, workers: Workers, last: NDArray[np.int64] = _NO_ROWS
+        self, more: Vectors, workers: Workers, last: NDArray[np.int64] | None = None
     ) -> tuple[Self, Lists]:
-        """These codes with more rows, and a view of the new lists without the sorted rows `last`.
+        """These codes with more rows, and a view of the new lists without the new rows `last`."""
+        grown = self.with_rows(more, workers)[0]
+        return grown, grown.lists if last is None else grown.lists.hiding(self.rows + last)
+
+    def with_rows(self, more: Vectors, workers: Workers) -> tuple[Self, NDArray[np.int64]]:
+        """These codes with more rows, and the outliers among those, the furthest first.
 
         What `self` holds stays as it is, whether or not this succeeds.
         """
         slots = self._assign(more, workers)
+        if not self.rows:
+            slots[self.equal_rows.ids] = NOWHERE
         lists = self.lists.grown_by(tally(slots, len(self.lists.sizes)))
         lists = replace(lists, sizes=lists.sizes.copy())
-        for before, after in pairwise([-1, *last, len(more)]):
-            lists.claim(slots[before + 1 : after])
-        without_last = replace(lists, sizes=lists.sizes.copy())
-        last_slots = slots[last]
-        lists.claim(last_slots)
-        slots[last] = last_slots
-
+        lists.claim(slots)
         tails = appended(self.tails, self.rows, len(more), self.tails.dtype)
         grown = replace(self, rows=self.rows + len(more), lists=lists, tails=tails)
-        grown._encode(more, self.rows, slots, workers)
-        return grown, without_last
+        outliers, longest = grown._encode(more, self.rows, slots, workers)
+        return replace(grown, longest=max(self.longest, longest)), outliers
+
+    def hiding(self, ids: NDArray[np.int64]) -> Self:
+        """A view without these rows. It reorders the lists, so no search may run meanwhile."""
+        misfits = self.misfits[~np.isin(self.misfits, ids)]
+        return replace(self, lists=self.lists.hiding(ids), misfits=misfits)
+
+    def with_misfits(self, ids: NDArray[np.integer[Any]]) -> Self:
+        return replace(self, misfits=np.unique(ids).astype(np.uint32))
 
     def engine(self, kernel: str, originals: Originals | None) -> _native.Engine:
-        engine = _native.Engine(
-            kernel, self.projection, self.assignments, self.routing.levels, self.lists, self.tails
-        )
+        engine = _native.Engine(kernel, self)
         if originals:
             originals.attach(engine)
         return engine
@@ -71,16 +97,26 @@ class Codes:
         workers.each_block(rows.shape, assign, ASSIGNING)
         return lists
 
-    def _encode(self, rows: Vectors, first_id: int, slots: Ids, workers: Workers) -> None:
-        kernel, centroids, projection = workers.kernel, self.routing.centroids, self.projection
+    def _encode(
+        self, rows: Vectors, first_id: int, slots: Ids, workers: Workers
+    ) -> tuple[NDArray[np.int64], float]:
+        """Returns the outliers, the furthest first, and the length of the longest row."""
+        kernel, lists, centroids = workers.kernel, self.lists, self.routing.centroids
+        plain_dot = self.projection.plain_dot
+        seen: list[tuple[NDArray[np.float64], Ids, float]] = []
 
         def encode(block: slice) -> None:
-            numbers = range(len(rows))[block]
-            heads, offsets, tails, tail_offsets = projection.split(rows[block], numbers, kernel)
+            part = self.projection.split(rows[block], range(len(rows))[block], kernel)
             ids = np.arange(first_id + block.start, first_id + block.stop, dtype=np.uint32)
-            for copy in np.ascontiguousarray(slots[block].T):
-                _native.encode(kernel, self.lists, centroids, heads, offsets, ids, copy)
-            if tails.size:
-                _native.encode_tails(kernel, self.tails, tails, tail_offsets, int(ids[0]))
+            for places in np.ascontiguousarray(slots[block].T):
+                coded = part.heads, part.score_offsets, ids, places
+                _native.encode(kernel, lists, centroids, *coded, plain_dot=plain_dot)
+            if part.tails.size:
+                _native.encode_tails(kernel, self.tails, part.tails, part.tail_offsets, int(ids[0]))
+            odd = (part.oddness > 1) & (slots[block, 0] != NOWHERE)
+            seen.append((part.oddness[odd], ids[odd], part.longest))
 
         workers.each_block(rows.shape, encode, ENCODING)
+        oddness, ids, longest = zip(*seen, strict=True)
+        outliers = np.concatenate(ids, dtype=np.int64)
+        return outliers[np.lexsort((outliers, -np.concatenate(oddness)))], max(longest)

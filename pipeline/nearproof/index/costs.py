@@ -4,14 +4,18 @@ Choices rest on these counts and not on a clock, so that a build repeats exactly
 The figures are nanoseconds on one AVX2 core. Only their ratios matter, and none depends on data.
 """
 
+import math
 from dataclasses import dataclass
 
+from nearproof.index._native import Work
 from nearproof.index.lists import entry_bytes
+from nearproof.index.plans import Plan
 
 BATCH = 10_000
 """The queries that share one reading of a list."""
 
 _PRODUCT = 0.0075
+_BYTE_PRODUCT = 0.009
 _CANDIDATE = 0.12
 _VISIT = 35.0
 _RANKED = 25.0
@@ -47,6 +51,22 @@ class Costs:
     def measure(self, candidates: float) -> float:
         fetch = _DISK_READ if self.on_disk else _FETCH
         return candidates * (fetch + _FETCHED_BYTE * self.original_bytes)
+
+    def of_work(self, plan: Plan, work: Work, queries: int) -> float:
+        """Of one of the queries that took this work."""
+        return (
+            self.prepare(plan.refine)
+            + self.route(work.centroids / queries, plan.groups, plan.nprobe)
+            + self.scan(work.scanned / queries, work.visits / queries)
+            + self.shortlist(work.shortlisted / queries, plan.refine)
+            + self.measure(work.measured / queries)
+        )
+
+    def flat(self, rows: int, k: int) -> float:
+        """Exact search. It counts double, since it needs a large batch to be this fast."""
+        admitted = min(k, rows) * (2 + math.log(max(rows / k, 1)))
+        selecting = admitted * (2 * _RANKED + _FETCHED_BYTE * self.original_bytes)
+        return 2 * (rows * (_CANDIDATE + _BYTE_PRODUCT * self.dim) + selecting)
 
     @property
     def _candidate(self) -> float:

@@ -1,28 +1,30 @@
 """The public face of the engine."""
 
-import math
 import operator
 import os
 import threading
-from dataclasses import dataclass, replace
+import warnings
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nearproof.errors import InputError
-from nearproof.index import building, storage
+from nearproof.index import adding, building, efforts, storage, tuning
 from nearproof.index.arrays import Floats, Vectors
+from nearproof.index.built import Built, nbytes
 from nearproof.index.kernels import choose_kernel
 from nearproof.index.layout import MAX_K, MAX_ROWS, OriginalsWish, Purpose
-from nearproof.index.plans import Plan
+from nearproof.index.originals import MappedVectors, map_again
 from nearproof.index.projection import Metric, require_finite
 from nearproof.index.searcher import PlanRunner, SearchResult
 from nearproof.index.workers import start_workers
 from nearproof.progress import Progress, silent
 
 _MOST_QUERIES_CONVERTED = 10_000
+_FEWEST_SAMPLE_QUERIES = 20
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,8 @@ class Profile:
 class Index:
     """An approximate nearest-neighbour index that is fastest on large batches of queries.
 
-    `metric` is "l2", or "ip" for the dot product. `memory_bytes` bounds what the index itself
-    takes, to build and to search. `threads` defaults to the CPUs that the process may use.
+    `metric` is "l2", "cosine", or "ip" for the dot product. `memory_bytes` bounds what the index
+    itself takes, to build and to search. `threads` defaults to the CPUs that the process may use.
 
     `k` and `recall` say which searches to be fastest at. Any other can be asked for all the same.
     With `originals=False` the index keeps codes only, and never looks at the vectors again. So
@@ -75,10 +77,14 @@ class Index:
         self._purpose.check()
         self._kernel = choose_kernel(kernel)
         self._progress = progress
-        self._state: tuple[building.Built, PlanRunner] | None = None
-        self._last_plan: tuple[object, Plan] | None = None
+        self._state: tuple[Built, PlanRunner] | None = None
+        self._last_choice: tuple[object, efforts.Choice] | None = None
         self._writing = threading.Lock()
-        self.threads = _available_cpus() if threads is None else threads
+        # What was left to the default is chosen again where a pickle is opened.
+        self._as_given: dict[str, object] = {"kernel": kernel, "threads": threads}
+        self._threads = _available_cpus()
+        if threads is not None:
+            self.threads = threads
 
     def __len__(self) -> int:
         return self._state[0].codes.rows if self._state else 0
@@ -99,7 +105,7 @@ class Index:
     @property
     def nbytes(self) -> int:
         """The memory that the index holds between searches, their working memory aside."""
-        return building.nbytes(self._state[0]) if self._state else 0
+        return nbytes(self._state[0]) if self._state else 0
 
     @property
     def threads(self) -> int:
@@ -110,12 +116,14 @@ class Index:
         if not 1 <= operator.index(threads) <= 4096:
             raise InputError(f"threads must be from 1 to 4096, not {threads}.")
         self._threads = operator.index(threads)
+        self._as_given = self._as_given | {"threads": self._threads}
 
     def add(self, xb: ArrayLike) -> None:
         """Index the rows of `xb`, shape (rows, dim). Their ids go on from `len(self)`.
 
         A read-only `np.memmap` is streamed, so it may be larger than RAM. After an error the
-        index is as it was.
+        index is as it was. If later rows are unlike the first, the index trains again, or gives a
+        `RecallWarning` where it cannot.
 
         To tune itself, an index without originals reads `xb` in place if it is contiguous float32,
         float16, int8 or uint8, or a memory map of such rows. Any other `xb` is copied for that
@@ -128,46 +136,78 @@ class Index:
             if len(self) + len(rows) > MAX_ROWS:
                 raise InputError(f"An index holds at most {MAX_ROWS:,} vectors.")
             if self._state:
-                self._adopt(building.extend(self._state[0], rows, self._purpose, workers))
+                built, warning = adding.extend(self._state[0], rows, self._purpose, workers)
+                _warn(warning)
             else:
-                self._adopt(building.build(rows, self._purpose, workers))
+                built = building.build(rows, self._purpose, workers)
+            self._adopt(built)
+
+    def tune(self, sample_queries: ArrayLike) -> None:
+        """Fit the efforts to queries like these, shape (queries, dim). A few hundred are enough.
+
+        `effort_for` and the default effort then hold for such queries, however unlike the indexed
+        vectors they are. The index keeps the sample, and tunes on it whenever it trains again.
+        """
+        queries = self._matrix(sample_queries, "sample queries")
+        if len(queries) < _FEWEST_SAMPLE_QUERIES:
+            raise InputError(
+                f"tune needs at least {_FEWEST_SAMPLE_QUERIES} sample queries, and got "
+                f"{len(queries)}. A few hundred are best."
+            )
+        count = min(len(queries), tuning.query_count(self._purpose.k))
+        rng = np.random.default_rng(self._purpose.seed)
+        numbers = np.sort(rng.choice(len(queries), count, replace=False))
+        sample = np.ascontiguousarray(require_finite(queries[numbers], "sample queries", numbers))
+        with self._writing, start_workers(self._kernel, self._threads, self._progress) as workers:
+            self._adopt(tuning.tuned(self._ready()[0], sample, self._purpose, workers))
 
     def search(
         self, xq: ArrayLike, k: int, effort: float | None = None
     ) -> tuple[Floats, NDArray[np.int64]]:
         """The distances and ids of each query's k nearest, both of shape (queries, k).
 
-        Distances are L2, not squared, or 1 - dot. They ascend, and ties go to the lower id. If k
-        exceeds `len(self)`, the rest is id -1 at infinity.
+        For a single query of shape (dim,), both have shape (k,).
+
+        Distances are L2, not squared, 1 - dot or 1 - cosine. They ascend, and ties go to the lower
+        id. If k exceeds `len(self)`, the rest is id -1 at infinity.
 
         `effort` is about the number of lists visited. The default aims at the index's `recall`
         with room to spare, and infinity is exact search. Both measure their distances on the
         originals, if the index has them. Any other search may return estimates from the codes.
+        A search that can tell that it will miss its recall gives a `RecallWarning`.
         """
-        queries = self._matrix(xq, "queries")
+        given = np.asanyarray(xq)
+        queries = self._matrix(given[None] if given.shape == (self.dim,) else given, "queries")
         if len(queries) <= _MOST_QUERIES_CONVERTED or _needs_no_copy(queries):
-            found = self._search(queries, k, effort, 0)
+            found, warning = self._search(queries, k, effort, 0)
+            _warn(warning)
+            if given.ndim == 1:
+                return found.distances[0], found.ids[0]
             return found.distances, found.ids
         shape = len(queries), _checked_k(k)
         distances, ids = np.empty(shape, np.float32), np.empty(shape, np.int64)
         for first in range(0, len(queries), _MOST_QUERIES_CONVERTED):
             part = slice(first, first + _MOST_QUERIES_CONVERTED)
-            found = self._search(queries[part], k, effort, first)
+            found, warning = self._search(queries[part], k, effort, first)
+            _warn(warning)
             distances[part], ids[part] = found.distances, found.ids
         return distances, ids
 
     def effort_for(self, recall: float) -> float:
-        """The effort that reached `recall` at the index's `k`, on held-out base vectors."""
+        """The effort that reaches `recall` at the index's `k`.
+
+        It was measured on the sample that `tune` got, or else on held-out base vectors.
+        """
         if not 0 <= recall <= 1:
             raise InputError(f"recall must be from 0 to 1, not {recall}.")
-        built, _ = self._ready()
-        reachable = recall if built.originals else min(recall, built.ladder.rungs[-1].recall)
-        return built.ladder.effort_for(reachable)
+        effort, warning = efforts.effort_for(self._ready()[0], self._purpose, recall)
+        _warn(warning)
+        return effort
 
     def profile(self, xq: ArrayLike, k: int, effort: float | None = None) -> Profile:
         """Search, and return what that took in place of the answers."""
-        work = self._search(self._matrix(xq, "queries"), k, effort, 0).work
-        products = work.scanned * self._ready()[0].codes.lists.dim
+        work = self._search(self._matrix(xq, "queries"), k, effort, 0)[0].work
+        products = work.scanned * (self._ready()[0].codes.lists.dim if work.visits else self.dim)
         return Profile(
             work.visits, work.scanned, products, work.scan_s, work.shortlisted, work.measured
         )
@@ -192,45 +232,66 @@ class Index:
         index._adopt(built)
         return index
 
-    def _adopt(self, built: building.Built) -> None:
-        room = self._purpose.working_bytes
-        self._state = built, PlanRunner(built.codes, built.originals, self._kernel, 1, room)
-        self._last_plan = None  # it would keep the former arrays alive
+    def __copy__(self) -> Self:
+        """An index of its own: adding to either, or tuning it, leaves the other as it is."""
+        twin = type(self).__new__(type(self))
+        with self._writing:
+            vars(twin).update(vars(self), _writing=threading.Lock())
+            if self._state:
+                twin._adopt(self._state[0].copy())
+        return twin
 
-    def _ready(self) -> tuple[building.Built, PlanRunner]:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self.__copy__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The saved format, so that later releases open a pickle too. `progress` is left out."""
+        with self._writing:
+            built = self._state[0] if self._state else None
+            originals = built and built.originals
+            return {
+                "settings": vars(self._purpose) | self._as_given,
+                "saved": built and storage.to_bytes(self._purpose, built),
+                "file": originals.place if isinstance(originals, MappedVectors) else None,
+            }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Index.__init__(self, **state["settings"])
+        if state["saved"]:
+            vectors = map_again(**state["file"]) if state["file"] else None
+            self._adopt(storage.from_bytes(state["saved"], vectors)[1])
+
+    def _adopt(self, built: Built) -> None:
+        room = self._purpose.working_bytes
+        self._state = (
+            built,
+            PlanRunner(built.searched_codes, built.originals, self._kernel, 1, room),
+        )
+        self._last_choice = None  # it would keep the former arrays alive
+
+    def _ready(self) -> tuple[Built, PlanRunner]:
         if not self._state:
             raise InputError("The index is empty: add vectors first.")
         return self._state
 
-    def _search(self, queries: Vectors, k: int, effort: float | None, first: int) -> SearchResult:
+    def _search(
+        self, queries: Vectors, k: int, effort: float | None, first: int
+    ) -> tuple[SearchResult, str | None]:
         built, runner = self._ready()
         if not _needs_no_copy(queries):
             with np.errstate(over="ignore"):  # the engine refuses the infinities that result
                 queries = queries.astype(np.float32, order="C")
         # A single query takes less time than working out its plan.
-        key, last = (_checked_k(k), effort, runner), self._last_plan
-        if not last or last[0] != key:
-            last = self._last_plan = key, self._plan(built, runner, key[0], effort)
+        k, last = _checked_k(k), self._last_choice
+        if not last or last[0] != (k, effort, runner):
+            choice = efforts.choose(built, runner, self._purpose, k, effort)
+            last = self._last_choice = (k, effort, runner), choice
         runner.threads = self._threads
         try:
-            return runner.search_fully(queries, k, last[1])
+            return efforts.search(runner, queries, k, last[1], built.ladder.remoteness)
         except ValueError:
             require_finite(queries, "queries", range(first, first + len(queries)))
             raise
-
-    def _plan(
-        self, built: building.Built, runner: PlanRunner, k: int, effort: float | None
-    ) -> Plan:
-        if effort is not None and not effort > 0:
-            raise InputError(f"effort must be a positive number, not {effort}.")
-        if effort is None:
-            # Real queries tend to be harder than held-out base vectors, and so is another k.
-            effort = self.effort_for(1 - (1 - self._purpose.recall) / 2)
-            effort *= max(k / built.ladder.k, built.ladder.k / k) ** 0.4
-            plan = replace(built.ladder.plan(effort, k), exact=True)
-        else:
-            plan = built.ladder.plan(float(effort), k)
-        return runner.fitted(replace(plan, exact=True) if math.isinf(effort) else plan)
 
     def _matrix(self, values: ArrayLike, what: str) -> Vectors:
         rows = np.asanyarray(values)
@@ -239,6 +300,12 @@ class Index:
         if rows.dtype.kind not in "biuf":
             raise InputError(f"The {what} are of type {rows.dtype}, expected real numbers.")
         return rows if isinstance(rows, np.memmap) else np.asarray(rows)
+
+
+def _warn(warning: str | None) -> None:
+    """In the name of whoever called the calling method."""
+    if warning:
+        warnings.warn(warning, efforts.RecallWarning, stacklevel=3)
 
 
 def _checked_k(k: int) -> int:

@@ -12,6 +12,7 @@ from nearproof.index._native import MAX_DIM
 from nearproof.index.arrays import Floats, round_up
 from nearproof.index.lists import BLOCK_ROWS, entry_bytes
 from nearproof.index.projection import Metric
+from nearproof.index.renamed import renamed
 from nearproof.index.workers import BLOCK_VALUES
 
 MAX_ROWS = 500_000_000
@@ -46,7 +47,7 @@ class Purpose:
         memory = self.memory_bytes
         rules = {
             "dim": (type(self.dim) is int and 1 <= self.dim <= MAX_DIM, f"from 1 to {MAX_DIM:,}"),
-            "metric": (self.metric in ("l2", "ip"), "'l2' or 'ip'"),
+            "metric": (self.metric in ("l2", "ip", "cosine"), "'l2', 'ip' or 'cosine'"),
             "k": (type(self.k) is int and 1 <= self.k <= MAX_K, f"from 1 to {MAX_K:,}"),
             "recall": (0 < self.recall < 1, "between 0 and 1"),
             "memory_bytes": (memory is None or (type(memory) is int and memory > 0), "positive"),
@@ -72,8 +73,11 @@ class DataSummary:
     is_mapped: bool
     variances: Floats
     """Along the principal axes, largest first."""
+    copied_rows: int = 0
+    plain_dot: bool = False
 
 
+@renamed(copies="assignments")
 @dataclass(frozen=True)
 class Layout:
     rows: int
@@ -82,6 +86,12 @@ class Layout:
     assignments: int
     keeping: Keeping
     row_bytes: int
+    copied_rows: int = 0
+    """Of the rows, those that repeat an earlier one and so are in no list."""
+
+    @property
+    def entries(self) -> int:
+        return (self.rows - self.copied_rows) * self.assignments
 
     @property
     def tail_dim(self) -> int:
@@ -90,8 +100,7 @@ class Layout:
     @property
     def lists(self) -> int:
         """Finer lists scan less and route more. The larger the index, the more scanning weighs."""
-        entries = self.rows * self.assignments
-        return max(1, min(round(0.6 * entries**0.65), entries // 64))
+        return max(1, min(round(0.6 * self.entries**0.65), self.entries // 64))
 
     @property
     def groups(self) -> int:
@@ -99,14 +108,15 @@ class Layout:
 
     @property
     def sample_rows(self) -> int:
-        return min(self.rows, _SAMPLE_PER_LIST * self.lists)
+        return min(self.rows - self.copied_rows, _SAMPLE_PER_LIST * self.lists)
 
     @property
     def index_bytes(self) -> int:
-        slots = self.rows * self.assignments + self.lists * (BLOCK_ROWS // 2 + 1)
+        slots = self.entries + self.lists * (BLOCK_ROWS // 2 + 1)
         centroids = self.lists * (4 * self.head_dim + 12)
         by_row = self.tail_bytes + (self.row_bytes if self.keeping == "copy" else 0)
-        return slots * entry_bytes(self.head_dim) + centroids + self.rows * by_row
+        by_list = slots * entry_bytes(self.head_dim) + centroids
+        return by_list + self.rows * by_row + 4 * self.copied_rows
 
     def build_bytes(self, purpose: Purpose, threads: int) -> int:
         """The most that building takes, without the caller's own arrays. It searches too."""
@@ -117,6 +127,7 @@ class Layout:
         return max(training, encoding, self.index_bytes + purpose.working_bytes)
 
 
+@renamed(source="data")
 def choose_layout(purpose: Purpose, data: DataSummary, threads: int, host_bytes: int) -> Layout:
     """The fastest layout that fits."""
     for layout in _by_preference(purpose, data, purpose.memory_bytes or host_bytes):
@@ -131,21 +142,26 @@ def choose_layout(purpose: Purpose, data: DataSummary, threads: int, host_bytes:
 def _by_preference(purpose: Purpose, data: DataSummary, memory_bytes: int) -> Iterator[Layout]:
     # The fewer neighbours may be missed, the less of the variance may a scan leave unseen.
     unseen = 0.5 * (1 - purpose.recall) ** 0.4
+    if data.plain_dot:
+        # Such queries are seldom like the rows, so the rows' weak axes may be their strong ones.
+        unseen *= 0.02
     head = _dims_leaving(unseen, data.variances)
     # Under 64 dimensions, a candidate's fixed cost outweighs its products.
-    head = min(max(round_up(head - 7, 16), min(round_up(purpose.dim, 32), 64)), MAX_HEAD_DIM)
+    least = min(round_up(purpose.dim, 32), 128 if data.plain_dot else 64)
+    head = min(max(round_up(head - 7, 16), least), MAX_HEAD_DIM)
     # A second list for each vector (SOAR) pays once a query has to visit many lists.
-    assignments = 2 if purpose.recall > 0.6 and data.rows >= 128 else 1
+    assignments = 2 if purpose.recall > 0.6 and data.rows - data.copied_rows >= 128 else 1
 
     def layout(head: int, assignments: int, keeping: Keeping) -> Layout:
         wanted = _dims_leaving(unseen / 8, data.variances) - head
         cheap_originals = keeping == "copy" and data.row_bytes <= _CHEAP_ROW_BYTES
         tail = 0 if cheap_originals or wanted <= 0 else _tail_bytes(wanted, purpose.dim - head)
-        return Layout(data.rows, head, tail, assignments, keeping, data.row_bytes)
+        return Layout(data.rows, head, tail, assignments, keeping, data.row_bytes, data.copied_rows)
 
     # A file that is large beside the memory is left on disk, where it is already.
     small = 4 * data.rows * data.row_bytes <= memory_bytes
     idle = purpose.recall <= _RECALL_OF_CODES and data.row_bytes > _CHEAP_ROW_BYTES
+    idle = idle and not data.plain_dot
     stays = data.is_mapped and (not small or (idle and purpose.originals == "auto"))
     if purpose.originals and not stays:
         yield layout(head, assignments, "copy")

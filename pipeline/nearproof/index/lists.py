@@ -1,17 +1,21 @@
 """The IVF lists, of 4-bit codes. pipeline/native/layout.h describes their bytes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.index import _native
-from nearproof.index.arrays import Bytes, Ids, aligned_zeros
+from nearproof.index.arrays import Bytes, Floats, Ids, aligned_zeros
 
 BLOCK_ROWS = 16
 HEADER_BYTES = 12
 """For each vector: a bias, a scale and an id."""
+
+NOWHERE = 2**32 - 1
+"""The list, and the slot, of a row that is not to be coded."""
+_BLOCKS_AT_ONCE = 1 << 14
 
 
 def entry_bytes(dim: int) -> int:
@@ -45,6 +49,14 @@ class Lists:
         return BLOCK_ROWS * np.diff(self.starts, append=len(self.blocks))
 
     @property
+    def biases(self) -> Floats:
+        return self.blocks.view(np.float32)[:, :BLOCK_ROWS]
+
+    @property
+    def scales(self) -> Floats:
+        return self.blocks.view(np.float32)[:, BLOCK_ROWS : 2 * BLOCK_ROWS]
+
+    @property
     def ids(self) -> Ids:
         """Shape (blocks, 16), 0 in the slots that are free."""
         return self.blocks.view(np.uint32)[:, 2 * BLOCK_ROWS : 3 * BLOCK_ROWS]
@@ -63,6 +75,31 @@ class Lists:
             grown.blocks[new : new + count] = self.blocks[old : old + count]
         return grown
 
+    def copy(self) -> Self:
+        blocks = aligned_zeros(self.blocks.shape)
+        blocks[:] = self.blocks
+        return replace(self, blocks=blocks)
+
+    def hiding(self, ids: NDArray[np.int64]) -> Self:
+        """A view of these lists without some ids. It moves them to their lists' ends, in place."""
+        slots = np.concatenate(
+            [
+                BLOCK_ROWS * at + np.flatnonzero(np.isin(self.ids[at : at + _BLOCKS_AT_ONCE], ids))
+                for at in range(0, len(self.blocks), _BLOCKS_AT_ONCE)
+            ]
+        )
+        owners = np.searchsorted(self.starts, slots // BLOCK_ROWS, "right") - 1
+        ends = (BLOCK_ROWS * self.starts + self.sizes)[owners]
+        slots, owners, ends = (array[slots < ends] for array in (slots, owners, ends))
+        targets = ends - (np.searchsorted(owners, owners, "right") - np.arange(len(owners)))
+        leaving = np.divmod(np.setdiff1d(slots, targets), BLOCK_ROWS)
+        arriving = np.divmod(np.setdiff1d(targets, slots), BLOCK_ROWS)
+        # Each vector owns every 16th word of its block, in the header and in the codes.
+        words = self.blocks.view(np.uint32).reshape(len(self.blocks), -1, BLOCK_ROWS).swapaxes(1, 2)
+        words[leaving], words[arriving] = words[arriving], words[leaving]
+        hidden = np.bincount(owners, minlength=len(self.sizes)).astype(np.uint32)
+        return replace(self, sizes=self.sizes - hidden)
+
     def claim(self, lists: Ids) -> None:
         """Replace each list number by a free slot in that list, which has to have the room."""
         _native.claim_slots(self.starts, self.sizes, lists)
@@ -74,5 +111,7 @@ def tally(lists: Ids, count: int) -> NDArray[np.int64]:
     flat = lists.reshape(-1)
     step = 1 << 22  # bincount copies its input to 64 bits
     for start in range(0, len(flat), step):
-        totals += np.bincount(flat[start : start + step], minlength=count)
+        totals += np.bincount(np.minimum(flat[start : start + step], count), minlength=count)[
+            :count
+        ]
     return totals

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from nearproof.errors import InputError
 from nearproof.index import _native
 from nearproof.index.arrays import DTYPES, Vectors, aligned_zeros
 from nearproof.index.workers import blocks_of
@@ -65,8 +66,9 @@ class CopiedVectors:
 class MappedVectors:
     """Read with pread, since the page tables of a mapped 157 GB would take 300 MB of memory."""
 
-    def __init__(self, rows: Vectors, file: int, offset_bytes: int) -> None:
+    def __init__(self, rows: Vectors, file: int, offset_bytes: int, path: str = "") -> None:
         self.rows = rows
+        self._path = path
         self._offset_bytes = offset_bytes
         self._file = file
         weakref.finalize(self, os.close, self._file)
@@ -87,8 +89,19 @@ class MappedVectors:
             file = os.open(root.filename, os.O_RDONLY)
         except OSError:
             return None
-        mapped = cls(rows, file, root.offset + rows.ctypes.data - root.ctypes.data)
+        offset_bytes = root.offset + rows.ctypes.data - root.ctypes.data
+        mapped = cls(rows, file, offset_bytes, os.fspath(root.filename))
         return mapped if all(map(mapped._file_has_row, spot_checks(len(rows)))) else None
+
+    @property
+    def place(self) -> dict[str, Any]:
+        """The arguments of `map_again`."""
+        form = {
+            "shape": self.rows.shape,
+            "strides": self.rows.strides,
+            "dtype": self.rows.dtype.str,
+        }
+        return {"path": self._path, "offset": self._offset_bytes, **form}
 
     def attach(self, engine: _native.Engine) -> None:
         engine.use_file(self._file, self._offset_bytes, self.rows.strides[0], self.rows.dtype.name)
@@ -98,6 +111,16 @@ class MappedVectors:
         return row == os.pread(
             self._file, len(row), self._offset_bytes + number * self.rows.strides[0]
         )
+
+
+def map_again(path: str, **form: Any) -> Vectors:
+    try:
+        return np.ndarray(buffer=np.memmap(path, mode="r"), **form)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"This pickled index reads its vectors from {path}, which cannot be mapped: {error}. "
+            "To move such an index, use save, and give the vectors to load."
+        ) from None
 
 
 Originals = CopiedVectors | MappedVectors

@@ -4,11 +4,16 @@ import math
 from bisect import bisect_right
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
+from nearproof.index.arrays import Floats
+from nearproof.index.renamed import renamed
+
 EVERYTHING = 2**31 - 1
 """A count that no index reaches."""
+UNUSUAL_SHARE = 0.2
 
 
 STORED_KEYS = {"lists": "nprobe", "reach": "probe_radius", "most": "max_shortlist"}
@@ -16,13 +21,9 @@ STORED_KEYS |= {"doubt": "rerank_margin"}
 """What a saved index calls a plan's fields."""
 
 
-class _AlsoByStoredKeys(type):
-    def __call__(cls, *values: object, **named: object) -> object:
-        return super().__call__(*values, **{STORED_KEYS.get(k, k): v for k, v in named.items()})
-
-
+@renamed(**STORED_KEYS)
 @dataclass(frozen=True)
-class Plan(metaclass=_AlsoByStoredKeys):
+class Plan:
     """pipeline/native/model.h explains the fields."""
 
     groups: int
@@ -67,8 +68,28 @@ class Plan(metaclass=_AlsoByStoredKeys):
 class Rung:
     effort: float
     recall: float
-    """Measured on base vectors that were held out as queries."""
+    """Measured on the user's sample queries, or else on base vectors that were held out."""
     plan: Plan
+
+
+@dataclass(frozen=True)
+class Remoteness:
+    """How far some queries were from their nearest centroids, as squared distances."""
+
+    usual: float = math.inf
+    """`UNUSUAL_SHARE` of them were further."""
+    rare: float = math.inf
+    """One in a hundred was further."""
+
+    @property
+    def far(self) -> float:
+        """Well beyond nearly all of them."""
+        return 1.5 * self.rare
+
+    @classmethod
+    def of(cls, squared_distances: Floats) -> Self:
+        usual, rare = np.quantile(squared_distances, [1 - UNUSUAL_SHARE, 0.99]).clip(0)
+        return cls(float(usual), float(rare))
 
 
 @dataclass(frozen=True)
@@ -76,6 +97,8 @@ class Ladder:
     k: int
     rungs: tuple[Rung, ...]
     """Effort and recall both rise."""
+    remoteness: Remoteness = Remoteness()
+    """Of the queries that the recalls were measured on."""
 
     def is_sound(self, has_tails: bool) -> bool:
         efforts = [rung.effort for rung in self.rungs]
@@ -116,11 +139,12 @@ def _between(low: Plan, high: Plan, share: float) -> Plan:
     def mixed(first: float, second: float) -> float:
         return first if first == second else first + share * (second - first)
 
+    # Counts are rounded up, so that recall is never under the line between the rungs.
     # Refining finds more only as the margin grows, so recall rises evenly where it sets in too.
     return replace(
         high if share else low,
-        groups=round(mixed(low.groups, high.groups)),
-        nprobe=round(mixed(low.nprobe, high.nprobe)),
+        groups=math.ceil(mixed(low.groups, high.groups)),
+        nprobe=math.ceil(mixed(low.nprobe, high.nprobe)),
         probe_radius=mixed(low.probe_radius, high.probe_radius),
         margin=mixed(low.margin, high.margin),
         rerank_margin=mixed(low.rerank_margin, high.rerank_margin),

@@ -1,6 +1,7 @@
 """The principal axes of the data: a head that is scanned, and a tail that refines."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 import numpy as np
@@ -10,11 +11,17 @@ from nearproof.errors import InputError
 from nearproof.index import _native
 from nearproof.index.arrays import DTYPES, Bytes, Floats, Vectors, aligned_zeros, round_up
 from nearproof.index.lists import BLOCK_ROWS, HEADER_BYTES
+from nearproof.index.workers import blocks_of
 
-Metric = Literal["l2", "ip"]
+Metric = Literal["l2", "ip", "cosine"]
 RowNumbers = range | NDArray[np.int64]
 LARGEST_NORM = 1e17
 """Beyond this length, sums of squared distances could overflow float32."""
+
+_OUTLIER_FACTOR = 3
+_USUAL_SHARE = 0.97
+_LONGER = 1.02
+_EVEN_LENGTHS = 0.95
 
 
 def squared_norms(rows: Floats) -> Floats:
@@ -37,33 +44,75 @@ def require_finite(rows: Vectors, what: str, numbers: RowNumbers) -> Floats:
 
 @dataclass(frozen=True)
 class CentredSpace:
-    """Where both metrics are L2. pipeline/native/projection.h shows how the dot product gets so."""
+    """Where all metrics are L2. pipeline/native/projection.h shows how the dot product gets so."""
 
     dim: int
     mean: Floats
     radius: float
     """0 for L2."""
+    _: KW_ONLY
+    normalises: bool = False
+    """Whether each row is made a unit vector first, for the cosine."""
+    plain_dot: bool = False
+    """Whether rows are scored by the plain dot product, and not by a distance."""
+    outlier_length: float = math.inf
+    """A row further than this from the mean is unlike those that the axes were fitted to."""
 
 
 def centre_sample(sample: Floats, metric: Metric) -> tuple[CentredSpace, Floats]:
-    """The space that suits the sample, and the sample in it."""
-    count, dim = sample.shape
-    centred = np.zeros((count, round_up(dim + (metric == "ip"), 8)), np.float32)
-    centred[:, :dim] = sample
-    radius = 0.0
-    if metric == "ip":
-        lengths = squared_norms(sample)
+    """The space that suits the sample, and the sample in it.
+
+    Outliers are left out: a single one can move the mean, the axes and the radius at will.
+    """
+    dim = sample.shape[1]
+    centred = np.zeros((len(sample), round_up(dim + (metric != "l2"), 8)), np.float32)
+    values = centred[:, :dim]
+    values[:] = sample
+    if metric == "cosine":
+        values /= np.sqrt(squared_norms(values)).clip(1e-30)[:, None]
+    usual = _usual_rows(values)
+    if not usual.all():
+        centred = centred[usual]
+    radius, plain_dot = 0.0, False
+    if metric != "l2":
+        lengths = squared_norms(centred)
         radius = float(np.sqrt(lengths.max())) or 1.0
-        centred[:, dim] = np.sqrt(lengths.max() - lengths)
+        plain_dot = bool(lengths.min() < _EVEN_LENGTHS**2 * lengths.max())
+        if plain_dot:
+            centred = np.ascontiguousarray(centred[:, : round_up(dim, 8)])
+        else:
+            centred[:, dim] = np.sqrt(lengths.max() - lengths)
     mean = centred.mean(0, dtype=np.float64).astype(np.float32)
     centred -= mean
-    return CentredSpace(dim, mean, radius), centred
+    limit = _outlier_length(squared_norms(centred))
+    space = CentredSpace(
+        dim, mean, radius, normalises=metric == "cosine", plain_dot=plain_dot, outlier_length=limit
+    )
+    return space, centred
 
 
-def principal_axes(centred: Floats) -> tuple[Floats, Floats]:
+def _usual_rows(sample: Floats) -> NDArray[np.bool_]:
+    middle = np.median(sample[:: 1 + len(sample) // 256], axis=0)
+    squares = np.concatenate(
+        [squared_norms(sample[at] - middle) for at in blocks_of(*sample.shape)]
+    )
+    return np.asarray(np.sqrt(squares) <= _outlier_length(squares))
+
+
+def _outlier_length(squared_lengths: Floats) -> float:
+    return _OUTLIER_FACTOR * math.sqrt(np.quantile(squared_lengths, _USUAL_SHARE)) or LARGEST_NORM
+
+
+def principal_axes(centred: Floats, first: Floats | None = None) -> tuple[Floats, Floats]:
     """The variances, largest first, and their axes as rows."""
     scaled = centred / (np.abs(centred).max() or 1)
-    variances, axes = np.linalg.eigh((scaled.T @ scaled).astype(np.float64))
+    covariance = (scaled.T @ scaled).astype(np.float64)
+    favoured = covariance
+    if first is not None and first.any():
+        unit = first / np.linalg.norm(first.astype(np.float64))
+        favoured = covariance + 1e3 * covariance.trace() * np.outer(unit, unit)
+    variances, axes = np.linalg.eigh(favoured)
+    variances[-1] = axes[:, -1] @ covariance @ axes[:, -1]
     return variances[::-1].clip(0).astype(np.float32), axes.T[::-1].astype(np.float32)
 
 
@@ -88,6 +137,20 @@ def unseen_weight(centred: Floats, head_axes: Floats) -> float:
 
 
 @dataclass(frozen=True)
+class ProjectedRows:
+    heads: Floats
+    score_offsets: Floats
+    """What a scan adds to each row's score."""
+    tails: Floats
+    tail_offsets: Floats
+    """What refining adds."""
+    oddness: NDArray[np.float64]
+    """Over 1 for an outlier, and under the dot product for a row that is longer than the radius."""
+    longest: float
+    """Under the dot product: the length of the longest row, or the radius if that is more."""
+
+
+@dataclass(frozen=True)
 class Projection(CentredSpace):
     coded_axes: Bytes
     """The head's axes, then the tail's."""
@@ -99,16 +162,20 @@ class Projection(CentredSpace):
         """`numbers` name the rows, should one be bad."""
         return self._project(rows, numbers, self.head_dim, kernel)[0]
 
-    def split(
-        self, rows: Vectors, numbers: RowNumbers, kernel: str
-    ) -> tuple[Floats, Floats, Floats, Floats]:
-        """The heads, what a scan adds to their scores, the tails, and what refining adds."""
+    def split(self, rows: Vectors, numbers: RowNumbers, kernel: str) -> ProjectedRows:
         axes = BLOCK_ROWS * len(self.coded_axes)
-        projected, lengths, score_offsets = self._project(rows, numbers, axes, kernel)
+        projected, lengths, offsets = self._project(rows, numbers, axes, kernel)
         heads, tails = projected[:, : self.head_dim], projected[:, self.head_dim :]
-        if self.head_dim < self.dim + bool(self.radius):
-            score_offsets += self.unseen_weight * (lengths - squared_norms(heads))
-        return heads, score_offsets, tails, (1 - self.unseen_weight) * squared_norms(tails)
+        uncentred = np.sqrt(self.radius**2 - offsets.astype(np.float64))
+        oddness = np.sqrt(lengths, dtype=np.float64) / self.outlier_length
+        if self.radius:
+            oddness = np.maximum(oddness, uncentred / (_LONGER * self.radius))
+        tail_offsets = (1 - self.unseen_weight) * squared_norms(tails)
+        if self.plain_dot:
+            offsets[:] = tail_offsets[:] = 0
+        elif self.head_dim < self.dim + bool(self.radius):
+            offsets += self.unseen_weight * (lengths - squared_norms(heads))
+        return ProjectedRows(heads, offsets, tails, tail_offsets, oddness, float(uncentred.max()))
 
     def _project(
         self, rows: Vectors, numbers: RowNumbers, axes: int, kernel: str

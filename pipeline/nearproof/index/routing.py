@@ -1,7 +1,7 @@
 """The IVF coarse quantizer: centroids in groups, and the k-means that finds them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from nearproof.index import _native
 from nearproof.index.arrays import Floats, Ids
-from nearproof.index.lists import Lists, tally
-from nearproof.index.workers import Workers
+from nearproof.index.lists import BLOCK_ROWS, Lists, tally
+from nearproof.index.projection import squared_norms
+from nearproof.index.renamed import renamed
+from nearproof.index.workers import Workers, blocks_of
 
 TRAINING = "Training"
 _ROUNDS = 8
@@ -19,6 +21,12 @@ _GROUPS_WHILE_TRAINING = 4
 _GROUPS_WHILE_ADDING = 10
 _CHOICES_OF_SECOND_LIST = 10
 _UNORDERED = 8
+_SCALE_OF_ONE = 0.67
+"""The scale in the header of a code whose values have a mean square of 1."""
+LIST_OPTIMISM = 0.25
+"""Under the plain dot product, a list is ranked as if its centroid lay this share of its spread
+nearer to the query."""
+_GROUP_OPTIMISM = 0.3
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,8 @@ class Routing:
     """The first is a single list. The ids in each level number the lists of the next."""
     centroids: Floats
     """Exactly what the codes of the last level stand for."""
+    spreads: Floats = field(default_factory=lambda: np.empty(0, np.float32))
+    """For the plain dot product: how far each list's vectors lie from its centroid."""
 
     @classmethod
     def flat(cls, centroids: Floats, kernel: str) -> Self:
@@ -41,9 +51,39 @@ class Routing:
         level.claim(slots)
         ids, decoded = np.arange(count, dtype=np.uint32), np.empty_like(centroids)
         score_offsets = np.zeros(count, np.float32)
-        _native.encode(kernel, level, self.centroids, centroids, score_offsets, ids, slots, decoded)
+        _native.encode(
+            kernel, level, self.centroids, centroids, score_offsets, ids, slots, decoded=decoded
+        )
         return type(self)((*self.levels, level), decoded)
 
+    def with_spreads(self, heads: Floats, workers: Workers) -> Self:
+        nearest, count = _nearest(heads, self, workers), len(self.centroids)
+        squares = np.zeros(count)
+        for block in blocks_of(*heads.shape):
+            residuals = heads[block] - self.centroids[nearest[block]]
+            squares += np.bincount(nearest[block], squared_norms(residuals), count)
+        # Rounding to bytes errs by a share of the centroid's length, however tight its list is.
+        squares = squares / tally(nearest, count).clip(1) + 0.01 * squared_norms(self.centroids)
+        return replace(self, spreads=np.sqrt(squares).astype(np.float32))
+
+    def levels_by_product(self, radius: float, optimism: float) -> tuple[Lists, ...]:
+        """The same levels, scored by the plain product with a query of length `radius`.
+
+        A group or a list is favoured by its spread: its best member scores well above its centre.
+        """
+        groups, lists = (level.copy() for level in self.levels)
+        owners = np.repeat(np.arange(len(lists.sizes)), lists.room // BLOCK_ROWS)
+        # A centroid's scale tells the length of its residual. A free slot's is 0.
+        squares = np.square(lists.scales, dtype=np.float64).sum(1) * lists.dim / _SCALE_OF_ONE**2
+        spreads = np.sqrt(np.bincount(owners, squares, len(lists.sizes)) / lists.sizes.clip(1))
+        favours = 2 * radius * _GROUP_OPTIMISM * spreads
+        groups.biases[:] = -favours.take(groups.ids, mode="clip")
+        lists.biases[:] = favours[owners, None] - optimism * self.spreads.take(
+            lists.ids, mode="clip"
+        )
+        return groups, lists
+
+    @renamed(copies="assignments")
     def assign(
         self, heads: Floats, kernel: str, assignments: int = 1, groups: int = _GROUPS_WHILE_ADDING
     ) -> Ids:

@@ -1,6 +1,7 @@
 """Runs plans on the native engine."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,8 +9,13 @@ from numpy.typing import NDArray
 from nearproof.index import _native
 from nearproof.index.arrays import Floats
 from nearproof.index.codes import Codes
+from nearproof.index.costs import Costs
 from nearproof.index.originals import MappedVectors, Originals
 from nearproof.index.plans import Plan
+from nearproof.index.renamed import renamed
+
+# In a shortlist, a reranker's table of ids, and a request to the originals.
+_BYTES_PER_SHORTLISTED = 128
 
 
 @dataclass(slots=True)
@@ -17,13 +23,23 @@ class SearchResult:
     distances: Floats
     ids: NDArray[np.int64]
     work: _native.Work
+    remoteness: Floats = field(default_factory=lambda: np.empty(0, np.float32))
+    """Each query's squared distance to its nearest centroid. Exact search leaves it empty."""
 
 
+@renamed(copies="assignments")
 class PlanRunner:
     def __init__(
-        self, codes: Codes, originals: Originals | None, kernel: str, threads: int, room_bytes: int
+        self,
+        codes: Codes,
+        originals: Originals | None,
+        kernel: str,
+        threads: int,
+        working_bytes: int,
     ) -> None:
         self.threads = threads
+        self.rows = codes.rows
+        self.plain_dot = codes.projection.plain_dot
         self.assignments = codes.assignments
         self.groups = len(codes.routing.levels[-1].sizes)
         self.lists = len(codes.lists.sizes)
@@ -31,24 +47,36 @@ class PlanRunner:
         self.has_tails = codes.tails.shape[1] > 0
         self.has_originals = originals is not None
         self.reads_file = isinstance(originals, MappedVectors)
+        row_bytes = codes.dim * originals.rows.itemsize if originals else 0
+        self.costs = Costs(
+            codes.dim, codes.lists.dim, codes.tails.shape[1], self.lists, row_bytes, self.reads_file
+        )
         self._originals = originals  # keeps their file open
         self._engine = codes.engine(kernel, originals)
-        self._working_bytes = room_bytes
+        self._working_bytes = working_bytes
 
     def search(self, queries: Floats, k: int, plan: Plan) -> SearchResult:
         """A query whose lists hold fewer than k vectors has gaps in its answer."""
         distances = np.empty((len(queries), k), np.float32)
         ids = np.empty((len(queries), k), np.int64)
-        plan = self.fitted(plan)
-        work = self._engine.search(queries, plan, distances, ids, self.threads, self._working_bytes)
-        return SearchResult(distances, ids, work)
+        remoteness = np.empty(len(queries), np.float32)
+        work = self._engine.search(
+            queries,
+            self.fitted(plan, k),
+            distances,
+            ids,
+            remoteness,
+            self.threads,
+            self._working_bytes,
+        )
+        return SearchResult(distances, ids, work, remoteness)
 
     def search_fully(self, queries: Floats, k: int, plan: Plan) -> SearchResult:
         """Looks further for the queries with gaps, so that only a k above the rows leaves any."""
         found = again = self.search(queries, k, plan)
         while again.work.unfilled:
             short = np.flatnonzero(found.ids[:, -1] < 0)
-            wider = replace(self.fitted(plan.widened(2)), probe_radius=np.inf)
+            wider = replace(self.fitted(plan.widened(2), k), probe_radius=np.inf)
             wider = replace(wider, margin=plan.margin, rerank_margin=plan.rerank_margin)
             if wider == plan:
                 break
@@ -56,14 +84,41 @@ class PlanRunner:
             found.distances[short], found.ids[short] = again.distances, again.ids
         return found
 
-    def fitted(self, plan: Plan) -> Plan:
-        """The same search, without asking for more room than this index can use."""
+    def search_flat(self, queries: Floats, k: int) -> SearchResult:
+        """Exact search, which needs the originals."""
+        distances = np.empty((len(queries), k), np.float32)
+        ids = np.empty((len(queries), k), np.int64)
+        work = self._engine.search_flat(queries, distances, ids, self.threads, self._working_bytes)
+        return SearchResult(distances, ids, work)
+
+    def fitted(self, plan: Plan, k: int = 1) -> Plan:
+        """The same search, without asking for more room than this index can use or may take."""
         groups, nprobe = min(plan.groups, self.groups), min(plan.nprobe, self.lists)
-        size = min(plan.max_shortlist, self.entries)
+        size = min(plan.max_shortlist, self._longest_shortlist(k))
         if (groups, nprobe, size) == (plan.groups, plan.nprobe, plan.max_shortlist):
             return plan
         return replace(plan, groups=groups, nprobe=nprobe, max_shortlist=size)
 
-    def exhausts(self, plan: Plan) -> bool:
-        """Whether the plan has room for every list and every vector."""
-        return plan.nprobe >= self.lists and plan.max_shortlist >= self.entries
+    def exhausts(self, plan: Plan, k: int = 1) -> bool:
+        """Whether the plan has room for every list, and the longest shortlist that it may have."""
+        return plan.nprobe >= self.lists and plan.max_shortlist >= self._longest_shortlist(k)
+
+    def full_cost(self, plan: Plan) -> float:
+        """Of a query that visits all the lists that the plan allows, and fills its shortlist."""
+        costs, shortlisted = self.costs, plan.max_shortlist / self.assignments
+        reranked = 1 if plan.rerank_margin >= plan.margin else plan.rerank_margin / plan.margin
+        return (
+            costs.route(plan.groups * self.lists / self.groups, plan.groups, plan.nprobe)
+            + costs.scan(plan.nprobe * self.entries / self.lists, plan.nprobe)
+            + costs.shortlist(shortlisted, plan.refine)
+            + costs.measure(shortlisted * reranked**2)
+        )
+
+    def flat_cost(self, k: int) -> float:
+        return self.costs.flat(self.rows, k) if self.has_originals else math.inf
+
+    def _longest_shortlist(self, k: int) -> int:
+        # Without originals, the tails cannot lift a row from further down than this.
+        useful = self.entries if self.has_originals else 2048 + 64 * k
+        allowed = max(self._working_bytes // _BYTES_PER_SHORTLISTED, 2 * self.assignments * k)
+        return max(min(self.entries, useful, allowed), 1)

@@ -49,6 +49,8 @@ MOVED = {
     "export.program:Entry": "kinds.search.export.program:ExportedEntry",
     "export.sisap": "kinds.search.export.sisap",
     "export:EXPORTS": "runs.export:EXPORTS",
+    "index.building:extend": "index.adding:extend",
+    "index.building:nbytes": "index.built:nbytes",
     "index.layout:Source": "index.layout:DataSummary",
     "index.projection:Space": "index.projection:CentredSpace",
     "index.searcher:Found": "index.searcher:SearchResult",

@@ -27,7 +27,7 @@ TRIAL_ROWS = 1_000_000
 _FEWEST_TRIAL_ROWS = 1000 * SHRINK
 _TIMED_READ_BYTES = 256 << 20
 _PAGE_TABLE_SHARE = 8 / 4096
-_MEAN_PROBE_COST = 3
+_MEAN_PROBE_COST = 7
 """Our 30 probes cost about this many times the one at the gate, the widest ones included."""
 
 

@@ -1,0 +1,32 @@
+// The answers of a search, and their last step: from sorted scores to distances and ids.
+#pragma once
+
+#include "model.h"
+
+namespace nearproof {
+
+// Row-major (queries, k). Distances are L2, 1 - dot or 1 - cosine, ascending; a gap is id -1 at
+// infinity. Until they are finished, `ids` holds sort keys, of scores as Originals gives them.
+struct Answers {
+  float* distances;
+  int64_t* ids;
+  int k;
+  float* remoteness =
+      nullptr;  // unless null: each query's squared distance to its nearest centroid
+
+  Answers from(size_t query) const {
+    return {distances + query * k, ids + query * k, k, remoteness ? remoteness + query : nullptr};
+  }
+};
+
+// The key of a gap.
+constexpr int64_t kNoAnswer = INT64_MAX;
+
+// Puts the copies of each row among the k sorted keys too.
+void add_copies(const Copies& copies, int64_t* keys, int k, std::vector<int64_t>& scratch);
+
+// Finishes the first query's answers, and returns whether they have a gap. The query's length
+// matters under the dot product and the cosine.
+bool finish_answers(const Model& model, float query_length, const Answers& answers);
+
+}  // namespace nearproof

@@ -1,0 +1,139 @@
+"""A later `add`: its rows are coded like the first, and watched for drift.
+
+Rows that the lists serve badly become misfits, which each search scans exactly. Once those are
+many, or the rows have doubled, the index is trained anew.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearproof.errors import InputError
+from nearproof.index import tuning
+from nearproof.index.arrays import Floats, Vectors
+from nearproof.index.building import build, most_outliers
+from nearproof.index.built import Built, nbytes
+from nearproof.index.calibration import remoteness
+from nearproof.index.layout import Purpose
+from nearproof.index.lists import entry_bytes
+from nearproof.index.originals import MappedVectors, Originals, narrowest_dtype
+from nearproof.index.plans import UNUSUAL_SHARE
+from nearproof.index.projection import require_finite
+from nearproof.index.workers import BLOCK_VALUES, Workers, blocks_of
+
+_FEWEST_ROWS_TO_CHECK = 128
+_CHECKED_ROWS = 500
+_MISFIT_SHARE = 1 / 32
+
+_DRIFT_WITHOUT_ORIGINALS = (
+    "These vectors are unlike those of the first add, and will be found less well. An index "
+    "without originals cannot train again: build a new one from all the vectors in one add."
+)
+_DRIFT_WITHOUT_MEMORY = (
+    "Many added vectors are unlike the first, and memory_bytes leaves no room to train again. "
+    "Each search now scans them exactly, which is slow: build a new index in one add."
+)
+
+
+def extend(
+    built: Built, more: Vectors, purpose: Purpose, workers: Workers
+) -> tuple[Built, str | None]:
+    """The index with these rows too, and what the user has to be warned of."""
+    if isinstance(built.originals, MappedVectors):
+        raise InputError(
+            "This index reads its vectors from the file that they were added from, so it can "
+            "take no others. Add them all at once, or pass originals=False."
+        )
+    for block in blocks_of(*more.shape):
+        require_finite(more[block], "vectors", range(len(more))[block])
+    may_train = _has_room_to_train(built, more, purpose, workers)
+    first, rows = built.codes.rows, built.codes.rows + len(more)
+    originals = built.originals and built.originals.extended(first, more)
+    if originals and may_train and rows >= 2 * built.trained_rows:
+        return _trained_anew(built, originals.rows[:rows], purpose, workers), None
+
+    codes, outliers = built.codes.with_rows(more, workers)
+    grown = replace(built, codes=codes, originals=originals)
+    distances = _remoteness(grown, more, purpose, workers)
+    misfits = np.union1d(outliers, first + np.flatnonzero(distances > built.row_remoteness.far))
+    if not originals:
+        noise = 1.5 / math.sqrt(len(more))
+        unusual = (distances > built.row_remoteness.usual).mean() > 2 * UNUSUAL_SHARE + noise
+        drifted = unusual or len(misfits) > 0.1 * len(more)
+        return grown, _DRIFT_WITHOUT_ORIGINALS if drifted else None
+
+    grown = _with_misfits(grown, originals, misfits, purpose, workers)
+    if len(grown.codes.misfits) <= most_outliers(rows) + _MISFIT_SHARE * rows:
+        return grown, None
+    if not may_train:
+        return grown, _DRIFT_WITHOUT_MEMORY
+    del grown, codes
+    return _trained_anew(built, originals.rows[:rows], purpose, workers), None
+
+
+def _has_room_to_train(built: Built, more: Vectors, purpose: Purpose, workers: Workers) -> bool:
+    """Raises InputError where there is not even room to add."""
+    codes, originals = built.codes, built.originals
+    rows, limit = codes.rows + len(more), purpose.memory_bytes or math.inf
+    original_bytes = 0
+    if originals:
+        original_bytes = purpose.dim * max(originals.rows.itemsize, narrowest_dtype(more).itemsize)
+    row_bytes = codes.assignments * entry_bytes(codes.lists.dim) + codes.tails.shape[1]
+    row_bytes += original_bytes
+    # Arrays grow by a quarter more than they have to, and the old ones live until the new stand.
+    needed = nbytes(built) + rows * row_bytes * 5 // 4 + purpose.working_bytes
+    needed += 12 * min(workers.threads * BLOCK_VALUES, rows * purpose.dim)
+    if needed > limit:
+        raise InputError(
+            f"Adding {len(more):,} vectors takes about {needed:,} bytes, and memory_bytes is "
+            f"{purpose.memory_bytes:,}. Added all at once, vectors get codes that fit."
+        )
+    return bool(needed + rows * original_bytes <= limit)
+
+
+def _trained_anew(former: Built, rows: Vectors, purpose: Purpose, workers: Workers) -> Built:
+    built, sample = build(rows, purpose, workers), former.sample_queries
+    return built if sample is None else tuning.tuned(built, sample, purpose, workers)
+
+
+def _remoteness(built: Built, rows: Vectors, purpose: Purpose, workers: Workers) -> Floats:
+    runner = tuning.start_runner(built.codes, None, purpose, workers)
+    blocks = (rows[block].astype(np.float32, order="C") for block in blocks_of(*rows.shape))
+    return np.concatenate([remoteness(runner, block) for block in blocks])
+
+
+def _with_misfits(
+    built: Built, originals: Originals, odd: NDArray[np.int64], purpose: Purpose, workers: Workers
+) -> Built:
+    """Adds the `odd` rows to the misfits, and all new rows if a trial misses them."""
+    codes = built.codes
+    known = np.union1d(codes.misfits, odd)
+    built = replace(built, codes=codes.with_misfits(known))
+    new = np.setdiff1d(np.arange(built.checked_rows, codes.rows), known)
+    if len(new) < _FEWEST_ROWS_TO_CHECK:
+        return built
+    if not _are_found(built, originals, new, purpose, workers):
+        built = replace(built, codes=codes.with_misfits(np.append(known, new)))
+    return replace(built, checked_rows=codes.rows)
+
+
+def _are_found(
+    built: Built, originals: Originals, new: NDArray[np.int64], purpose: Purpose, workers: Workers
+) -> bool:
+    """Whether some of the new rows, as queries, get the recall that the ladder promises."""
+    ladder, codes = built.ladder, built.codes
+    count = min(_CHECKED_ROWS, tuning.query_count(ladder.k), len(new))
+    chosen = np.random.default_rng([purpose.seed, codes.rows]).choice(new, count, replace=False)
+    queries = originals.rows[chosen].astype(np.float32)
+    promised = min(purpose.recall, ladder.rungs[-1].recall)
+    k = ladder.k + 1  # each finds itself too
+    plan = replace(ladder.plan(ladder.effort_for(promised), k), exact=True)
+
+    found = tuning.start_runner(codes, originals, purpose, workers).search_fully(queries, k, plan)
+    all_exact = codes.with_misfits(np.append(codes.misfits, new))
+    runner = tuning.start_runner(all_exact, originals, purpose, workers)
+    kth = runner.search_fully(queries, k, plan.widened(4)).distances[:, -1:]
+    missed = (found.distances > kth).sum(1) / ladder.k
+    return bool(missed.mean() <= 1.2 * (1 - promised) + 2 * missed.std() / math.sqrt(count))

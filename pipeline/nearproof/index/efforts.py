@@ -1,0 +1,133 @@
+"""From an effort to a search, and whether that search keeps what the effort promises."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nearproof.errors import InputError
+from nearproof.index.arrays import Floats
+from nearproof.index.built import Built
+from nearproof.index.layout import Purpose
+from nearproof.index.plans import UNUSUAL_SHARE, Plan, Remoteness
+from nearproof.index.searcher import PlanRunner, SearchResult
+
+_CHECKED_QUERIES = 64
+_WIDER = 4
+_FAR_SHARE = 0.1
+
+_FOREIGN_QUERIES = (
+    "These queries are further from the indexed vectors than those that the efforts were tuned "
+    "on, so their recall is probably lower than the effort promises. Call "
+    "index.tune(sample_queries) with a few hundred like them."
+)
+_NOT_EXACT = (
+    "This index has no original vectors, so effort=inf is not exact: it ranks all rows by their "
+    "codes. Exact search needs originals=True, and a memory_bytes with room for them or vectors "
+    "in a memory-mapped file, which load must be given again."
+)
+
+
+class RecallWarning(UserWarning):
+    """The index can tell that it will find fewer neighbours than were asked for."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    plan: Plan | None
+    """None is exact search."""
+    kept_recall: float | None = None
+    """At the default effort, with originals: foreign queries get more work, to reach this too."""
+    warning: str | None = None
+
+
+def effort_for(built: Built, purpose: Purpose, recall: float) -> tuple[float, str | None]:
+    """The effort, and a warning if none reaches the recall."""
+    ladder, top = built.ladder, built.ladder.rungs[-1]
+    if recall <= top.recall:
+        return ladder.effort_for(recall), None
+    if built.originals:
+        # A ladder ends early where the lists cost more than exact search, or stop finding more.
+        return ladder.effort_for(recall) if top.recall >= purpose.recall else math.inf, None
+    return top.effort, (
+        f"Recall {recall:.4g} was asked for, and the most that was measured on this index is "
+        f"{top.recall:.4g}. It has no vectors to rerank on: see originals and memory_bytes."
+    )
+
+
+def choose(
+    built: Built, runner: PlanRunner, purpose: Purpose, k: int, effort: float | None
+) -> Choice:
+    if effort is not None and not effort > 0:
+        raise InputError(f"effort must be a positive number, not {effort}.")
+    ladder, is_default, warning = built.ladder, effort is None, None
+    aim = 1 - (1 - purpose.recall) / 2  # real queries tend to be harder than held-out rows
+    if effort is None:
+        effort = effort_for(built, purpose, aim)[0]
+        # Another k than the one tuned for is harder too.
+        effort *= max(k / ladder.k, ladder.k / k) ** 0.4
+        warning = effort_for(built, purpose, purpose.recall)[1]
+    elif math.isinf(effort) and not built.originals:
+        warning = _NOT_EXACT
+    if math.isinf(effort) and built.originals:
+        return Choice(None)
+
+    plan = ladder.plan(float(effort), k)
+    if effort > ladder.rungs[-1].effort:
+        plan = replace(plan, refine=runner.has_tails)
+    plan = runner.fitted(replace(plan, exact=True) if is_default else plan, k)
+    is_beyond = effort > ladder.rungs[-1].effort or runner.exhausts(plan, k)
+    if is_beyond and runner.full_cost(plan) > runner.flat_cost(k):
+        return Choice(None)
+    return Choice(plan, aim if is_default and built.originals else None, warning)
+
+
+def search(
+    runner: PlanRunner, queries: Floats, k: int, choice: Choice, tuned_on: Remoteness
+) -> tuple[SearchResult, str | None]:
+    """The answers, and what the user has to be warned of."""
+    if choice.plan is None:
+        return runner.search_flat(queries, k), None
+    found = runner.search_fully(queries, k, choice.plan)
+    # Chance alone can make this share of a batch unusual. It is over 1 for a few queries.
+    tolerated = 2 * UNUSUAL_SHARE + 1.5 / math.sqrt(len(queries) or 1)
+    if found.work.remotest <= (tuned_on.rare if tolerated >= 1 else tuned_on.usual):
+        return found, choice.warning
+
+    far = found.remoteness > tuned_on.far
+    unusual = np.count_nonzero(found.remoteness > tuned_on.usual)
+    are_foreign = unusual > tolerated * len(queries) or far.mean() > _FAR_SHARE
+    if not choice.kept_recall:
+        return found, _FOREIGN_QUERIES if are_foreign else choice.warning
+    # A few queries cannot show that they are foreign, so each rare one is taken to be.
+    if are_foreign or tolerated >= 1:
+        return _looking_further(runner, queries, found, choice.plan, choice.kept_recall), None
+    if far.any():
+        first = replace(found, distances=found.distances[far], ids=found.ids[far])
+        again = _looking_further(runner, queries[far], first, choice.plan, choice.kept_recall)
+        found.distances[far], found.ids[far] = again.distances, again.ids
+    return found, None
+
+
+def _looking_further(
+    runner: PlanRunner, queries: Floats, found: SearchResult, plan: Plan, recall: float
+) -> SearchResult:
+    """Widens the plan that gave `found`, until a far wider one finds some queries no more."""
+    k, first_plan = found.ids.shape[1], plan
+    some = np.linspace(0, len(queries) - 1, min(len(queries), _CHECKED_QUERIES), dtype=int)
+    distances = found.distances[some]
+    while True:
+        wider = runner.fitted(replace(plan.widened(_WIDER), refine=runner.has_tails), k)
+        is_last = runner.full_cost(wider) > runner.flat_cost(k) or runner.exhausts(wider, k)
+        asked = queries[some]
+        better = runner.search_flat(asked, k) if is_last else runner.search_fully(asked, k, wider)
+        if len(some) == len(queries) and is_last:
+            return better
+        if (distances <= better.distances[:, -1:]).mean() >= recall:
+            break
+        if is_last:
+            return runner.search_flat(queries, k)
+        plan, distances = wider, better.distances
+    if len(some) == len(queries):
+        return better
+    return found if plan is first_plan else runner.search_fully(queries, k, plan)

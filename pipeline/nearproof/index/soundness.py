@@ -1,0 +1,80 @@
+"""Checks all that the engine relies on, so that no loaded file makes it read outside its arrays."""
+
+import numpy as np
+
+from nearproof.index._native import MAX_DIM
+from nearproof.index.arrays import Ids, Vectors, round_up
+from nearproof.index.built import Built
+from nearproof.index.layout import MAX_HEAD_DIM, TAIL_FOOTER_BYTES, Purpose
+from nearproof.index.lists import BLOCK_ROWS, Lists, entry_bytes
+from nearproof.index.projection import LARGEST_NORM, coded_axes_shape
+
+
+def require_sound(purpose: Purpose, built: Built, vectors: Vectors | None) -> None:
+    """Raises ValueError if it is not."""
+    purpose.check()
+    codes, ladder, sample = built.codes, built.ladder, built.sample_queries
+    projection, head = codes.projection, codes.lists.dim
+    padded = round_up(purpose.dim + (purpose.metric != "l2" and not projection.plain_dot), 8)
+    _, tail_bytes = codes.tails.shape
+    axes = head + max(2 * (tail_bytes - TAIL_FOOTER_BYTES), 0)
+    require(
+        0 < head <= MAX_HEAD_DIM
+        and head % 16 == tail_bytes % 16 == 0
+        and axes <= MAX_DIM + 64
+        and codes.assignments in (1, 2)
+        and len(codes.tails) == codes.rows > 0
+        and projection.mean.shape == (padded,)
+        and codes.lists.sizes.sum() == (codes.rows - codes.equal_rows.ids.size) * codes.assignments
+        and 0 <= projection.radius <= 2 * LARGEST_NORM
+        and (projection.radius > 0) == (purpose.metric != "l2")
+        and projection.coded_axes.shape == coded_axes_shape(axes, padded)
+        and codes.routing.centroids.shape == (len(codes.lists.sizes), head)
+        and 0 < built.checked_rows <= codes.rows
+        and codes.routing.spreads.shape == (len(codes.lists.sizes) * projection.plain_dot,)
+        and projection.outlier_length > 0
+        and (sample is None or (sample.shape[1:] == (codes.dim,) and len(sample) > 0))
+        and (vectors is None or vectors.shape == (codes.rows, codes.dim)),
+        "its arrays do not fit together",
+    )
+    levels = (*codes.routing.levels, codes.lists)
+    counts = [1, *(len(level.sizes) for level in levels[1:]), codes.rows]
+    for level, count, id_count in zip(levels, counts, counts[1:], strict=False):
+        require(
+            level.blocks.shape[1:] == (BLOCK_ROWS * entry_bytes(head),)
+            and level.starts.shape == level.sizes.shape == (count,)
+            and level.starts[0] == level.starts.min() == 0
+            and level.starts.max() <= len(level.blocks)
+            and (level.sizes <= level.room).all()
+            and _ids_are_below(level, id_count),
+            "its lists point outside the index",
+        )
+    copies = codes.equal_rows
+    require(
+        all(_are_rows(ids, codes.rows) for ids in (codes.misfits, copies.firsts, copies.ids))
+        and copies.starts.shape == (len(copies.firsts) + 1,)
+        and copies.starts[0] == copies.starts.min() == 0
+        and copies.starts.max() <= len(copies.ids),
+        "its copies or misfits point outside the index",
+    )
+    require(ladder.is_sound(has_tails=tail_bytes > 0), "its search settings are impossible")
+
+
+def _are_rows(ids: Ids, rows: int) -> bool:
+    return ids.ndim == 1 and bool((ids < rows).all())
+
+
+def _ids_are_below(lists: Lists, limit: int) -> bool:
+    """Free slots do not count: an `add` that failed may have left its ids in them."""
+    if lists.ids.max() < limit:
+        return True
+    blocks, places = np.nonzero(lists.ids >= limit)
+    owners = np.searchsorted(lists.starts, blocks, "right") - 1
+    return bool(
+        (BLOCK_ROWS * (blocks - lists.starts[owners]) + places >= lists.sizes[owners]).all()
+    )
+
+
+def require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise ValueError(otherwise)

@@ -1,0 +1,135 @@
+"""Chooses the queries to calibrate on, and finds their true neighbours."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearproof.index.arrays import Floats, Vectors
+from nearproof.index.built import Built
+from nearproof.index.calibration import calibrate, near_exact_neighbours
+from nearproof.index.codes import Codes
+from nearproof.index.layout import Purpose
+from nearproof.index.originals import CopiedVectors, MappedVectors, Originals
+from nearproof.index.plans import Ladder, Plan, Rung
+from nearproof.index.projection import squared_norms
+from nearproof.index.searcher import PlanRunner
+from nearproof.index.workers import Workers
+
+_FEWEST_ROWS_TO_CALIBRATE = 1000
+_MOST_NEAR_COPIES = 64
+_NEAR_COPY_GAP = 10
+"""The first true neighbour's squared distance is this many times that of the last near copy."""
+
+
+def query_count(k: int) -> int:
+    """To calibrate on. With a small k each query says less, and with a large k it costs more."""
+    return max(5000 // k, min(1000, 100_000 // k), 16)
+
+
+def held_out_count(rows: int, k: int) -> int:
+    return min(query_count(k), rows // 5) if rows >= _FEWEST_ROWS_TO_CALIBRATE else 0
+
+
+def start_runner(
+    codes: Codes, originals: Originals | None, purpose: Purpose, workers: Workers
+) -> PlanRunner:
+    return PlanRunner(codes, originals, workers.kernel, workers.threads, purpose.working_bytes)
+
+
+def exhaustive_plan(has_tails: bool) -> Plan:
+    return Plan(1, 1, 0, 0, 1, has_tails, 0, exact=True).widened(math.inf)
+
+
+def exhaustive_ladder(k: int, has_tails: bool) -> Ladder:
+    return Ladder(k, (Rung(1, 1, exhaustive_plan(has_tails)),))
+
+
+def ladder_from_rows(
+    rows: Vectors,
+    held_out: NDArray[np.int64],
+    codes: Codes,
+    originals: Originals | None,
+    purpose: Purpose,
+    workers: Workers,
+) -> Ladder:
+    """Calibrates on base vectors, which are hidden meanwhile so that they are like new queries."""
+    workers.progress("Finding the neighbours of held-out vectors", 0, None)
+    reference = originals or MappedVectors.behind(rows) or CopiedVectors.borrowing(rows)
+    queries = rows[held_out].astype(np.float32, order="C")
+    others = codes.hiding(held_out)
+    near = _near_copies(start_runner(others, reference, purpose, workers), queries, codes)
+    if (near >= 0).any():
+        # Most of the rows have to stay, so large groups leave fewer queries.
+        count = int(np.searchsorted(np.cumsum(1 + (near >= 0).sum(1)), codes.rows // 4))
+        queries, held_out, near = queries[:count], held_out[:count], near[:count]
+        others = codes.hiding(np.append(held_out, near[near >= 0]))
+
+    runner = start_runner(others, reference, purpose, workers)
+    k = min(purpose.k, runner.entries // codes.assignments)
+    truth = near_exact_neighbours(runner, queries, k, min((1 - purpose.recall) / 6, 0.02))
+    runner = start_runner(others, originals, purpose, workers)
+    return _ladder(runner, queries, truth, purpose, workers, standard_errors=0)
+
+
+def tuned(built: Built, sample: Floats, purpose: Purpose, workers: Workers) -> Built:
+    """Calibrates on the user's queries. Without originals, the best that the codes find is true."""
+    runner = start_runner(built.codes, built.originals, purpose, workers)
+    if runner.exhausts(built.ladder.rungs[0].plan, purpose.k):
+        return replace(built, sample_queries=sample)
+    workers.progress("Finding the neighbours of the sample queries", 0, None)
+    k = min(purpose.k, built.codes.rows)
+    if built.originals:
+        truth = runner.search_flat(sample, k).ids
+    else:
+        truth = runner.search(sample, k, exhaustive_plan(runner.has_tails)).ids
+    ladder = _ladder(runner, sample, truth, purpose, workers, standard_errors=2)
+    if not built.originals:
+        # The codes are no more right about these queries than they were about the last.
+        best = built.ladder.rungs[-1].recall / max(ladder.rungs[-1].recall, 1e-9)
+        rungs = (replace(rung, recall=min(best, 1) * rung.recall) for rung in ladder.rungs)
+        ladder = replace(ladder, rungs=tuple(rungs))
+    return replace(built, ladder=ladder, sample_queries=sample)
+
+
+def _ladder(
+    runner: PlanRunner,
+    queries: Floats,
+    truth: NDArray[np.int64],
+    purpose: Purpose,
+    workers: Workers,
+    standard_errors: float,
+) -> Ladder:
+    in_memory = runner.has_originals and not runner.reads_file
+    # Without tails, the originals are what reranks. With them, exact distances are a luxury,
+    # which L2 gets because its callers read the distances as lengths.
+    reranks = in_memory and not runner.has_tails
+    exact = reranks or (in_memory and purpose.metric == "l2")
+    room = truth.shape[1] * runner.assignments + 8
+    start = Plan(2, 1, 0.1, 0, room, False, math.inf if reranks else 0, exact)
+    top_recall = 1 - (1 - purpose.recall) / 3
+    goal = top_recall, workers.progress, standard_errors
+    return calibrate(runner, queries, truth, runner.costs, start, *goal)
+
+
+def _near_copies(runner: PlanRunner, queries: Floats, codes: Codes) -> NDArray[np.int64]:
+    """For each query, the ids of the rows that are far nearer than all others, and then -1.
+
+    They are found with no effort at all, and a new query has none. Left in, they would make every
+    effort look better than it is.
+    """
+    k = _MOST_NEAR_COPIES + 1
+    found = runner.search(queries, k, Plan(4, 3, math.inf, 0, 2 * k, False, math.inf, exact=True))
+    projection = codes.projection
+    if projection.radius and not projection.normalises:
+        # The dot product is a distance only between vectors of one length.
+        lengths = squared_norms(queries)[:, None]
+        if lengths.min() < 0.9 * projection.radius**2:
+            return np.full_like(found.ids, -1)
+        squared = lengths - (1 - found.distances) + 1e-3 * lengths
+    else:
+        squared = found.distances if projection.radius else found.distances**2
+    gaps = (squared[:, 1:] > _NEAR_COPY_GAP * squared[:, :-1]) & (found.ids[:, 1:] >= 0)
+    before_a_gap = np.logical_or.accumulate(gaps[:, ::-1], axis=1)[:, ::-1]
+    return np.where(before_a_gap, found.ids[:, :-1], -1)
