@@ -97,6 +97,28 @@ x-sisap25-task1-stage: &sisap25-task1-stage
   pids_limit: 4096
   depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done}
   profiles: [editions]
+x-sisap25-task2-stage: &sisap25-task2-stage
+  <<: *stage
+  image: ${SISAP25_TASK2_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
+  cpus: ${SISAP25_TASK2_CPUS:-1}
+  cpuset: ${SISAP25_TASK2_CPUSET:-}
+  mem_limit: ${SISAP25_TASK2_MEMORY:-2g}
+  memswap_limit: ${SISAP25_TASK2_MEMORY:-2g}
+  shm_size: ${SISAP25_TASK2_MEMORY:-2g}
+  pids_limit: 4096
+  depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, sisap25-task1: *done}
+  profiles: [editions]
+x-sisap26-task1-stage: &sisap26-task1-stage
+  <<: *stage
+  image: ${SISAP26_TASK1_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
+  cpus: ${SISAP26_TASK1_CPUS:-1}
+  cpuset: ${SISAP26_TASK1_CPUSET:-}
+  mem_limit: ${SISAP26_TASK1_MEMORY:-2g}
+  memswap_limit: ${SISAP26_TASK1_MEMORY:-2g}
+  shm_size: ${SISAP26_TASK1_MEMORY:-2g}
+  pids_limit: 4096
+  depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, sisap25-task1: *done, sisap25-task2: *done}
+  profiles: [editions]
 x-sisap26-task2-stage: &sisap26-task2-stage
   <<: *stage
   image: ${SISAP26_TASK2_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
@@ -106,7 +128,7 @@ x-sisap26-task2-stage: &sisap26-task2-stage
   memswap_limit: ${SISAP26_TASK2_MEMORY:-2g}
   shm_size: ${SISAP26_TASK2_MEMORY:-2g}
   pids_limit: 4096
-  depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, sisap25-task1: *done}
+  depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, sisap25-task1: *done, sisap25-task2: *done, sisap26-task1: *done}
   profiles: [editions]
 
 services:
@@ -151,6 +173,16 @@ services:
       - sisap25-task1-build:/nearproof/runs/.compose/sisap25-task1/build/control
       - sisap25-task1-search:/nearproof/runs/.compose/sisap25-task1/search/control
       - sisap25-task1-recheck:/nearproof/runs/.compose/sisap25-task1/recheck/control
+      - sisap25-task2-build:/nearproof/runs/.compose/sisap25-task2/build/control
+      - sisap25-task2-recheck:/nearproof/runs/.compose/sisap25-task2/recheck/control
+      - sisap25-task2-recheck-2:/nearproof/runs/.compose/sisap25-task2/recheck-2/control
+      - sisap25-task2-recheck-3:/nearproof/runs/.compose/sisap25-task2/recheck-3/control
+      - sisap25-task2-recheck-4:/nearproof/runs/.compose/sisap25-task2/recheck-4/control
+      - sisap26-task1-build:/nearproof/runs/.compose/sisap26-task1/build/control
+      - sisap26-task1-recheck:/nearproof/runs/.compose/sisap26-task1/recheck/control
+      - sisap26-task1-recheck-2:/nearproof/runs/.compose/sisap26-task1/recheck-2/control
+      - sisap26-task1-recheck-3:/nearproof/runs/.compose/sisap26-task1/recheck-3/control
+      - sisap26-task1-recheck-4:/nearproof/runs/.compose/sisap26-task1/recheck-4/control
       - sisap26-task2-build:/nearproof/runs/.compose/sisap26-task2/build/control
       - sisap26-task2-search:/nearproof/runs/.compose/sisap26-task2/search/control
       - sisap26-task2-recheck:/nearproof/runs/.compose/sisap26-task2/recheck/control
@@ -456,6 +488,112 @@ services:
       - ./runs/.compose/sisap25-task1/recheck/index:/mnt/index:ro
       - ./runs/.compose/sisap25-task1/recheck/scratch:/mnt/scratch
 
+  # SISAP 2025, the graph of 3M rows at recall 0.8. This service drives the stages below it, and judges them.
+  sisap25-task2:
+    <<: *driver
+    profiles: [editions]
+    command: [nearproof.compose, drive, sisap25-task2]
+    depends_on: [sisap25-task2-build, sisap25-task2-recheck, sisap25-task2-recheck-2, sisap25-task2-recheck-3, sisap25-task2-recheck-4]
+    environment:
+      DATASET: ${SISAP25_TASK2_DATASET:-}
+      QUERIES: ${SISAP25_TASK2_QUERIES:-}
+      TRUTH: ${SISAP25_TASK2_TRUTH:-}
+      SUBMISSION: ${SISAP25_TASK2_SUBMISSION:-}
+      VECTORS: ${SISAP25_TASK2_VECTORS:-}
+      NEARPROOF_CACHE: ${SISAP25_TASK2_CACHE:-/nearproof/runs/.compose/cache}
+    volumes:  # each at its own path, so that run.json names it truly
+      - {<<: *read, source: "${SISAP25_TASK2_DATA:-./runs/.compose/unset}", target: "${SISAP25_TASK2_DATA:-/unset/data}"}
+      - {<<: *read, source: "${SISAP25_TASK2_SUBMISSION:-./runs/.compose/unset}", target: "${SISAP25_TASK2_SUBMISSION:-/unset/submission}"}
+      - {<<: *write, source: "${SISAP25_TASK2_CACHE:-./runs/.compose/unset}", target: "${SISAP25_TASK2_CACHE:-/unset/cache}"}
+  sisap25-task2-build:
+    <<: *sisap25-task2-stage
+    volumes:
+      - sisap25-task2-build:/mnt/control:ro
+      - ./runs/.compose/sisap25-task2/build/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP25_TASK2_VECTORS:-./runs/.compose/sisap25-task2/build/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap25-task2/build/scratch:/mnt/scratch
+  sisap25-task2-recheck:
+    <<: *sisap25-task2-stage
+    volumes:
+      - sisap25-task2-recheck:/mnt/control:ro
+      - ./runs/.compose/sisap25-task2/recheck/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP25_TASK2_VECTORS:-./runs/.compose/sisap25-task2/recheck/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap25-task2/recheck/scratch:/mnt/scratch
+  sisap25-task2-recheck-2:
+    <<: *sisap25-task2-stage
+    volumes:
+      - sisap25-task2-recheck-2:/mnt/control:ro
+      - ./runs/.compose/sisap25-task2/recheck-2/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP25_TASK2_VECTORS:-./runs/.compose/sisap25-task2/recheck-2/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap25-task2/recheck-2/scratch:/mnt/scratch
+  sisap25-task2-recheck-3:
+    <<: *sisap25-task2-stage
+    volumes:
+      - sisap25-task2-recheck-3:/mnt/control:ro
+      - ./runs/.compose/sisap25-task2/recheck-3/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP25_TASK2_VECTORS:-./runs/.compose/sisap25-task2/recheck-3/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap25-task2/recheck-3/scratch:/mnt/scratch
+  sisap25-task2-recheck-4:
+    <<: *sisap25-task2-stage
+    volumes:
+      - sisap25-task2-recheck-4:/mnt/control:ro
+      - ./runs/.compose/sisap25-task2/recheck-4/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP25_TASK2_VECTORS:-./runs/.compose/sisap25-task2/recheck-4/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap25-task2/recheck-4/scratch:/mnt/scratch
+
+  # SISAP 2026, the graph of 6M rows at recall 0.8. This service drives the stages below it, and judges them.
+  sisap26-task1:
+    <<: *driver
+    profiles: [editions]
+    command: [nearproof.compose, drive, sisap26-task1]
+    depends_on: [sisap26-task1-build, sisap26-task1-recheck, sisap26-task1-recheck-2, sisap26-task1-recheck-3, sisap26-task1-recheck-4]
+    environment:
+      DATASET: ${SISAP26_TASK1_DATASET:-}
+      QUERIES: ${SISAP26_TASK1_QUERIES:-}
+      TRUTH: ${SISAP26_TASK1_TRUTH:-}
+      SUBMISSION: ${SISAP26_TASK1_SUBMISSION:-}
+      VECTORS: ${SISAP26_TASK1_VECTORS:-}
+      NEARPROOF_CACHE: ${SISAP26_TASK1_CACHE:-/nearproof/runs/.compose/cache}
+    volumes:  # each at its own path, so that run.json names it truly
+      - {<<: *read, source: "${SISAP26_TASK1_DATA:-./runs/.compose/unset}", target: "${SISAP26_TASK1_DATA:-/unset/data}"}
+      - {<<: *read, source: "${SISAP26_TASK1_SUBMISSION:-./runs/.compose/unset}", target: "${SISAP26_TASK1_SUBMISSION:-/unset/submission}"}
+      - {<<: *write, source: "${SISAP26_TASK1_CACHE:-./runs/.compose/unset}", target: "${SISAP26_TASK1_CACHE:-/unset/cache}"}
+  sisap26-task1-build:
+    <<: *sisap26-task1-stage
+    volumes:
+      - sisap26-task1-build:/mnt/control:ro
+      - ./runs/.compose/sisap26-task1/build/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP26_TASK1_VECTORS:-./runs/.compose/sisap26-task1/build/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap26-task1/build/scratch:/mnt/scratch
+  sisap26-task1-recheck:
+    <<: *sisap26-task1-stage
+    volumes:
+      - sisap26-task1-recheck:/mnt/control:ro
+      - ./runs/.compose/sisap26-task1/recheck/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP26_TASK1_VECTORS:-./runs/.compose/sisap26-task1/recheck/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap26-task1/recheck/scratch:/mnt/scratch
+  sisap26-task1-recheck-2:
+    <<: *sisap26-task1-stage
+    volumes:
+      - sisap26-task1-recheck-2:/mnt/control:ro
+      - ./runs/.compose/sisap26-task1/recheck-2/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP26_TASK1_VECTORS:-./runs/.compose/sisap26-task1/recheck-2/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap26-task1/recheck-2/scratch:/mnt/scratch
+  sisap26-task1-recheck-3:
+    <<: *sisap26-task1-stage
+    volumes:
+      - sisap26-task1-recheck-3:/mnt/control:ro
+      - ./runs/.compose/sisap26-task1/recheck-3/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP26_TASK1_VECTORS:-./runs/.compose/sisap26-task1/recheck-3/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap26-task1/recheck-3/scratch:/mnt/scratch
+  sisap26-task1-recheck-4:
+    <<: *sisap26-task1-stage
+    volumes:
+      - sisap26-task1-recheck-4:/mnt/control:ro
+      - ./runs/.compose/sisap26-task1/recheck-4/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP26_TASK1_VECTORS:-./runs/.compose/sisap26-task1/recheck-4/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap26-task1/recheck-4/scratch:/mnt/scratch
+
   # SISAP 2026, fastest at recall 0.8 on attention keys. This service drives the stages below it, and judges them.
   sisap26-task2:
     <<: *driver
@@ -507,7 +645,7 @@ services:
     <<: *driver
     profiles: [editions]
     command: [nearproof.compose, summary]
-    depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, sisap25-task1: *done, sisap26-task2: *done}
+    depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, sisap25-task1: *done, sisap25-task2: *done, sisap26-task1: *done, sisap26-task2: *done}
 
 # One for each stage's sockets, which a folder that is shared with another kernel cannot hold.
 volumes:
@@ -538,6 +676,16 @@ volumes:
   sisap25-task1-build:
   sisap25-task1-search:
   sisap25-task1-recheck:
+  sisap25-task2-build:
+  sisap25-task2-recheck:
+  sisap25-task2-recheck-2:
+  sisap25-task2-recheck-3:
+  sisap25-task2-recheck-4:
+  sisap26-task1-build:
+  sisap26-task1-recheck:
+  sisap26-task1-recheck-2:
+  sisap26-task1-recheck-3:
+  sisap26-task1-recheck-4:
   sisap26-task2-build:
   sisap26-task2-search:
   sisap26-task2-recheck:

@@ -23,7 +23,7 @@ def data(dataset: str | None, task: str | None, save_truth: Path | None, **besid
     from nearproof.data import load_dataset
     from nearproof.data.catalog import CATALOG, find_name
     from nearproof.display.console import make_console, show_progress
-    from nearproof.kinds.search.rules import load_search_task
+    from nearproof.neighbours.rules import load_neighbour_task
     from nearproof.runs.results import write_gold
     from nearproof.tools.data import folder_datasets, show_catalog, show_dataset
 
@@ -38,14 +38,20 @@ def data(dataset: str | None, task: str | None, save_truth: Path | None, **besid
         return click.echo(folder)
 
     name = find_name(dataset)
-    rules = load_search_task(task) if task else CATALOG[name] if name else None
-    if rules is None:
+    rules = load_neighbour_task(task) if task else None
+    if rules is None and name is None:
         names = ", ".join([*CATALOG, *folders])
         raise click.UsageError(f"Give one of {names}, or a path and --task for its metric and k.")
     if save_truth and save_truth.exists():
         raise click.BadParameter("that file exists, and is left alone.", param_hint="--save-truth")
+    if save_truth and rules and not rules.has_queries:
+        raise click.UsageError("--save-truth needs queries, and a graph's sample is secret.")
     with show_progress() as progress:
-        loaded = load_dataset(dataset, **beside, metric=rules.metric, k=rules.k, progress=progress)
+        if rules:
+            loaded = rules.load(dataset, beside["queries"], beside["truth"], progress=progress)
+        else:
+            own = CATALOG[str(name)]
+            loaded = load_dataset(dataset, **beside, metric=own.metric, k=own.k, progress=progress)
     if save_truth:
         write_gold(save_truth, loaded.truth)
     return show_dataset(make_console(), loaded)

@@ -26,23 +26,25 @@ def tune(submission: Path, private_queries: int, **given: Any) -> None:
     holds the gate on a private set at 99 % confidence. If none passes, the file is not changed.
     """
     from nearproof.display.console import make_console, printable, show_progress
-    from nearproof.kinds.search.tuning import driver
+    from nearproof.neighbours.kind import load_with_kind
+    from nearproof.neighbours.tuning.errand import run_tuning
     from nearproof.runs.folder import INDEX
     from nearproof.spec.submission import MANIFEST
     from nearproof.tools.tune.manifest import set_keys
     from nearproof.tools.tune.output import show_tuned
 
     request, runner = start(submission=submission, **given)
+    _, kind = load_with_kind(request.task)
     kept: list[Path] = []
     try:
         with show_progress() as progress:
-            tuned = driver.tune(request, runner, progress, private_queries, kept.append)
+            tuned = run_tuning(kind.tune, request, runner, progress, private_queries, kept.append)
     finally:
         for out in kept:
             click.echo(printable(f"Kept: {out}"), err=True)
             if (out / INDEX).exists():
                 options.offer_index(out)
-    show_tuned(make_console(), tuned)
+    show_tuned(make_console(), tuned, kind.rate_heading)
     if not tuned.passes:
         sys.exit(1)
     manifest = submission / MANIFEST if submission.is_dir() else submission

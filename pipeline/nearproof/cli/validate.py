@@ -26,24 +26,27 @@ def validate(
     PATHS are the HDF5 files of one entry, or folders that hold them.
     """
     from nearproof.display.console import make_console, show_progress
-    from nearproof.kinds.search.rules import load_search_task
     from nearproof.neighbours.judge.reference import Reference
     from nearproof.neighbours.judge.validation import find_results, validate_files
+    from nearproof.neighbours.kind import load_with_kind
     from nearproof.neighbours.terminal import show_validation
 
-    rules, files = load_search_task(task).with_tier(given["tier"]), find_results(paths)
+    rules, kind = load_with_kind(task)
+    rules, files = rules.with_tier(given["tier"]), find_results(paths)
     dataset, queries, truth = given["dataset"], given["queries"], given["truth"]
     with show_progress() as progress:
         if dataset:
             data = rules.load(dataset, queries, truth, progress=progress)
-            reference = Reference.from_dataset(data)
+            validation = kind.validate(rules, files, data, strict)
+        elif not rules.has_queries:
+            raise click.UsageError("A graph is checked against its vectors: give --dataset.")
         elif truth and not queries:
             reference = Reference.from_truth_file(truth, rules.searched_metric, rules.k)
+            validation = validate_files(files, reference, rules.scoring, strict=strict)
         else:
             raise click.UsageError("Give --truth, --dataset or both. --queries needs --dataset.")
-        validation = validate_files(files, reference, rules.scoring, strict=strict)
     if as_json:
         click.echo(validation.model_dump_json(indent=2))
     else:
-        show_validation(make_console(), validation)
+        show_validation(make_console(), validation, kind.time_heading)
     sys.exit(0 if validation.verdict.passed else 1)

@@ -55,6 +55,10 @@ class Dataset:
     notes: tuple[str, ...]
     source: Source
 
+    @property
+    def query_count(self) -> int:
+        return len(self.queries)
+
 
 def load_dataset(
     dataset: str,
@@ -91,7 +95,7 @@ def load_dataset(
             stack.enter_context(Watch.start(found.truth.path))
 
         scaled = needs_scaling(found.base, metric, found.declared_distance, progress)
-        notes = [*found.base.notes, *found.queries.notes, *_metric_notes(found, metric, scaled)]
+        notes = [*found.base.notes, *found.queries.notes, *metric_notes(found, metric, scaled)]
         query_rows = read_queries(found.queries, normalise=scaled or metric == "cosine")
         base, base_hash = prepare_base(found.base, normalise=scaled, progress=progress)
         hashes = {"base": base_hash, "queries": content_hash([query_rows])}
@@ -165,7 +169,7 @@ class _Question:
         return cached_truth(cache_name(self.hashes, self.metric, self.k), compute)
 
 
-def _metric_notes(found: Found, metric: TaskMetric, scaled: bool) -> Iterator[str]:
+def metric_notes(found: Found, metric: TaskMetric, scaled: bool) -> Iterator[str]:
     if scaled:
         who = "The task ranks" if metric == "cosine" else "The file declares that it is ranked"
         yield f"{who} by cosine, so the vectors were scaled to unit length."

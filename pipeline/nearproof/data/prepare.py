@@ -1,16 +1,13 @@
 """Turns a matrix into vectors that can be trusted: checked, hashed, and alone in their file."""
 
 import hashlib
-import io
 import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from nearproof.data.cache import (
-    atomic_write,
     cache_name,
     cache_path,
     make_once,
@@ -21,6 +18,7 @@ from nearproof.data.cache import (
 from nearproof.data.formats import Location, Matrix, matrix_keys, open_matrix
 from nearproof.data.vectors import Array, VectorFile, block_rows
 from nearproof.data.watch import Watch
+from nearproof.data.writing import write_arrays
 from nearproof.errors import InputError
 from nearproof.progress import Progress, silent
 
@@ -32,7 +30,6 @@ MAX_VALUE = 1e15  # Its square, summed over MAX_DIM, is still a float32.
 _MOUNTABLE_DTYPES = ("float32", "float16", "uint8", "int8")
 _UNIT_TOLERANCE = 0.01
 _FLOAT32_UNIT_TOLERANCE = 1e-6
-_PAGE = 4096
 _MAX_READ_BLOCKS = 64
 
 
@@ -121,27 +118,8 @@ def require_vectors(matrix: Matrix) -> None:
 
 
 def write_vectors(path: Path, shape: tuple[int, int], dtype: str, blocks: Iterable[Array]) -> None:
-    """Writes the layout of a SISAP file: one contiguous HDF5 dataset, `emb`.
-
-    HDF5 lays out only the header, in memory: it cannot close a file cleanly on a full disk.
-    """
-    with atomic_write(path) as file:
-        header = _Header()
-        with h5py.File(header, "w", alignment_threshold=_PAGE, alignment_interval=_PAGE) as layout:
-            early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-            early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            dataset = layout.create_dataset("emb", shape, dtype, dcpl=early, fill_time="never")
-            offset = dataset.id.get_offset()
-        file.write(header.getvalue())
-        file.seek(offset)
-        for block in blocks:
-            file.write(np.ascontiguousarray(block, dtype).data)
-
-
-class _Header(io.BytesIO):
-    def truncate(self, size: int | None = None) -> int:
-        """Ignores HDF5's request to grow to the length of the whole file."""
-        return 0
+    """Writes the layout of a SISAP file: one contiguous HDF5 dataset, `emb`."""
+    write_arrays(path, {"emb": (shape, dtype)}, ({"emb": block} for block in blocks))
 
 
 def _extract(matrix: Matrix, normalise: bool, progress: Progress) -> Matrix:

@@ -68,9 +68,20 @@ def read_truth(location: Location, k: int) -> TruthFile:
 
 
 def verify_truth(
-    claim: TruthFile, base: VectorFile, queries: Array, metric: Metric, progress: Progress
+    claim: TruthFile,
+    base: VectorFile,
+    queries: Array,
+    metric: Metric,
+    progress: Progress,
+    own_rows: Array | None = None,
 ) -> Truth:
-    """Finds whether the ids count from 0 or 1, and checks samples of them against the vectors."""
+    """Finds whether the ids count from 0 or 1, and checks samples of them against the vectors.
+
+    `own_rows` are the queries' row numbers, if they are rows. A list may leave its own row out.
+    """
+
+    def query(place: int) -> str:
+        return f"query {place:,}" if own_rows is None else f"row {own_rows[place]:,}"
 
     def unfit(finding: str) -> UnfitTruth:
         return UnfitTruth(
@@ -85,7 +96,7 @@ def verify_truth(
     if not firsts:
         raise unfit(f"its ids run from {low:,} to {high:,}, and there are {base.rows:,} vectors")
     if len(repeats := np.flatnonzero(has_repeats(claim.ids))):
-        raise unfit(f"it lists an id twice for query {repeats[0]:,}")
+        raise unfit(f"it lists an id twice for {query(repeats[0])}")
 
     sample = _spread(len(queries), _LISTS_CHECKED)
     measured = {
@@ -96,9 +107,10 @@ def verify_truth(
     scale = distance_scale(actual, metric)
     farthest_so_far = np.maximum.accumulate(actual, axis=1)
     if len(wrong := np.argwhere(actual + _TOLERANCE * scale < farthest_so_far)):
-        raise unfit(f"the neighbours of query {sample[wrong[0, 0]]:,} are not in order of distance")
-    if missed := _find_missed_neighbour(ids, base, queries, metric):
-        raise unfit(f"row {missed[1]:,} is nearer to query {missed[0]:,} than rows that it lists")
+        raise unfit(f"the neighbours of {query(sample[wrong[0, 0]])} are not in order of distance")
+    known = ids if own_rows is None else np.column_stack([own_rows, ids])
+    if missed := _find_missed_neighbour(known, base, queries, metric):
+        raise unfit(f"row {missed[1]:,} is nearer to {query(missed[0])} than rows that it lists")
 
     if claim.distances is not None and np.isfinite(claim.distances).all():
         # Stored distances spare reading every neighbour's row. They may be squares or similarities.

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from nearproof.data.vectors import Array, VectorFile
-from nearproof.errors import InvalidOutput
+from nearproof.errors import InputError, InvalidOutput
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.session import parse_fields
@@ -33,6 +33,13 @@ def context_facts(task: NeighbourTask, limits: Limits, seed: int) -> dict[str, o
     return {**rules, **allowed, "seed": seed, "max_probes": task.scoring.max_probes}
 
 
+def chosen_probes(probes: list[Params], numbers: tuple[int, ...]) -> dict[int, Params]:
+    chosen = {n: probe for n, probe in enumerate(probes, 1) if n in numbers or not numbers}
+    if not chosen:
+        raise InputError(f"--probe {min(numbers)}: the submission's last probe is {len(probes)}")
+    return chosen
+
+
 class Calls:
     """`ask` reaches a `Searcher`, in a stage or in this process. Paths are as it sees them."""
 
@@ -57,6 +64,7 @@ class Calls:
             "file": str(code / submission.file),
             "class_name": submission.class_name,
             "context": context,
+            "methods": task.answering_methods,
             "vectors": layout | {"mapped": task.vectors == "mapped"},
         }
         return parse_fields(Opened, self._ask(Message("open", fields)))

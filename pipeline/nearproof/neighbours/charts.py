@@ -21,7 +21,14 @@ def charts(task: NeighbourTask, standings: Sequence[Standing]) -> Iterator[Chart
         if scoring.regions:
             regions = region_chart(standings, task.k, scoring.regions, scoring.baseline)
     width = 1140 if regions is None else 680
-    speed = speed_chart(standings, task.k, scoring.recall_gate, gate_name, width)
+    speed = speed_chart(
+        standings,
+        task.k,
+        scoring.recall_gate,
+        gate_name,
+        width,
+        "queries" if task.has_queries else "rows",
+    )
     if speed is not None:
         keys = [("front", "Pareto front"), ("counted", "the probe that counts")]
         keys += [("interval", "its interval")] * any(map(_interval, standings))
@@ -42,7 +49,12 @@ def pareto_front(points: Iterable[Point]) -> list[Point]:
 
 
 def speed_chart(
-    standings: Sequence[Standing], k: int, gate: float, gate_name: str, width: int
+    standings: Sequence[Standing],
+    k: int,
+    gate: float,
+    gate_name: str,
+    width: int,
+    unit: str = "queries",
 ) -> Element | None:
     curves = [list(_curve(entry)) for entry in standings]
     points = [point for curve in curves for point, _ in curve]
@@ -50,7 +62,7 @@ def speed_chart(
         return None
     recalls, rates = zip(*points, strict=True)
     low, high = min(rates) / 1.5, max(rates) * 1.5
-    y = Axis("queries per second", low, high, decade_ticks(low, high), _compact, math.log)
+    y = Axis(f"{unit} per second", low, high, decade_ticks(low, high), _compact, math.log)
     plot = Plot(_recall_axis(k, min(*recalls, gate), gate), y, width, 400)
 
     sure = [
@@ -82,7 +94,7 @@ def speed_chart(
             )
         marks.append(tag(f"g.{series(place)}", *own))
     short = plot.box("short", (0, low), (gate, high))
-    return plot.draw("Recall against queries per second", *marks, behind=[short])
+    return plot.draw(f"Recall against {unit} per second", *marks, behind=[short])
 
 
 def region_chart(

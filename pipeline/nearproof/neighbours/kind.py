@@ -1,18 +1,25 @@
 """What the kinds that ask for nearest neighbours answer alike."""
 
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from nearproof.data import Dataset
+from nearproof.display.plot import Chart
+from nearproof.neighbours.charts import charts
+from nearproof.neighbours.driver.by_hand import shell_files
 from nearproof.neighbours.driver.inputs import describe_data
 from nearproof.neighbours.judge.scores import by_2026_evaluator
-from nearproof.neighbours.record import SearchProbe, SearchRecord
-from nearproof.neighbours.rules import NeighbourTask
+from nearproof.neighbours.judge.validation import Validation
+from nearproof.neighbours.record import SearchJob, SearchProbe, SearchRecord
+from nearproof.neighbours.rules import NeighbourTask, load_neighbour_task
 from nearproof.neighbours.terminal import BY_2026
+from nearproof.neighbours.tuning.errand import Tuned
 from nearproof.progress import Progress
 from nearproof.runs.job import Request
-from nearproof.runs.kind import Data, Kind, Submitted
-from nearproof.runs.ranking import COLUMNS, Column, cell, phrases
+from nearproof.runs.kind import Data, Kind, Submitted, find_kind
+from nearproof.runs.ranking import COLUMNS, Column, Standing, cell, phrases
 from nearproof.spec.submission import Submission, load_entry
 from nearproof.spec.units import format_duration
 
@@ -21,6 +28,16 @@ T = TypeVar("T", bound=NeighbourTask)
 
 class NeighbourKind(Kind[T, SearchRecord]):
     record = SearchRecord
+    shell_files = staticmethod(shell_files)
+    time_heading, rate_heading = "querytime", "queries/s"
+
+    @abstractmethod
+    def validate(self, task: T, paths: Sequence[Path], data: Dataset, strict: bool) -> Validation:
+        """Judges the result files of one entry."""
+
+    @abstractmethod
+    def tune(self, task: T, job: SearchJob, private_queries: int, /) -> Tuned:
+        """Takes the place of `drive`."""
 
     def load_data(self, task: T, request: Request, progress: Progress, **more: Any) -> Data:
         data = task.load(request.dataset, request.queries, request.truth, progress=progress, **more)
@@ -45,6 +62,16 @@ class NeighbourKind(Kind[T, SearchRecord]):
         return (
             {"recall_2026": (BY_2026, COLUMNS["recall"][1])} if task.scoring.edition == 2026 else {}
         )
+
+    def interval(self, task: T, record: SearchRecord) -> tuple[float, float] | None:
+        probe = record.counted
+        if not probe or not probe.querytime_interval:
+            return None
+        fastest, slowest = (probe.rate(seconds) for seconds in probe.querytime_interval)
+        return (slowest, fastest) if fastest and slowest else None
+
+    def charts(self, task: T, standings: Sequence[Standing]) -> Iterator[Chart]:
+        return charts(task, standings)
 
     def is_self_timed(self, record: SearchRecord) -> bool:
         return record.self_timed
@@ -71,12 +98,16 @@ class NeighbourKind(Kind[T, SearchRecord]):
         if on_page:
             cells = {"95 % interval": " to ".join(f"{v:.4f}" for v in probe.recall_interval or ())}
         cells[BY_2026] = cell("recall", probe.recall_2026)
+        rate = {"queries/s": "", self.rate_heading: cell("queries_per_s", probe.queries_per_s)}
         time = cell("querytime_s", probe.querytime)
         if not record.self_timed:
             cells |= {"time": time, "median": cell("querytime_s", probe.median_querytime)}
-            return cells | ({"queries/s": "unconfirmed"} if record.is_unconfirmed(probe) else {})
+            cells |= rate
+            return cells | (
+                {self.rate_heading: "unconfirmed"} if record.is_unconfirmed(probe) else {}
+            )
         whole = cell("querytime_s", probe.host_querytime)
-        return cells | {"claimed time": time, "whole command": whole}
+        return cells | {"claimed time": time, "whole command": whole} | rate
 
     def summary(self, record: SearchRecord) -> Iterator[str]:
         scored = {"score {:.2f}": record.score, "tier {}": record.tier, "region: {}": record.region}
@@ -96,3 +127,10 @@ class NeighbourKind(Kind[T, SearchRecord]):
         if isinstance(gate, int | float) and record.status in ("ok", "below_gate"):
             figures = [(p.number, p.recall_2026, p.seconds) for p in record.probes]
             yield from by_2026_evaluator(gate, figures)
+
+
+def load_with_kind(name_or_path: str) -> tuple[NeighbourTask, NeighbourKind[Any]]:
+    task = load_neighbour_task(name_or_path)
+    kind = find_kind(task.kind)
+    assert isinstance(kind, NeighbourKind)
+    return task, kind

@@ -1,6 +1,6 @@
 """The rules of a task that asks for nearest neighbours, whatever its kind."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator
 
@@ -10,11 +10,15 @@ from nearproof.data.vectors import Metric
 from nearproof.errors import InputError
 from nearproof.neighbours.scoring import ScoreFirstProbe, Scoring, choose_tier
 from nearproof.progress import Progress
+from nearproof.runs.kind import load_task
 from nearproof.spec.submission import Submission
 from nearproof.spec.task import MAX_K, Task
 
 
 class NeighbourTask(Task):
+    has_queries: ClassVar[bool] = True
+    """If not, the rows are their own queries, and the build counts towards each probe's time."""
+
     metric: TaskMetric
     k: int = Field(ge=1, le=MAX_K)
     demo: str | None = None
@@ -37,6 +41,16 @@ class NeighbourTask(Task):
     def searched_metric(self) -> Metric:
         """What an entry is told. Under cosine it gets unit vectors, and "ip"."""
         return searched_as(self.metric)
+
+    @property
+    def times_the_container(self) -> bool:
+        """Whether an entry that writes its own files is timed by the host, from start to end."""
+        return False
+
+    @property
+    def answering_methods(self) -> tuple[str, ...]:
+        """A class needs one of these, beside `add`."""
+        return ("search",) if self.has_queries else ("graph", "search")
 
     def dataset(self, given: str | None) -> str:
         if dataset := given or self.demo:
@@ -64,3 +78,12 @@ class NeighbourTask(Task):
 
     def share_of_official(self, rows: int) -> float | None:
         return rows / self.official_rows if self.official_rows else None
+
+
+def load_neighbour_task(name_or_path: str) -> NeighbourTask:
+    task = load_task(name_or_path)
+    if not isinstance(task, NeighbourTask):
+        raise InputError(
+            f"{task.name} is a task of kind {task.kind}, and this needs a search task or a graph"
+        )
+    return task

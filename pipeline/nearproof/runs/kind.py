@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 KINDS = {
     "search": "nearproof.kinds.search.kind:SEARCH",
+    "graph": "nearproof.kinds.graph.kind:GRAPH",
     "multilingual": "nearproof.kinds.multilingual.kind:MULTILINGUAL",
 }
 """By the `kind` of task.yaml. They are named and not imported, so only the one in use loads."""

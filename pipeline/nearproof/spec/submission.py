@@ -167,6 +167,12 @@ _Place = Annotated[_Word, AfterValidator(_check_mount)]
 Command = Annotated[list[_Word], Field(min_length=1), BeforeValidator(_as_arguments)]
 
 
+def _as_line(line: object) -> object:
+    if isinstance(line, list):
+        raise ValueError("expected one shell line as text, like ./run --output $outputDir")
+    return line.strip() if isinstance(line, str) else line
+
+
 class Program(_Manifest):
     """An entry in any language, which has its own image and writes its own result files."""
 
@@ -176,6 +182,8 @@ class Program(_Manifest):
     command: Command | None = None
     build_command: Command | None = None
     search_command: Command | None = None
+    tira: Annotated[_Argument, Field(min_length=1), BeforeValidator(_as_line)] | None = None
+    """A shell line, which runs as it would on TIRA."""
     mounts: dict[Placeholder, _Place] = Field(default_factory=dict)
     """Where the entry expects a placeholder's file or folder."""
 
@@ -190,11 +198,22 @@ class Program(_Manifest):
         folders = {name: f"{MOUNT_ROOT}/{name}" for name in ("index", "results")}
         return files | folders | {str(name): place for name, place in self.mounts.items()}
 
+    def mentions(self, placeholder: Placeholder) -> bool:
+        commands = self.command, self.build_command, self.search_command
+        words = (word for command in commands for word in command or ())
+        return placeholder in self.mounts or any(
+            placeholder in _PLACEHOLDER.findall(w) for w in words
+        )
+
     @pydantic.model_validator(mode="after")
     def _has_one_form(self) -> Self:
         given = (bool(self.command), bool(self.build_command), bool(self.search_command))
-        if given not in ((True, False, False), (False, True, True)):
-            raise ValueError("give either command, or both build_command and search_command")
+        if self.tira and (any(given) or self.mounts):
+            raise ValueError("tira takes the place of the commands and of mounts: give only it")
+        if not self.tira and given not in ((True, False, False), (False, True, True)):
+            raise ValueError(
+                "give either command, or both build_command and search_command, or tira"
+            )
         if self.dockerfile_inline and self.dockerfile != "Dockerfile":
             raise ValueError("give either dockerfile or dockerfile_inline")
         places = list(self.places.values())

@@ -31,7 +31,7 @@ def show_dataset(console: Console, dataset: Dataset) -> None:
     facts = {
         "Dataset": dataset.label + (" (a generated demo)" if dataset.is_demo else ""),
         "Vectors": f"{base.rows:,} x {base.dim:,} {base.dtype} in {base.path}",
-        "Queries": f"{len(dataset.queries):,}",
+        "Queries": f"{dataset.query_count:,}",
         "Truth": f"ready for k = {dataset.k} under {dataset.metric}",
         "Hash": dataset.hashes["base"],
     }

@@ -7,9 +7,9 @@ from pathlib import Path
 from nearproof.kinds.search.driver.class_entry import drive
 from nearproof.kinds.search.export import frontier, sisap
 from nearproof.kinds.search.rules import SearchTask
-from nearproof.neighbours.charts import charts
-from nearproof.neighbours.driver.by_hand import shell_files
+from nearproof.kinds.search.tuning.driver import tune_search
 from nearproof.neighbours.judge.scores import score_point
+from nearproof.neighbours.judge.validation import validate_searches
 from nearproof.neighbours.kind import NeighbourKind
 from nearproof.neighbours.record import SearchRecord
 from nearproof.neighbours.scoring import RecallGated, ScoreFirstProbe
@@ -24,8 +24,8 @@ _NOT_JUDGED = "The folder was not built or judged: that takes Docker."
 
 class SearchKind(NeighbourKind[SearchTask]):
     rules = SearchTask
-    drive, charts = staticmethod(drive), staticmethod(charts)
-    shell_files = staticmethod(shell_files)
+    drive, tune = staticmethod(drive), staticmethod(tune_search)
+    validate = staticmethod(validate_searches)
 
     def default_submission(self, task: SearchTask) -> Path:
         """That of the task most like it."""
@@ -55,19 +55,13 @@ class SearchKind(NeighbourKind[SearchTask]):
         return {"score": record.score, **super().figures(record)}
 
     def interval(self, task: SearchTask, record: SearchRecord) -> tuple[float, float] | None:
-        probe = record.counted
-        if not probe or not probe.querytime_interval:
-            return None
-        fastest, slowest = (probe.rate(seconds) for seconds in probe.querytime_interval)
-        if not fastest or not slowest:
-            return None
-        if not isinstance(task.scoring, ScoreFirstProbe):
-            return slowest, fastest
+        rates, probe = super().interval(task, record), record.counted
+        if not (rates and probe and isinstance(task.scoring, ScoreFirstProbe)):
+            return rates
         if not isinstance(task.scoring.tiers[task.scoring.tier], RecallGated):
             return None  # within a latency gate, the time does not move the score
         low, high = (
-            score_point(task.scoring, probe.recall or 0, 1000 / rate).score or 0
-            for rate in (slowest, fastest)
+            score_point(task.scoring, probe.recall or 0, 1000 / rate).score or 0 for rate in rates
         )
         return low, high
 

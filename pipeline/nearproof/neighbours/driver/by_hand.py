@@ -31,6 +31,8 @@ if __name__ == "__main__":
         distances, ids = index.search(stage.queries, stage.k, **probe)
         print(f"{probe}: {time.perf_counter() - started:.4f} s")
 '''
+_SEARCH_CALL = "index.search(stage.queries, stage.k, **probe)"
+_GRAPH_CALL = "index.graph(stage.k, **probe)  # or index.search, for k + 1, on blocks of stage.xb"
 
 
 def shell_files(task: NeighbourTask, job: SearchJob, paths: Mapping[str, str]) -> dict[str, bytes]:
@@ -53,9 +55,11 @@ def shell_files(task: NeighbourTask, job: SearchJob, paths: Mapping[str, str]) -
     code, scratch = Path(paths["submission"]), paths["scratch"]
     Calls(note_down, task, entry).open(code, scratch, base, job.limits, request.seed)
     queries = io.BytesIO()
-    np.save(queries, data.queries)
+    # Without queries of its own, a task has a sample of rows there, which must stay secret.
+    np.save(queries, data.queries if task.has_queries else data.queries[:0])
+    script = _SCRIPT if task.has_queries else _SCRIPT.replace(_SEARCH_CALL, _GRAPH_CALL)
     return {
-        "try.py": _SCRIPT.encode(),
+        "try.py": script.encode(),
         FACTS: json.dumps(facts).encode(),
         QUERIES: queries.getvalue(),
     }

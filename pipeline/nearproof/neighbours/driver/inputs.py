@@ -50,7 +50,7 @@ def take_inputs(task: T, job: SearchJob, name: str, source: Path) -> tuple[T, Da
     job.note(*dataset.notes)
     job.take_submission(name, source, list(data_files(asdict(dataset.source).values())))
     # Again, because a plain copy of the vectors may have taken the room.
-    require_room(task, job, dataset.base.rows, dataset.base.stride_bytes, len(dataset.queries))
+    require_room(task, job, dataset.base.rows, dataset.base.stride_bytes, dataset.query_count)
     return task, dataset
 
 
@@ -60,7 +60,7 @@ def describe_data(dataset: Dataset) -> DataRecord:
         is_demo=dataset.is_demo,
         rows=dataset.base.rows,
         dim=dataset.base.dim,
-        queries=len(dataset.queries),
+        queries=dataset.query_count,
         source=asdict(dataset.source),
         hashes=dict(dataset.hashes),
     )

@@ -10,12 +10,14 @@ from pydantic import BaseModel
 from nearproof.data import Dataset
 from nearproof.data.prepare import as_sisap_file, write_vectors
 from nearproof.errors import InputError
+from nearproof.neighbours.driver import tira
 from nearproof.neighbours.driver.claims import Witnessed, check_claims
 from nearproof.neighbours.driver.inputs import evict_inputs, take_inputs
+from nearproof.neighbours.driver.timing import least_seconds
 from nearproof.neighbours.driver.verdict import conclude, make_judge
 from nearproof.neighbours.driver.written import SUFFIXES, Counter, new_results_folder, tidy
-from nearproof.neighbours.judge.reference import Reference
-from nearproof.neighbours.judge.validation import natural_order, validate_files
+from nearproof.neighbours.judge.validation import Validate, natural_order, validate_searches
+from nearproof.neighbours.laps import Lap, Pace
 from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.runs.folder import INDEX, SUBMITTED
@@ -27,10 +29,15 @@ from nearproof.spec.submission import Program, fill
 from nearproof.spec.task import MAX_PROBES
 from nearproof.spec.units import format_duration
 
-_SELF_TIMED = (
-    "This entry times itself, so each querytime is its own claim. It reads all the queries before "
-    "its first probe, the dataset is not evicted between probes, and the winner is not rechecked."
-)
+_SELF_TIMED = {
+    True: "This entry times itself, so each querytime is its own claim. It reads all the queries "
+    "before its first probe, the dataset is not evicted between probes, and the winner is not "
+    "rechecked.",
+    False: "This entry times itself, so each time is its own claim: buildtime plus querytime. The "
+    "winner is not rechecked.",
+}
+"""By whether the task has queries."""
+_TIMED_WHOLE = "Each probe's time is that of the whole container, by the host's clock, taken once."
 _ONE_COMMAND = "With one command, the entry can read the queries while it builds."
 _INLINE_DOCKERFILE = ".nearproof-Dockerfile"
 _QUOTED_LINES, _QUOTED_BYTES = 20, 16 << 10
@@ -40,27 +47,43 @@ class _BuildMark(BaseModel):
     """The index folder is all that a build leaves."""
 
 
-def run_program(task: NeighbourTask, job: SearchJob, program: Program, source: Path) -> None:
+def run_program(
+    task: NeighbourTask,
+    job: SearchJob,
+    program: Program,
+    source: Path,
+    validate: Validate = validate_searches,
+) -> None:
     if job.request.probes:
         raise InputError("--probe does not apply to an entry that has its own Dockerfile")
-    if job.request.index_from and not program.build_command:
-        raise InputError("--index-from needs an entry with a build_command and a search_command")
-    job.record.self_timed = True
+    if job.request.index_from and not (program.build_command and task.has_queries):
+        raise InputError(
+            "--index-from needs a search entry with a build_command and a search_command"
+        )
+    if program.mentions("queries") and not task.has_queries:
+        raise InputError(
+            f"{program.name} asks for {{queries}}, and {task.name} has none but its rows"
+        )
+    job.record.self_timed = not task.times_the_container
     task, data = take_inputs(task, job, program.name, source)
-    job.record.recheck = RecheckRecord(outcome="skipped", reason=_SELF_TIMED)
-    job.note(_SELF_TIMED, *[_ONE_COMMAND] * bool(program.command))
-    if program.command and not task.dataset_in_search:
+    timing = _TIMED_WHOLE if task.times_the_container else _SELF_TIMED[task.has_queries]
+    job.record.recheck = RecheckRecord(outcome="skipped", reason=timing)
+    job.note(timing, *[_ONE_COMMAND] * (task.has_queries and not program.build_command))
+    if not program.build_command and not task.dataset_in_search:
         reason = f"{task.name} searches without the dataset, so it needs "
         raise Failure("violation", reason + "a build_command and a search_command.")
     _prepare(job, program)
-    _ProgramRun(task, job, program, data).run()
+    _ProgramRun(task, job, program, data, validate).run()
 
 
 def _prepare(job: SearchJob, program: Program) -> None:
-    folder = job.out / SUBMITTED
-    if not program.dockerfile_inline:
+    folder, text = job.out / SUBMITTED, program.dockerfile_inline
+    if program.tira:
+        text = text or (folder / program.dockerfile).read_text("utf-8-sig", "replace")
+        text += tira.DOCKERFILE_END
+    if not text:
         return job.prepare_own(folder, program.dockerfile)
-    (folder / _INLINE_DOCKERFILE).write_text(program.dockerfile_inline, "utf-8", "replace")
+    (folder / _INLINE_DOCKERFILE).write_text(text, "utf-8", "replace")
     try:
         job.prepare_own(folder, _INLINE_DOCKERFILE)
     finally:
@@ -69,35 +92,52 @@ def _prepare(job: SearchJob, program: Program) -> None:
 
 class _ProgramRun:
     def __init__(
-        self, task: NeighbourTask, job: SearchJob, program: Program, data: Dataset
+        self,
+        task: NeighbourTask,
+        job: SearchJob,
+        program: Program,
+        data: Dataset,
+        validate: Validate,
     ) -> None:
         self.task, self.job, self.program, self.data = task, job, program, data
-        self.judge = make_judge(task, job, data, program.name)
-        self.vectors = as_sisap_file(data.base, job.progress)
+        self.judge, self.validate = make_judge(task, job, data, program.name), validate
+        self.values = {"k": str(task.k), "size": data.size}
+        if program.tira:
+            self.vectors = tira.input_file(task, data, job.progress)
+            self.places = {"dataset": tira.INPUT, "results": tira.OUTPUT}
+        else:
+            self.vectors = as_sisap_file(data.base, job.progress)
+            self.places = {key: fill(place, self.values) for key, place in program.places.items()}
 
     def run(self) -> None:
         job, program, limits = self.job, self.program, self.job.limits
         dataset, timeout_s = {"dataset": Mount(self.vectors)}, limits.search_timeout_s
+        both_s = job.request.overrides.timeout_s or timeout_s + limits.build_timeout_s
+        if program.tira:
+            folder = {"dataset": Mount(self.vectors.parent)}
+            return self._search(["sh", "-c", program.tira], both_s, folder)
         if not job.kept_build(_BuildMark):
             index = {"index": Mount(job.new_folder(INDEX), writable=True)}
             if program.command:
-                timeout_s = job.request.overrides.timeout_s or timeout_s + limits.build_timeout_s
-                return self._search(program.command, timeout_s, dataset | index)
-            assert program.build_command
-            self._stage("build", program.build_command, limits.build_timeout_s, dataset | index)
+                return self._search(self._filled(program.command), both_s, dataset | index)
+            words = self._filled(program.build_command)
+            self._stage("build", words, limits.build_timeout_s, dataset | index)
             job.record.buildtime = job.record.stages[-1].wall_s
             job.keep_build(_BuildMark(), job.out / INDEX)
-        assert program.search_command
-        seen = dataset if self.task.dataset_in_search else {}
-        self._search(program.search_command, timeout_s, {"index": Mount(job.index_folder), **seen})
+        seen = {
+            "index": Mount(job.index_folder),
+            **(dataset if self.task.dataset_in_search else {}),
+        }
+        self._search(self._filled(program.search_command), timeout_s, seen)
+
+    def _filled(self, command: Sequence[str] | None) -> list[str]:
+        assert command
+        return [fill(word, self.values | self.places) for word in command]
 
     def _stage(
-        self, name: str, command: Sequence[str], timeout_s: float, mounts: Mapping[str, Mount]
+        self, name: str, words: Sequence[str], timeout_s: float, mounts: Mapping[str, Mount]
     ) -> None:
-        values = {"k": str(self.task.k), "size": self.data.size}
-        places = {key: fill(place, values) for key, place in self.program.places.items()}
-        placed = {key: Mount(m.source, m.writable, places[key]) for key, m in mounts.items()}
-        words = [fill(word, values | places) for word in command]
+        placed = {key: Mount(m.source, m.writable, self.places[key]) for key, m in mounts.items()}
         evict_inputs(self.job, self.vectors)
         what, progress = f"Running the entry's {name} command", self.job.progress
         results = mounts.get("results")
@@ -123,7 +163,10 @@ class _ProgramRun:
                 job.note(
                     f"{results.name}/ keeps {count:,} of the entry's files that are no probes."
                 )
-        self._check_claims(wall_s)
+        if self.task.times_the_container:
+            self._count_the_container()
+        else:
+            self._check_claims(wall_s + (0 if self.task.has_queries else job.record.buildtime or 0))
         conclude(self.task, job, job.record.probes)
 
     def _set_probes_aside(self) -> None:
@@ -139,11 +182,12 @@ class _ProgramRun:
         """Runs the search command, and returns a time that it cannot have exceeded."""
         queries = self.data.queries
         with work_folder(self.job.out / f"{SCRATCH_PREFIX}exchange") as exchange:
-            query_file = exchange / "queries.h5"
-            write_vectors(query_file, (len(queries), queries.shape[1]), "float32", [queries])
+            if self.task.has_queries and not self.program.tira:
+                mounts = mounts | {"queries": Mount(file := exchange / "queries.h5")}
+                write_vectors(file, (len(queries), queries.shape[1]), "float32", [queries])
             started = time.monotonic()
             try:
-                self._stage("search", command, timeout_s, mounts | {"queries": Mount(query_file)})
+                self._stage("search", command, timeout_s, mounts)
             except Failure as failure:
                 if failure.status != "violation":  # its files may be too large to read
                     with suppress(Failure):  # the probes that it finished are still scored
@@ -151,11 +195,23 @@ class _ProgramRun:
                 raise
             return time.monotonic() - started
 
+    def _count_the_container(self) -> None:
+        """Every probe is charged all that the entry's commands took."""
+        record = self.job.record
+        seconds = sum(stage.wall_s for stage in record.stages)
+        lost_s = min(seconds, sum(stage.lost_s or 0 for stage in record.stages))
+        cpu_s, threads = sum(stage.cpu_s for stage in record.stages), self.job.limits.threads
+        pace = Pace.of([Lap(seconds, least_seconds(seconds, lost_s, cpu_s, threads))])
+        record.disturbed = pace.is_disturbed
+        for probe in record.probes:
+            probe.querytime, probe.latency_ms = seconds, 1000 * seconds / self.data.query_count
+            probe.lost_s, probe.querytime_interval = lost_s, (pace.low_s, pace.high_s)
+
     def _check_claims(self, wall_s: float) -> None:
         record, stage = self.job.record, self.job.record.stages[-1]
         claims_s = {probe.number: probe.querytime or 0 for probe in record.probes}
         cpus = self.job.limits.threads if stage.limits["cpus"].enforced else record.machine.cpus
-        queries, dim = self.data.queries.shape
+        queries, dim = self.data.query_count, self.data.queries.size // len(self.data.queries)
         found = check_claims(
             claims_s, Witnessed(wall_s, stage.cpu_s, cpus, queries, dim, self.task.k)
         )
@@ -176,8 +232,9 @@ class _ProgramRun:
         if not 0 < len(paths) <= (most := self.task.scoring.max_probes):
             reason = f"The entry wrote {len(paths)} .h5 files into its results folder, expected "
             raise Failure("invalid_output", f"{reason}1 to {most}; links do not count.")
-        reference, strict = Reference.from_dataset(self.data), job.request.strict
-        files = validate_files(paths, reference, self.task.scoring, strict=strict).files
+        if self.program.tira and any(path.parent != results for path in paths):
+            job.note("TIRA takes only result files that lie directly in $outputDir. Some do not.")
+        files = self.validate(self.task, paths, self.data, job.request.strict).files
         errors = []
         for number, (path, file) in enumerate(zip(paths, files, strict=True), 1):
             name = f"{Path(file.file).name:.100}"

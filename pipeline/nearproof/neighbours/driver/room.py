@@ -36,7 +36,7 @@ def require_room(
     share = task.share_of_official(rows)
     limits = job.limits_for(share)
     allowed = limits.storage_bytes * (1 if job.record.rehearsal else min(1, share or 1))
-    to_save = limits.memory_is_rule and not (job.out / CHECKPOINT).exists()
+    to_save = limits.memory_is_rule and task.has_queries and not (job.out / CHECKPOINT).exists()
     results_bytes = task.scoring.max_probes * queries * task.k * _NEIGHBOUR_BYTES
     needs = {
         "the download": download_bytes,

@@ -35,6 +35,12 @@ def is_disturbed(seconds: float, lost_s: float) -> bool:
     return lost_s > _DISTURBED_SHARE * seconds + _DISTURBED_S
 
 
+def least_seconds(seconds: float, lost_s: float, cpu_s: float, threads: int) -> float:
+    if not is_disturbed(seconds, lost_s):
+        return seconds
+    return max(seconds - lost_s, min(seconds, cpu_s / threads) / _SPIN_FACTOR)
+
+
 @dataclass(frozen=True)
 class Answer:
     ids: NDArray[Any]
@@ -68,10 +74,7 @@ class Answer:
     @property
     def least_s(self) -> float:
         """What it would have taken on an idle machine, at the least."""
-        if not self.is_disturbed:
-            return self.seconds
-        working_s = min(self.seconds, self.spent.cpu_s / self.threads) / _SPIN_FACTOR
-        return max(self.seconds - self.lost_s, working_s)
+        return least_seconds(self.seconds, self.lost_s, self.spent.cpu_s, self.threads)
 
     @property
     def contradicted(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nearproof.data import Dataset
 from nearproof.neighbours.driver.timing import is_disturbed
 from nearproof.neighbours.judge import Judge, Probe, decide
-from nearproof.neighbours.record import SearchJob, SearchProbe
+from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.scoring import FastestAtGate
 from nearproof.sandbox.outcome import Failure
@@ -25,6 +25,12 @@ def make_judge(task: NeighbourTask, job: SearchJob, data: Dataset, name: str) ->
 def as_probes(records: Sequence[SearchProbe]) -> list[Probe]:
     """With the time that ranks each."""
     return [Probe.model_validate(p.model_dump() | {"querytime": p.seconds}) for p in records]
+
+
+def skip_recheck(job: SearchJob) -> None:
+    reason = "--no-recheck: the winning probe was not checked for cached answers."
+    job.record.recheck = RecheckRecord(outcome="skipped", reason=reason)
+    job.note(reason)
 
 
 def conclude(task: NeighbourTask, job: SearchJob, counted: Sequence[SearchProbe]) -> None:

@@ -51,6 +51,6 @@ def _describe(task: NeighbourTask, job: SearchJob) -> Described:
         stage.request(Message("end"))  # of the prelude
         file, scratch = f"{stage.paths['submission']}/{submission.file}", stage.paths["scratch"]
         fields = {"file": file, "class_name": submission.class_name, "scratch": scratch}
-        reply = stage.request(Message("describe", fields))
+        reply = stage.request(Message("describe", {**fields, "methods": task.answering_methods}))
     code = bytes(reply.arrays.get("code", b""))
     return parse_fields(Described, reply).model_copy(update={"code": code})

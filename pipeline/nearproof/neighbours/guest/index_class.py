@@ -1,6 +1,7 @@
 """Finds the index class in a submission's file."""
 
 import inspect
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,21 +12,28 @@ from nearproof.sandbox.guest.importing import import_file
 SOLVED_FILE = "solved_code.py"
 
 
-def find_class(path: Path, name: str | None, scratch: Path) -> tuple[Any, str | None]:
+def find_class(
+    path: Path, name: str | None, scratch: Path, methods: Sequence[str] = ("search",)
+) -> tuple[Any, str | None]:
     """The index class, and a warning if the choice may surprise its author."""
-    module = import_file(path)
+
+    def is_index(candidate: object) -> bool:
+        answers = any(hasattr(candidate, method) for method in methods)
+        return inspect.isclass(candidate) and hasattr(candidate, "add") and answers
+
+    module, needed = import_file(path), f"add and {' or '.join(methods)}"
     chosen = getattr(module, name or "Solution", None)
-    if hasattr(chosen, "solve") and not _is_index(chosen):
+    if hasattr(chosen, "solve") and not is_index(chosen):
         module, name = _solve(chosen, scratch), None
     elif name:
-        if not _is_index(chosen):
-            raise InvalidOutput(f"{path.name} has no class {name} with add and search")
+        if not is_index(chosen):
+            raise InvalidOutput(f"{path.name} has no class {name} with {needed}")
         return chosen, None
 
     # The official evaluator takes the first in this order, wherever it was defined.
-    classes = {n: c for n, c in inspect.getmembers(module, _is_index) if not n.startswith("_")}
+    classes = {n: c for n, c in inspect.getmembers(module, is_index) if not n.startswith("_")}
     if not classes:
-        raise InvalidOutput(f"{path.name} has no public class with add and search")
+        raise InvalidOutput(f"{path.name} has no public class with {needed}")
     name, chosen = next(iter(classes.items()))
     taken = f"The official evaluator takes the alphabetically first class, so {name} was run"
     if chosen.__module__ != module.__name__:
@@ -55,10 +63,6 @@ def can_save(index_class: Any) -> bool:
     except ValueError:  # compiled
         pass
     return True
-
-
-def _is_index(candidate: object) -> bool:
-    return inspect.isclass(candidate) and all(hasattr(candidate, m) for m in ("add", "search"))
 
 
 def _solve(solution: Any, scratch: Path) -> ModuleType:

@@ -5,7 +5,7 @@ import json
 import mmap
 import os
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -33,7 +33,10 @@ def prelude(channel: Channel) -> None:
 
 
 def serve(channel: Channel) -> None:
-    searcher = _Served(channel)
+    answer_until_end(channel, _Served(channel))
+
+
+def answer_until_end(channel: Channel, searcher: "Searcher") -> None:
     while (request := channel.receive()).kind != "end":
         reply = searcher.answer(request)
         del request  # or the next batch of queries would be a second copy
@@ -49,7 +52,12 @@ class Searcher:
         return reply
 
     def open(
-        self, file: str, class_name: str | None, context: dict[str, Any], vectors: dict[str, Any]
+        self,
+        file: str,
+        class_name: str | None,
+        context: dict[str, Any],
+        vectors: dict[str, Any],
+        methods: Sequence[str] = ("search",),
     ) -> Message:
         scratch, dataset = Path(context.pop("scratch_dir")), context.pop("dataset_path")
         self._context = Context(
@@ -62,12 +70,14 @@ class Searcher:
         allow_moves_between_mounts()
         self._xb = _read_vectors(self._context, **vectors) if dataset else None
         self._dim = vectors["dim"]
-        self._class, warning = index_class.find_class(Path(file), class_name, scratch)
+        self._class, warning = index_class.find_class(Path(file), class_name, scratch, methods)
         return Message("opened", {"saves": index_class.can_save(self._class), "warning": warning})
 
-    def describe(self, file: str, class_name: str | None, scratch: str) -> Message:
+    def describe(
+        self, file: str, class_name: str | None, scratch: str, methods: Sequence[str]
+    ) -> Message:
         """What only an import can tell: which class a submission's file comes down to."""
-        chosen, _ = index_class.find_class(Path(file), class_name, Path(scratch))
+        chosen, _ = index_class.find_class(Path(file), class_name, Path(scratch), methods)
         solved = Path(scratch, index_class.SOLVED_FILE)
         fields = {
             "class_name": (not solved.exists() and class_name) or chosen.__name__,
@@ -124,17 +134,9 @@ class Searcher:
 
     def search(self, queries: Array, params: dict[str, Any]) -> Message:
         started = perf_counter()
-        result = self._index.search(queries, self._context.k, **params)
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            raise InvalidOutput(f"search returned {type(result).__name__}, not (distances, ids)")
-        arrays = {"distances": _numbers(result[0]), "ids": _numbers(result[1])}
         # Lists and lazy arrays take time to read and to free, and the host's clock runs meanwhile.
-        del result
-        seconds = perf_counter() - started
-        if arrays["ids"] is None:
-            raise InvalidOutput("search returned ids that are not a rectangular array of numbers")
-        found = {name: array for name, array in arrays.items() if array is not None}
-        return Message("found", {"seconds": seconds}, found)
+        found = answer_arrays(self._index.search(queries, self._context.k, **params), "search")
+        return Message("found", {"seconds": perf_counter() - started}, found)
 
     def search_singly(self, queries: Array, params: dict[str, Any]) -> Message:
         started = perf_counter()
@@ -196,6 +198,16 @@ def _read_vectors(
         xb = np.array(xb, np.float32, order="C")
     xb.flags.writeable = False
     return xb
+
+
+def answer_arrays(result: object, method: str) -> dict[str, Array]:
+    """What that method returned: its "ids", and its "distances" if they are numbers."""
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise InvalidOutput(f"{method} returned {type(result).__name__}, not (distances, ids)")
+    arrays = {"distances": _numbers(result[0]), "ids": _numbers(result[1])}
+    if arrays["ids"] is None:
+        raise InvalidOutput(f"{method} returned ids that are not a rectangular array of numbers")
+    return {name: array for name, array in arrays.items() if array is not None}
 
 
 def _numbers(value: object) -> Array | None:

@@ -15,6 +15,7 @@ FaultKind = Literal[
     "id_out_of_range",
     "duplicate_ids",
     "padding",
+    "lists_itself",
     "not_finite",
     "distance_order",
     "wrong_distances",

@@ -59,7 +59,7 @@ class ResultFiles:
     def file(self, number: int) -> Path:
         """Where a probe's result lies, relative to `out`."""
         template = _RESULTS_FOLDER_2025 if self.form == "2025" else self.scoring.results_folder
-        data, task = _folder_name(self.data), _folder_name(official_task(self.task))
+        data, task = folder_name(self.data), folder_name(official_task(self.task))
         timestamp = f"{self.started:%Y%m%d-%H%M%S}"
         folder = template.format(data=data, size=self.size, task=task, timestamp=timestamp)
         return Path(folder, f"probe-{number:02}.h5")
@@ -89,8 +89,8 @@ class Judge:
     ) -> None:
         self._dataset, self._scoring, started = dataset, scoring, started or datetime.now(UTC)
         names = algo, task, dataset.label, dataset.size
-        self._files = ResultFiles(out, scoring, flavour, *names, started)
-        self.file = self._files.file
+        self.files = ResultFiles(out, scoring, flavour, *names, started)
+        self.file = self.files.file
 
     def probe(
         self,
@@ -106,7 +106,7 @@ class Judge:
         dataset, recompute = self._dataset, self._scoring.recompute_distances
         distances, ids = accept(distances, ids, dataset, recompute_distances=recompute)
         params = dict(params)
-        self._files.write(number, json.dumps(params), distances, ids, buildtime_s, querytime_s)
+        self.files.write(number, json.dumps(params), distances, ids, buildtime_s, querytime_s)
         reference, edition = Reference.from_dataset(dataset), self._scoring.edition
         return measure(str(self.file(number)), params, ids, querytime_s, reference, edition)
 
@@ -139,6 +139,6 @@ def official_task(task: str) -> str:
     return task.rpartition("-")[2]
 
 
-def _folder_name(text: str) -> str:
+def folder_name(text: str) -> str:
     """A name that a glob's `*` matches and that needs no quoting."""
     return re.sub(r"^\.|[^A-Za-z0-9_.=-]", "_", text)[:100] or "_"

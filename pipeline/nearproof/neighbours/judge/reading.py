@@ -1,9 +1,10 @@
 """Reads an untrusted result file: nothing outside it, and no more than the task calls for."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import h5py
 import numpy as np
@@ -20,6 +21,9 @@ _TIMES = ("buildtime", "querytime")
 _TIMEOUT_S = 60
 _MAX_METADATA_BYTES = 1 << 20
 _SPARE_CHUNK_BYTES = 64 << 20
+_ARRAY_KINDS = {"knns": "iu", "dists": "fiu"}
+_SECONDS = "Write the seconds that it took, as one number."
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,36 +40,49 @@ class ResultFile:
 
 def read_result(path: Path, shape: tuple[int, int], *, strict: bool = False) -> ResultFile:
     """`shape` is (queries, k). Unless `strict`, metadata passes if some evaluator would read it."""
+    found = inspect_result(path, lambda file: _read(file, shape, strict))
+    return ResultFile((found,)) if isinstance(found, Fault) else found
+
+
+def inspect_result(path: Path, look: Callable[[h5py.File], T], more_cpu_s: float = 0) -> T | Fault:
+    """What `look` makes of the file in a child process, or else why it cannot be read."""
+
+    def open_and_look() -> T | Fault:
+        try:
+            with open_hdf5(path) as file:
+                return look(file)
+        except InputError as error:
+            return _unreadable(str(error.__cause__))
+
     if path.is_symlink() or not path.is_file():
         return _unreadable("it is not a regular file, and links are not followed")
     try:
-        return read_apart(lambda: _open_and_read(path, shape, strict), _TIMEOUT_S)
+        return read_apart(open_and_look, _TIMEOUT_S + round(more_cpu_s))
     except LibraryFault as fault:
         return _unreadable(str(fault))
 
 
-def _open_and_read(path: Path, shape: tuple[int, int], strict: bool) -> ResultFile:
-    try:
-        with open_hdf5(path) as file:
-            return _read(file, shape, strict)
-    except InputError as error:
-        return _unreadable(str(error.__cause__))
-
-
-def _unreadable(cause: str) -> ResultFile:
+def _unreadable(cause: str) -> Fault:
     fix = "Write a plain HDF5 file, and close it before the program ends."
-    return ResultFile((Fault.error("unreadable", f"It cannot be read: {_plain(cause)}.", fix),))
+    return Fault.error("unreadable", f"It cannot be read: {_plain(cause)}.", fix)
 
 
 def _read(file: h5py.File, shape: tuple[int, int], strict: bool) -> ResultFile:
     datasets = own_datasets(file)
-    faults, arrays = [], {}
-    for key, kinds in (("knns", "iu"), ("dists", "fiu")):
-        if fault := _array_fault(key, datasets.get(key), kinds, shape):
-            faults.append(fault)
-        else:
-            arrays[key] = datasets[key][()]
+    faults, about = array_faults(datasets, shape), read_metadata(file, strict)
+    knns, dists = (None if key in faults else datasets[key][()] for key in _ARRAY_KINDS)
+    return replace(about, faults=(*faults.values(), *about.faults), knns=knns, dists=dists)
 
+
+def array_faults(datasets: dict[str, h5py.Dataset], shape: tuple[int, int]) -> dict[str, Fault]:
+    """For each of the two arrays that must not be read."""
+    found = {k: _array_fault(k, datasets.get(k), kinds, shape) for k, kinds in _ARRAY_KINDS.items()}
+    return {key: fault for key, fault in found.items() if fault}
+
+
+def read_metadata(file: h5py.File, strict: bool, *, counts_build: bool = False) -> ResultFile:
+    """With `counts_build`, the time that is returned is the sum of the two, and either may be 0."""
+    datasets = own_datasets(file)
     known = {key for keys in METADATA_KEYS.values() for key in keys}
     as_attributes = {key: file.attrs[key] for key in known if key in file.attrs}
     as_datasets = {
@@ -79,12 +96,20 @@ def _read(file: h5py.File, shape: tuple[int, int], strict: bool) -> ResultFile:
     if not strict and "querytime" in values and any(each.severity == "error" for each in of_form):
         warning = tolerate(dict.fromkeys(names) | as_attributes, as_datasets)
         of_form = [warning] if warning else of_form
-    faults += of_form
+    faults, seconds = of_form, _seconds(values.get("querytime"))
+    if counts_build and seconds is not None:
+        built_s = _seconds(values.get("buildtime"))
+        seconds = None if built_s is None else seconds + built_s
+        if built_s is None and not any(
+            "buildtime" in f.finding and f.severity == "error" for f in faults
+        ):
+            faults.append(
+                Fault.error("metadata", "It has no buildtime, which counts here.", _SECONDS)
+            )
     if "querytime" in values:
-        faults += _time_faults("querytime", values["querytime"], as_datasets)
+        faults += _time_faults("querytime", values["querytime"], as_datasets, seconds != 0)
     params, size = (str(_plain(values.get(key, ""))) for key in ("params", "size"))
-    seconds = _seconds(values.get("querytime"))
-    return ResultFile(tuple(faults), arrays.get("knns"), arrays.get("dists"), seconds, params, size)
+    return ResultFile(tuple(faults), None, None, seconds, params, size)
 
 
 def _array_fault(
@@ -146,11 +171,12 @@ def _metadata_faults(
             yield Fault.error("metadata", finding, "Write a string.")
 
 
-def _time_faults(key: str, value: object, as_datasets: dict[str, object]) -> Iterator[Fault]:
+def _time_faults(
+    key: str, value: object, as_datasets: dict[str, object], may_be_0: bool = True
+) -> Iterator[Fault]:
     shown, seconds = f"{_plain(value)!r:.60}", _seconds(value)
-    if seconds is None or (key == "querytime" and seconds == 0):
-        fix = "Write the seconds that it took, as one number."
-        yield Fault.error("metadata", f"{key} is {shown}.", fix)
+    if seconds is None or (seconds == 0 and not may_be_0):
+        yield Fault.error("metadata", f"{key} is {shown}.", _SECONDS)
     elif key in as_datasets and not _is_close(_seconds(as_datasets[key]), seconds):
         finding = f"{key} is {shown} as an attribute, and something else as a dataset."
         yield Fault.error("metadata", finding, "Write the same value to both.")

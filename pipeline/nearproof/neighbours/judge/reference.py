@@ -25,6 +25,8 @@ class Reference:
     rows: int | None
     dataset: Dataset | None
     notes: tuple[str, ...]
+    numbers: Array | None = None
+    """Where the queries are a sample, the number of each in the file."""
 
     @classmethod
     def from_dataset(cls, dataset: Dataset) -> Self:

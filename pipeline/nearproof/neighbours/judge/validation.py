@@ -1,12 +1,13 @@
 """Judges anyone's result files, and names each fault with its fix."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel
 
+from nearproof.data import Dataset
 from nearproof.data.locate import rows_in
 from nearproof.data.truth import has_repeats
 from nearproof.data.vectors import Array, distances_to
@@ -18,6 +19,7 @@ from nearproof.neighbours.judge.reading import read_result
 from nearproof.neighbours.judge.recall import columns_in, strict_recall
 from nearproof.neighbours.judge.reference import Reference
 from nearproof.neighbours.judge.scores import Verdict, by_2026_evaluator, decide
+from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.scoring import Scoring
 from nearproof.runs.results import ids_from_0
 from nearproof.spec.submission import Params
@@ -50,6 +52,10 @@ class Validation(BaseModel, frozen=True):
     verdict: Verdict
 
 
+Validate = Callable[[NeighbourTask, Sequence[Path], Dataset, bool], Validation]
+"""Judges an entry's files against a task's data, strictly or not."""
+
+
 def find_results(paths: Sequence[Path]) -> list[Path]:
     """The files named, and the HDF5 files below the folders named, with probe-2 before probe-10."""
     files: dict[Path, None] = {}
@@ -77,6 +83,12 @@ def validate_files(
     return conclude_on_files(files, scoring, reference.notes)
 
 
+def validate_searches(
+    task: NeighbourTask, paths: Sequence[Path], data: Dataset, strict: bool
+) -> Validation:
+    return validate_files(paths, Reference.from_dataset(data), task.scoring, strict=strict)
+
+
 def conclude_on_files(
     files: Sequence[CheckedFile], scoring: Scoring, notes: Sequence[str]
 ) -> Validation:
@@ -96,37 +108,50 @@ def _check(
     result = read_result(path, (len(reference.ids), reference.k), strict=strict)
     faults, probe = list(result.faults), None
     name = str(path).encode(errors="replace").decode()  # JSON cannot hold what is not UTF-8.
-    if number > scoring.max_probes:
-        finding = f"It is beyond the {scoring.max_probes} probes that an entry may have."
-        faults.append(Fault.error("too_many_probes", finding, "Validate one run, and keep fewer."))
+    faults += count_faults(number, scoring)
     if result.knns is not None:
         stored = result.knns.astype(np.int64)
         limit = _id_limit(reference, result.size)
-        ids = _known(ids_from_0(stored), limit)
-        recall, _ = strict_recall(ids, reference.ids, reference.k)
-        unshifted = _known(stored, limit)
-        from_0, _ = strict_recall(unshifted, reference.ids, reference.k)
-        meant = ids
-        if from_0 > recall + 0.02:
-            loss = f"{recall:.4f} instead of {from_0:.4f}"
-            finding = f"Its ids count from 0, so its recall is {loss}."
-            faults.append(Fault.error("ids_from_0", finding, "Add 1 to every id."))
-            meant, stored = unshifted, stored + 1
+        ids = meant = _known(ids_from_0(stored), limit)
+        if from_0 := numbering_fault(stored, reference, limit):
+            faults.append(from_0)
+            meant, stored = _known(stored, limit), stored + 1
         faults += _id_faults(stored, meant, limit)
         if result.dists is not None:
-            dists = result.dists.astype(float)
-            found = list(_distance_faults(dists, meant, reference))
-            if not strict and _ranks_its_ids(dists, meant, reference):
-                found = [
-                    _tolerated(fault) if fault.severity == "error" else fault for fault in found
-                ]
-            # The task's own evaluator never reads distances where nearproof recomputes them.
-            waived = {"severity": "warning"} if scoring.recompute_distances else {}
-            faults += (fault.model_copy(update=waived) for fault in found)
+            faults += distance_faults(result.dists, meant, reference, scoring, strict)
         if result.querytime_s is not None:
             params: Params = {"params": result.params}
             probe = measure(name, params, ids, result.querytime_s, reference, scoring.edition)
     return CheckedFile(file=name, faults=tuple(faults), probe=probe)
+
+
+def count_faults(number: int, scoring: Scoring) -> Iterator[Fault]:
+    if number > scoring.max_probes:
+        finding = f"It is beyond the {scoring.max_probes} probes that an entry may have."
+        yield Fault.error("too_many_probes", finding, "Validate one run, and keep fewer.")
+
+
+def numbering_fault(stored: Array, reference: Reference, limit: int) -> Fault | None:
+    recall, from_0 = (
+        strict_recall(_known(ids, limit), reference.ids, reference.k)[0]
+        for ids in (ids_from_0(stored), stored)
+    )
+    finding = f"Its ids count from 0, so its recall is {recall:.4f} instead of {from_0:.4f}."
+    return (
+        Fault.error("ids_from_0", finding, "Add 1 to every id.") if from_0 > recall + 0.02 else None
+    )
+
+
+def distance_faults(
+    dists: Array, ids: Array, reference: Reference, scoring: Scoring, strict: bool
+) -> list[Fault]:
+    dists = dists.astype(float)
+    found = list(_distance_faults(dists, ids, reference))
+    if not strict and _ranks_its_ids(dists, ids, reference):
+        found = [_tolerated(fault) if fault.severity == "error" else fault for fault in found]
+    # The task's own evaluator never reads distances where nearproof recomputes them.
+    waived = {"severity": "warning"} if scoring.recompute_distances else {}
+    return [fault.model_copy(update=waived) for fault in found]
 
 
 def _id_limit(reference: Reference, size: str) -> int:
@@ -156,17 +181,18 @@ def _id_faults(stored: Array, ids: Array, limit: int) -> Iterator[Fault]:
 
 def _distance_faults(dists: Array, ids: Array, reference: Reference) -> Iterator[Fault]:
     listed = ids != PADDING
+    numbers = range(len(ids)) if reference.numbers is None else reference.numbers
     wanted = "1 - dot" if reference.metric == "ip" else "the L2 distance"
     if len(broken := np.argwhere(listed & ~np.isfinite(dists))):
         query, column = broken[0]
-        finding = f"Query {query} has the distance {dists[query, column]}."
+        finding = f"Query {numbers[query]} has the distance {dists[query, column]}."
         yield Fault.error("not_finite", finding, f"Write {wanted} for every neighbour.")
     elif is_descending(dists, listed):
         fix = f"Write {wanted}, nearest first, and not a similarity."
         yield Fault.error("distance_order", "Its distances descend, as similarities do.", fix)
     else:
         if len(falls := np.argwhere(steps(dists, listed) < -1e-6 * np.abs(dists[:, 1:]))):
-            finding = f"The distances of query {falls[0, 0]} are not ascending."
+            finding = f"The distances of query {numbers[falls[0, 0]]} are not ascending."
             yield Fault.error("distance_order", finding, "Sort each query's neighbours.")
         yield from _compare_distances(*_claimed_and_true(dists, ids, reference), wanted)
 

@@ -3,11 +3,11 @@
 from rich.console import Console
 
 from nearproof.display.console import new_table, params_text, printable, show_notes
-from nearproof.kinds.search.tuning.driver import Tuned
+from nearproof.neighbours.tuning.errand import Tuned
 
 
-def show_tuned(console: Console, tuned: Tuned) -> None:
-    table = new_table("probe", "params", "recall", "assured", "queries/s")
+def show_tuned(console: Console, tuned: Tuned, rate_heading: str = "queries/s") -> None:
+    table = new_table("probe", "params", "recall", "assured", rate_heading)
     for number, trial in enumerate(tuned.probes, 1):
         params, style = printable(params_text(trial.params)[:120]), "bold" if number == 1 else ""
         recalls = f"{trial.recall:.4f}", f"{trial.assured_recall:.4f}"

@@ -10,13 +10,19 @@ from nearproof.kinds.search.recheck.gathering import NeedsFreshStage, recheck
 from nearproof.kinds.search.rules import SearchTask
 from nearproof.neighbours.driver import timing
 from nearproof.neighbours.driver.program_entry import run_program
-from nearproof.neighbours.driver.verdict import as_probes, conclude, conclude_on, make_judge
+from nearproof.neighbours.driver.verdict import (
+    as_probes,
+    conclude,
+    conclude_on,
+    make_judge,
+    skip_recheck,
+)
 from nearproof.neighbours.judge import InvalidOutput, decide
 from nearproof.neighbours.judge.answers import numbering_hint
 from nearproof.neighbours.judge.reference import Reference
 from nearproof.neighbours.judge.validation import validate_files
 from nearproof.neighbours.laps import Lap, Pace, is_slower
-from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
+from nearproof.neighbours.record import SearchJob, SearchProbe
 from nearproof.neighbours.scoring import FastestAtGate, RecallGated, ScoreFirstProbe
 from nearproof.runs.results import ids_from_0
 from nearproof.sandbox.outcome import Failure
@@ -140,9 +146,7 @@ class _SearchRun:
         if not verdict.passed or verdict.winner is None:
             return None
         if not self.job.request.recheck:
-            reason = "--no-recheck: the winning probe was not checked for cached answers."
-            self.record.recheck = RecheckRecord(outcome="skipped", reason=reason)
-            self.job.note(reason)
+            skip_recheck(self.job)
             return None
         self.job.lift_total_timeout()  # the recheck is ours, not part of the challenge
         return self.record.probes[verdict.winner]

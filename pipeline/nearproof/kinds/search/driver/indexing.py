@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.data import Dataset
-from nearproof.errors import InputError
 from nearproof.kinds.search.rules import SearchTask
-from nearproof.neighbours.calls import PROGRAM, WARM_UP_QUERIES, BuiltProbes, Calls
+from nearproof.neighbours.calls import PROGRAM, WARM_UP_QUERIES, BuiltProbes, Calls, chosen_probes
 from nearproof.neighbours.driver import timing
 from nearproof.neighbours.driver.inputs import evict_inputs, take_inputs
 from nearproof.neighbours.laps import is_slower
@@ -43,7 +42,7 @@ class Indexer:
         self, task: SearchTask, job: SearchJob, submission: Submission, source: Path
     ) -> None:
         if submission.probes:
-            _chosen(submission.probes, job.request.probes)
+            chosen_probes(submission.probes, job.request.probes)
         self.job, self.submission = job, submission
         self.task, self.data = take_inputs(task, job, submission.name, source)
         self.warm_up = _warm_up_vectors(self.data, job.request.seed)
@@ -135,7 +134,7 @@ class Indexer:
 
     def _choose_probes(self, built: BuiltProbes) -> None:
         probes = self.submission.probes or built.probes or [{}]  # 0.1.0 kept only the index's own
-        self.probes = _chosen(probes, self.job.request.probes)
+        self.probes = chosen_probes(probes, self.job.request.probes)
         if len(self.probes) < len(probes):
             counts = f"{len(self.probes)} of {len(probes)}"
             self.job.note(f"--probe chose {counts} probes: only they count.")
@@ -222,13 +221,6 @@ def _did_the_same_work(first: timing.Answer, again: timing.Answer) -> bool:
     return not is_slower(unexplained_s, again.seconds) and not is_slower(
         first.spent.cpu_s, again.spent.cpu_s
     )
-
-
-def _chosen(probes: list[Params], numbers: tuple[int, ...]) -> dict[int, Params]:
-    chosen = {n: probe for n, probe in enumerate(probes, 1) if n in numbers or not numbers}
-    if not chosen:
-        raise InputError(f"--probe {min(numbers)}: the submission's last probe is {len(probes)}")
-    return chosen
 
 
 def _warm_up_vectors(dataset: Dataset, seed: int) -> NDArray[np.float32]:

@@ -1,0 +1,48 @@
+"""The graph kind, as the core sees it."""
+
+from pathlib import Path
+
+from nearproof.kinds.graph import recheck
+from nearproof.kinds.graph.driver import drive
+from nearproof.kinds.graph.files import validate_graphs
+from nearproof.kinds.graph.rules import GraphTask
+from nearproof.kinds.graph.tuning import tune_graph
+from nearproof.neighbours.kind import NeighbourKind
+from nearproof.paths import TASKS
+from nearproof.runs.kind import Slots
+from nearproof.runs.ranking import COLUMNS, COSTS, Rule
+
+_RATE, _TIME = "queries_per_s", "querytime_s"
+
+
+class GraphKind(NeighbourKind[GraphTask]):
+    rules = GraphTask
+    drive, validate, tune = (
+        staticmethod(drive),
+        staticmethod(validate_graphs),
+        staticmethod(tune_graph),
+    )
+    time_heading, rate_heading = "total time", "rows/s"
+
+    def default_submission(self, task: GraphTask) -> Path:
+        return TASKS / "sisap26-task1" / "submission"
+
+    def stages(self, task: GraphTask) -> dict[str, Slots]:
+        return {
+            name: {"submission": False, "dataset": False} for name in ("build", *recheck.STAGES)
+        }
+
+    def ranking(self, task: GraphTask) -> Rule:
+        gate = f"recall@{task.k} of {task.scoring.recall_gate:g}"
+        summary = f"Ranked by the least time to load, build and make a graph with {gate} or more."
+        own = self.columns_of_edition(task)
+        columns = _RATE, _TIME, "recall", *own, *COSTS
+        own[_RATE] = self.rate_heading, COLUMNS[_RATE][1]
+        own[_TIME] = self.time_heading, COLUMNS[_TIME][1]
+        return Rule(summary, _RATE, "recall", columns, own_columns=own)
+
+    def starter(self, task: GraphTask) -> tuple[Path, dict[str, str]]:
+        return Path(__file__).with_name("starter"), {"max_probes": str(task.scoring.max_probes)}
+
+
+GRAPH = GraphKind()

@@ -1,0 +1,71 @@
+"""A graph's recall, counted block by block."""
+
+import numpy as np
+
+from nearproof.data.vectors import Array
+from nearproof.kinds.graph.data import GraphData, without_self
+from nearproof.neighbours.judge import Probe
+from nearproof.neighbours.judge.answers import PADDING
+from nearproof.neighbours.judge.recall import columns_in, strict_recall, tie_aware_recall
+from nearproof.spec.submission import Params
+
+
+class Tally:
+    """Takes every row once and in order: ids from 0, with or without the row itself."""
+
+    def __init__(self, data: GraphData, edition: int | None = None) -> None:
+        self._data, listed = data, data.listed
+        self._hits = self._missing = 0
+        has_2026 = edition == 2026 and listed and listed.matrix.dim > data.k
+        self._hits_2026 = 0 if has_2026 else None
+        self._sampled: list[Array] = []
+
+    def add(self, rows: range, ids: Array) -> None:
+        data, k, numbers = self._data, self._data.k, np.arange(rows.start, rows.stop)
+        others = without_self(ids, numbers, k)
+        self._missing += int((others == PADDING).sum())
+        self._sampled.append(others[sampled_in(data, rows)])
+        if not data.listed:
+            return
+        listed = data.listed.block(rows)
+        wanted = without_self(listed, numbers, k)
+        hits = _shared(wanted, others)
+        self._hits += hits
+        if self._hits_2026 is not None:
+            # That evaluator goes by position, which differs where a row has copies or is missing.
+            by_position = listed[:, 1 : k + 1], ids[:, -k:]
+            is_same = all(map(np.array_equal, by_position, (wanted, others)))
+            self._hits_2026 += hits if is_same else _shared(*by_position)
+
+    @property
+    def sampled_ids(self) -> Array:
+        return np.concatenate(self._sampled)
+
+    def probe(self, file: str, params: Params, total_s: float) -> Probe:
+        data, ids = self._data, self.sampled_ids
+        rows, wanted = data.base.rows, data.base.rows * data.k
+        recall, interval = strict_recall(ids, data.truth.ids, data.k)
+        ties = tie_aware_recall(ids, data) - recall
+        if data.listed:
+            recall = self._hits / wanted
+        return Probe(
+            file=file,
+            params=params,
+            recall=recall,
+            recall_tie_aware=min(1, recall + ties),
+            recall_interval=(recall, recall) if data.listed or len(ids) == rows else interval,
+            querytime=total_s,
+            latency_ms=1000 * total_s / rows,
+            missing=self._missing,
+            recall_2026=None if self._hits_2026 is None else self._hits_2026 / wanted,
+        )
+
+
+def sampled_in(data: GraphData, rows: range) -> Array:
+    """The places in a block of the sample's rows."""
+    first, last = np.searchsorted(data.sample, (rows.start, rows.stop))
+    return data.sample[first:last] - rows.start
+
+
+def _shared(wanted: Array, ids: Array) -> int:
+    return int(((columns_in(wanted, ids) >= 0) & (wanted >= 0)).sum())
