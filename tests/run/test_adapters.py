@@ -49,7 +49,7 @@ CALLS = {
 GROUPS = {
     "ann_benchmarks": "{arg_groups: [{M: [4, 8], dim: '@dimension'}], args: {}, "
     "query_args: [[15, 30]]}",
-    "vibe": "{args: {M: [4, 8], dim: ['@dimension']}, query_args: {most: [15, 30]}}",
+    "vibe": "{args: {M: [4, 8], dim: ['@dimension'], t: .nan}, query_args: {most: [15, 30]}}",
 }
 
 
@@ -82,8 +82,8 @@ def checkout(tmp_path):
     [
         ("ann_benchmarks", "query", ["angular", 30, {"M": 8, "dim": 64}]),
         ("ann_benchmarks", "prepared batch", ["angular", 30, {"M": 8, "dim": 64}]),
-        ("vibe", "batch", ["ip", 30, 8, 64]),
-        ("vibe", "prepared", ["ip", 30, 8, 64]),
+        ("vibe", "batch", ["ip", 30, 8, 64, float("nan")]),
+        ("vibe", "prepared", ["ip", 30, 8, 64, float("nan")]),
     ],
 )
 def test_an_adapter_runs_unchanged(run, checkout, package, calls, arguments):

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from nearproof.neighbours.guest.context import Context
 
+_NOT_FINITE = {f"@{word}": float(word) for word in ("NaN", "Infinity", "-Infinity")}
+
 
 class Adapted:
     package: ClassVar[Path]
@@ -29,7 +31,7 @@ class Adapted:
         spec = ModuleSpec(module.partition(".")[0], None, is_package=True)
         spec.submodule_search_locations = [str(self.package)]
         sys.modules[spec.name] = module_from_spec(spec)
-        values = {"@metric": metric, "@dimension": dim, "@count": context.k}
+        values = {"@metric": metric, "@dimension": dim, "@count": context.k, **_NOT_FINITE}
         adapter_class = getattr(importlib.import_module(module), constructor)
         self._adapter = adapter_class(*_filled(arguments, values))
         self._arguments: list[Any] | None = None
@@ -43,7 +45,7 @@ class Adapted:
         """An adapter returns no distances, so the host computes them."""
         adapter = self._adapter
         if arguments and arguments != self._arguments:
-            adapter.set_query_arguments(*arguments)
+            adapter.set_query_arguments(*_filled(arguments, _NOT_FINITE))
             self._arguments = arguments
         if hasattr(adapter, "prepare_batch_query"):
             adapter.prepare_batch_query(xq, k)

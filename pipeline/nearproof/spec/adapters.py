@@ -1,5 +1,6 @@
 """An adapter of ann-benchmarks or VIBE, read from its checkout as a submission."""
 
+import json
 import math
 from itertools import product
 from pathlib import Path
@@ -108,7 +109,9 @@ def load_adapter(
             raise InputError(f"{algorithm.name} has the build settings 1 to {len(builds)}")
     except InputError as error:
         raise InputError(f"{folder / CONFIG}: {error}") from None
-    own, searches = builds[int(number) - 1]
+    # A submission.yaml holds only finite numbers, so ScaNN's .nan travels as "@NaN".
+    chosen = json.dumps([algorithm.base_args, *builds[int(number) - 1]])
+    shared, own, searches = json.loads(chosen, parse_constant="@{}".format)
     other = f"--algorithm {algorithm.name}:N chooses another."
     notes = [f"This is build setting {number} of {len(builds)}, {own}. {other}"] * (len(builds) > 1)
     notes += [_ONLY_ANGULAR] * (metric == "ip" and not algorithm.is_vibe)
@@ -120,7 +123,7 @@ def load_adapter(
     settings: Params = {
         "module": f"{algorithm.module}.module",
         "constructor": algorithm.constructor,
-        "arguments": [*algorithm.base_args, *own],
+        "arguments": [*shared, *own],
         "metric": its_metric,
     }
     submission = Submission(

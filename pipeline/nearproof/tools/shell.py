@@ -17,6 +17,7 @@ from nearproof.runs.kind import find_kind
 from nearproof.runs.snapshot import is_aside, walk
 from nearproof.sandbox.files import remove
 from nearproof.sandbox.guest.channel import Message
+from nearproof.sandbox.images.own_code import COMPILED_FOLDER
 from nearproof.sandbox.runner import Runner, StageSpec
 from nearproof.sandbox.session import Stage
 from nearproof.spec.task import Task
@@ -81,7 +82,8 @@ def _welcome(spec: StageSpec, stage: Stage, has_script: bool) -> Iterator[str]:
     yield f"This is the {spec.name} stage, with {limits}. `exit` leaves it."
     yield from (f"  {name:11}{path}" for name, path in stage.paths.items())
     if has_script:
-        yield "`python try.py` calls your class. It sees your edits on the host."
+        is_live = stage.paths["submission"] != COMPILED_FOLDER
+        yield "`python try.py` calls your class." + " It sees your edits on the host." * is_live
     if not isinstance(spec.program, str):
         yield f"The stage would run: {shlex.join(spec.program)}"
     yield f"Files that you put in {stage.paths['scratch']}/{KEPT}/ are kept."
