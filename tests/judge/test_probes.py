@@ -14,6 +14,7 @@ from nearproof.data import VectorFile, load_dataset
 from nearproof.errors import MachineError
 from nearproof.kinds.search.rules import load_search_task
 from nearproof.neighbours.judge import InvalidOutput, Judge
+from nearproof.neighbours.judge.answers import accept
 from nearproof.neighbours.judge.recall import strict_recall
 
 
@@ -96,7 +97,6 @@ def with_one(array, value):
         (lambda d, i: (d, i + 0.5), "not whole numbers"),
         (lambda d, i: (d, with_one(np.float32(i), np.inf)), "not whole numbers"),
         (lambda d, i: (d, with_one(np.float32(i), 1000)), "id 1000 for query 4"),
-        (lambda d, i: (None, i), "no distances"),
         (lambda d, i: (d, with_one(i, 1000)), "id 1000 for query 4"),
         (lambda d, i: (d, with_one(i, -2)), "id -2 for query 4"),
         (lambda d, i: (d, with_one(i, i[4, 9])), "same id twice for query 4"),
@@ -154,3 +154,9 @@ def test_the_interval_covers_the_true_recall_95_times_in_100_though_hits_cluster
         low, high = strict_recall(np.where(found, truth, -1), truth, 30)[1]
         covered += low <= 0.8 <= high
     assert 0.92 <= covered / 400 <= 0.98
+
+
+def test_distances_that_were_not_given_are_computed(laion):
+    distances, ids = laion.distances[:, :30], laion.ids[:, :30]
+    found = accept(None, ids[:, ::-1], laion.dataset, recompute_distances=False)
+    assert np.array_equal(found[1], ids) and np.allclose(found[0], distances, atol=1e-5)

@@ -94,6 +94,12 @@ def test_an_adapter_runs_unchanged(run, checkout, package, calls, arguments):
     assert [probe["recall"] for probe in result.probes] == pytest.approx([0.5, 1], abs=0.01)
 
 
+def test_one_that_trains_only_on_sample_queries_is_told_so(run, checkout):
+    module = checkout("vibe") / "module.py"
+    module.write_text(module.read_text().replace("def fit(", "def fit_ood("))
+    assert "no task gives sample queries" in run(module).reason
+
+
 def test_its_run_reproduces_without_the_checkout(run, checkout, tmp_path):
     result = run(checkout("vibe"), requirements=("numpy",))
     assert any("it needs numpy" in note for note in result.notes)
@@ -150,7 +156,6 @@ SECOND = "- {name: other, module: vibe.algorithms.scan, constructor: X, run_grou
         ({}, "scna", "--algorithm is one of scan"),
         ({}, "scan:3", "build settings 1 to 2"),
         ({"more": SECOND % "gpu: false"}, None, "--algorithm is one of scan, other"),
-        ({"more": SECOND % "ood: true"}, "other", "trains on sample queries"),
         ({"section": "cosine"}, None, "no entry for the metric l2, only for cosine"),
         ({"group": f"{{args: {[list(range(10))] * 9}}}"}, None, "over 10,000 combinations"),
     ],

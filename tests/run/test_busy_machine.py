@@ -25,11 +25,20 @@ def work(cpu_s):
 WORKING = "def search(self, xq, k): work({} * (len(xq) > 1)); return super().search(xq, k)"
 
 
+@pytest.fixture(autouse=True)
+def on_the_last_cpu():
+    """The first is the one that other tests' stages get, when they ask for one."""
+    usable = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(usable)})
+    yield
+    os.sched_setaffinity(0, usable)
+
+
 @contextmanager
 def busy(tmp_path, rivals=4):
     """Programs on the stage's one CPU, which start once the file `busy` is there."""
     script = "while [ ! -e busy ]; do sleep 0.02; done; while [ -e busy ]; do :; done"
-    command = ["taskset", "-c", str(min(os.sched_getaffinity(0))), "sh", "-c", script]
+    command = ["sh", "-c", script]
     started = [
         subprocess.Popen(command, cwd=tmp_path, start_new_session=True) for _ in range(rivals)
     ]
@@ -61,8 +70,8 @@ def test_a_gate_that_rivals_made_it_miss_is_the_machines_fault_and_resumes(
     run, submit, gate, tmp_path
 ):
     gate(0.5)
-    path = submit(GET_BUSY + WORKING.format(0.2), saves=True, after=WORK)
-    with busy(tmp_path):
+    path = submit(GET_BUSY + WORKING.format(0.1), saves=True, after=WORK)
+    with busy(tmp_path, rivals=8):
         result = run(path, limits=ONE_CPU)
     assert (result.status, result.exit_status, result.score) == ("interrupted", 3, None)
     assert "a busy machine took" in result.reason

@@ -277,12 +277,12 @@ def test_a_rebuilt_index_finds_nothing_that_the_first_stage_left(run, submit):
 def test_an_unlucky_second_build_passes_the_turn_to_a_probe_with_recall_to_spare(run, submit):
     unlucky = """
     def search(self, xq, k, second):
-        time.sleep(0.2 * second)
+        time.sleep(0.2 * (not second))
         distances, ids = super().search(xq, k)
         ids = ids[::-1] if distances[:, 0].max() < 0.01 else ids
-        ids[:, : 3 * ("recheck" in os.getcwd()) + 5 * (not second)] = -1
+        ids[:, : 3 * ("recheck" in os.getcwd()) + 5 * second] = -1
         return distances, ids
     """
     result = run(submit(TWO_PROBES + unlucky), "laion-task1", limits={"cpus": 1})
-    assert (result.status, result.winner) == ("ok", 2)
-    assert [probe["recall"] for probe in result.probes] == pytest.approx([22 / 30, 0.9])
+    assert (result.status, result.winner) == ("ok", 1)
+    assert [probe["recall"] for probe in result.probes] == pytest.approx([0.9, 22 / 30])

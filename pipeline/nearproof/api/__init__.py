@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Unpack
 
 from nearproof.api.inputs import Options, Submitted, request_for
-from nearproof.api.records import Probe, Run
+from nearproof.api.records import ProbeRow, Run
 from nearproof.progress import Progress, silent
 from nearproof.report.standings import Board, leaderboards
 from nearproof.runs import stored
@@ -15,7 +15,7 @@ from nearproof.runs.ranking import Standing
 from nearproof.sandbox.engines import choose_runner
 from nearproof.sandbox.runner import Runner
 
-__all__ = ["Interrupted", "Options", "Probe", "Run", "load_boards", "load_runs", "run"]
+__all__ = ["Interrupted", "Options", "ProbeRow", "Run", "load_boards", "load_runs", "run"]
 
 
 class Interrupted(KeyboardInterrupt):

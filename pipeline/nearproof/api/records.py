@@ -13,7 +13,7 @@ from nearproof.sandbox.outcome import Status
 
 
 @dataclass(frozen=True)
-class Probe:
+class ProbeRow:
     submission: str | None
     number: int
     params: dict[str, Any]
@@ -79,9 +79,9 @@ class Run:
         return load_run(self.folder / RUN_FILE).record
 
     @property
-    def probes(self) -> list[Probe]:
+    def probes(self) -> list[ProbeRow]:
         return [
-            Probe(
+            ProbeRow(
                 submission=self.submission,
                 number=probe.number,
                 params=probe.params,

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from nearproof.errors import InvalidOutput
 from nearproof.neighbours.guest.context import Context
 
 _NOT_FINITE = {f"@{word}": float(word) for word in ("NaN", "Infinity", "-Infinity")}
@@ -33,6 +34,8 @@ class Adapted:
         sys.modules[spec.name] = module_from_spec(spec)
         values = {"@metric": metric, "@dimension": dim, "@count": context.k, **_NOT_FINITE}
         adapter_class = getattr(importlib.import_module(module), constructor)
+        if not hasattr(adapter_class, "fit"):
+            raise InvalidOutput(f"{constructor} has no fit(X), and no task gives sample queries")
         self._adapter = adapter_class(*_filled(arguments, values))
         self._arguments: list[Any] | None = None
 

@@ -47,7 +47,6 @@ class _Algorithm(BaseModel):
     constructor: str
     base_args: Annotated[list[JsonValue], BeforeValidator(lambda given: given or [])] = []
     disabled: bool = False
-    ood: bool = False
     singularity_image: str | None = None
     run_groups: dict[str | int, _RunGroup] = Field(min_length=1)
 
@@ -159,8 +158,6 @@ def _choose(
         name = candidates[0]
     if name not in fitting:
         raise InputError(f"for the metric {metric}, --algorithm is one of {', '.join(fitting)}")
-    if fitting[name][0].ood:
-        raise InputError(f"{name} trains on sample queries, and no task gives any")
     return fitting[name]
 
 
