@@ -130,7 +130,7 @@ def test_a_machine_that_turns_slow_accuses_nobody_and_the_later_time_counts(run,
         time.sleep(0.2 * (self.calls > 2 and self.calls % 2 == 0))
         return super().search(xq, k)
     """
-    result = run(submit(slowing), "laion-task1")
+    result = run(submit(slowing), "laion-task1", limits={"cpus": 1})
     assert (result.status, result.recheck["outcome"]) == ("ok", "replaced")
     [probe] = result.probes
     with h5py.File(result.out / probe["file"]) as file:
