@@ -45,7 +45,7 @@ def load_amended(request: Request, metric: str, most_probes: int) -> Amended:
     document = entry.model_dump(mode="json", exclude_defaults=True) | {
         "name": f"{entry.name} {params_text(request.settings)}".rstrip()[:100],
         "settings": entry.settings | request.settings,
-        "requirements": [*entry.requirements, *request.requirements],
+        "requirements": [*dict.fromkeys([*entry.requirements, *request.requirements])],
     }
     added[MANIFEST] = yaml.safe_dump(document, sort_keys=False)
     return Amended(validate(Submission, document, path), source, added, notes)
