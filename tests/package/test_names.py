@@ -1,7 +1,9 @@
 """The names that programs may use: those in the manual, and all that a release ever had."""
 
 import ast
+import dataclasses
 import importlib
+import inspect
 import pkgutil
 import re
 import subprocess
@@ -11,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from nearproof.old_names.keywords import RENAMED
 from nearproof.paths import PACKAGE
 
 ROOT = Path(__file__).parents[2]
@@ -32,6 +35,33 @@ def test_every_released_name_still_imports():
         if not hasattr(importlib.import_module(module), name)
     ]
     assert not missing
+
+
+def test_every_released_function_and_method_takes_the_arguments_that_it_took():
+    """In the list, `=` marks an argument with a default, and those after `*` go by keyword."""
+    for line in (ROOT / "tests/stored/format-1/python-arguments.txt").read_text().splitlines():
+        name, *words = line.split()
+        module, _, path = name.removeprefix("nearproof.").partition(":")
+        target = pkgutil.resolve_name(name)
+        if not words:
+            continue
+        signature, new_names = inspect.signature(target), RENAMED.get(module, {}).get(path, {})
+        words = ["self"] * ("self" in signature.parameters) + words
+        old = {word.rstrip("="): word for word in words}
+        named = {new_names.get(key, key): word for key, word in old.items() if word != "*"}
+        signature.bind(**named)
+        signature.bind(**{key: word for key, word in named.items() if word[-1] != "="})
+        in_order = list(named)[: words.index("*") if "*" in words else None]
+        bound = signature.bind_partial(*in_order).arguments
+        assert all(bound.get(key, key) == key for key in in_order), name
+
+
+def test_a_renamed_field_is_given_and_read_by_its_old_name():
+    from nearproof.index.plans import Plan
+
+    shared = {"groups": 1, "margin": 0.5, "refine": True, "exact": False}
+    plan = Plan(**shared, lists=2, reach=3, most=4, doubt=5)
+    assert (plan.lists, plan.nprobe, dataclasses.replace(plan, most=9).max_shortlist) == (2, 2, 9)
 
 
 def test_an_old_name_is_the_new_object_and_patching_it_takes_effect(monkeypatch):

@@ -7,6 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 from typing import Any
 
+from nearproof.old_names.keywords import RENAMED, accept_old_keywords
 from nearproof.old_names.table import MOVED
 
 _PREFIX = "nearproof."
@@ -64,7 +65,7 @@ class _Finder:
         if old in MOVED:
             is_package = any(other.startswith(f"{old}.") for other in MOVED)
             return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
-        if old not in _LOST_A_NAME:
+        if old is None or (old not in _LOST_A_NAME and old not in RENAMED):
             return None
         others = (finder for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)))
@@ -73,7 +74,9 @@ class _Finder:
 
         def run_and_extend(module: ModuleType) -> None:
             run(module)
-            vars(module)["__getattr__"] = lambda attribute: _look_up(name, attribute)
+            accept_old_keywords(module, old)
+            if old in _LOST_A_NAME:
+                vars(module)["__getattr__"] = lambda attribute: _look_up(name, attribute)
 
         loader.exec_module = run_and_extend
         return spec

@@ -17,6 +17,7 @@ from nearproof.neighbours import charts
 from nearproof.neighbours.driver.timing import Answer
 from nearproof.neighbours.judge.probes import ResultFiles
 from nearproof.neighbours.record import SearchProbe, SearchRecord
+from nearproof.sandbox.outcome import Failure
 from nearproof.spec.submission import load_submission
 from nearproof.spec.task import Flavour
 
@@ -46,6 +47,12 @@ KINDS = {
         "nearproof.spec.multilingual:MultilingualTask", "nearproof.run.multilingual:drive"
     ),
 }
+
+
+class AccusingAnswer(Answer):
+    def violation(self) -> Failure:
+        reason = f"A search claimed {self.claimed_s:g} s where the host measured {self.host_s:g} s."
+        return Failure("violation", reason)
 
 
 @dataclass(frozen=True)

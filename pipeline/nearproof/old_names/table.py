@@ -134,6 +134,7 @@ MOVED = {
     "run.strangers:Strangers": "old_names.shapes:Strangers",
     "run.strangers:try_strangers": "old_names.shapes:try_strangers",
     "run.timing": "neighbours.driver.timing",
+    "run.timing:Answer": "old_names.shapes:AccusingAnswer",
     "run.verdict": "neighbours.driver.verdict",
     "runner": "sandbox",
     "runner.base": "sandbox.runner",

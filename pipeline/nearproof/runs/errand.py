@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 from nearproof.errors import MachineError, NearproofError
 from nearproof.progress import Progress
-from nearproof.runs.folder import KEPT, claim
+from nearproof.runs.folder import CHECKPOINT, KEPT, claim
 from nearproof.runs.job import Job, Request, execute
+from nearproof.runs.kept_index import had_long_build
 from nearproof.sandbox.runner import Runner
 
 _LOG_LINES = 12
@@ -45,7 +46,8 @@ def run_errand(
         job = execute(replace(request, out=Path(folder)), runner, progress, drive)
         record = job.record
         log = "".join((job.out / stage.log).read_text(errors="replace") for stage in record.stages)
-        if name and (record.index_kept or (job.out / KEPT).exists()):
+        was_cut_off = not results and (job.out / CHECKPOINT).exists() and had_long_build(record)
+        if name and (record.index_kept or was_cut_off or (job.out / KEPT).exists()):
             with claim(request.out, f"{record.task}-{name}", resume=False) as out:
                 for path in job.out.iterdir():
                     shutil.move(path, out)

@@ -21,7 +21,11 @@ M = TypeVar("M", bound=BaseModel)
 
 def is_worth_keeping(record: RunRecord) -> bool:
     """Whether a saved index stays unasked, because a search failed after a long build."""
-    return record.is_final and record.status != "ok" and record.stages[0].wall_s >= LONG_BUILD_S
+    return record.is_final and record.status != "ok" and had_long_build(record)
+
+
+def had_long_build(record: RunRecord) -> bool:
+    return record.stages[0].wall_s >= LONG_BUILD_S
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,9 @@ class _GraphRun:
             self._hint = self._hint or numbering_hint(tally.sampled_ids, data)
         self.job.check_inputs()
         timed = {"host_querytime": total.seconds, "lost_s": total.lost_s}
-        return SearchProbe.model_validate({"number": number, **timed, **probe.model_dump()}), answer.lap
+        return SearchProbe.model_validate(
+            {"number": number, **timed, **probe.model_dump()}
+        ), answer.lap
 
     def _keep(self, kept: SearchProbe) -> None:
         others = [probe for probe in self.record.probes if probe.number != kept.number]
