@@ -85,8 +85,9 @@ if __name__ == "__main__":
     np.save("base.npy", vectors[10:])
     np.save("queries.npy", vectors[:10])
     chosen = choose_runner(sys.argv[1])
-    runs = {name: judge(chosen, name, write_class(name)) for name in ACTIONS}
+    entries = {}
     if chosen.name == "docker":
-        entry = write_own_entry(Path("entry"), vectors[10:], vectors[:10])
-        runs["own_dockerfile"] = judge(chosen, "own_dockerfile", entry)
+        entries["own_dockerfile"] = write_own_entry(Path("entry"), vectors[10:], vectors[:10])
+    entries |= {name: write_class(name) for name in ACTIONS}
+    runs = {name: judge(chosen, name, entry) for name, entry in entries.items()}
     Path("found.json").write_text(json.dumps({"doctor": doctor_status, "runs": runs}))
