@@ -130,6 +130,17 @@ x-sisap26-task2-stage: &sisap26-task2-stage
   pids_limit: 4096
   depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, sisap25-task1: *done, sisap25-task2: *done, sisap26-task1: *done}
   profiles: [editions]
+x-sisap26-task3-stage: &sisap26-task3-stage
+  <<: *stage
+  image: ${SISAP26_TASK3_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
+  cpus: ${SISAP26_TASK3_CPUS:-1}
+  cpuset: ${SISAP26_TASK3_CPUSET:-}
+  mem_limit: ${SISAP26_TASK3_MEMORY:-2g}
+  memswap_limit: ${SISAP26_TASK3_MEMORY:-2g}
+  shm_size: ${SISAP26_TASK3_MEMORY:-2g}
+  pids_limit: 4096
+  depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, sisap25-task1: *done, sisap25-task2: *done, sisap26-task1: *done, sisap26-task2: *done}
+  profiles: [editions]
 
 services:
   # Builds the image, and makes the folders that the other services share.
@@ -186,6 +197,9 @@ services:
       - sisap26-task2-build:/nearproof/runs/.compose/sisap26-task2/build/control
       - sisap26-task2-search:/nearproof/runs/.compose/sisap26-task2/search/control
       - sisap26-task2-recheck:/nearproof/runs/.compose/sisap26-task2/recheck/control
+      - sisap26-task3-build:/nearproof/runs/.compose/sisap26-task3/build/control
+      - sisap26-task3-search:/nearproof/runs/.compose/sisap26-task3/search/control
+      - sisap26-task3-recheck:/nearproof/runs/.compose/sisap26-task3/recheck/control
 
   # SISAP 2024, fastest at recall 0.8. This service drives the stages below it, and judges them.
   laion-task1:
@@ -636,6 +650,48 @@ services:
       - ./runs/.compose/sisap26-task2/recheck/index:/mnt/index:ro
       - ./runs/.compose/sisap26-task2/recheck/scratch:/mnt/scratch
 
+  # SISAP 2026, fastest at recall 0.9 on sparse vectors. This service drives the stages below it, and judges them.
+  sisap26-task3:
+    <<: *driver
+    profiles: [editions]
+    command: [nearproof.compose, drive, sisap26-task3]
+    depends_on: [sisap26-task3-build, sisap26-task3-search, sisap26-task3-recheck]
+    environment:
+      DATASET: ${SISAP26_TASK3_DATASET:-}
+      QUERIES: ${SISAP26_TASK3_QUERIES:-}
+      TRUTH: ${SISAP26_TASK3_TRUTH:-}
+      SUBMISSION: ${SISAP26_TASK3_SUBMISSION:-sparse-exact}
+      VECTORS: ${SISAP26_TASK3_VECTORS:-}
+      NEARPROOF_CACHE: ${SISAP26_TASK3_CACHE:-/nearproof/runs/.compose/cache}
+    volumes:  # each at its own path, so that run.json names it truly
+      - {<<: *read, source: "${SISAP26_TASK3_DATA:-./runs/.compose/unset}", target: "${SISAP26_TASK3_DATA:-/unset/data}"}
+      - {<<: *read, source: "${SISAP26_TASK3_SUBMISSION:-./runs/.compose/unset}", target: "${SISAP26_TASK3_SUBMISSION:-/unset/submission}"}
+      - {<<: *write, source: "${SISAP26_TASK3_CACHE:-./runs/.compose/unset}", target: "${SISAP26_TASK3_CACHE:-/unset/cache}"}
+  sisap26-task3-build:
+    <<: *sisap26-task3-stage
+    volumes:
+      - sisap26-task3-build:/mnt/control:ro
+      - ./runs/.compose/sisap26-task3/build/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP26_TASK3_VECTORS:-./runs/.compose/sisap26-task3/build/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap26-task3/build/index:/mnt/index
+      - ./runs/.compose/sisap26-task3/build/scratch:/mnt/scratch
+  sisap26-task3-search:
+    <<: *sisap26-task3-stage
+    volumes:
+      - sisap26-task3-search:/mnt/control:ro
+      - ./runs/.compose/sisap26-task3/search/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP26_TASK3_VECTORS:-./runs/.compose/sisap26-task3/search/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap26-task3/search/index:/mnt/index:ro
+      - ./runs/.compose/sisap26-task3/search/scratch:/mnt/scratch
+  sisap26-task3-recheck:
+    <<: *sisap26-task3-stage
+    volumes:
+      - sisap26-task3-recheck:/mnt/control:ro
+      - ./runs/.compose/sisap26-task3/recheck/submission:/mnt/submission:ro
+      - {<<: *read, source: "${SISAP26_TASK3_VECTORS:-./runs/.compose/sisap26-task3/recheck/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/sisap26-task3/recheck/index:/mnt/index:ro
+      - ./runs/.compose/sisap26-task3/recheck/scratch:/mnt/scratch
+
   # Prints the verdicts, and exits with the worst status.
   summary:
     <<: *driver
@@ -645,7 +701,7 @@ services:
     <<: *driver
     profiles: [editions]
     command: [nearproof.compose, summary]
-    depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, sisap25-task1: *done, sisap25-task2: *done, sisap26-task1: *done, sisap26-task2: *done}
+    depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, sisap25-task1: *done, sisap25-task2: *done, sisap26-task1: *done, sisap26-task2: *done, sisap26-task3: *done}
 
 # One for each stage's sockets, which a folder that is shared with another kernel cannot hold.
 volumes:
@@ -689,3 +745,6 @@ volumes:
   sisap26-task2-build:
   sisap26-task2-search:
   sisap26-task2-recheck:
+  sisap26-task3-build:
+  sisap26-task3-search:
+  sisap26-task3-recheck:

@@ -19,7 +19,7 @@ def nearproof(tmp_path, monkeypatch):
 
     def call(*words, status=0):
         result = CliRunner().invoke(main, list(map(str, words)), env={"COLUMNS": "200"})
-        assert result.exit_code == status, result.output
+        assert status in (result.exit_code, None), result.output
         return result.output
 
     return call

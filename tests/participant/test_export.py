@@ -113,3 +113,29 @@ def test_the_multilingual_starter_is_fitted_checked_and_exported(nearproof, last
     assert last_run()["reward"] > 0
     names = {path.name for path in Path("exports/multilingual").iterdir()}
     assert names == {"transform.py", "weights.npz"}
+
+
+def test_an_export_that_lacks_a_file_says_so_and_is_not_called_exported(nearproof, small):
+    Path("mine").mkdir()
+    Path("mine/e.py").write_text(ECHO.replace("xb): pass", "xb): open('weights.npy')"))
+    for name in ("weights.npy", "notes.txt"):
+        Path("mine", name).touch()
+    Path("mine/submission.yaml").write_text("name: e\nentry: e.py:Echo")
+    said = " ".join(nearproof("export", "sift1m", "--submission=mine", *small, status=1).split())
+    assert "The code names 'weights.npy', which the export does not have" in said
+    assert "leaves out 'notes.txt'" in said
+    assert "NOT READY" in said
+    assert "Exported" not in said
+
+
+def test_a_repository_names_the_hidden_files_and_the_neighbours_that_it_lacks(nearproof):
+    Path("mine").mkdir()
+    Path("mine/e.py").write_text(ECHO.replace("xb): pass", "xb): import helper; open('.w/a')"))
+    for name in ("helper.py", "unrelated.py", ".w"):
+        Path("mine", name).touch()
+    words = "export", "laion-task1", "--runner=local"
+    said = nearproof(*words, "--submission=mine/e.py", "--out=alone")
+    assert "The code names '.w', 'helper.py'," in said
+    assert "unrelated" not in said
+    Path("mine/submission.yaml").write_text("name: e\nentry: e.py:Echo")
+    assert "The code names '.w', which" in nearproof(*words, "--submission=mine", "--out=whole")

@@ -10,19 +10,23 @@ from nearproof.cli import options
 from nearproof.cli.options import PATH, job_options, option, start
 from nearproof.errors import INTERRUPTED
 
+_NUMBER = click.IntRange(1, 30)
+
 
 @click.command()
 @click.argument("task")
 @option("--submission", "PATH", "A .py file or a folder. Default: nearproof's own.", PATH)
 @job_options
 @options.flavour_option
+@option("--probe probes", "N", "Export only this probe. May be repeated.", _NUMBER, multiple=True)
 @option("--no-check", "", "Do not run and judge the exported search entry.")
 @option("--out", "PATH", "A new folder, or a .py for Frontier-CS. Default: exports/TASK.", PATH)
 def export(no_check: bool, out: Path | None, **given: Any) -> None:
     """Write a submission in the form that its challenge accepts, then run and judge that.
 
-    Frontier-CS takes one solution.py, SISAP a folder with a Dockerfile, and Search-SWE a frozen
-    transform. The data are for tuning, fitting and judging.
+    Frontier-CS takes one solution.py, SISAP a folder with a Dockerfile (since 2025, with a shell
+    line for TIRA), and Search-SWE a frozen transform.
+    The data are for tuning, fitting and judging.
     """
     from nearproof.display.console import make_console, printable, show_notes, show_progress
     from nearproof.report.terminal import show_run
@@ -38,6 +42,9 @@ def export(no_check: bool, out: Path | None, **given: Any) -> None:
         show_run(console, job.record, job.out)
     show_notes(console, exported.notes)
     outcome = f"Exported: {exported.path}" if exported.path else "Nothing was exported."
+    if exported.path and job and job.record.status != "ok":
+        ending = "failed its check" if job.record.is_final else "was not checked to the end"
+        outcome = f"NOT READY: {exported.path} {ending}. Remove it before you export again."
     console.print(printable(outcome), soft_wrap=True)
     if job:
         sys.exit(INTERRUPTED if job.record.stopped_by_user else job.record.exit_status)

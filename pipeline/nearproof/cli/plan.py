@@ -15,6 +15,7 @@ from nearproof.cli.options import option
 @option("--query-count", "N", "How many queries to plan for.", default="100K")
 @option("--dataset", "NAME|PATH[:KEY]", "Sample vectors, ideally 1M. Default: the demo.")
 @options.queries
+@option("--runner", "NAME", "For the trials of a graph or a sparse task.", options.RUNNER_NAMES)
 @options.memory
 @options.cpus
 @options.rehearse
@@ -25,12 +26,15 @@ def plan(task: str, rows: str | None, query_count: str, as_json: bool, **given: 
     It builds two small indexes on this machine. The exit status is 1 if a limit would be broken.
     """
     from nearproof.display.console import make_console, show_progress
-    from nearproof.kinds.search.rules import load_search_task
+    from nearproof.neighbours.rules import load_neighbour_task
+    from nearproof.runs.job import Request
+    from nearproof.sandbox.engines import choose_runner
     from nearproof.sandbox.engines.local import LocalRunner
     from nearproof.tools.plan.output import outlook_json, show_outlook
     from nearproof.tools.plan.projection import parse_count, plan_run
+    from nearproof.tools.plan.trials import plan_by_trials
 
-    rules = load_search_task(task)
+    rules = load_neighbour_task(task)
     planned = parse_count(rows) if rows else rules.official_rows
     if not planned:
         raise click.UsageError(f"{rules.name} has no official size: give --rows.")
@@ -38,7 +42,13 @@ def plan(task: str, rows: str | None, query_count: str, as_json: bool, **given: 
     overrides = options.overrides(given["memory"], given["cpus"], None, given["rehearse"])
     with show_progress() as progress:
         data = rules.load(given["dataset"], given["queries"], progress=progress)
-        outlook = plan_run(rules, data, planned, count, LocalRunner().host(), overrides, progress)
+        if rules.has_queries and not rules.is_sparse:
+            outlook = plan_run(
+                rules, data, planned, count, LocalRunner().host(), overrides, progress
+            )
+        else:
+            request, runner = Request(task, overrides=overrides), choose_runner(given["runner"])
+            outlook = plan_by_trials(request, rules, data, planned, count, runner, progress)
     if as_json:
         click.echo(outlook_json(outlook))
     else:

@@ -8,7 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from nearproof.data.cache import atomic_write, cache_path, make_once
-from nearproof.data.demos import ATTENTION_DEMO, LAION_DEMO, SIFT_DEMO, TEXT_DEMO, WIKIPEDIA_DEMO
+from nearproof.data.demos import (
+    ATTENTION_DEMO,
+    LAION_DEMO,
+    SIFT_DEMO,
+    TEXT_DEMO,
+    WIKIPEDIA_DEMO,
+    fetch_sparse_demo,
+)
 from nearproof.data.download import bytes_to_fetch, download
 from nearproof.data.formats import Location
 from nearproof.data.hub import fetch_from_hub
@@ -190,6 +197,8 @@ _EDITIONS = (
     _sisap(2026, "wikipedia", f"{_BGE}.h5", "6.35M x 1,024 float16", 15),
     _sisap(2026, "wikipedia-small", f"{_BGE}-small.h5", "200K of the same", 15),
     _sisap(2026, "llama-dev", "llama-dev.h5", "257K x 128 attention keys", 30),
+    _sisap(2026, "nq", "nq.h5", "2.68M x 30,522 sparse", 30),
+    _sisap(2026, "fiqa-dev", "fiqa-dev.h5", "a small set of the same kind", 30),
 )
 
 CATALOG: dict[str, NamedDataset] = {
@@ -220,6 +229,9 @@ CATALOG: dict[str, NamedDataset] = {
     ),
     "attention-demo": NamedDataset(
         "generated, 20K x 128 of any length", "ip", 30, ATTENTION_DEMO.fetch, True
+    ),
+    "sparse-demo": NamedDataset(
+        "generated, 10K x 30,522 sparse", "ip", 30, fetch_sparse_demo, True
     ),
     **dict(_EDITIONS),
 }

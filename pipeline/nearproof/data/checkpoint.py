@@ -6,6 +6,7 @@ import numpy as np
 
 from nearproof.data.cache import atomic_write, cache_name, cache_path
 from nearproof.data.prepare import content_hash
+from nearproof.data.sparse import is_sparse, packed
 from nearproof.data.vectors import Array, Metric, VectorFile
 from nearproof.data.watch import Watch
 
@@ -19,7 +20,12 @@ class Checkpoint:
         self._watch, self._shape = Watch.start(base.path), (len(queries), width)
         layout = base.offset_bytes, base.rows, base.dim, base.dtype, base.stride_bytes
         vectors = str(base.path.resolve()), self._watch.state, layout
-        name = cache_name(vectors, content_hash([queries]), width, metric)
+        name = cache_name(
+            vectors,
+            content_hash([packed(queries)[None] if is_sparse(queries) else queries]),
+            width,
+            metric,
+        )
         self._path = cache_path("checkpoints", f"{name}.npz")
         self._saved_at = time.monotonic()
 

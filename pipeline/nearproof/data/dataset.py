@@ -18,7 +18,14 @@ from nearproof.data.metrics import (
     needs_scaling,
     searched_as,
 )
-from nearproof.data.prepare import content_hash, looks_unit, prepare_base, read_queries
+from nearproof.data.prepare import (
+    content_hash,
+    looks_unit,
+    prepare_base,
+    read_queries,
+    require_density,
+)
+from nearproof.data.sparse_prepare import sparse_hash
 from nearproof.data.truth import Truth, UnfitTruth, cached_truth, read_truth, verify_truth
 from nearproof.data.vectors import Array, Metric, VectorFile
 from nearproof.data.watch import Watch
@@ -70,6 +77,7 @@ def load_dataset(
     progress: Progress = silent,
     exact: Callable[..., tuple[Array, Array]] = resumable_neighbours,
     admit: Callable[[Found], None] = lambda _: None,
+    sparse: bool | None = None,
 ) -> Dataset:
     """`dataset` is a name, a TEXMEX folder, PATH or PATH:KEY. The others are PATH or PATH:KEY.
 
@@ -77,6 +85,7 @@ def load_dataset(
     `truth` may also be "exact", to compute it even where the dataset comes with one.
     `exact` computes it, and is called as `exact_neighbours` is.
     `admit` may refuse the data by raising, when only its headers have been read.
+    `sparse` refuses the other kind of matrix. With sparse rows, `queries` are `SparseRows`.
     Raises `MachineError` if one of the files changes meanwhile.
     """
     if not 1 <= k <= MAX_K:
@@ -84,6 +93,8 @@ def load_dataset(
     if metric not in NAMES:
         raise InputError(f"The metric is {metric!r}, expected one of {', '.join(NAMES)}.")
     found = locate(dataset, queries, truth, progress)
+    for matrix in (found.base, found.queries):
+        require_density(matrix, bool(found.base.nonzeros) if sparse is None else sparse, metric)
     if found.base.rows < k:
         raise InputError(f"{found.base.location} has {found.base.rows} vectors, and k is {k}.")
     admit(found)
@@ -98,7 +109,8 @@ def load_dataset(
         notes = [*found.base.notes, *found.queries.notes, *metric_notes(found, metric, scaled)]
         query_rows = read_queries(found.queries, normalise=scaled or metric == "cosine")
         base, base_hash = prepare_base(found.base, normalise=scaled, progress=progress)
-        hashes = {"base": base_hash, "queries": content_hash([query_rows])}
+        hash_of = sparse_hash if found.base.nonzeros else content_hash
+        hashes = {"base": base_hash, "queries": hash_of([query_rows])}
         is_copy = base.path != found.base.location.path
         watch = Watch.start(base.path) if is_copy else found.base.unchanged()
         question = _Question(base, watch, query_rows, hashes, searched_as(metric), k, progress)
@@ -173,7 +185,7 @@ def metric_notes(found: Found, metric: TaskMetric, scaled: bool) -> Iterator[str
     if scaled:
         who = "The task ranks" if metric == "cosine" else "The file declares that it is ranked"
         yield f"{who} by cosine, so the vectors were scaled to unit length."
-    elif metric == "ip" and not looks_unit(found.base):
+    elif metric == "ip" and not found.base.nonzeros and not looks_unit(found.base):
         hint = f" {_COSINE_HINT}" if _may_be_cosine(found, metric) else ""
         yield f"{_PLAIN_DOT_NOTE}{hint}"
     if (word := found.declared_distance) and not metric_named(word):
@@ -181,7 +193,8 @@ def metric_notes(found: Found, metric: TaskMetric, scaled: bool) -> Iterator[str
 
 
 def _may_be_cosine(found: Found, metric: TaskMetric) -> bool:
-    return metric == "ip" and not found.declared_distance and not looks_unit(found.base)
+    is_open = metric == "ip" and not found.declared_distance and not found.base.nonzeros
+    return is_open and not looks_unit(found.base)
 
 
 def _was_made_for_another_task(found: Found, metric: TaskMetric, k: int) -> bool:

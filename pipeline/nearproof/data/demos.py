@@ -12,10 +12,14 @@ import numpy as np
 from nearproof.data.cache import cache_name, cache_path, make_once
 from nearproof.data.formats import Location
 from nearproof.data.prepare import write_vectors
+from nearproof.data.sparse import sparse_rows, write_csr
 from nearproof.data.vectors import Array
 from nearproof.progress import Progress
 
 _CLUSTERS = 200
+_TERMS = 30_522
+_SPARSE_RECIPE = {"base.csr": (10_000, 60), "queries.csr": (500, 24)}
+"""Rows, and the terms that are drawn for each."""
 
 
 def _like_sift(features: Array) -> Array:
@@ -78,6 +82,29 @@ class Demo:
         features = np.tanh(latent @ (mixing / self.latent_dim**0.5))
         features += 0.4 * (rng.random(features.shape, np.float32) - 0.5)
         return self.finish(features)
+
+
+def fetch_sparse_demo(progress: Progress) -> tuple[Location, Location, None]:
+    """Weights of a few terms a row, from topics that share their common terms, as in SPLADE."""
+    folder = cache_path("demos", cache_name(_SPARSE_RECIPE, _TERMS))
+
+    def generate() -> None:
+        progress("Generating demo data", 0, 1)
+        rng = np.random.default_rng(0)
+        topics = (_TERMS * rng.random((_CLUSTERS, 300)) ** 3).astype(np.int64)
+        for name, (count, length) in _SPARSE_RECIPE.items():
+            ranks = (300 * rng.random((count, length)) ** 2).astype(np.int64)
+            two_topics = rng.integers(_CLUSTERS, size=(count, 2))[:, np.arange(length) % 3 // 2]
+            weights = rng.gamma(2, 0.5, ranks.shape) * (1 + ranks / 20) ** -0.5
+            terms, ends = topics[two_topics, ranks].ravel(), length * np.arange(count + 1)
+            rows = sparse_rows(weights.ravel(), terms, ends, _TERMS)
+            rows.sum_duplicates()
+            write_csr(folder / name, rows.shape, rows.nnz, [rows])
+        progress("Generating demo data", 1, 1)
+
+    for name in reversed(_SPARSE_RECIPE):
+        make_once(folder / name, generate, progress)
+    return Location(folder / "base.csr"), Location(folder / "queries.csr"), None
 
 
 SIFT_DEMO = Demo(50_000, 2_000, dim=128, latent_dim=16, dtype="float32", finish=_like_sift)

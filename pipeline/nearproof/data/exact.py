@@ -8,6 +8,7 @@ own rounding. Only those get a float64 distance, so the order is that of exact a
 import numpy as np
 
 from nearproof.data.checkpoint import Checkpoint
+from nearproof.data.sparse import SparseRows, is_sparse
 from nearproof.data.vectors import Array, Metric, VectorFile, block_rows, paired_distances
 from nearproof.progress import Progress, silent
 
@@ -35,14 +36,15 @@ def exact_neighbours(
         if checkpoint
         else (0, np.full(shape, -1, np.int64), np.full(shape, np.inf))
     )
-    step = max(1, memory_bytes // (_QUERIES_AT_ONCE * _WORST_BYTES_PER_PAIR + 24 * base.dim))
+    step = max(
+        1, memory_bytes // (_QUERIES_AT_ONCE * _WORST_BYTES_PER_PAIR + 24 * base.values_per_row)
+    )
     for start in range(done, base.rows, step):
         block = base.block(start, start + step).astype(np.float32)
-        screen = _Screen(block, metric)
+        screen = _SparseScreen(block) if is_sparse(block) else _Screen(block, metric)
         for first in range(0, len(queries), _QUERIES_AT_ONCE):
             part = slice(first, first + _QUERIES_AT_ONCE)
-            owners, rows = screen.candidates(queries[part], distances[part, -1], width)
-            found = _measure(queries[part], owners, block, rows, metric)
+            owners, rows, found = screen.measured(queries[part], distances[part, -1], width)
             _merge(ids[part], distances[part], owners, start + rows, found)
         if checkpoint:
             checkpoint.reached(start + len(block), ids, distances)
@@ -64,13 +66,18 @@ class _Screen:
     """A block of rows, set up so that one product ranks them, lower being nearer."""
 
     def __init__(self, block: Array, metric: Metric) -> None:
-        self.is_l2 = metric == "l2"
+        self.block, self.metric, self.is_l2 = block, metric, metric == "l2"
         # Far from the origin, |x|² - 2 q·x would cancel away its digits.
         self.centre = block.mean(axis=0) if self.is_l2 else np.float32(0)
         self.rows = block - self.centre
         self.squares = np.einsum("ij,ij->i", self.rows, self.rows)
         self.longest = np.sqrt(float(self.squares.max()))
         self.rounding = (block.shape[1] + 8) * float(np.finfo(np.float32).eps)
+
+    def measured(self, queries: Array, limits: Array, width: int) -> tuple[Array, ...]:
+        """The `candidates`, and their distances."""
+        owners, rows = self.candidates(queries, limits, width)
+        return owners, rows, _measure(queries, owners, self.block, rows, self.metric)
 
     def candidates(self, queries: Array, limits: Array, width: int) -> tuple[Array, ...]:
         """The (query, row) pairs that may be within `limits` and among the `width` nearest."""
@@ -88,6 +95,21 @@ class _Screen:
             bounds = np.partition(scores, width - 1, axis=1)[:, width - 1] + error
         within = scores <= (bounds + error).astype(np.float32)[:, None]
         return np.divmod(np.flatnonzero(within), len(self.rows))
+
+
+class _SparseScreen:
+    """A block as inverted lists. So few products are needed that all are taken in float64."""
+
+    def __init__(self, block: SparseRows) -> None:
+        self.lists = block.astype(float).T.tocsr()
+
+    def measured(self, queries: SparseRows, limits: Array, width: int) -> tuple[Array, ...]:
+        distances = 1 - (queries.astype(float) @ self.lists).toarray()
+        within = distances < limits[:, None]
+        if np.isinf(limits[0]) and distances.shape[1] >= width:
+            within &= distances <= np.partition(distances, width - 1, axis=1)[:, width - 1, None]
+        owners, rows = np.nonzero(within)
+        return owners, rows, distances[owners, rows]
 
 
 def _measure(queries: Array, owners: Array, block: Array, rows: Array, metric: Metric) -> Array:

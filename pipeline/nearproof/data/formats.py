@@ -13,6 +13,7 @@ import numpy as np
 
 from nearproof.data import bigann
 from nearproof.data.apart import LibraryFault, read_apart
+from nearproof.data.sparse_formats import StoredCsr, group_outline, open_csr, part_key, sparse_keys
 from nearproof.data.vectors import Array, VectorFile
 from nearproof.data.watch import Watch
 from nearproof.errors import InputError
@@ -54,12 +55,16 @@ class Matrix:
     block: _Read
     alone: VectorFile | None = None
     """Its plain rows, if it is stored that way and the file holds no other array."""
+    in_place: VectorFile | None = None
+    """The same where it does hold others, so that no stage may see it."""
     chunk_rows: int = 1
     """Reading any row unpacks this many."""
     is_truth: bool = False
     """Its layout is that of ground truth, so it holds no vectors."""
     notes: tuple[str, ...] = ()
     """What the user should know about how it was read."""
+    nonzeros: int | None = None
+    """Only of a sparse matrix, whose blocks are `SparseRows`."""
     watch: Watch | None = None
     """The file as it was before its header was read. `block` checks it after each read."""
 
@@ -94,6 +99,8 @@ def _open(location: Location, usual_keys: Sequence[str], ids: bool) -> Matrix:
             raise InputError(f"{path} is empty.")
         if is_hdf5(path):
             return _open_hdf5_matrix(location, usual_keys)
+        if suffix == ".csr" and not location.key:
+            return _sparse_matrix(location, open_csr(path))
         if suffix not in (".npy", *_TEXMEX):
             return _open_big_ann(location, ids)
         if location.key:
@@ -147,11 +154,14 @@ def inspect_hdf5(path: Path, look: Callable[[h5py.File], T]) -> T:
 
 def matrix_keys(path: Path) -> list[str]:
     """The keys of the matrices in a file: none unless it is HDF5."""
-    if not is_hdf5(path):
-        return []
-    return inspect_hdf5(
-        path, lambda file: [k for k, d in own_datasets(file).items() if d.ndim == 2]
-    )
+
+    def look(file: h5py.File) -> list[str]:
+        datasets = own_datasets(file)
+        return [key for key, dataset in datasets.items() if dataset.ndim == 2] + sparse_keys(
+            datasets
+        )
+
+    return inspect_hdf5(path, look) if is_hdf5(path) else []
 
 
 def _open_hdf5_matrix(location: Location, usual_keys: Sequence[str]) -> Matrix:
@@ -171,14 +181,35 @@ def _open_hdf5_matrix(location: Location, usual_keys: Sequence[str]) -> Matrix:
 
     with open_hdf5(path) as file:
         datasets = own_datasets(file)
+        if key not in datasets:
+            return _open_group(Location(path, key.strip("/") or None), key)
         dataset = datasets.pop(key)
         matrix = _matrix(Location(path, key), dataset.shape, dataset.dtype, block)
         if dataset.id.get_storage_size() == 0:
             raise InputError(f"{matrix.location} was created but never written.")
         offset = dataset.id.get_offset()  # None when chunked, and counts the user block.
-        if offset is None or any(other.ndim for other in datasets.values()):
+        if offset is None:
             return replace(matrix, chunk_rows=dataset.chunks[0] if dataset.chunks else 1)
-        return _with_plain_rows(matrix, offset)
+        plain = _with_plain_rows(matrix, offset)
+        has_company = any(other.ndim for other in datasets.values())
+        return replace(matrix, in_place=plain.alone) if has_company else plain
+
+
+def _open_group(location: Location, key: str) -> Matrix:
+    path, where = location.path, str(location)
+
+    def read(part: str, start: int, stop: int) -> Array:
+        with open_hdf5(path) as file:
+            return np.asarray(file[part_key(key, part)][start:stop])
+
+    outline = inspect_hdf5(path, lambda file: group_outline(file, own_datasets(file), key, where))
+    return _sparse_matrix(location, StoredCsr(where, *outline, read))
+
+
+def _sparse_matrix(location: Location, stored: StoredCsr) -> Matrix:
+    stored.check_outline()
+    shape = stored.rows, stored.dim
+    return Matrix(location, *shape, np.dtype(np.float32), stored.block, nonzeros=stored.nonzeros)
 
 
 def _open_texmex(path: Path, dtype: str) -> Matrix:
@@ -209,7 +240,7 @@ def _open_texmex(path: Path, dtype: str) -> Matrix:
 def _open_big_ann(location: Location, ids: bool) -> Matrix:
     found = bigann.open_bin(location.path, location.key, ids=ids)
     if found is None:
-        known = ", ".join([".npy", *_TEXMEX, *bigann.SUFFIXES, ".bin"])
+        known = ", ".join([".npy", ".csr", *_TEXMEX, *bigann.SUFFIXES, ".bin"])
         raise InputError(
             f"{location.path} is not an HDF5 file, its name ends in none of {known}, and its size "
             "is not that of a big-ann or DiskANN file."

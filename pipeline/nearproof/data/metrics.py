@@ -48,6 +48,8 @@ def needs_scaling(
     base: Matrix, metric: TaskMetric, declared: str | None, progress: Progress
 ) -> bool:
     """Whether the vectors have to be scaled to unit length before they are searched."""
+    if base.nonzeros:
+        return False
     if metric == "cosine":
         return not is_unit(base, progress)
     return metric == "ip" and metric_named(declared) == "cosine" and not looks_unit(base)

@@ -16,7 +16,10 @@ from nearproof.data.cache import (
     stamp,
 )
 from nearproof.data.formats import Location, Matrix, matrix_keys, open_matrix
-from nearproof.data.vectors import Array, VectorFile, block_rows
+from nearproof.data.sisap_file import write_matrices
+from nearproof.data.sparse import SparseFile
+from nearproof.data.sparse_prepare import prepare_sparse
+from nearproof.data.vectors import MAX_VALUE, Array, VectorFile, block_rows
 from nearproof.data.watch import Watch
 from nearproof.data.writing import write_arrays
 from nearproof.errors import InputError
@@ -25,7 +28,6 @@ from nearproof.progress import Progress, silent
 MAX_DIM = 16_384
 MAX_ROWS = 2**31 - 1  # Result files hold int32 ids.
 MAX_QUERY_VALUES = 2**30
-MAX_VALUE = 1e15  # Its square, summed over MAX_DIM, is still a float32.
 
 _MOUNTABLE_DTYPES = ("float32", "float16", "uint8", "int8")
 _UNIT_TOLERANCE = 0.01
@@ -35,11 +37,13 @@ _MAX_READ_BLOCKS = 64
 
 def prepare_base(matrix: Matrix, *, normalise: bool, progress: Progress) -> tuple[VectorFile, str]:
     """Returns a file that a submission may see, and the SHA-256 of its vectors."""
-    if matrix.dim > MAX_DIM or matrix.rows > MAX_ROWS:
+    if (matrix.dim > MAX_DIM and not matrix.nonzeros) or matrix.rows > MAX_ROWS:
         raise InputError(
             f"{matrix.location} has {matrix.rows:,} rows of {matrix.dim:,} values. The limits are "
             f"{MAX_ROWS:,} rows and {MAX_DIM:,} dimensions. Is it transposed?"
         )
+    if matrix.nonzeros:
+        return prepare_sparse(matrix, progress)
     if normalise or matrix.alone is None or matrix.dtype.name not in _MOUNTABLE_DTYPES:
         matrix = _extract(matrix, normalise, progress)
     assert matrix.alone is not None
@@ -56,6 +60,10 @@ def as_sisap_file(base: VectorFile, progress: Progress) -> Path:
     """The vectors as an HDF5 file with `emb`: their own, or else a copy in the cache."""
     if matrix_keys(base.path) == ["emb"]:
         return base.path
+    if isinstance(base, SparseFile):
+        copy = cache_path("vectors", f"{cache_name(stamp(base.path))}.h5")
+        make_once(copy, lambda: write_matrices(copy, {"emb": base}, progress=progress), progress)
+        return copy
     location, dtype = Location(base.path, base.dtype), np.dtype(base.dtype)
     matrix = Matrix(location, base.rows, base.dim, dtype, base.block).watched(
         Watch.start(base.path)
@@ -64,11 +72,13 @@ def as_sisap_file(base: VectorFile, progress: Progress) -> Path:
 
 
 def read_queries(matrix: Matrix, *, normalise: bool) -> Array:
-    if matrix.rows * matrix.dim > MAX_QUERY_VALUES:
+    if (2 * (matrix.nonzeros or 0) or matrix.rows * matrix.dim) > MAX_QUERY_VALUES:
         raise InputError(
             f"{matrix.location} has {matrix.rows:,} rows of {matrix.dim:,} values, and queries may "
             "take at most 4 GiB as float32. Are these the base vectors?"
         )
+    if matrix.nonzeros:
+        return matrix.block(0, matrix.rows)
     blocks = _checked_blocks(matrix, silent, "", normalise=normalise)
     queries = np.concatenate(list(blocks), dtype=np.float32)
     queries.flags.writeable = False
@@ -87,10 +97,24 @@ def content_hash(blocks: Iterable[Array]) -> str:
 
 def looks_unit(matrix: Matrix) -> bool:
     """Whether a sample of the rows, from the start, middle and end, has unit length."""
+    if matrix.nonzeros:
+        return False
     starts = {0, matrix.rows // 2, max(0, matrix.rows - 128)}
     sample = np.concatenate([matrix.block(start, start + 128) for start in starts], dtype=float)
     with np.errstate(all="ignore"):
         return bool(np.all(np.abs(np.linalg.norm(sample, axis=1) - 1) <= _UNIT_TOLERANCE))
+
+
+def require_density(matrix: Matrix, sparse: bool, metric: str) -> None:
+    """Refuses a sparse matrix where dense rows are needed, and the other way round."""
+    if bool(matrix.nonzeros) != sparse:
+        found, wanted = ("dense", "sparse") if sparse else ("sparse", "dense")
+        raise InputError(
+            f"{matrix.location} is a {found} matrix, and this task needs {wanted} rows. "
+            "A search task has `space: sparse` for sparse ones, as sisap26-task3 does."
+        )
+    if sparse and metric != "ip":
+        raise InputError(f"{matrix.location} is sparse, and only the metric ip applies to that.")
 
 
 def is_unit(matrix: Matrix, progress: Progress) -> bool:

@@ -1,41 +1,74 @@
-"""Writes vectors and queries under any keys of one HDF5 file, for an entry that reads it itself."""
+"""Writes matrices under any keys of one HDF5 file, for an entry that reads it itself."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
 import h5py
+import numpy as np
 
 from nearproof.data.cache import require_space
+from nearproof.data.sparse import SparseFile, SparseRows, is_sparse
 from nearproof.data.vectors import Array, VectorFile, block_rows
 from nearproof.data.watch import Watch
 from nearproof.data.writing import write_arrays
-from nearproof.progress import Progress
+from nearproof.progress import Progress, silent
 
 
-def write_together(
+def write_matrices(
     path: Path,
-    base: VectorFile,
-    base_key: str,
-    queries: Array | None,
-    query_keys: Sequence[str],
-    progress: Progress,
+    matrices: Mapping[str, VectorFile | Array],
+    aliases: Mapping[str, str] | None = None,
+    progress: Progress = silent,
 ) -> None:
-    """The queries are stored once, under all of `query_keys`."""
-    require_space(path, base.rows * base.stride_bytes, "A copy of the vectors without the truth")
-    layouts = {base_key: ((base.rows, base.dim), base.dtype)}
-    if queries is not None:
-        layouts[query_keys[0]] = queries.shape, "float32"
+    """A sparse one becomes a group, as SISAP 2026 has it. `aliases` are further keys for some."""
+    layouts: dict[str, tuple[tuple[int, ...], str]] = {}
+    sparse_shapes = {}
+    for key, matrix in matrices.items():
+        if isinstance(matrix, VectorFile):
+            require_space(path, matrix.rows * matrix.stride_bytes, "A copy of the vectors")
+            shape, dtype = (matrix.rows, matrix.dim), matrix.dtype
+            nonzeros = matrix.nonzeros if isinstance(matrix, SparseFile) else None
+        else:
+            shape, dtype = (len(matrix), matrix.shape[1]), "float32"
+            nonzeros = matrix.size if is_sparse(matrix) else None
+        if nonzeros is None:
+            layouts[key] = shape, dtype
+            continue
+        sparse_shapes[key] = shape
+        layouts[f"{key}/indptr"] = (shape[0] + 1,), "int64"
+        layouts[f"{key}/indices"] = (nonzeros,), "int32"
+        layouts[f"{key}/data"] = (nonzeros,), "float32"
 
     def describe(file: h5py.File) -> None:
-        for key in query_keys[1:] if queries is not None else ():
-            file[key] = file[query_keys[0]]
+        for key, shape in sparse_shapes.items():
+            file[key].attrs["shape"] = shape
+        for alias, key in (aliases or {}).items():
+            file[alias] = file[key]
 
-    def blocks() -> Iterator[Mapping[str, Array]]:
-        with Watch.start(base.path):
-            for start in range(0, base.rows, step := block_rows(base.dim)):
-                progress("Copying the vectors", start, base.rows)
-                yield {base_key: base.block(start, start + step)}
-        if queries is not None:
-            yield {query_keys[0]: queries}
+    blocks = (
+        _as_arrays(key, _blocks(matrix, progress))
+        if key in sparse_shapes
+        else ({key: block} for block in _blocks(matrix, progress))
+        for key, matrix in matrices.items()
+    )
+    write_arrays(path, layouts, chain.from_iterable(blocks), describe)
 
-    write_arrays(path, layouts, blocks(), describe)
+
+def _blocks(matrix: VectorFile | Array, progress: Progress) -> Iterator[Array]:
+    if not isinstance(matrix, VectorFile):
+        yield matrix
+        return
+    with Watch.start(matrix.path):
+        for start in range(0, matrix.rows, step := block_rows(matrix.values_per_row)):
+            progress("Copying the vectors", start, matrix.rows)
+            yield matrix.block(start, start + step)
+
+
+def _as_arrays(key: str, blocks: Iterator[SparseRows]) -> Iterator[dict[str, Array]]:
+    yield {f"{key}/indptr": np.zeros(1)}
+    done = 0
+    for block in blocks:
+        ends = block.indptr[1:].astype(np.int64) + done
+        yield {f"{key}/indptr": ends, f"{key}/indices": block.indices, f"{key}/data": block.data}
+        done += block.nnz

@@ -10,6 +10,7 @@ from nearproof.data import vectors
 from nearproof.data.cache import atomic_write, cache_path
 from nearproof.data.formats import Location, matrix_keys, open_matrix
 from nearproof.data.prepare import MAX_QUERY_VALUES
+from nearproof.data.sparse import is_sparse
 from nearproof.data.vectors import Array, Metric, VectorFile, distance_scale, distances_to
 from nearproof.errors import InputError
 from nearproof.progress import Progress
@@ -154,13 +155,14 @@ def _find_missed_neighbour(
     limits -= _TOLERANCE * distance_scale(limits, metric)
     chosen, length = (
         queries[sample].astype(float),
-        min(512, vectors.block_rows(base.dim), base.rows),
+        min(512, vectors.block_rows(base.values_per_row), base.rows),
     )
     centre = chosen.mean(axis=0) if metric == "l2" else 0
-    chosen -= centre
+    chosen = chosen - centre
     for start in _spread(base.rows - length + 1, _BLOCKS_CHALLENGING):
         rows = base.block(start, start + length).astype(float) - centre
         dots = chosen @ rows.T
+        dots = dots.toarray() if is_sparse(rows) else dots
         if metric == "l2":
             squares = (chosen**2).sum(axis=1)[:, None] + (rows**2).sum(axis=1)
             nearer = squares * (1 + 1e-12) - 2 * dots < limits**2

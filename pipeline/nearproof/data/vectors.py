@@ -15,6 +15,7 @@ Array = NDArray[Any]
 Metric = Literal["l2", "ip"]
 
 BLOCK_BYTES = 32 << 20
+MAX_VALUE = 1e15  # Its square, summed over 16,384 dimensions, is still a float32.
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class VectorFile:
     dim: int
     dtype: str
     stride_bytes: int
+
+    @property
+    def values_per_row(self) -> int:
+        return self.dim
 
     def block(self, start: int, stop: int) -> Array:
         """Rows `start` to `stop`, or to the end, in one sequential read."""
@@ -75,6 +80,9 @@ def block_rows(dim: int) -> int:
 
 def paired_distances(left: Array, right: Array, metric: Metric) -> Array:
     """L2, or 1 - dot, between each row of `left` and the same row of `right`, in float64."""
+    sparse: Any = left
+    if not isinstance(sparse, np.ndarray):
+        return np.asarray(1 - sparse.astype(float).multiply(right).sum(axis=1))
     if metric == "ip":
         return np.asarray(1 - np.einsum("ij,ij->i", left, right, dtype=np.float64))
     difference = np.subtract(left, right, dtype=np.float64)
@@ -88,7 +96,7 @@ def distances_to(
     distances = np.full(ids.shape, np.inf)
     owners, columns = np.nonzero(ids >= 0)
     in_file_order = np.argsort(ids[owners, columns], kind="stable")
-    step = block_rows(base.dim)
+    step = block_rows(base.values_per_row)
     for start in range(0, len(owners), step):
         chosen = in_file_order[start : start + step]
         slots = owners[chosen], columns[chosen]

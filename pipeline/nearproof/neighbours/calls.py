@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from nearproof.data.sparse import packed
 from nearproof.data.vectors import Array, VectorFile
 from nearproof.errors import InputError, InvalidOutput
 from nearproof.neighbours.rules import NeighbourTask
@@ -66,6 +67,7 @@ class Calls:
             "context": context,
             "methods": task.answering_methods,
             "vectors": layout | {"mapped": task.vectors == "mapped"},
+            "sparse": task.is_sparse,
         }
         return parse_fields(Opened, self._ask(Message("open", fields)))
 
@@ -93,4 +95,4 @@ class Calls:
         return parse_fields(BuiltProbes, reply) if reply.fields else None
 
     def warm_up(self, queries: Array, params: Params) -> None:
-        self._ask(Message("warm_up", {"params": params}, {"queries": queries}))
+        self._ask(Message("warm_up", {"params": params}, {"queries": packed(queries)}))

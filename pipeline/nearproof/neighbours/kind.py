@@ -1,15 +1,19 @@
 """What the kinds that ask for nearest neighbours answer alike."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from nearproof.data import Dataset
+from nearproof.data.vectors import Array
 from nearproof.display.plot import Chart
 from nearproof.neighbours.charts import charts
 from nearproof.neighbours.driver.by_hand import shell_files
 from nearproof.neighbours.driver.inputs import describe_data
+from nearproof.neighbours.export.standalone import Standalone
+from nearproof.neighbours.export.tira import write_for_tira
+from nearproof.neighbours.guest.searcher import Searcher
 from nearproof.neighbours.judge.scores import by_2026_evaluator
 from nearproof.neighbours.judge.validation import Validation
 from nearproof.neighbours.record import SearchJob, SearchProbe, SearchRecord
@@ -17,18 +21,23 @@ from nearproof.neighbours.rules import NeighbourTask, load_neighbour_task
 from nearproof.neighbours.terminal import BY_2026
 from nearproof.neighbours.tuning.errand import Tuned
 from nearproof.progress import Progress
+from nearproof.runs.export import Exported, ExportOrder, checked, drafted
 from nearproof.runs.job import Request
 from nearproof.runs.kind import Data, Kind, Submitted, find_kind
 from nearproof.runs.ranking import COLUMNS, Column, Standing, cell, phrases
-from nearproof.spec.submission import Submission, load_entry
+from nearproof.runs.results import Metadata
+from nearproof.spec.submission import Params, Submission, load_entry
 from nearproof.spec.units import format_duration
 
+_NOT_JUDGED = "The folder was not built or judged: that takes Docker."
 T = TypeVar("T", bound=NeighbourTask)
 
 
 class NeighbourKind(Kind[T, SearchRecord]):
     record = SearchRecord
     shell_files = staticmethod(shell_files)
+    guest: type[Searcher] = Searcher
+    """What calls the entry in its own process."""
     time_heading, rate_heading = "querytime", "queries/s"
 
     @abstractmethod
@@ -38,6 +47,18 @@ class NeighbourKind(Kind[T, SearchRecord]):
     @abstractmethod
     def tune(self, task: T, job: SearchJob, private_queries: int, /) -> Tuned:
         """Takes the place of `drive`."""
+
+    @abstractmethod
+    def write_probe(
+        self,
+        alone: Standalone,
+        queries: Array | None,
+        params: Params,
+        path: Path,
+        about: Callable[[float], Metadata],
+        /,
+    ) -> None:
+        """Runs a probe of an exported entry. `about` takes the seconds that it took."""
 
     def load_data(self, task: T, request: Request, progress: Progress, **more: Any) -> Data:
         data = task.load(request.dataset, request.queries, request.truth, progress=progress, **more)
@@ -72,6 +93,17 @@ class NeighbourKind(Kind[T, SearchRecord]):
 
     def charts(self, task: T, standings: Sequence[Standing]) -> Iterator[Chart]:
         return charts(task, standings)
+
+    def export(self, task: T, order: ExportOrder) -> Exported:
+        with drafted(order.out) as draft:
+            notes = self.write_repository(task, order, draft)
+        if order.check and order.runner.name == "local":
+            return Exported(order.out, None, [*notes, _NOT_JUDGED])
+        return checked(order, order.out, notes)
+
+    def write_repository(self, task: T, order: ExportOrder, folder: Path) -> list[str]:
+        """Returns notes for the user."""
+        return write_for_tira(task, order, folder)
 
     def is_self_timed(self, record: SearchRecord) -> bool:
         return record.self_timed
@@ -131,6 +163,10 @@ class NeighbourKind(Kind[T, SearchRecord]):
 
 def load_with_kind(name_or_path: str) -> tuple[NeighbourTask, NeighbourKind[Any]]:
     task = load_neighbour_task(name_or_path)
+    return task, kind_of(task)
+
+
+def kind_of(task: NeighbourTask) -> NeighbourKind[Any]:
     kind = find_kind(task.kind)
     assert isinstance(kind, NeighbourKind)
-    return task, kind
+    return kind

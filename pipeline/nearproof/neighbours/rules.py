@@ -43,6 +43,10 @@ class NeighbourTask(Task):
         return searched_as(self.metric)
 
     @property
+    def is_sparse(self) -> bool:
+        return False
+
+    @property
     def times_the_container(self) -> bool:
         """Whether an entry that writes its own files is timed by the host, from start to end."""
         return False
@@ -59,7 +63,7 @@ class NeighbourTask(Task):
 
     def load(self, *sources: str | None, progress: Progress, **more: Any) -> Dataset:
         """`sources` are the values of --dataset, --queries and --truth."""
-        more |= {"metric": self.metric, "k": self.k, "progress": progress}
+        more |= {"metric": self.metric, "k": self.k, "progress": progress, "sparse": self.is_sparse}
         return load_dataset(self.dataset(sources[0]), *sources[1:], **more)
 
     @property

@@ -15,8 +15,11 @@ from nearproof.kinds.search.driver.indexing import Indexer
 from nearproof.kinds.search.recheck.base_vectors import try_base_vectors
 from nearproof.neighbours import charts
 from nearproof.neighbours.driver.timing import Answer
+from nearproof.neighbours.export.describe import kept_out_of_exports
 from nearproof.neighbours.judge.probes import ResultFiles
 from nearproof.neighbours.record import SearchProbe, SearchRecord
+from nearproof.runs.job import Request
+from nearproof.runs.snapshot import snapshot
 from nearproof.sandbox.outcome import Failure
 from nearproof.spec.submission import load_submission
 from nearproof.spec.task import Flavour
@@ -101,3 +104,7 @@ def result_folder(
 def built_index(task: Any, job: Any) -> Iterator[Any]:
     with Indexer(task, job, *load_submission(job.submission_path)).built() as index:
         yield index
+
+
+def copy_code(request: Request, source: Path, target: Path) -> None:
+    snapshot(source, target, kept_out_of_exports(request))

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from nearproof.errors import InputError
 from nearproof.progress import Progress
-from nearproof.runs.job import Job, Request
+from nearproof.runs.job import Job, Request, execute
 from nearproof.runs.kind import find_kind, load_task
 from nearproof.sandbox.runner import Runner
 
@@ -40,6 +40,17 @@ def export(
 ) -> Exported:
     task = load_task(request.task)
     return find_kind(task.kind).export(task, ExportOrder(request, out, runner, progress, check))
+
+
+def checked(order: ExportOrder, path: Path, notes: list[str]) -> Exported:
+    """Judges what was written as anyone's submission, if the order asks for that."""
+    # The export has these options built in.
+    request = replace(
+        order.request, submission=path, probes=(), requirements=(), settings={}, algorithm=None
+    )
+    return Exported(
+        path, execute(request, order.runner, order.progress) if order.check else None, notes
+    )
 
 
 @contextmanager

@@ -80,6 +80,10 @@ class Kind(ABC, Generic[T, R]):
     def drive(self, task: T, job: Job[R]) -> None:
         """Take the submission through its stages, and end with `job.conclude`."""
 
+    def plain_submission(self, task: T) -> str | None:
+        """A baseline for Compose's plain image, where the task's own entry has requirements."""
+        return None
+
     def is_optional(self, task: T) -> bool:
         """Whether Compose runs it only in its profile."""
         return False

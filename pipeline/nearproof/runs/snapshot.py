@@ -14,7 +14,7 @@ MAX_FILES = 10_000
 MAX_VENDORED_FILES = 200_000
 """For a submission that may carry its dependencies."""
 MAX_BYTES = 1 << 30
-_COMPANION_SUFFIXES = (".h5", ".fvecs", ".bvecs", ".ivecs")
+_COMPANION_SUFFIXES = (".h5", ".fvecs", ".bvecs", ".ivecs", ".csr")
 
 
 def data_files(sources: Iterable[str | None]) -> Iterator[Path]:

@@ -7,6 +7,7 @@ from rich.console import Console
 
 from nearproof.data import Dataset, cache_folder
 from nearproof.data.catalog import CATALOG
+from nearproof.data.sparse import is_sparse
 from nearproof.display.console import new_table, printable, show_notes
 from nearproof.progress import Progress
 from nearproof.runs.kind import KINDS, find_kind
@@ -28,9 +29,10 @@ def show_catalog(console: Console) -> None:
 
 def show_dataset(console: Console, dataset: Dataset) -> None:
     base = dataset.base
+    stored = "sparse" if is_sparse(dataset.queries) else base.dtype
     facts = {
         "Dataset": dataset.label + (" (a generated demo)" if dataset.is_demo else ""),
-        "Vectors": f"{base.rows:,} x {base.dim:,} {base.dtype} in {base.path}",
+        "Vectors": f"{base.rows:,} x {base.dim:,} {stored} in {base.path}",
         "Queries": f"{dataset.query_count:,}",
         "Truth": f"ready for k = {dataset.k} under {dataset.metric}",
         "Hash": dataset.hashes["base"],

@@ -14,7 +14,7 @@ from nearproof.data.exact import resumable_neighbours
 from nearproof.data.formats import Location, Matrix, matrix_keys, open_matrix
 from nearproof.data.locate import EXACT, Found, Origin, find_origin, open_base, size_of
 from nearproof.data.metrics import TaskMetric, declared_distance, needs_scaling, searched_as
-from nearproof.data.prepare import prepare_base
+from nearproof.data.prepare import prepare_base, require_density
 from nearproof.data.truth import SPARE_COLUMNS, TruthFile, UnfitTruth, cached_truth, verify_truth
 from nearproof.data.vectors import Array, Metric
 from nearproof.data.watch import Watch
@@ -85,6 +85,7 @@ def load_graph(
     given = Location.parse(truth) if truth and truth != EXACT else None
     origin = find_origin(dataset, Needs(queries=False, truth=False, graph=not truth), progress)
     matrix, declared = open_base(origin.base), declared_distance(origin.base.path)
+    require_density(matrix, False, metric)
     if matrix.rows <= k:
         raise InputError(f"{matrix.location} has {matrix.rows} vectors, too few for k = {k}.")
     listed_at = given if truth else _find_graph(origin)

@@ -38,6 +38,11 @@ class Grapher(Searcher):
     def rows(self, name: str, start: int, stop: int) -> Message:
         return Message("rows", {}, {"values": self.found[name][start:stop]})
 
+    def block(self, rows: range) -> tuple[Array | None, Array]:
+        """The distances and ids of some rows, for a caller in this process."""
+        found = {name: array[rows.start : rows.stop] for name, array in self.found.items()}
+        return found.get("distances"), found["ids"]
+
     def _by_search(self, xb: Array, k: int, params: dict[str, Any]) -> dict[str, Array]:
         """Asks for one neighbour more, and drops the row itself or else the farthest."""
         whole: dict[str, Array] = {}

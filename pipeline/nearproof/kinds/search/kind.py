@@ -1,25 +1,30 @@
 """The search kind, as the core sees it."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
+
+from nearproof.data.vectors import Array
+from nearproof.errors import InputError
 from nearproof.kinds.search.driver.class_entry import drive
 from nearproof.kinds.search.export import frontier, sisap
 from nearproof.kinds.search.rules import SearchTask
 from nearproof.kinds.search.tuning.driver import tune_search
+from nearproof.neighbours.calls import WARM_UP_QUERIES
+from nearproof.neighbours.export.standalone import Standalone
 from nearproof.neighbours.judge.scores import score_point
 from nearproof.neighbours.judge.validation import validate_searches
 from nearproof.neighbours.kind import NeighbourKind
 from nearproof.neighbours.record import SearchRecord
 from nearproof.neighbours.scoring import RecallGated, ScoreFirstProbe
+from nearproof.neighbours.spaces import space_of
 from nearproof.paths import TASKS
-from nearproof.runs.export import Exported, ExportOrder, drafted
-from nearproof.runs.job import execute
+from nearproof.runs.export import Exported, ExportOrder, checked, drafted
 from nearproof.runs.kind import Slots
 from nearproof.runs.ranking import COSTS, Rule
-
-_NOT_JUDGED = "The folder was not built or judged: that takes Docker."
+from nearproof.runs.results import Metadata, write_result
+from nearproof.spec.submission import Params
 
 
 class SearchKind(NeighbourKind[SearchTask]):
@@ -29,10 +34,15 @@ class SearchKind(NeighbourKind[SearchTask]):
 
     def default_submission(self, task: SearchTask) -> Path:
         """That of the task most like it."""
+        if task.is_sparse:
+            return TASKS / "sisap26-task3" / "submission"
         if isinstance(task.scoring, ScoreFirstProbe):
             return TASKS / "sift1m" / "submission"
         lacks_originals = task.vectors == "mapped" and not task.dataset_in_search
         return TASKS / ("laion-task3" if lacks_originals else "laion-task1") / "submission"
+
+    def plain_submission(self, task: SearchTask) -> str | None:
+        return "sparse-exact" if task.is_sparse else None
 
     def stages(self, task: SearchTask) -> dict[str, Slots]:
         dataset = {"dataset": False} if task.dataset_in_search else {}
@@ -79,27 +89,42 @@ class SearchKind(NeighbourKind[SearchTask]):
 
     def starter(self, task: SearchTask) -> tuple[Path, dict[str, str]]:
         codec = "Flat" if task.vectors == "float32" else "SQ8"
-        return Path(__file__).with_name("starter"), {
+        return Path(__file__).with_name("sparse_starter" if task.is_sparse else "starter"), {
             "codec": codec,
             "max_probes": str(task.scoring.max_probes),
         }
 
     def export(self, task: SearchTask, order: ExportOrder) -> Exported:
         """Writes the form that the task's rule calls for, and judges it as anyone's submission."""
-        request, out, runner, progress = order.request, order.out, order.runner, order.progress
-        task, notes = task.with_tier(request.tier), list[str]()
-        if isinstance(task.scoring, ScoreFirstProbe):
-            out = out if out.suffix == ".py" else out / frontier.SOLUTION
-            with drafted(out) as draft:
-                code, notes = frontier.solution(task, request, runner, progress)
-                draft.write_bytes(code)
-        else:
-            with drafted(out) as draft:
-                sisap.write_repository(task, request, runner, progress, draft)
-            if order.check and runner.name == "local":
-                return Exported(out, None, [_NOT_JUDGED])
-        job = execute(replace(request, submission=out), runner, progress) if order.check else None
-        return Exported(out, job, notes)
+        task, out = task.with_tier(order.request.tier), order.out
+        if not isinstance(task.scoring, ScoreFirstProbe):
+            return super().export(task, order)
+        if order.request.probes:
+            raise InputError(f"--probe does not apply: {task.name} takes the first probe alone")
+        out = out if out.suffix == ".py" else out / frontier.SOLUTION
+        with drafted(out) as draft:
+            code, notes = frontier.solution(task, order.request, order.runner, order.progress)
+            draft.write_bytes(code)
+        return checked(order, out, notes)
+
+    def write_repository(self, task: SearchTask, order: ExportOrder, folder: Path) -> list[str]:
+        if task.scoring.edition or task.is_sparse:
+            return super().write_repository(task, order, folder)
+        return sisap.write_repository(task, order.request, order.runner, order.progress, folder)
+
+    def write_probe(
+        self,
+        alone: Standalone,
+        queries: Array | None,
+        params: Params,
+        path: Path,
+        about: Callable[[float], Metadata],
+    ) -> None:
+        assert alone.base and queries is not None
+        count, random = min(WARM_UP_QUERIES, len(queries)), np.random.default_rng(0)
+        warm_up = space_of(alone.base).warm_up(alone.base, queries, count, random)
+        distances, ids, seconds = alone.search(warm_up, queries, params)
+        write_result(path, ids, distances, about(seconds), "2025")
 
 
 SEARCH = SearchKind()

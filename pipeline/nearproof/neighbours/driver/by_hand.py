@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nearproof.data.sparse import packed
 from nearproof.neighbours.calls import Calls, Opened
 from nearproof.neighbours.guest.by_hand import FACTS, QUERIES
 from nearproof.neighbours.record import SearchJob
@@ -56,7 +57,7 @@ def shell_files(task: NeighbourTask, job: SearchJob, paths: Mapping[str, str]) -
     Calls(note_down, task, entry).open(code, scratch, base, job.limits, request.seed)
     queries = io.BytesIO()
     # Without queries of its own, a task has a sample of rows there, which must stay secret.
-    np.save(queries, data.queries if task.has_queries else data.queries[:0])
+    np.save(queries, packed(data.queries) if task.has_queries else data.queries[:0])
     script = _SCRIPT if task.has_queries else _SCRIPT.replace(_SEARCH_CALL, _GRAPH_CALL)
     return {
         "try.py": script.encode(),

@@ -41,6 +41,7 @@ def take_inputs(task: T, job: SearchJob, name: str, source: Path) -> tuple[T, Da
         job.set_limits(task.share_of_official(base.rows))
         if not job.is_resumed:
             row_bytes = base.dim * min(base.dtype.itemsize, 4)  # wider types become float32
+            row_bytes = 8 * base.nonzeros // base.rows if base.nonzeros else row_bytes
             require_room(task, job, base.rows, row_bytes, found.queries.rows)
 
     dataset = task.load(wanted, request.queries, request.truth, progress=job.progress, admit=admit)

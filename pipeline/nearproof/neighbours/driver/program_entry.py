@@ -8,7 +8,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from nearproof.data import Dataset
-from nearproof.data.prepare import as_sisap_file, write_vectors
+from nearproof.data.prepare import as_sisap_file
+from nearproof.data.sisap_file import write_matrices
 from nearproof.errors import InputError
 from nearproof.neighbours.driver import tira
 from nearproof.neighbours.driver.claims import Witnessed, check_claims
@@ -184,7 +185,7 @@ class _ProgramRun:
         with work_folder(self.job.out / f"{SCRATCH_PREFIX}exchange") as exchange:
             if self.task.has_queries and not self.program.tira:
                 mounts = mounts | {"queries": Mount(file := exchange / "queries.h5")}
-                write_vectors(file, (len(queries), queries.shape[1]), "float32", [queries])
+                write_matrices(file, {"emb": queries})
             started = time.monotonic()
             try:
                 self._stage("search", command, timeout_s, mounts)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from nearproof.data.sparse import packed
 from nearproof.sandbox.clock import Spent
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.memory_file import open_memory_file
@@ -83,21 +84,26 @@ class Answer:
         return not possible or self.seconds > self.claimed_s + _SCHEDULING_S
 
 
-def measure_handover(stage: Stage, shape: tuple[int, ...], k: int) -> float:
+def measure_handover(
+    stage: Stage, shape: tuple[int, ...], k: int, count: int | None = None
+) -> float:
     """Seconds to hand over a batch of this shape and get its ids. Call it before the submission
-    loads, because it could slow the echo down and hide its search in the difference."""
-    blanks = np.ones(shape, np.float32)
-    echo = Message("echo", {"shape": shape, "k": k})
+    loads, because it could slow the echo down and hide its search in the difference.
+
+    `count` is the number of queries, where they are packed into one dimension."""
+    blanks, count = np.ones(shape, np.float32), count or shape[0]
+    echo = Message("echo", {"shape": shape, "k": k, "count": count})
     measured_s = statistics.median(_exchange(stage, echo, blanks, _ECHOES)[1])
     stage.request(Message("end"))
     # Neither a busy moment nor, with the local runner, a package may earn a large allowance.
-    moving_s = blanks.nbytes / _MAPPED_BYTES_PER_S + 8 * shape[0] * k / _SENT_BYTES_PER_S
+    moving_s = blanks.nbytes / _MAPPED_BYTES_PER_S + 8 * count * k / _SENT_BYTES_PER_S
     return min(measured_s, _SCHEDULING_S + moving_s)
 
 
 def search(
     stage: Stage, queries: NDArray[np.float32], params: Params, handover_s: float, threads: int = 1
 ) -> Answer:
+    queries = packed(queries)
     request = Message("race", {"shape": queries.shape, "params": params})
     reply, [host_s], spent = _exchange(stage, request, queries)
     claimed_s = parse_fields(_Timed, reply).seconds
@@ -134,5 +140,7 @@ def _exchange(
 
 
 def single_query_ms(stage: Stage, queries: NDArray[np.float32], params: Params) -> float:
-    reply = stage.request(Message("search_singly", {"params": params}, {"queries": queries}))
+    reply = stage.request(
+        Message("search_singly", {"params": params}, {"queries": packed(queries)})
+    )
     return parse_fields(_Timed, reply).seconds / len(queries) * 1000

@@ -6,7 +6,9 @@ from pathlib import Path
 from nearproof.data import Dataset
 from nearproof.data.cache import atomic_write, cache_name, cache_path, make_once
 from nearproof.data.config import CONFIG
-from nearproof.data.sisap_file import write_together
+from nearproof.data.sisap_file import write_matrices
+from nearproof.data.sparse import is_sparse
+from nearproof.data.vectors import Array, VectorFile
 from nearproof.neighbours.judge.probes import folder_name, official_task
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.progress import Progress
@@ -18,24 +20,29 @@ VARIABLES = {
 }
 DOCKERFILE_END = f"\n\nENTRYPOINT []\nENV {' '.join(map('='.join, VARIABLES.items()))}\n"
 """The line takes the place of the image's entry point."""
-_QUERY_KEYS = ("test/queries", "otest/queries")
+_QUERY_GROUPS = ("test", "otest")
 """Entries have either written into their code, whatever config.json says."""
 
 
 def input_file(task: NeighbourTask, data: Dataset, progress: Progress) -> Path:
     """A copy that holds no truth, alone in a folder of the cache with its config.json."""
-    name, queries = f"{folder_name(data.label)}.h5", data.queries if task.has_queries else None
+    name, aliases = f"{folder_name(data.label)}.h5", {}
+    matrices: dict[str, VectorFile | Array] = {"train": data.base}
     config: dict[str, object] = {"task": official_task(task.name), "data": "train"}
     # Entries parse gt_I with the rest, so it names where the truth would be.
     if task.has_queries:
-        config |= {"queries": _QUERY_KEYS[0], "gt_I": "test/knns"}
+        sparse = is_sparse(data.queries)
+        group, other = _QUERY_GROUPS[::-1] if sparse else _QUERY_GROUPS
+        matrices[f"{group}/queries"], aliases[f"{other}/queries"] = data.queries, f"{group}/queries"
+        config |= {"queries": f"{group}/queries", "gt_I": f"{group}/knns"}
+        config |= {"sparse": True} if sparse else {}
     else:
         config |= {"gt_I": ["allknn", "knns"]}
     config |= {"k": task.k, "dataset_name": data.label, "filename": name}
     folder = cache_path("tira", cache_name(data.hashes["base"], data.hashes.get("queries"), config))
 
     def write() -> None:
-        write_together(folder / name, data.base, "train", queries, _QUERY_KEYS, progress)
+        write_matrices(folder / name, matrices, aliases, progress)
         with atomic_write(folder / CONFIG) as file:
             file.write(json.dumps(config, indent=2).encode())
         for path in (folder / name, folder / CONFIG, folder):  # the image may have any user

@@ -5,10 +5,12 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from nearproof.data.catalog import find_name
+from nearproof.errors import InputError
 from nearproof.neighbours.calls import PROGRAM
 from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.progress import Progress
+from nearproof.runs.amending import load_amended
 from nearproof.runs.errand import run_errand
 from nearproof.runs.export import EXPORTS
 from nearproof.runs.folder import SUBMITTED
@@ -17,7 +19,7 @@ from nearproof.runs.snapshot import data_files, snapshot
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.runner import Mount, Runner
 from nearproof.sandbox.session import parse_fields
-from nearproof.spec.submission import load_submission
+from nearproof.spec.submission import Submission
 
 _TIMEOUT_S = 600
 
@@ -34,16 +36,26 @@ def describe(request: Request, runner: Runner, progress: Progress) -> Described:
     return run_errand(request, runner, progress, _describe)
 
 
-def copy_code(request: Request, source: Path, target: Path) -> None:
-    """Leaves out earlier exports and the request's data, which may lie in the same folder."""
+def kept_out_of_exports(request: Request) -> list[Path]:
+    """Earlier exports and the request's data, which may lie in the submission's folder."""
     named = filter(None, (request.dataset, request.queries, request.truth))
     paths = (str(Path(name).absolute()) for name in named if not find_name(name))
-    snapshot(source, target, [EXPORTS, *data_files(paths)])
+    return [EXPORTS, *data_files(paths)]
+
+
+def copy_code(task: NeighbourTask, request: Request, target: Path) -> tuple[Submission, Path]:
+    """Returns the submission, and where it was copied from."""
+    amended = load_amended(request, task.metric, task.scoring.max_probes)
+    if not isinstance(amended.entry, Submission):
+        raise InputError(
+            f"{amended.source} has its own Dockerfile, and this needs a Python class as `entry`"
+        )
+    snapshot(amended.source, target, kept_out_of_exports(request), added=amended.added)
+    return amended.entry, amended.source
 
 
 def _describe(task: NeighbourTask, job: SearchJob) -> Described:
-    submission, source = load_submission(job.submission_path)
-    copy_code(job.request, source, job.out / SUBMITTED)
+    submission, _ = copy_code(task, job.request, job.out / SUBMITTED)
     job.set_limits(1)
     job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
     mounts = {"submission": Mount(job.out / SUBMITTED)}

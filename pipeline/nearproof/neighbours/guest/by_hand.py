@@ -18,7 +18,7 @@ class ByHand(Searcher):
         self._facts = json.loads((folder / FACTS).read_bytes())
         self.open(**self._facts["open"])
         self.xb, self.k = self._xb, self._context.k
-        self.queries = np.load(folder / QUERIES)
+        self.queries = self._unpack(np.load(folder / QUERIES))
 
     def index(self) -> Any:
         """Built, or loaded if the shell was opened with --index-from."""

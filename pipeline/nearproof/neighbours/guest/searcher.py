@@ -58,6 +58,7 @@ class Searcher:
         context: dict[str, Any],
         vectors: dict[str, Any],
         methods: Sequence[str] = ("search",),
+        sparse: bool = False,
     ) -> Message:
         scratch, dataset = Path(context.pop("scratch_dir")), context.pop("dataset_path")
         self._context = Context(
@@ -68,7 +69,13 @@ class Searcher:
         )
         self._context.make_current()
         allow_moves_between_mounts()
-        self._xb = _read_vectors(self._context, **vectors) if dataset else None
+        self._unpack: Callable[[Array], Array] = lambda queries: queries
+        if sparse:
+            from nearproof.neighbours.guest.csr import as_csr  # dense rows need no SciPy
+
+            self._unpack = as_csr
+        read = self._read_sparse if sparse else _read_vectors
+        self._xb = read(self._context, **vectors) if dataset else None
         self._dim = vectors["dim"]
         self._class, warning = index_class.find_class(Path(file), class_name, scratch, methods)
         return Message("opened", {"saves": index_class.can_save(self._class), "warning": warning})
@@ -116,7 +123,7 @@ class Searcher:
         return _DONE
 
     def warm_up(self, queries: Array, params: dict[str, Any]) -> Message:
-        self._index.search(queries, self._context.k, **params)
+        self._index.search(self._unpack(queries), self._context.k, **params)
         return _DONE
 
     def unmap(self) -> Message:
@@ -133,16 +140,23 @@ class Searcher:
         return _DONE
 
     def search(self, queries: Array, params: dict[str, Any]) -> Message:
+        queries = self._unpack(queries)
         started = perf_counter()
         # Lists and lazy arrays take time to read and to free, and the host's clock runs meanwhile.
         found = answer_arrays(self._index.search(queries, self._context.k, **params), "search")
         return Message("found", {"seconds": perf_counter() - started}, found)
 
     def search_singly(self, queries: Array, params: dict[str, Any]) -> Message:
+        queries = self._unpack(queries)
         started = perf_counter()
-        for row in range(len(queries)):
+        for row in range(queries.shape[0]):
             self._index.search(queries[row : row + 1], self._context.k, **params)
         return Message("timed", {"seconds": perf_counter() - started})
+
+    def _read_sparse(self, context: Context, mapped: bool, **_: object) -> Array:
+        assert context.dataset_path
+        stored = np.memmap(context.dataset_path, np.int32, "r")
+        return self._unpack(stored if mapped else np.array(stored))
 
     def _context_for(self, function: Callable[..., Any]) -> dict[str, Context]:
         return {"context": self._context} if index_class.names_context(function) else {}
@@ -162,9 +176,9 @@ class _Served(Searcher):
         self._held |= found.arrays
         return Message(found.kind, found.fields, {"ids": found.arrays["ids"]})
 
-    def echo(self, shape: list[int], k: int) -> Message:
+    def echo(self, shape: list[int], k: int, count: int) -> Message:
         """A search that takes no time, by which the host measures the hand-over."""
-        ids = np.ones((shape[0], k), np.int64)
+        ids = np.ones((count, k), np.int64)
         self._await_queries(shape)
         return Message("found", {"seconds": 0}, {"ids": ids})
 

@@ -69,7 +69,7 @@ def _prepare(task: Task, request: Request, progress: Progress) -> Settings:
     if submitted.requirements:
         image = ensure_image(connect(), task.name, submitted.requirements, progress)
         found["IMAGE"] = image.tag
-    if request.submission:
+    if request.submission or kind.plain_submission(task):
         found["SUBMISSION"] = str(submitted.source.resolve())
     folders = []
     for name, source in data.record.source.items():

@@ -17,6 +17,11 @@ def all_tasks() -> list[Task]:
     return sorted((load_task(name) for name in builtin_tasks()), key=is_optional)
 
 
+def defaults(task: Task) -> dict[str, str]:
+    """Of the driver's settings, where .env has none."""
+    return {"SUBMISSION": find_kind(task.kind).plain_submission(task) or ""}
+
+
 def is_optional(task: Task) -> bool:
     return find_kind(task.kind).is_optional(task)
 

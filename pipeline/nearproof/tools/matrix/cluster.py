@@ -18,6 +18,8 @@ from distributed.comm import get_address_host
 
 from nearproof.data.cache import writing
 from nearproof.data.checkpoint import Checkpoint
+from nearproof.data.exact import resumable_neighbours
+from nearproof.data.sparse import is_sparse
 from nearproof.data.vectors import Array, Metric, VectorFile
 from nearproof.errors import InputError, MachineError
 from nearproof.paths import cache_folder
@@ -64,6 +66,8 @@ def sharded_neighbours(
     client: Client, base: VectorFile, queries: Array, width: int, metric: Metric, progress: Progress
 ) -> tuple[Array, Array]:
     """The result of `resumable_neighbours`, ties included, from shards that the workers search."""
+    if is_sparse(queries):  # a shard is cut by bytes, and these take minutes at most
+        return resumable_neighbours(base, queries, width, metric, progress=progress)
     base = replace(base, path=base.path.absolute())
     checkpoint = Checkpoint(base, queries, width, metric)
     done, ids, distances = checkpoint.resume()

@@ -42,5 +42,5 @@ def show_outlook(console: Console, outlook: Outlook) -> None:
     for note in outlook.notes:
         console.print(f"Note: {printable(note)}")
     if not outlook.reaches_gate:
-        missed = "With vectors compressed enough to fit, the trial did not reach the gate."
+        missed = "The trial, with any compression that the full size needs, did not reach the gate."
         console.print(missed, style="bold red")

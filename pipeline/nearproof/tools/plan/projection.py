@@ -17,7 +17,7 @@ from nearproof.index.forecast import SHRINK, forecast
 from nearproof.index.kernels import choose_kernel
 from nearproof.index.layout import MAX_ROWS, OriginalsWish, Purpose
 from nearproof.index.workers import start_workers
-from nearproof.kinds.search.rules import SearchTask
+from nearproof.neighbours.rules import NeighbourTask
 from nearproof.progress import Progress
 from nearproof.sandbox.files import evict
 from nearproof.spec.limits import Host, Limits, Overrides, resolve_limits
@@ -72,7 +72,7 @@ def parse_count(text: str) -> int:
 
 
 def plan_run(
-    task: SearchTask,
+    task: NeighbourTask,
     dataset: Dataset,
     rows: int,
     queries: int,
@@ -87,7 +87,7 @@ def plan_run(
             f"A trial needs {_FEWEST_TRIAL_ROWS:,} rows, and has {trial_rows:,}. "
             "So few take seconds: just run them."
         )
-    limits = _limits(task, rows, host, overrides)
+    limits = planned_limits(task, rows, host, overrides)
     memory = ours.index_memory_bytes(limits.memory_bytes, limits.storage_bytes, base.dim, task.k)
     gate = task.scoring.recall_gate
     originals: OriginalsWish = "auto" if task.dataset_in_search else False
@@ -122,17 +122,23 @@ def plan_run(
         Need("search_s", search_s, limits.search_timeout_s),
         Need("probe_at_gate_s", probe_s, None),
     )
-    notes = [*limits.notes, f"The dataset itself takes {format_size(dataset_bytes)} of disk more."]
-    if limits.memory_bytes > host.memory_bytes:
-        notes.append(f"The run needs a larger host: this has {format_size(host.memory_bytes)}.")
-    if dataset.is_demo:
-        notes.append("The trial ran on the demo. Give --dataset for times that suit your data.")
+    notes = general_notes(limits, host, dataset, rows)
     trial = f"{trial_rows:,} rows of {dataset.label}"
     reaches_gate = found.trial_recall >= purpose.recall
     return Outlook(task.name, rows, queries, limits.threads, trial, needs, reaches_gate, (*notes,))
 
 
-def _limits(task: SearchTask, rows: int, host: Host, overrides: Overrides) -> Limits:
+def general_notes(limits: Limits, host: Host, dataset: Dataset, rows: int) -> list[str]:
+    dataset_bytes = rows * dataset.base.stride_bytes
+    notes = [*limits.notes, f"The dataset itself takes {format_size(dataset_bytes)} of disk more."]
+    if limits.memory_bytes > host.memory_bytes:
+        notes.append(f"The run needs a larger host: this has {format_size(host.memory_bytes)}.")
+    if dataset.is_demo:
+        notes.append("The trial ran on the demo. Give --dataset for times that suit your data.")
+    return notes
+
+
+def planned_limits(task: NeighbourTask, rows: int, host: Host, overrides: Overrides) -> Limits:
     """The task's memory limit stands even above this host's: a trial needs far less."""
     allowed = overrides.memory_bytes or task.limits.memory_bytes or 0
     roomy = replace(host, memory_bytes=max(host.memory_bytes, allowed))

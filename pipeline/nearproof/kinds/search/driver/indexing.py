@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.data import Dataset
+from nearproof.data.sparse import packed
 from nearproof.kinds.search.rules import SearchTask
 from nearproof.neighbours.calls import PROGRAM, WARM_UP_QUERIES, BuiltProbes, Calls, chosen_probes
 from nearproof.neighbours.driver import timing
 from nearproof.neighbours.driver.inputs import evict_inputs, take_inputs
 from nearproof.neighbours.laps import is_slower
 from nearproof.neighbours.record import SearchJob
+from nearproof.neighbours.spaces import space_of
 from nearproof.runs.folder import INDEX, SUBMITTED
 from nearproof.sandbox.files import cached_share, evict, remove
 from nearproof.sandbox.guest.channel import Message
@@ -149,7 +151,8 @@ class LiveIndex:
         self._indexer, self.searches, self.repeats = indexer, 0, 0
         self.dataset_cached_share: float | None = None
         """What the page cache still held when the latest search began."""
-        self._handover_s = timing.measure_handover(stage, self.data.queries.shape, self.task.k)
+        shape, count = packed(self.data.queries).shape, len(self.data.queries)
+        self._handover_s = timing.measure_handover(stage, shape, self.task.k, count)
         if self._job.limits.cpus < self._job.limits.threads:
             self._handover_s += _QUOTA_PERIOD_S
         self.calls, paths = Calls(stage.request, self.task, self.submission), stage.paths
@@ -224,9 +227,5 @@ def _did_the_same_work(first: timing.Answer, again: timing.Answer) -> bool:
 
 
 def _warm_up_vectors(dataset: Dataset, seed: int) -> NDArray[np.float32]:
-    """Each takes its coordinates from two base vectors: like the data, yet none of it."""
-    random = np.random.default_rng(seed)
-    count = min(WARM_UP_QUERIES, len(dataset.queries))
-    rows = dataset.base.take(random.integers(dataset.base.rows, size=2 * count))
-    from_first = random.random((count, dataset.base.dim)) < 0.5
-    return np.where(from_first, rows[:count], rows[count:]).astype(np.float32)
+    count, random = min(WARM_UP_QUERIES, len(dataset.queries)), np.random.default_rng(seed)
+    return space_of(dataset.base).warm_up(dataset.base, dataset.queries, count, random)

@@ -13,6 +13,7 @@ from nearproof.kinds.search.rules import SearchTask
 from nearproof.kinds.search.tuning.driver import tune
 from nearproof.neighbours.calls import context_facts
 from nearproof.neighbours.export.describe import Described, describe
+from nearproof.neighbours.export.left_out import left_out
 from nearproof.paths import PACKAGE
 from nearproof.progress import Progress
 from nearproof.runs.errand import SubmissionError
@@ -65,13 +66,13 @@ def solution(
     _check_imports(described.code, f"The code that {file} returns")
 
     probe = submission.probes[0] if submission.probes else None
-    notes = []
+    notes = left_out(source, [Path(submission.file)])
     if submission.parameters and (request.tier or probe is None):
         tuned = tune(request, runner, progress)
         if not tuned.passes:
             raise SubmissionError(tuned.verdict)
         probe = tuned.probes[0].params
-        notes = [*tuned.notes, f"Tuned to {json.dumps(probe)}. {tuned.verdict}"]
+        notes += [*tuned.notes, f"Tuned to {json.dumps(probe)}. {tuned.verdict}"]
         notes.append("On the queries that it was tuned on, its recall is optimistic.")
     limits = resolve_limits(task.limits, runner.host(), Overrides())
     facts = context_facts(task, limits, request.seed)

@@ -10,7 +10,6 @@ from typing import Literal
 import click
 import numpy as np
 from pydantic import BaseModel
-from threadpoolctl import threadpool_limits
 
 from nearproof.data.formats import Location, Matrix, open_matrix
 from nearproof.data.locate import BASE_KEYS, QUERY_KEYS, label_of, size_of
@@ -18,30 +17,15 @@ from nearproof.data.metrics import declared_distance, needs_scaling
 from nearproof.data.prepare import prepare_base, read_queries, require_vectors
 from nearproof.data.vectors import Array
 from nearproof.errors import NearproofError
-from nearproof.kinds.search.rules import SearchTask
-from nearproof.neighbours.calls import WARM_UP_QUERIES, Calls
+from nearproof.neighbours.calls import WARM_UP_QUERIES, chosen_probes
+from nearproof.neighbours.export.standalone import Standalone, read_entry
 from nearproof.neighbours.guest.searcher import Searcher
-from nearproof.neighbours.judge.answers import ascending
 from nearproof.neighbours.judge.probes import ResultFiles
 from nearproof.progress import silent
-from nearproof.sandbox.engines.local import LocalRunner
-from nearproof.sandbox.guest.cgroup import Cgroup
-from nearproof.spec.limits import Limits, Overrides, resolve_limits
-from nearproof.spec.submission import Probes, Submission
-from nearproof.spec.task import Flavour
+from nearproof.spec.submission import Probes
 
-CODE = "submission"
-ENTRY_FILE = "entry.json"
 _BUILT_FILE = "built.json"
 _SAVED = "saved"
-
-
-class ExportedEntry(BaseModel, frozen=True):
-    format_version: Literal[1] = 1
-    task: SearchTask
-    submission: Submission
-    flavour: Flavour
-    seed: int
 
 
 class _Built(BaseModel, frozen=True):
@@ -58,7 +42,7 @@ class _Entrant:
     """Takes the place of a run's host, with the `Searcher` of a stage in this same process."""
 
     def __init__(self, folder: Path, k: int | None, dataset: str | None, scratch: str) -> None:
-        self.entry = entry = _read_entry(folder)
+        self.entry = entry = read_entry(folder)
         self.matrix = matrix = _open(dataset, BASE_KEYS) if dataset else None
         base = matrix.alone if matrix else None
         if matrix:
@@ -66,11 +50,8 @@ class _Entrant:
             scaled = needs_scaling(matrix, entry.task.metric, declared, silent)
             if scaled or not base:
                 base = prepare_base(matrix, normalise=scaled, progress=silent)[0]
-        task, limits = entry.task.model_copy(update={"k": k or entry.task.k}), _limits(entry.task)
-        self.searcher = Searcher(silent)
-        self.calls = Calls(self.searcher.answer, task, entry.submission)
-        self.calls.open(folder / CODE, scratch, base, limits, entry.seed)
-        threadpool_limits(limits.threads)  # they count the host's cores, not the container's
+        self.alone = Standalone(folder, k, base, scratch, Searcher(silent))
+        self.calls = self.alone.calls
 
     def build(self) -> None:
         assert self.matrix
@@ -94,16 +75,11 @@ class _Entrant:
         shape = (WARM_UP_QUERIES, queries.shape[1])
         warm_up = np.random.default_rng(entry.seed).standard_normal(shape, np.float32)
         warm_up /= np.linalg.norm(warm_up, axis=1, keepdims=True)
-        for number, params in enumerate(built.probes, 1):
-            self.calls.warm_up(warm_up, params)
-            found = self.searcher.search(queries.copy(), params)
-            times_s = built.buildtime_s, found.fields["seconds"]
-            files.write(number, json.dumps(params), *ascending(**found.arrays), *times_s)
+        for number, params in chosen_probes(built.probes, entry.probes).items():
+            distances, ids, seconds = self.alone.search(warm_up, queries, params)
+            times_s = built.buildtime_s, seconds
+            files.write(number, json.dumps(params), distances, ids, *times_s)
             click.echo(f"{results / files.file(number)}: {times_s[1]:.3g} s")
-
-
-def _read_entry(folder: Path) -> ExportedEntry:
-    return ExportedEntry.model_validate_json((folder / ENTRY_FILE).read_bytes())
 
 
 def _open(source: str, keys: tuple[str, ...]) -> Matrix:
@@ -112,13 +88,6 @@ def _open(source: str, keys: tuple[str, ...]) -> Matrix:
     for note in matrix.notes:
         click.echo(note, err=True)
     return matrix
-
-
-def _limits(task: SearchTask) -> Limits:
-    """Those of the container, which the organisers chose."""
-    host, cgroup = LocalRunner().host(), Cgroup()
-    memory_bytes = min(host.memory_bytes, cgroup.memory_limit() or host.memory_bytes)
-    return resolve_limits(task.limits, host, Overrides(cgroup.cpu_limit(), memory_bytes))
 
 
 @click.command()
@@ -142,7 +111,7 @@ def main(
         raise click.UsageError("give at least two of --dataset, --queries and --index")
     try:
         # Whatever can be refused is refused before a build of many hours.
-        is_cosine = _read_entry(entry).task.metric == "cosine"
+        is_cosine = read_entry(entry).task.metric == "cosine"
         asked = read_queries(_open(queries, QUERY_KEYS), normalise=is_cosine) if queries else None
         if index and not queries:
             (index / _SAVED).mkdir(parents=True)

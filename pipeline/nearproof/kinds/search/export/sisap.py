@@ -4,27 +4,16 @@ import shlex
 from pathlib import Path
 from string import Template
 
-import yaml
-
 from nearproof.errors import InputError
-from nearproof.kinds.search.export.program import CODE, ENTRY_FILE, ExportedEntry
 from nearproof.kinds.search.rules import SearchTask
-from nearproof.neighbours.export.describe import copy_code, describe
+from nearproof.neighbours.export.describe import describe
+from nearproof.neighbours.export.repository import ENTRY_FOLDER, docker_run, write_files
 from nearproof.progress import Progress
 from nearproof.runs.job import Request
-from nearproof.sandbox.images.context import read_sources
-from nearproof.sandbox.images.own_code import COMPILED_FOLDER, sources_with
 from nearproof.sandbox.runner import Runner
-from nearproof.spec.submission import MANIFEST, fill, load_submission
+from nearproof.spec.submission import fill
 
-_ENTRY = "entry"
-_PROGRAM = ["python", "-m", "nearproof.kinds.search.export.program", f"/opt/{_ENTRY}", "--k", "{k}"]
-_DOCKERFILE_END = f"""
-COPY {_ENTRY} /opt/{_ENTRY}
-RUN chmod -R a+rX /opt/{_ENTRY}
-"""
-_COMPILED = f"COPY --from=submission {COMPILED_FOLDER} /opt/{_ENTRY}/{CODE}\n"
-_PIP_SETTINGS = b"# pip reads this while the image is built. Set an index or a certificate here.\n"
+_PROGRAM = ["python", "-m", "nearproof.kinds.search.export.program", ENTRY_FOLDER, "--k", "{k}"]
 _EXAMPLE = {
     "dataset": "/data/dataset.h5",
     "queries": "/data/queries.h5",
@@ -35,29 +24,13 @@ _EXAMPLE = {
 
 def write_repository(
     task: SearchTask, request: Request, runner: Runner, progress: Progress, folder: Path
-) -> None:
+) -> list[str]:
+    """Returns notes for the user."""
     saves = describe(request, runner, progress).saves
-    submission, source = load_submission(request.submission_path)
     if not saves and not task.dataset_in_search:
         raise InputError(f"{task.name} searches without the dataset, so it needs save and load")
-    copy_code(request, source, folder / _ENTRY / CODE)
-    flavour, seed = request.flavour, request.seed
-    entry = ExportedEntry(task=task, submission=submission, flavour=flavour, seed=seed)
     commands = _commands(task, saves)
-
-    code = submission.own_code(folder / _ENTRY / CODE)
-    files = (
-        sources_with(code, f"{_ENTRY}/{CODE}") if code else read_sources(submission.requirements)
-    )
-    files["Dockerfile"] += (_DOCKERFILE_END + _COMPILED * bool(submission.build)).encode()
-    files["requirements/pip/pip.conf"] = _PIP_SETTINGS
-    files[f"{_ENTRY}/{ENTRY_FILE}"] = entry.model_dump_json(by_alias=True, indent=2).encode()
-    manifest = {"name": submission.name, "dockerfile": "Dockerfile", **commands}
-    files[MANIFEST] = yaml.safe_dump(manifest, sort_keys=False, default_flow_style=None).encode()
-    files["README.md"] = _readme(task, commands).encode()
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
+    return write_files(task, request, folder, commands, _readme(task, commands))
 
 
 def _commands(task: SearchTask, saves: bool) -> dict[str, list[str]]:
@@ -74,11 +47,7 @@ def _commands(task: SearchTask, saves: bool) -> dict[str, list[str]]:
 
 
 def _readme(task: SearchTask, commands: dict[str, list[str]]) -> str:
-    limits, flags = task.limits, ["--rm", "--network", "none"]
-    flags += ["--cpus", f"{limits.cpus:g}"] if limits.cpus else []
-    if limits.memory_bytes:
-        flags += [f"--{name}={limits.memory_bytes >> 20}m" for name in ("memory", "memory-swap")]
-    run = f'docker run {" ".join(flags)} -v "$PWD/data:/data:ro" -v "$PWD/out:/out" entry \\\n  '
+    run = f'{docker_run(task)} -v "$PWD/data:/data:ro" -v "$PWD/out:/out" entry \\\n  '
     values = _EXAMPLE | {"k": str(task.k)}
     runs = [run + shlex.join(fill(word, values) for word in words) for words in commands.values()]
     template = Template(Path(__file__).with_name("README.md.in").read_text(encoding="utf-8"))

@@ -1,0 +1,3 @@
+from nearproof.entries.inverted import InvertedIndex
+
+__all__ = ["InvertedIndex"]

@@ -1,0 +1,2 @@
+name: sparse-exact
+entry: index.py:InvertedIndex

@@ -1,0 +1,57 @@
+"""Seismic, by Bruch, Nardini, Rulli and Venturini, behind a submission's methods."""
+
+import numpy as np
+import seismic
+
+BLOCK_ROWS = 50_000
+FILE = "lists"
+
+
+class Seismic:
+    def __init__(self, dim, context, **settings):
+        self.context, self.settings = context, settings
+
+    @staticmethod
+    def kind(dim):
+        return seismic.SeismicIndexRaw if dim <= 1 << 16 else seismic.SeismicIndexRawLV
+
+    def add(self, xb):
+        rows = self.context.scratch_dir / "rows.bin"
+        write_rows(rows, xb)
+        self.index = self.kind(xb.shape[1]).build(str(rows), **self.settings)
+        rows.unlink()
+
+    def search(self, xq, k, query_cut=30, heap_factor=0.7, n_knn=0):
+        # Seismic reads a batch only from a file, and stops at a term beyond the last that it saw.
+        queries = self.context.scratch_dir / "queries.bin"
+        write_rows(queries, xq if xq.shape[1] <= self.index.dim else xq[:, : self.index.dim])
+        found = self.index.batch_search(str(queries), k, query_cut, heap_factor, n_knn, True)
+        listed = np.arange(k) < np.array([len(each) for each in found])[:, None]
+        distances, ids = np.zeros(listed.shape, np.float32), np.full(listed.shape, -1)
+        distances[listed] = [1 - score for each in found for score, _ in each]
+        ids[listed] = [row for each in found for _, row in each]
+        return distances, ids
+
+    def save(self, folder):
+        self.index.save(str(folder / FILE))
+
+    @classmethod
+    def load(cls, folder, xb, context):
+        loaded = cls(xb.shape[1], context)
+        loaded.index = cls.kind(xb.shape[1]).load(str(folder / f"{FILE}.index.seismic"))
+        return loaded
+
+
+def write_rows(path, rows):
+    """Seismic's own layout, in words of 4 bytes: the count, then each length, terms and weights."""
+    with path.open("wb") as file:
+        file.write(np.uint32(rows.shape[0]))
+        for start in range(0, rows.shape[0], BLOCK_ROWS):
+            block = rows[start : start + BLOCK_ROWS]
+            lengths, before = np.diff(block.indptr), block.indptr[:-1].astype(np.int64)
+            heads = np.arange(len(lengths)) + 2 * before
+            terms = np.arange(block.nnz) + np.repeat(heads + 1 - before, lengths)
+            words = np.empty(len(lengths) + 2 * block.nnz, np.uint32)
+            words[heads], words[terms] = lengths, block.indices
+            words[terms + np.repeat(lengths, lengths)] = block.data.view(np.uint32)
+            file.write(words)
