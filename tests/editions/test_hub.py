@@ -69,6 +69,17 @@ def test_a_set_is_fetched_once_from_either_place(hub, official, tmp_path, place)
     assert hub.fetched.count(REPOSITORY + place) == 1
 
 
+def test_a_graph_of_2025_comes_with_its_truth_from_a_second_file(hub, official, tmp_path):
+    arrays = {"": ("train", official.base), "allknn-": ("knns", official.graph + 1)}
+    for prefix, (key, array) in arrays.items():
+        with h5py.File(tmp_path / "sent.h5", "w") as file:
+            file[key] = array
+        place = f"{REPOSITORY.replace('2026', '2025')}{prefix}benchmark-dev-gooaq.h5"
+        hub.files[place] = (tmp_path / "sent.h5").read_bytes()
+    assert "k = 15" in hub.nearproof("data", "gooaq").stdout
+    assert set(hub.files) <= set(hub.fetched)
+
+
 @pytest.mark.parametrize(("status", "cause"), [(None, "it has no file"), (403, "403")])
 def test_a_failure_is_the_machines_and_says_where_to_put_the_file(hub, status, cause):
     hub.status = status

@@ -38,6 +38,7 @@ def data(dataset: str | None, task: str | None, save_truth: Path | None, **besid
         return click.echo(folder)
 
     name = find_name(dataset)
+    task = task or (CATALOG[name].task if name else None)
     rules = load_neighbour_task(task) if task else None
     if rules is None and name is None:
         names = ", ".join([*CATALOG, *folders])

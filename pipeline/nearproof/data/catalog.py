@@ -111,6 +111,8 @@ class NamedDataset:
     outline: Outline | None = None
     fetch_some: Callable[[Progress, Needs], Files] | None = None
     """Where its files are separate downloads."""
+    task: str | None = None
+    """The one to prepare it for by default, where it may have no queries."""
 
     def fetch_for(self, needs: Needs, progress: Progress) -> Files:
         return self.fetch_some(progress, needs) if self.fetch_some else self.fetch(progress)
@@ -187,7 +189,8 @@ def _sisap(
             get(graph_name(file))
         return Location(get(file)), None, None
 
-    return name, NamedDataset(f"SISAP {year}, {summary}", "ip", k, fetch, fetch_some=fetch)
+    summary, task = f"SISAP {year}, {summary}", "sisap25-task2" if graph_apart else None
+    return name, NamedDataset(summary, "ip", k, fetch, fetch_some=fetch, task=task)
 
 
 _BGE = "benchmark-dev-wikipedia-bge-m3"

@@ -119,7 +119,7 @@ class LiveGraph:
         self._build = Span.between(started, built)
         # The entry could work on between two readings, so its first answer has no gap before it.
         self._running_since: tuple[float, Spent] | None = built
-        stage.begin("search", job.time_left(job.limits.search_timeout_s))
+        stage.begin("graph step", job.time_left(job.limits.search_timeout_s))
         if opened.warning:
             job.note(opened.warning[:400])
 
