@@ -3,7 +3,9 @@
 import math
 from pathlib import Path
 
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, NullLocator
 
@@ -11,7 +13,8 @@ from benchmarks.peers import PEERS
 from benchmarks.results import OURS, DatasetResult, Results
 
 COLUMNS = 3
-COLOURS = {OURS: "black"} | {name: f"C{number}" for number, name in enumerate(PEERS)}
+_PALETTE = [to_hex(colormaps["tab20"](shade)) for shade in (*range(0, 20, 2), *range(1, 20, 2))]
+COLOURS = {OURS: "black"} | dict(zip(PEERS, _PALETTE, strict=False))
 HIGHEST_RECALL = 0.9999
 """Where recall 1 is drawn, as the axis stretches without end towards it."""
 

@@ -1,17 +1,20 @@
 """The public libraries that we compare with. To add one, subclass `Peer` and name it here."""
 
+from benchmarks.peers import graphs, lists
 from benchmarks.peers.base import Peer
-from benchmarks.peers.graphs import Deglib, Hnswlib, ProjectedSymphonyQG, SymphonyQG
-from benchmarks.peers.lists import Faiss, FaissDot, FaissDotFlat, Lorann, Scann
 
 PEERS: dict[str, type[Peer]] = {
-    "faiss": Faiss,
-    "faiss-dot": FaissDot,
-    "faiss-dot-flat": FaissDotFlat,
-    "hnswlib": Hnswlib,
-    "scann": Scann,
-    "deglib": Deglib,
-    "symphonyqg": SymphonyQG,
-    "symphonyqg-pca": ProjectedSymphonyQG,
-    "lorann": Lorann,
+    "faiss": lists.Faiss,
+    "faiss-dot": lists.FaissDot,
+    "faiss-dot-flat": lists.FaissDotFlat,
+    "faiss-dot-fp16": lists.FaissDotHalf,
+    "hnswlib": graphs.Hnswlib,
+    "scann": lists.Scann,
+    "deglib": graphs.Deglib,
+    "glass": graphs.Glass,
+    "symphonyqg": graphs.SymphonyQG,
+    "symphonyqg-64": graphs.WideSymphonyQG,
+    "symphonyqg-pca": graphs.ProjectedSymphonyQG,
+    "rabitq-ivf": lists.RabitqIvf,
+    "lorann": lists.Lorann,
 }

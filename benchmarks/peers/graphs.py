@@ -35,13 +35,14 @@ class Hnswlib(Peer):
 
 class SymphonyQG(Peer):
     module = "rabitqlib"
+    DEGREE = 32
 
     @classmethod
     def suits(cls, workload: Workload) -> bool:
         return workload.ranks_as_l2 and workload.base.dim >= 64
 
     def build(self, base: Array) -> Save:
-        index = self.library.SymqgIndex(base.shape[1])
+        index = self.library.SymqgIndex(base.shape[1], max_degree=self.DEGREE)
         index.add(base, num_threads=1)
         save: Save = index.save
         return save
@@ -52,6 +53,12 @@ class SymphonyQG(Peer):
     def search(self, queries: Array, k: int, width: int, variant: int) -> Array:
         ids: Array = self.index.search(queries, min(k, width), width, num_threads=self.threads)[0]
         return ids
+
+
+class WideSymphonyQG(SymphonyQG):
+    """With twice the edges: faster at a high recall."""
+
+    DEGREE = 64
 
 
 class ProjectedSymphonyQG(SymphonyQG):
@@ -73,6 +80,35 @@ class ProjectedSymphonyQG(SymphonyQG):
 
     def search(self, queries: Array, k: int, width: int, variant: int) -> Array:
         return super().search(queries @ self.axes, k, width, variant)
+
+
+class Glass(Peer):
+    """HNSW walked on 4-bit or 8-bit codes, which is the variant, and reranked in float16."""
+
+    module = "glass"
+    setting = "beam {width}, {variant} bits"
+
+    def build(self, base: Array) -> Save:
+        self.library.set_num_threads(1)
+        save: Save = self.library.Index("HNSW", "L2", "SQ8U", R=32, L=200).build(base).save
+        return save
+
+    def load(self, path: str) -> None:
+        base, glass = self.workload.read_base(), self.library
+        self.index = {
+            bits: glass.Searcher(glass.Graph(path), base, "L2", f"SQ{bits}U", "FP16")
+            for bits in self.variants(1)
+        }
+        for searcher in self.index.values():
+            searcher.optimize(1)
+
+    def variants(self, k: int) -> list[int]:
+        return [4, 8]
+
+    def search(self, queries: Array, k: int, width: int, variant: int) -> Array:
+        self.index[variant].set_ef(width)
+        ids: Array = self.index[variant].batch_search(queries, min(k, width), self.threads)[0]
+        return ids.reshape(len(queries), -1)
 
 
 class Deglib(Peer):

@@ -90,6 +90,42 @@ class FaissDotFlat(FaissDot):
         return ids
 
 
+class FaissDotHalf(FaissDotFlat):
+    """In float16. On 250,000 rows it is `IVF1024,SQfp16`."""
+
+    def codes(self, dim: int) -> str:
+        return "SQfp16"
+
+
+class RabitqIvf(ListPeer):
+    """RaBitQ's IVF: a scan of 1-bit codes, refined by 4 more bits."""
+
+    module = "rabitqlib"
+    setting = "{width} lists"
+
+    @classmethod
+    def suits(cls, workload: Workload) -> bool:
+        return workload.base.dim >= 64
+
+    def build(self, base: Array) -> Save:
+        lists = self.list_count(4)
+        metric = "l2" if self.workload.ranks_as_l2 else "ip"
+        index = self.library.IvfIndex(base.shape[1], lists, nbits=5, metric=metric)
+        index.add(base, num_threads=1)
+        save: Save = index.save
+        return save
+
+    def load(self, path: str) -> None:
+        self.index = self.library.IvfIndex.load(path)
+
+    def variants(self, k: int) -> list[int]:
+        return [0]
+
+    def search(self, queries: Array, k: int, width: int, variant: int) -> Array:
+        ids: Array = self.index.search(queries, k, width, num_threads=self.threads)[0]
+        return ids
+
+
 class Scann(ListPeer):
     """A tree with asymmetric hashing. Under dot product, vectors spill to a second leaf (SOAR)."""
 
