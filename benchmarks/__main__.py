@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from benchmarks import graph
 from benchmarks.peers import PEERS
 from benchmarks.suite import Suite, exit_status, say
 from benchmarks.tables import render
@@ -11,7 +12,7 @@ from nearproof.errors import MachineError
 from nearproof.paths import cache_folder
 
 DEMO = "sift-demo"
-USUAL_PEERS = ["faiss", "faiss-dot", "faiss-dot-flat", "symphonyqg", "symphonyqg-pca"]
+USUAL_PEERS = ["faiss", "faiss-dot", "faiss-dot-fp16", "symphonyqg", "symphonyqg-pca"]
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -24,6 +25,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--peers", nargs="*", choices=[*PEERS, "all"], default=USUAL_PEERS)
     add("--cache", type=Path, default=cache_folder() / "peers", help="keeps the peers' indexes")
     add("--out", type=Path, default=Path("runs/benchmark"), help="default: %(default)s")
+    add("--graph", action="store_true", help="time the graph of all rows; it has its own --help")
     add("--build-only", action="store_true", help="fill the cache and measure nothing")
     caching = parser.add_mutually_exclusive_group().add_argument
     caching("--rebuild", action="store_true", help="replace the cached indexes")
@@ -77,7 +79,10 @@ def run(options: argparse.Namespace) -> None:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    return exit_status(lambda: run(parse(arguments)))
+    words = sys.argv[1:] if arguments is None else arguments
+    if "--graph" in words:
+        return graph.main([word for word in words if word != "--graph"])
+    return exit_status(lambda: run(parse(words)))
 
 
 if __name__ == "__main__":

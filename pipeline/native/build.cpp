@@ -47,6 +47,28 @@ uint32_t second_list(const Kernel& kernel, Rows centroids, int dim, const float*
   return uint32_t(best);
 }
 
+// Calls `use(row, its nearest lists)` for each row.
+template <class Use>
+void route_rows(const Kernel& kernel, std::span<const Lists> routing, std::span<const int> widths,
+                Rows rows, Use use) {
+  const int dim = routing[0].dim;
+  Router router;
+  std::vector<int8_t> codes(kAssignedTogether * dim);
+  std::vector<ScanQuery> queries;
+  for (size_t begin = 0; begin < rows.count; begin += kAssignedTogether) {
+    const size_t count = std::min(kAssignedTogether, rows.count - begin);
+    queries.clear();
+    for (size_t i = 0; i < count; ++i) {
+      int8_t* code = &codes[i * dim];
+      queries.push_back(scan_query(code,
+                                   kernel.quantize(rows[begin + i], dim, 127, kQueryHalfNorm, code),
+                                   Coding::kNibbles));
+    }
+    router.route(kernel, routing, widths, queries);
+    for (size_t i = 0; i < count; ++i) use(begin + i, router.found(i));
+  }
+}
+
 }  // namespace
 
 void project_rows(const Kernel& kernel, const Projection& projection, const uint8_t* rows,
@@ -83,30 +105,31 @@ void project_rows(const Kernel& kernel, const Projection& projection, const uint
 void assign(const Kernel& kernel, std::span<const Lists> routing, std::span<const int> widths,
             Rows centroids, Rows rows, int assignments, uint32_t* lists) {
   const int dim = routing[0].dim;
-  Router router;
-  std::vector<int8_t> codes(kAssignedTogether * dim);
-  std::vector<ScanQuery> queries;
-  for (size_t begin = 0; begin < rows.count; begin += kAssignedTogether) {
-    const size_t count = std::min(kAssignedTogether, rows.count - begin);
-    queries.clear();
-    for (size_t i = 0; i < count; ++i) {
-      int8_t* code = &codes[i * dim];
-      queries.push_back(scan_query(code,
-                                   kernel.quantize(rows[begin + i], dim, 127, kQueryHalfNorm, code),
-                                   Coding::kNibbles));
+  route_rows(kernel, routing, widths, rows, [&](size_t row, const Candidates& near) {
+    int64_t best = sort_key(INFINITY, 0);
+    for (int at = 0; at < near.count; ++at)
+      best = std::min(best, sort_key(near.scores[at], near.ids[at]));
+    uint32_t* chosen = lists + row * assignments;
+    chosen[0] = uint32_t(best);
+    if (assignments > 1)
+      chosen[1] = second_list(kernel, centroids, dim, rows[row], chosen[0], near);
+  });
+}
+
+void rank_lists(const Kernel& kernel, std::span<const Lists> routing, std::span<const int> widths,
+                Rows rows, uint32_t* lists, float* squared_distances) {
+  const int width = widths.back();
+  std::vector<int64_t> keys(width), sorted(width);
+  route_rows(kernel, routing, widths, rows, [&](size_t row, const Candidates& near) {
+    for (int at = 0; at < near.count; ++at) keys[at] = sort_key(near.scores[at], near.ids[at]);
+    kernel.sort_few(keys.data(), near.count, sorted.data());
+    std::fill(sorted.begin() + near.count, sorted.end(), sort_key(INFINITY, 0));
+    const float squared_norm = dot(kernel, rows[row], rows[row], routing[0].dim);
+    for (int at = 0; at < width; ++at) {
+      lists[row * width + at] = uint32_t(sorted[at]);
+      squared_distances[row * width + at] = score_of(sorted[at]) + squared_norm;
     }
-    router.route(kernel, routing, widths, queries);
-    for (size_t i = 0; i < count; ++i) {
-      const Candidates near = router.found(i);
-      int64_t best = sort_key(INFINITY, 0);
-      for (int at = 0; at < near.count; ++at)
-        best = std::min(best, sort_key(near.scores[at], near.ids[at]));
-      uint32_t* chosen = lists + (begin + i) * assignments;
-      chosen[0] = uint32_t(best);
-      if (assignments > 1)
-        chosen[1] = second_list(kernel, centroids, dim, rows[begin + i], chosen[0], near);
-    }
-  }
+  });
 }
 
 void accumulate(Rows rows, int dim, const uint32_t* lists, float* sums) {

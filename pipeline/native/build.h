@@ -30,6 +30,10 @@ void project_rows(const Kernel& kernel, const Projection& projection, const uint
 void assign(const Kernel& kernel, std::span<const Lists> routing, std::span<const int> widths,
             Rows centroids, Rows rows, int assignments, uint32_t* lists);
 
+// Writes each row's `widths.back()` nearest lists, the nearest first. A gap is infinitely far away.
+void rank_lists(const Kernel& kernel, std::span<const Lists> routing, std::span<const int> widths,
+                Rows rows, uint32_t* lists, float* squared_distances);
+
 // Adds each row to the sum of its list.
 void accumulate(Rows rows, int dim, const uint32_t* lists, float* sums);
 

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "build.h"
+#include "join.h"
 #include "kernels/choice.h"
 #include "search.h"
 
@@ -149,6 +150,82 @@ class Engine {
   Search search_;
 };
 
+// The rows whose graph is wanted, in memory or mapped.
+struct GraphSource {
+  using Bytes = nb::ndarray<const uint8_t, nb::ndim<2>, nb::device::cpu>;
+
+  GraphSource(const std::string& kernel, nb::object projection, Bytes rows,
+              const std::string& dtype)
+      : projection(projection), rows(rows) {
+    model.kernel = &find_kernel(kernel);
+    model.projection = projection_of(projection);
+    model.originals = {rows.data(), -1, 0, size_t(rows.stride(0)), element_of(dtype)};
+    model.rows = rows.shape(0);
+  }
+
+  nb::object projection;
+  Bytes rows;
+  Model model;
+};
+
+JoinedRows joined_rows_of(nb::handle joined) {
+  const auto codes = attribute<Array<int8_t>>(joined, "codes");
+  const auto routes = attribute<Array<const uint32_t>>(joined, "routes");
+  return {codes.shape(0),
+          codes.data(),
+          int(codes.shape(1)),
+          reinterpret_cast<RowScale*>(attribute<Array<float>>(joined, "scales").data()),
+          ids_of(joined, "ids").data(),
+          ids_of(joined, "starts"),
+          routes.data(),
+          attribute<Array<const float>>(joined, "depths").data(),
+          int(routes.shape(1))};
+}
+
+Answers answers_of(const Array<float>& distances, const Array<int64_t>& ids) {
+  return {distances.data(), ids.data(), int(ids.shape(1))};
+}
+
+void bind_graph(nb::module_& module) {
+  const nb::call_guard<nb::gil_scoped_release> unlocked;
+  nb::class_<GraphSource>(module, "GraphSource")
+      .def(nb::init<const std::string&, nb::object, GraphSource::Bytes, const std::string&>())
+      .def("code",
+           [](const GraphSource& source, nb::handle joined, size_t first_id,
+              Array<const uint32_t> positions) {
+             const JoinedRows rows = joined_rows_of(joined);
+             nb::gil_scoped_release unlocked;
+             code_joined_rows(source.model, rows, first_id, {positions.data(), positions.size()});
+           })
+      .def("search_flat", [](const GraphSource& source, Array<const float> queries,
+                             Array<float> distances, Array<int64_t> ids, int threads, size_t room) {
+        nb::gil_scoped_release unlocked;
+        Search().run_flat(source.model, queries.data(), queries.shape(0),
+                          answers_of(distances, ids), threads, room);
+      });
+
+  nb::class_<Join>(module, "Join")
+      .def(
+          "__init__",
+          [](Join* join, const GraphSource& source, nb::handle joined, int width, int threads) {
+            const JoinedRows rows = joined_rows_of(joined);
+            nb::gil_scoped_release unlocked;
+            new (join) Join(source.model, rows, width, threads);
+          },
+          nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
+      .def("scan", &Join::scan, unlocked)
+      .def("hop", &Join::hop, unlocked)
+      .def("answer",
+           [](const Join& join, Array<const uint32_t> positions, int measured,
+              Array<float> distances, Array<int64_t> ids) {
+             nb::gil_scoped_release unlocked;
+             join.answer({positions.data(), positions.size()}, measured,
+                         answers_of(distances, ids));
+           })
+      .def_prop_ro("scanned", &Join::scanned)
+      .def_prop_ro("hopped", &Join::hopped);
+}
+
 void project_block(const std::string& kernel, nb::handle projection, Array<const uint8_t> rows,
                    const std::string& dtype, Array<float> coordinates, Array<float> squared_norms,
                    Array<float> score_offsets) {
@@ -183,6 +260,14 @@ void bind_build(nb::module_& module) {
   module.def("assign", assign_block);
   module.def("encode", encode_block, any, any, any, any, any, any, any,
              nb::arg("decoded") = nb::none(), nb::arg("plain_dot") = false);
+  module.def("rank_lists",
+             [](const std::string& kernel, nb::handle routing, std::vector<int> widths, Matrix rows,
+                Array<uint32_t> lists, Array<float> squared_distances) {
+               const auto levels = levels_of(routing);
+               nb::gil_scoped_release unlocked;
+               rank_lists(find_kernel(kernel), levels, widths, rows_of(rows), lists.data(),
+                          squared_distances.data());
+             });
   module.def("accumulate", [](Matrix rows, Array<const uint32_t> lists, Array<float> sums) {
     nb::gil_scoped_release unlocked;
     accumulate(rows_of(rows), int(sums.shape(1)), lists.data(), sums.data());
@@ -211,6 +296,7 @@ NB_MODULE(_native, module) {
   module.def("supported_kernels", supported_kernels);
   module.def("clock_hz", clock_hz);
   bind_build(module);
+  bind_graph(module);
 
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {

@@ -93,6 +93,15 @@ struct Kernel {
   // The same for `count` rows, `stride_bytes` apart.
   void (*distances)(const float* query, const uint8_t* rows, size_t stride_bytes, int count,
                     int dim, Element, Metric, float* results);
+  // Sets a bit in `hits` for each value up to its own bound. `count` is a multiple of 16.
+  void (*mark_each)(const float* values, const float* bounds, int count, uint16_t* hits);
+  // The products of a query, from 1 to 127, with the rows that `ids` names, from -63 to 63. `bytes`
+  // is a multiple of 64.
+  void (*dots)(const uint8_t* query, const int8_t* rows, int bytes, const uint32_t* ids, int count,
+               int32_t* results);
+  // Puts a key among `count` sorted ones, a multiple of 8, and drops the last. Of two keys with the
+  // same low half, only the smaller stays.
+  void (*insert_key)(int64_t* keys, int count, int64_t key);
 };
 
 extern const Kernel kPortableKernel, kAvx2Kernel, kAvx512Kernel, kVnniKernel, kAmxKernel,

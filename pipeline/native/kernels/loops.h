@@ -2,6 +2,7 @@
 #pragma once
 
 #include "distances.h"
+#include "pairs.h"
 #include "selection.h"
 
 namespace nearproof {
@@ -149,7 +150,10 @@ constexpr Kernel make_kernel(const char* name) {
           sort_few,
           to_floats,
           distance,
-          distances};
+          distances,
+          mark_each,
+          dots,
+          insert_key};
 }
 
 }  // namespace

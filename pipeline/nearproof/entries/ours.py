@@ -1,7 +1,9 @@
-"""Our entries to the search tasks: `nearproof.Index`, sized and probed from the run's context."""
+"""Our entries to the search and graph tasks, sized and probed from the run's context."""
 
+import math
 import warnings
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -10,7 +12,10 @@ from numpy.typing import NDArray
 
 from nearproof.index import Index, RecallWarning
 from nearproof.index.arrays import Floats, Vectors
-from nearproof.index.layout import OriginalsWish
+from nearproof.index.graph import Graph, GraphMaker
+from nearproof.index.kernels import choose_kernel
+from nearproof.index.layout import OriginalsWish, Purpose
+from nearproof.index.workers import Workers, start_workers
 from nearproof.neighbours.guest.context import Context
 
 PROBES = 30
@@ -129,6 +134,44 @@ class SweepEntry(_Entry):
         if self.recall < self._SCORED_ON_RECALL:
             scored = self._effort_for(1 - (1 - self.recall) / 3)
         return _as_probes([scored, *reversed(sweep)][: self.max_probes])
+
+
+class GraphEntry:
+    """For a task won by the fastest graph of all rows at a recall gate, build included."""
+
+    _SHIFTS = (0.06, 0.12, 0.0, 0.2, 0.03, 0.09, -0.05, 0.4)
+    """In the logarithm of the share of neighbours that are missed, the most needed first."""
+
+    def __init__(self, dim: int, context: Context, kernel: str | None = None) -> None:
+        self.context, self.kernel = context, choose_kernel(kernel)
+        memory = index_memory_bytes(context.memory_bytes, context.memory_bytes, dim, context.k)
+        recall = aim(context.recall_gate)
+        self.purpose = Purpose(dim, context.metric, context.k, recall, memory, True, context.seed)
+        self.purpose.check()
+
+    def add(self, xb: Vectors) -> None:
+        self.rows = xb
+        with self._workers() as workers:
+            self.maker = GraphMaker(xb, self.purpose, workers)
+
+    def probes(self) -> list[dict[str, float]]:
+        """Each is the recall that a sample of the rows has to reach. All rows may have less."""
+        shifts = sorted(self._SHIFTS[: self.context.max_probes])
+        recalls = (1 - (1 - self.purpose.recall) * math.exp(-shift) for shift in shifts)
+        return [{"recall": round(max(recall, 0.01), 4)} for recall in recalls]
+
+    def graph(self, k: int, recall: float | None = None) -> Graph:
+        """Its distances may be estimates."""
+        with self._workers() as workers:
+            maker = self.maker
+            if k != self.purpose.k:
+                maker = GraphMaker(self.rows, replace(self.purpose, k=k), workers)
+            if recall is None:
+                return maker.graph(self.purpose.recall, workers)
+            return maker.graph(recall, workers, exact_distances=False, standard_errors=0)
+
+    def _workers(self) -> AbstractContextManager[Workers]:
+        return start_workers(self.kernel, self.context.threads, self.context.progress)
 
 
 def _quietly() -> AbstractContextManager[None]:

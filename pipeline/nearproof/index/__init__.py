@@ -2,7 +2,7 @@
 
 from nearproof.index._native import clock_hz
 from nearproof.index.efforts import RecallWarning
-from nearproof.index.index import Index, Profile
+from nearproof.index.index import Index, Profile, knn_graph
 from nearproof.index.kernels import supported_kernels
 
-__all__ = ["Index", "Profile", "RecallWarning", "clock_hz", "supported_kernels"]
+__all__ = ["Index", "Profile", "RecallWarning", "clock_hz", "knn_graph", "supported_kernels"]

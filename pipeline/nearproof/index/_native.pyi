@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from nearproof.index.arrays import Bytes, Floats, Ids
 from nearproof.index.codes import Codes
+from nearproof.index.joined import JoinedRows
 from nearproof.index.lists import Lists
 from nearproof.index.plans import Plan
 from nearproof.index.projection import Projection
@@ -30,6 +31,15 @@ def assign(
     centroids: Floats,
     rows: Floats,
     lists: Ids,
+    /,
+) -> None: ...
+def rank_lists(
+    kernel: str,
+    routing: Sequence[Lists],
+    widths: Sequence[int],
+    rows: Floats,
+    lists: Ids,
+    squared_distances: Floats,
     /,
 ) -> None: ...
 def accumulate(rows: Floats, lists: Ids, sums: Floats, /) -> None: ...
@@ -60,6 +70,31 @@ class Work:
     unfilled: int
     scan_s: float
     remotest: float
+
+class GraphSource:
+    def __init__(self, kernel: str, projection: Projection, rows: Bytes, dtype: str, /) -> None: ...
+    def code(self, joined: JoinedRows, first_id: int, positions: Ids, /) -> None: ...
+    def search_flat(
+        self,
+        queries: Floats,
+        distances: Floats,
+        ids: NDArray[np.int64],
+        threads: int,
+        working_bytes: int,
+        /,
+    ) -> None: ...
+
+class Join:
+    scanned: int
+    hopped: int
+    def __init__(
+        self, source: GraphSource, joined: JoinedRows, width: int, threads: int, /
+    ) -> None: ...
+    def scan(self, depth: float, /) -> None: ...
+    def hop(self, fanout: int, paths: int, /) -> None: ...
+    def answer(
+        self, positions: Ids, measured: int, distances: Floats, ids: NDArray[np.int64], /
+    ) -> None: ...
 
 class Engine:
     def __init__(self, kernel: str, codes: Codes, /) -> None: ...

@@ -18,14 +18,19 @@ DTYPES = tuple(np.dtype(name) for name in ("uint8", "int8", "float16", "float32"
 _CACHE_LINE = 64
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
-    """Zeros that start on a cache line."""
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
+    """An array that starts on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    # `empty` asks Linux for huge pages in every version of numpy, and `zeros` does not.
     raw = np.empty(size + _CACHE_LINE, np.uint8)
-    raw.fill(0)
     start = -raw.ctypes.data % _CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
+    # `empty` asks Linux for huge pages in every version of numpy, and `zeros` does not.
+    array = aligned_empty(shape, dtype)
+    array.fill(0)
+    return array
 
 
 def round_up(number: int, multiple: int) -> int:

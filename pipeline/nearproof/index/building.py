@@ -118,12 +118,7 @@ def _train(
     workers: Workers,
     rng: np.random.Generator,
 ) -> Routing:
-    heads = np.empty((len(sample), layout.head_dim), np.float32)
-
-    def project(block: slice) -> None:
-        heads[block] = projection.heads(rows[sample[block]], sample[block], workers.kernel)
-
-    workers.each_block((len(sample), rows.shape[1]), project, "Reading the training sample")
+    heads = projection.heads_of(rows, sample, workers)
     # A few outliers would only drag centroids away. Many are a kind of row that needs its own.
     far = squared_norms(heads) > projection.outlier_length**2
     if far.mean() * len(rows) <= most_outliers(len(rows)) and not far.all():

@@ -4,7 +4,7 @@ import operator
 import os
 import threading
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from nearproof.errors import InputError
 from nearproof.index import adding, building, efforts, storage, tuning
 from nearproof.index.arrays import Floats, Vectors
 from nearproof.index.built import Built, nbytes
+from nearproof.index.graph import Graph, GraphMaker
 from nearproof.index.kernels import choose_kernel
 from nearproof.index.layout import MAX_K, MAX_ROWS, OriginalsWish, Purpose
 from nearproof.index.originals import MappedVectors, map_again
@@ -193,6 +194,21 @@ class Index:
             distances[part], ids[part] = found.distances, found.ids
         return distances, ids
 
+    def knn_graph(self, k: int, recall: float | None = None) -> Graph:
+        """The distances and ids of each row's k nearest other rows, both of shape (rows, k).
+
+        `recall` defaults to the index's, and 1 is exact. The distances are always exact. Where the
+        graph is all that you want, the function `knn_graph` spares you the `add`.
+        """
+        built, purpose = self._ready()[0], self._purpose
+        if not built.originals:
+            raise InputError(
+                "knn_graph needs the original vectors, and this index has none. Pass them to "
+                "nearproof.index.knn_graph, or see originals and memory_bytes."
+            )
+        rows = built.originals.rows[: built.codes.rows]
+        return self._graph(rows, k, purpose.recall if recall is None else recall, built)
+
     def effort_for(self, recall: float) -> float:
         """The effort that reaches `recall` at the index's `k`.
 
@@ -261,6 +277,13 @@ class Index:
             vectors = map_again(**state["file"]) if state["file"] else None
             self._adopt(storage.from_bytes(state["saved"], vectors)[1])
 
+    def _graph(self, rows: Vectors, k: int, recall: float, built: Built | None) -> Graph:
+        if not 0 < recall <= 1:
+            raise InputError(f"recall must be above 0 and at most 1, not {recall}.")
+        purpose = replace(self._purpose, k=_checked_k(k), recall=min(recall, 0.9999))
+        with start_workers(self._kernel, self._threads, self._progress) as workers:
+            return GraphMaker(rows, purpose, workers, built).graph(recall, workers)
+
     def _adopt(self, built: Built) -> None:
         room = self._purpose.working_bytes
         self._state = (
@@ -300,6 +323,28 @@ class Index:
         if rows.dtype.kind not in "biuf":
             raise InputError(f"The {what} are of type {rows.dtype}, expected real numbers.")
         return rows if isinstance(rows, np.memmap) else np.asarray(rows)
+
+
+def knn_graph(
+    xb: ArrayLike,
+    k: int,
+    metric: Metric = "l2",
+    *,
+    recall: float = 0.95,
+    memory_bytes: int | None = None,
+    threads: int | None = None,
+    seed: int = 0,
+    kernel: str | None = None,
+    progress: Progress = silent,
+) -> Graph:
+    """`Index.knn_graph` for the rows of `xb`, without the build that searches need."""
+    rows = np.asanyarray(xb)
+    if rows.ndim != 2:
+        raise InputError(f"The vectors have shape {rows.shape}, expected (rows, dim).")
+    index = Index(
+        rows.shape[1], metric, memory_bytes, threads, seed=seed, kernel=kernel, progress=progress
+    )
+    return index._graph(index._matrix(rows, "vectors"), k, recall, None)
 
 
 def _warn(warning: str | None) -> None:

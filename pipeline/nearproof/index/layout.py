@@ -145,7 +145,7 @@ def _by_preference(purpose: Purpose, data: DataSummary, memory_bytes: int) -> It
     if data.plain_dot:
         # Such queries are seldom like the rows, so the rows' weak axes may be their strong ones.
         unseen *= 0.02
-    head = _dims_leaving(unseen, data.variances)
+    head = dims_leaving(unseen, data.variances)
     # Under 64 dimensions, a candidate's fixed cost outweighs its products.
     least = min(round_up(purpose.dim, 32), 128 if data.plain_dot else 64)
     head = min(max(round_up(head - 7, 16), least), MAX_HEAD_DIM)
@@ -153,7 +153,7 @@ def _by_preference(purpose: Purpose, data: DataSummary, memory_bytes: int) -> It
     assignments = 2 if purpose.recall > 0.6 and data.rows - data.copied_rows >= 128 else 1
 
     def layout(head: int, assignments: int, keeping: Keeping) -> Layout:
-        wanted = _dims_leaving(unseen / 8, data.variances) - head
+        wanted = dims_leaving(unseen / 8, data.variances) - head
         cheap_originals = keeping == "copy" and data.row_bytes <= _CHEAP_ROW_BYTES
         tail = 0 if cheap_originals or wanted <= 0 else _tail_bytes(wanted, purpose.dim - head)
         return Layout(data.rows, head, tail, assignments, keeping, data.row_bytes, data.copied_rows)
@@ -175,7 +175,7 @@ def _by_preference(purpose: Purpose, data: DataSummary, memory_bytes: int) -> It
         yield replace(single, head_dim=shorter, tail_bytes=0)
 
 
-def _dims_leaving(share: float, variances: Floats) -> int:
+def dims_leaving(share: float, variances: Floats) -> int:
     total = np.cumsum(variances, dtype=np.float64)
     return int(np.searchsorted(total, (1 - share) * total[-1])) + 1
 

@@ -11,7 +11,7 @@ from nearproof.errors import InputError
 from nearproof.index import _native
 from nearproof.index.arrays import DTYPES, Bytes, Floats, Vectors, aligned_zeros, round_up
 from nearproof.index.lists import BLOCK_ROWS, HEADER_BYTES
-from nearproof.index.workers import blocks_of
+from nearproof.index.workers import Workers, blocks_of
 
 Metric = Literal["l2", "ip", "cosine"]
 RowNumbers = range | NDArray[np.int64]
@@ -161,6 +161,15 @@ class Projection(CentredSpace):
     def heads(self, rows: Vectors, numbers: RowNumbers, kernel: str) -> Floats:
         """`numbers` name the rows, should one be bad."""
         return self._project(rows, numbers, self.head_dim, kernel)[0]
+
+    def heads_of(self, rows: Vectors, sample: NDArray[np.int64], workers: Workers) -> Floats:
+        heads = np.empty((len(sample), self.head_dim), np.float32)
+
+        def project(block: slice) -> None:
+            heads[block] = self.heads(rows[sample[block]], sample[block], workers.kernel)
+
+        workers.each_block((len(sample), rows.shape[1]), project, "Reading the training sample")
+        return heads
 
     def split(self, rows: Vectors, numbers: RowNumbers, kernel: str) -> ProjectedRows:
         axes = BLOCK_ROWS * len(self.coded_axes)

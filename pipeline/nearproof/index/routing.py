@@ -88,21 +88,35 @@ class Routing:
         self, heads: Floats, kernel: str, assignments: int = 1, groups: int = _GROUPS_WHILE_ADDING
     ) -> Ids:
         """Shape (rows, assignments): the lists that each row belongs in."""
-        # A group may have no centroid, so there have to be more choices than empty groups.
-        widths = [groups + int((level.sizes == 0).sum()) for level in self.levels[1:]]
-        widths.append(1 if assignments == 1 else _CHOICES_OF_SECOND_LIST)
+        widths = self._widths(groups, 1 if assignments == 1 else _CHOICES_OF_SECOND_LIST)
         lists = np.empty((len(heads), assignments), np.uint32)
         _native.assign(kernel, self.levels, widths, self.centroids, heads, lists)
         return lists
 
+    def rank(self, heads: Floats, kernel: str, count: int, groups: int) -> tuple[Ids, Floats]:
+        """Each row's nearest lists in order, and its squared distances to their centroids."""
+        shape = len(heads), count
+        lists, squared = np.empty(shape, np.uint32), np.empty(shape, np.float32)
+        _native.rank_lists(kernel, self.levels, self._widths(groups, count), heads, lists, squared)
+        return lists, squared
+
+    def _widths(self, groups: int, lists: int) -> list[int]:
+        # A group may have no centroid, so there have to be more choices than empty groups.
+        return [*(groups + int((level.sizes == 0).sum()) for level in self.levels[1:]), lists]
+
 
 def train_routing(
-    heads: Floats, groups: int, lists: int, workers: Workers, rng: np.random.Generator
+    heads: Floats,
+    groups: int,
+    lists: int,
+    workers: Workers,
+    rng: np.random.Generator,
+    rounds: int = _ROUNDS,
 ) -> Routing:
     kernel = workers.kernel
     few = heads[:: max(1, len(heads) // (groups * _SAMPLE_PER_GROUP))]
-    top = _kmeans(few, groups, lambda found: Routing.flat(found, kernel), workers, rng)
-    return _kmeans(heads, lists, lambda found: top.extended(found, kernel), workers, rng)
+    top = _kmeans(few, groups, lambda found: Routing.flat(found, kernel), workers, rng, rounds)
+    return _kmeans(heads, lists, lambda found: top.extended(found, kernel), workers, rng, rounds)
 
 
 def _kmeans(
@@ -111,16 +125,17 @@ def _kmeans(
     route: Callable[[Floats], Routing],
     workers: Workers,
     rng: np.random.Generator,
+    rounds: int,
 ) -> Routing:
     centroids = rows[rng.choice(len(rows), count, replace=False)]
-    for number in range(_ROUNDS):
+    for number in range(rounds):
         nearest = _nearest(rows, route(centroids), workers)
         sums, sizes = np.zeros_like(centroids), tally(nearest, count)
         _native.accumulate(rows, nearest, sums)
         np.divide(sums, sizes[:, None], out=centroids, where=sizes[:, None] > 0)
-        if number < _ROUNDS - 2:
+        if number < rounds - 2:
             _split_largest(centroids, rows, nearest, rng)
-        workers.progress(f"{TRAINING} {count:,} centroids", number + 1, _ROUNDS)
+        workers.progress(f"{TRAINING} {count:,} centroids", number + 1, rounds)
     return route(centroids[_neighbours_together(centroids)])
 
 

@@ -18,6 +18,7 @@ from nearproof.index.searcher import PlanRunner
 from nearproof.index.workers import Workers
 
 _FEWEST_ROWS_TO_CALIBRATE = 1000
+_LEAST_MARGIN = 0.004
 _MOST_NEAR_COPIES = 64
 _NEAR_COPY_GAP = 10
 """The first true neighbour's squared distance is this many times that of the last near copy."""
@@ -108,6 +109,9 @@ def _ladder(
     exact = reranks or (in_memory and purpose.metric == "l2")
     room = truth.shape[1] * runner.assignments + 8
     start = Plan(2, 1, 0.1, 0, room, False, math.inf if reranks else 0, exact)
+    if reranks and runner.plain_dot:
+        # The codes are too coarse for such products to do without it, but only near the k-th place.
+        start = replace(start, margin=_LEAST_MARGIN, rerank_margin=_LEAST_MARGIN, exact=False)
     top_recall = 1 - (1 - purpose.recall) / 3
     goal = top_recall, workers.progress, standard_errors
     return calibrate(runner, queries, truth, runner.costs, start, *goal)

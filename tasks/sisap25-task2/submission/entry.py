@@ -1,5 +1,5 @@
 """Our entry: graphs around the gate."""
 
-from nearproof.entries.ours import GateEntry
+from nearproof.entries.ours import GraphEntry
 
-__all__ = ["GateEntry"]
+__all__ = ["GraphEntry"]

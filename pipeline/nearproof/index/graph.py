@@ -1,0 +1,228 @@
+"""The graph of each row's k nearest other rows.
+
+A join scans each row against its nearest lists, and then hops to its neighbours' neighbours. It
+goes on until a sample of the rows, whose true neighbours are known, has the recall. Rows that do
+not suit it are searched for in an index.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearproof.errors import InputError
+from nearproof.index import _native, building, efforts, joined, tuning
+from nearproof.index.arrays import DTYPES, Floats, Vectors, round_up
+from nearproof.index.built import Built, nbytes
+from nearproof.index.layout import Purpose, dims_leaving
+from nearproof.index.projection import (
+    Projection,
+    centre_sample,
+    code_axes,
+    principal_axes,
+    require_finite,
+)
+from nearproof.index.workers import Workers
+
+Graph = tuple[Floats, NDArray[np.int64]]
+
+_FEWEST_ROWS_TO_JOIN = 4000
+_LARGEST_K_TO_JOIN = 200
+_STUDIED_ROWS = 4000
+_CHECKED_ROWS = 320
+_STANDARD_ERRORS = 1.5
+_PRODUCTS_FOR_A_HOP = 2000
+"""A row's hop takes about as long as a scan of so many rows."""
+_SCAN_BEFORE_A_HOP = 0.55
+"""The scan before the first hop leaves the share of misses that is allowed, to this power."""
+_MOST_LINKS = 24
+_PATHS = 1
+_DEEPEST = 1e30
+_HEAD_UNSEEN = 0.3
+_SEARCHED_AT_ONCE = 10_000
+
+
+class GraphMaker:
+    """What all graphs of these rows at `purpose.k` share. It reads `rows` in place.
+
+    `purpose.recall` is the highest recall to be fast at. `built` is their index, if there is one.
+    """
+
+    def __init__(
+        self, rows: Vectors, purpose: Purpose, workers: Workers, built: Built | None = None
+    ) -> None:
+        if purpose.k >= len(rows):
+            raise InputError(
+                f"Each of {len(rows):,} rows has only {len(rows) - 1:,} others, "
+                f"and k is {purpose.k:,}."
+            )
+        if rows.dtype not in DTYPES or rows.strides[1] != rows.itemsize or rows.strides[0] <= 0:
+            with np.errstate(over="ignore"):
+                rows = np.ascontiguousarray(rows, np.float32)
+        self._rows, self._purpose, self._built = rows, purpose, built
+        rng = np.random.default_rng([purpose.seed, 2])
+        projection = _study(rows, purpose, workers, rng)
+        raw = rows.view(np.uint8)
+        self._source = _native.GraphSource(workers.kernel, projection, raw, rows.dtype.name)
+        self._joined, self._checked = None, np.empty(0, np.int64)
+        if len(rows) < _FEWEST_ROWS_TO_JOIN:
+            require_finite(rows, "vectors", range(len(rows)))
+            return
+
+        route_width = round(12 + 8 * math.log10(0.2 / min(1 - purpose.recall, 0.2)))
+        needed = len(rows) * (joined.bytes_per_row(purpose.dim, route_width) + 32 * purpose.k + 64)
+        fits = needed + (nbytes(built) if built else 0) <= (purpose.memory_bytes or math.inf)
+        if fits and purpose.k <= _LARGEST_K_TO_JOIN and not projection.plain_dot:
+            self._joined = joined.join_rows(
+                rows, self._source, projection, purpose.k, route_width, workers, rng
+            )
+        else:
+            self._index(workers)  # it refuses a bad row before exact search meets one
+        workers.progress("Finding the true neighbours of a sample", 0, None)
+        # The fewer neighbours may be missed, the more rows it takes to count them.
+        count = min(max(_CHECKED_ROWS, round(200 / (1 - purpose.recall) / purpose.k)), 2000)
+        self._checked = np.sort(rng.choice(len(rows), count, replace=False))
+        self._truth = self._exact(self._checked, workers)
+
+    def graph(
+        self,
+        recall: float,
+        workers: Workers,
+        exact_distances: bool = True,
+        standard_errors: float = _STANDARD_ERRORS,
+    ) -> Graph:
+        """The sample reaches `recall` by `standard_errors`, so that all the rows are likely to."""
+        if recall >= 1 or not len(self._checked):
+            return self._in_parts(lambda part: self._exact(part, workers), workers)
+        found = self._joined and self._join(
+            self._joined, recall, standard_errors, exact_distances, workers
+        )
+        return found or self._search(recall, standard_errors, workers)
+
+    def _join(
+        self,
+        rows: joined.JoinedRows,
+        recall: float,
+        standard_errors: float,
+        exact_distances: bool,
+        workers: Workers,
+    ) -> Graph | None:
+        """None if it stalls short of the recall, as where the codes are too coarse."""
+        k, misses = self._purpose.k, 1 - recall
+        # The codes misjudge a few of the nearest, which a pool with room to spare still holds.
+        reranks = recall > 0.9
+        width = round_up(round((1.5 if reranks else 1) * k) + 1, 8)
+        measured = width if reranks or exact_distances else 0
+        sample, true_ids = rows.positions[self._checked], self._truth[1]
+        depths = rows.depths_of(self._checked[:, None], true_ids)
+
+        def depth_finding(share: float, among: Floats) -> float:
+            """The depth at which a scan finds this share of the sample's true neighbours."""
+            ordered = np.sort(np.append(among, np.inf))
+            return float(ordered[min(math.ceil(share * depths.size), among.size)])
+
+        join = _native.Join(self._source, rows, width, workers.threads)
+        depth, shortfalls = -math.inf, []
+        hop_depth = depth_finding(1 - misses**_SCAN_BEFORE_A_HOP, depths)
+        distances, ids = _empty_graph(len(sample), k)
+        while True:
+            join.answer(sample, measured or k, distances, ids)
+            short = self._shortfall(distances, recall, standard_errors)
+            workers.progress("Joining the rows", max(recall - max(short, 0), 0), recall)
+            if short <= 0:
+                break
+            shortfalls.append(short)
+            if len(shortfalls) > 4 and short > 0.7 * shortfalls[-4]:
+                return None
+            missed = (true_ids[:, :, None] != ids[:, None]).all(2)
+            further = depth_finding(1.03 * short + 0.002, depths[missed & (depths > depth)])
+            hop_depth = min(max(hop_depth, depth), _DEEPEST)
+            scanning = rows.products(sample, further) - rows.products(sample, hop_depth)
+            if further < math.inf and scanning <= _PRODUCTS_FOR_A_HOP:
+                join.scan(depth := further)
+            else:
+                join.scan(depth := hop_depth)
+                join.hop(min(width, _MOST_LINKS), _PATHS)
+                hop_depth *= 2
+        distances, ids = _empty_graph(len(rows.ids), k)
+        join.answer(np.empty(0, np.uint32), measured, distances, ids)
+        # A row in a short list with no visitors may have met fewer than k others.
+        unfilled = np.flatnonzero(ids[:, -1] < 0)
+        distances[unfilled], ids[unfilled] = self._exact(unfilled, workers)
+        return distances, ids
+
+    def _search(self, recall: float, standard_errors: float, workers: Workers) -> Graph:
+        built, purpose = self._index(workers), self._purpose
+        if not built.originals:
+            return self.graph(1, workers)
+        runner = tuning.start_runner(built.searched_codes, built.originals, purpose, workers)
+
+        def search(numbers: NDArray[np.int64]) -> Graph:
+            plan = efforts.choose(built, runner, purpose, purpose.k + 1, effort).plan
+            if not plan:
+                return self._exact(numbers, workers)
+            queries, plan = self._queries(numbers), replace(plan, exact=True)
+            found = runner.search_fully(queries, purpose.k + 1, plan)
+            return _without_selves(found.distances, found.ids, numbers)
+
+        effort = built.ladder.effort_for(min(recall, built.ladder.rungs[-1].recall))
+        while self._shortfall(search(self._checked)[0], recall, standard_errors) > 0:
+            effort *= 1.4
+        return self._in_parts(search, workers)
+
+    def _index(self, workers: Workers) -> Built:
+        self._built = self._built or building.build(self._rows, self._purpose, workers)
+        return self._built
+
+    def _shortfall(self, distances: Floats, recall: float, standard_errors: float) -> float:
+        """What the sample's recall lacks, given its exact distances. A tie is no miss."""
+        each = (distances <= self._truth[0][:, -1:]).mean(1)
+        return float(recall - each.mean() + standard_errors * each.std() / math.sqrt(len(each)))
+
+    def _exact(self, numbers: NDArray[np.int64], workers: Workers) -> Graph:
+        distances, ids = _empty_graph(len(numbers), self._purpose.k + 1)
+        room = self._purpose.working_bytes
+        self._source.search_flat(self._queries(numbers), distances, ids, workers.threads, room)
+        return _without_selves(distances, ids, numbers)
+
+    def _queries(self, numbers: NDArray[np.int64]) -> Floats:
+        return np.ascontiguousarray(self._rows[numbers], np.float32)
+
+    def _in_parts(self, find: Callable[[NDArray[np.int64]], Graph], workers: Workers) -> Graph:
+        count = len(self._rows)
+        distances, ids = _empty_graph(count, self._purpose.k)
+        for first in range(0, count, _SEARCHED_AT_ONCE):
+            part = np.arange(first, min(first + _SEARCHED_AT_ONCE, count))
+            distances[part], ids[part] = find(part)
+            workers.progress("Searching for the rows", first + len(part), count)
+        return distances, ids
+
+
+def _study(
+    rows: Vectors, purpose: Purpose, workers: Workers, rng: np.random.Generator
+) -> Projection:
+    """Axes for routing alone, which needs only the strongest."""
+    workers.progress("Studying a sample", 0, None)
+    numbers = np.sort(rng.choice(len(rows), min(len(rows), _STUDIED_ROWS), replace=False))
+    space, sample = centre_sample(require_finite(rows[numbers], "vectors", numbers), purpose.metric)
+    variances, axes = principal_axes(sample)
+    head = max(
+        round_up(dims_leaving(_HEAD_UNSEEN, variances), 16), min(round_up(purpose.dim, 16), 64)
+    )
+    head = min(head, 256)
+    coded = code_axes(axes, head, 0, workers.kernel, rng)
+    return Projection(**vars(space), coded_axes=coded, head_dim=head, unseen_weight=1)
+
+
+def _empty_graph(rows: int, k: int) -> Graph:
+    return np.empty((rows, k), np.float32), np.empty((rows, k), np.int64)
+
+
+def _without_selves(distances: Floats, ids: NDArray[np.int64], selves: NDArray[np.int64]) -> Graph:
+    """Drops each row from its own answers, or else the last answer."""
+    others = ids != selves[:, None]
+    others[others.all(1), -1] = False
+    shape = len(ids), ids.shape[1] - 1
+    return distances[others].reshape(shape), ids[others].reshape(shape)

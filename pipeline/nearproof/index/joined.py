@@ -1,0 +1,118 @@
+"""Rows made ready for a join: coded as bytes, and sorted by list. See pipeline/native/join.h."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearproof.index import _native
+from nearproof.index.arrays import Floats, Ids, Vectors, aligned_empty, round_up
+from nearproof.index.projection import Projection
+from nearproof.index.routing import Routing, train_routing
+from nearproof.index.workers import Workers
+
+_ROWS_PER_LIST = 96
+_SAMPLE_PER_LIST = 16
+_ROUNDS = 4
+_GROUPS = 4
+_LEAST_GAP = 0.05
+_RANK_POWER = 1
+_MOST_CROWDING = 8
+"""A row's list may be this many times as long as the mean list, on average."""
+
+
+@dataclass(frozen=True)
+class JoinedRows:
+    """pipeline/native/join.h explains the fields."""
+
+    codes: NDArray[np.int8]
+    scales: Floats
+    ids: Ids
+    starts: Ids
+    routes: Ids
+    depths: Floats
+    positions: Ids
+    """Of each id."""
+
+    def depths_of(self, rows: NDArray[np.int64], others: NDArray[np.int64]) -> Floats:
+        """The depth at which a scan pairs these ids, whose arrays broadcast. It may be infinite."""
+
+        def visit(visitors: NDArray[np.int64], hosts: NDArray[np.int64]) -> Floats:
+            at, lists = self.positions[visitors], self._lists_of(hosts)
+            on_route = self.routes[at] == lists[..., None]
+            depths = np.where(on_route, self.depths[at], np.inf).min(-1)
+            return np.where(lists == self._lists_of(visitors), -np.inf, depths)
+
+        return np.minimum(visit(rows, others), visit(others, rows))
+
+    def products(self, positions: Ids, depth: float) -> float:
+        """How many rows a scan to this depth pairs with one of these, on average."""
+        sizes = np.diff(self.starts)[self.routes[positions]]
+        return float(sizes.sum(where=self.depths[positions] <= depth)) / len(positions)
+
+    def _lists_of(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.searchsorted(self.starts, self.positions[ids], "right") - 1
+
+
+def bytes_per_row(dim: int, route_width: int) -> int:
+    return round_up(dim, 64) + 32 + 16 * route_width
+
+
+def join_rows(
+    rows: Vectors,
+    source: _native.GraphSource,
+    projection: Projection,
+    k: int,
+    route_width: int,
+    workers: Workers,
+    rng: np.random.Generator,
+) -> JoinedRows | None:
+    """None if k-means cannot part the rows, as when many are equal."""
+    count, list_count = len(rows), max(len(rows) // max(_ROWS_PER_LIST, 3 * k), 2)
+    routing = _train(rows, projection, list_count, workers, rng)
+    width = min(route_width, list_count - 1)
+    own = np.empty(count, np.uint32)
+    routes, depths = np.empty((count, width), np.uint32), np.empty((count, width), np.float32)
+
+    def route(block: slice) -> None:
+        heads = projection.heads(rows[block], range(count)[block], workers.kernel)
+        lists, squared = routing.rank(heads, workers.kernel, 1 + width, _GROUPS + width // 4)
+        own[block], routes[block], depths[block] = lists[:, 0], lists[:, 1:], _depths(squared)
+
+    workers.each_block(rows.shape, route, "Assigning vectors to lists")
+    sizes = np.bincount(own, minlength=list_count)
+    if np.square(sizes, dtype=np.float64).sum() / count > _MOST_CROWDING * count / list_count:
+        return None
+    starts = np.append(0, np.cumsum(sizes)).astype(np.uint32)
+    ids = np.argsort(own.astype(np.min_scalar_type(list_count)), kind="stable").astype(np.uint32)
+    positions = np.empty_like(ids)
+    positions[ids] = np.arange(count, dtype=np.uint32)
+    routes, depths = routes.take(ids, axis=0), depths.take(ids, axis=0)
+    codes = aligned_empty((count, round_up(rows.shape[1], 64)), np.int8)
+    scales = aligned_empty((count, 4), np.float32)
+    joined = JoinedRows(codes, scales, ids, starts, routes, depths, positions)
+
+    def code(block: slice) -> None:
+        source.code(joined, block.start, positions[block])
+
+    workers.each_block(rows.shape, code, "Encoding vectors")
+    return joined
+
+
+def _train(
+    rows: Vectors, projection: Projection, lists: int, workers: Workers, rng: np.random.Generator
+) -> Routing:
+    sample = np.sort(rng.choice(len(rows), min(_SAMPLE_PER_LIST * lists, len(rows)), replace=False))
+    heads = projection.heads_of(rows, sample, workers)
+    groups = min(lists, round(1.4 * math.sqrt(lists)))
+    return train_routing(heads, groups, lists, workers, rng, _ROUNDS)
+
+
+def _depths(squared: Floats) -> Floats:
+    """A list is worth less the further it is beside a row's own, and the more lists are nearer."""
+    ranks = np.arange(1, squared.shape[1], dtype=np.float32)
+    with np.errstate(over="ignore"):
+        gaps = (squared[:, 1:] - squared[:, :1]) / squared[:, :1].clip(1e-30)
+        depths: Floats = (gaps + _LEAST_GAP) * ranks**_RANK_POWER
+    return depths

@@ -1,0 +1,137 @@
+"""The graph of each row's nearest other rows."""
+
+import numpy as np
+import pytest
+
+from nearproof.errors import InputError
+from nearproof.index import building, knn_graph, supported_kernels
+from tests.index.reference import (
+    assert_same,
+    assert_true_distances,
+    built,
+    keys_and_queries,
+    recall,
+    topics,
+    unit,
+)
+
+ROWS, K, CHECKED = 6000, 15, np.arange(0, 6000, 8)
+
+
+def draw(seed, dim=72):
+    return topics(np.random.default_rng(seed), ROWS, dim, 40)
+
+
+def graph_recall(rows, graph, metric="l2"):
+    """With each row put before its own neighbours, they are a search's answers."""
+    distances, ids = graph
+    assert distances.shape == ids.shape == (len(rows), ids.shape[1])
+    assert (ids != np.arange(len(rows))[:, None]).all()
+    assert_true_distances(rows, rows[CHECKED], (distances[CHECKED], ids[CHECKED]), metric)
+    k, with_selves = ids.shape[1], np.hstack([CHECKED[:, None], ids[CHECKED]])
+    return (recall(rows, rows[CHECKED], with_selves, metric) * (k + 1) - 1) / k
+
+
+@pytest.fixture
+def no_index(monkeypatch):
+    monkeypatch.setattr(building, "build", lambda *_: pytest.fail("it fell back on an index"))
+
+
+@pytest.mark.usefixtures("no_index")
+@pytest.mark.parametrize("wanted", [0.5, 0.8, 0.99])
+@pytest.mark.parametrize(("metric", "dtype"), [("l2", "f4"), ("ip", "f2")])
+def test_a_join_reaches_the_recall_without_going_far_beyond(metric, dtype, wanted):
+    rows = unit(draw(round(100 * wanted))).astype(dtype)
+    found = graph_recall(rows, knn_graph(rows, K, metric, recall=wanted), metric)
+    assert wanted - 0.005 <= found <= max(wanted + 0.15, 0.85)
+
+
+@pytest.mark.usefixtures("no_index")
+def test_the_cosine_ignores_lengths():
+    rows = draw(1)
+    lengths = np.random.default_rng(0).lognormal(0, 2, (ROWS, 1))
+    distances, ids = knn_graph(rows * lengths, K, "cosine", recall=0.9)
+    true = 1 - np.einsum("id,ikd->ik", unit(rows), unit(rows)[ids])
+    np.testing.assert_allclose(distances, true, atol=1e-6)
+    assert recall(unit(rows), unit(rows)[CHECKED], ids[CHECKED, :1], "ip") == 0, "found itself"
+    assert np.mean(ids[:, 0] == knn_graph(unit(rows), 1, recall=1)[1][:, 0]) > 0.9
+
+
+@pytest.mark.usefixtures("no_index")
+@pytest.mark.parametrize("kernel", [name for name in supported_kernels() if name != "amx"])
+def test_threads_and_kernels_change_no_result(kernel):
+    rows = draw(2, 40)
+    expected = knn_graph(
+        rows, K, threads=1, kernel=supported_kernels()[1 % len(supported_kernels())]
+    )
+    assert_same(knn_graph(rows, K, threads=3, kernel=kernel), expected)
+
+
+def flat(rng):
+    return rng.random((ROWS, 2))
+
+
+def tight_clusters(rng):
+    return 1e3 * rng.normal(size=(20, 16))[rng.integers(20, size=ROWS)] + topics(rng, ROWS, 16)
+
+
+def mostly_copies(rng):
+    rows = topics(rng, ROWS, 32)
+    rows[rng.random(ROWS) < 0.8] = rows[0]
+    return rows
+
+
+def one_wild_value(rng):
+    rows = topics(rng, ROWS, 32)
+    rows[8, 3] = 9_999_999
+    return rows
+
+
+@pytest.mark.parametrize("make", [flat, tight_clusters, mostly_copies, one_wild_value])
+def test_awkward_rows_reach_the_recall_too(make):
+    rows = make(np.random.default_rng(3)).astype(np.float32)
+    assert graph_recall(rows, knn_graph(rows, K, recall=0.9)) >= 0.89
+
+
+def test_the_dot_product_takes_rows_of_uneven_length():
+    rows = keys_and_queries(np.random.default_rng(4), ROWS, 1, sinks=0)[0]
+    products = rows[CHECKED] @ rows.T
+    products[np.arange(len(CHECKED)), CHECKED] = -np.inf
+    found = np.take_along_axis(products, knn_graph(rows, K, "ip", recall=0.9)[1][CHECKED], 1)
+    assert (found >= np.sort(products)[:, -K, None]).mean() >= 0.89
+
+
+def test_an_index_gives_the_graph_of_all_that_was_added_and_1_is_exact():
+    rows = draw(5)
+    index = built(rows[:5000], rows[5000:], recall=0.9)
+    assert graph_recall(rows, index.knn_graph(K)) >= 0.89
+    assert graph_recall(rows, index.knn_graph(K, recall=1)) == 1
+
+
+def test_a_few_rows_get_their_exact_graph_in_which_copies_are_neighbours():
+    distances, ids = knn_graph([[0], [0], [0], [2], [5]], 2)
+    assert ids.tolist() == [[1, 2], [0, 2], [0, 1], [0, 1], [3, 0]]
+    assert distances.tolist() == [[0, 0], [0, 0], [0, 0], [2, 2], [3, 5]]
+
+
+def test_rows_that_lie_apart_in_a_file_are_read_in_place(tmp_path):
+    rows = draw(6)
+    np.save(tmp_path / "wide.npy", np.hstack([rows[:, :1], rows]))
+    mapped = np.load(tmp_path / "wide.npy", mmap_mode="r")[:, 1:]
+    assert_same(knn_graph(mapped, K, recall=0.8), knn_graph(rows, K, recall=0.8))
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: knn_graph(np.eye(5), 5), "only 4 others, and k is 5"),
+        (lambda: knn_graph(np.eye(5), 0), "k must be from 1"),
+        (lambda: knn_graph(np.eye(5), 2, recall=80), "recall must be above 0 and at most 1"),
+        (lambda: knn_graph(np.ones(5), 2), r"shape \(5,\)"),
+        (lambda: knn_graph(np.vstack([draw(0), [[np.nan] * 72]]), 2), "Row 6000 of the vectors"),
+        (lambda: built(np.eye(5), originals=False).knn_graph(2), "needs the original vectors"),
+    ],
+)
+def test_bad_input_is_named(call, cause):
+    with pytest.raises(InputError, match=cause):
+        call()
