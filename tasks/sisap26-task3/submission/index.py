@@ -38,7 +38,7 @@ class Seismic:
     @classmethod
     def load(cls, folder, xb, context):
         loaded = cls(xb.shape[1], context)
-        loaded.index = cls.kind(xb.shape[1]).load(str(folder / f"{FILE}.index.seismic"))
+        loaded.index = cls.kind(xb.shape[1]).load(str(folder / FILE))
         return loaded
 
 
