@@ -93,6 +93,8 @@ class Sandbox:
     """None while the supervisor is alive."""
     defaults: ImageDefaults = field(default_factory=ImageDefaults)
     own: OwnStage | None = None
+    written_at: Mapping[str, Path] = field(default_factory=dict)
+    """The writable mounts that are not at their source until the stage ends, and where they are."""
 
 
 class Runner(Protocol):

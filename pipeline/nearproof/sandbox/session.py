@@ -235,7 +235,9 @@ def open_stage(
         connections = _accept(sandbox, stack)
         connections[0].sendall(_orders(spec, sandbox, out))
         gauge = Gauge(sandbox.own.measure) if sandbox.own else None
-        monitor = Monitor(spec, connections, out / log, out / samples, gauge)
+        moved = {name: Mount(path, writable=True) for name, path in sandbox.written_at.items()}
+        watched = replace(spec, mounts={**spec.mounts, **moved})
+        monitor = Monitor(watched, connections, out / log, out / samples, gauge)
         monitor.start()
         try:
             channel = Channel(connections[2], spec.max_reply_bytes)

@@ -39,7 +39,7 @@ DOCKERFILE = """
 ARG BASE_IMAGE=debian:bookworm-slim
 FROM ${BASE_IMAGE}
 COPY --chmod=444 result.h5 /
-RUN --mount=type=tmpfs,target=/tmp mkdir -m 777 /app
+RUN --network=none --mount=type=tmpfs,target=/tmp mkdir -m 777 /app
 USER 1234
 """
 MANIFEST = """

@@ -102,6 +102,7 @@ class ComposeRunner(Runner):
                 paths,
                 contained=True,
                 death=lambda: Death("its service has ended") if service.has_ended() else None,
+                written_at={k: service.folder / k for k, m in spec.mounts.items() if m.writable},
             )
 
     @contextmanager
@@ -119,20 +120,13 @@ class ComposeRunner(Runner):
             else:
                 self._share_folder(source, slot)
                 if mount.writable:
-                    stack.enter_context(self._redirected(source, slot))
+                    stack.callback(self._take_back, slot, source)
                 yield inside
 
-    @contextmanager
-    def _redirected(self, folder: Path, slot: Path) -> Iterator[None]:
-        """Let `folder` lead to the slot while the stage writes, and hold the result afterwards."""
-        shutil.rmtree(folder)
-        folder.symlink_to(slot.resolve())
-        try:
-            yield
-        finally:
-            folder.unlink()
-            folder.mkdir()
-            self._share_folder(slot, folder)
+    def _take_back(self, slot: Path, folder: Path) -> None:
+        """Until now `folder` was stale: a shared folder may refuse a symlink to the slot."""
+        _empty(folder)
+        self._share_folder(slot, folder)
 
     def _share_file(self, source: Path, target: Path) -> None:
         if self._can_link:  # the driver's evictions from the page cache then reach the stage's file
