@@ -137,6 +137,19 @@ def test_a_probe_that_builds_on_earlier_ones_gives_way_or_is_a_violation(graph):
     assert graph(only_second, before="ALONE = 12", status=1).status == "violation"
 
 
+def test_the_last_container_goes_to_the_most_thorough_probe(graph):
+    """Each cheap probe passes beside the others, and misses the gate alone."""
+    methods = """
+    first = True
+    def probes(self): return [{"slow": True}, {}, {}, {}, {}]
+    def graph(self, k, slow=False):
+        was_first, self.first = self.first, False
+        time.sleep(slow)
+        return self.nearest(self.xb, k, 1 if slow else 5 if was_first else 2)
+    """
+    assert graph(methods).winner == 1
+
+
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [

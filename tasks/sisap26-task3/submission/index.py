@@ -4,6 +4,7 @@ import numpy as np
 import seismic
 
 BLOCK_ROWS = 50_000
+SHORT_ROW = 100
 FILE = "lists"
 
 
@@ -18,7 +19,10 @@ class Seismic:
     def add(self, xb):
         rows = self.context.scratch_dir / "rows.bin"
         write_rows(rows, xb)
-        self.index = self.kind(xb.shape[1]).build(str(rows), **self.settings)
+        # A summary of short rows is small anyway, and must keep more or it hides whole blocks.
+        energy = 0.9 if xb.nnz < SHORT_ROW * xb.shape[0] else 0.4
+        settings = {"summary_energy": energy, **self.settings}
+        self.index = self.kind(xb.shape[1]).build(str(rows), **settings)
         rows.unlink()
 
     def search(self, xq, k, query_cut=30, heap_factor=0.7, n_knn=0):

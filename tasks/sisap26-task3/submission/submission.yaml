@@ -3,7 +3,7 @@ name: seismic
 entry: index.py:Seismic
 requirements: [pyseismic-lsr==0.5.4]
 
-settings: {n_postings: 3500, centroid_fraction: 0.1, summary_energy: 0.4, max_fraction: 6}
+settings: {n_postings: 3500, centroid_fraction: 0.1, max_fraction: 6}
 
 parameters:
   query_cut: {min: 1, max: 60}

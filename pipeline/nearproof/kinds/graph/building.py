@@ -16,12 +16,13 @@ from nearproof.errors import InputError, InvalidOutput
 from nearproof.kinds.graph.data import GraphData, row_blocks
 from nearproof.kinds.graph.rules import GraphTask
 from nearproof.neighbours.calls import Calls
-from nearproof.neighbours.driver.inputs import evict_inputs, take_inputs
+from nearproof.neighbours.driver.inputs import take_inputs
 from nearproof.neighbours.driver.timing import least_seconds
 from nearproof.neighbours.laps import Lap
 from nearproof.neighbours.record import SearchJob
 from nearproof.runs.folder import SUBMITTED
 from nearproof.sandbox.clock import Spent
+from nearproof.sandbox.files import evict
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.session import Stage, parse_fields
 from nearproof.spec.submission import Params, Submission
@@ -94,7 +95,8 @@ class GraphBuilder:
         """In a new container, which has nothing that an earlier one wrote."""
         job, vectors = self.job, self.data.base.path
         mounts = job.mounts(stage_name, submission=job.out / SUBMITTED, dataset=vectors)
-        evict_inputs(job, vectors)
+        # Whatever the memory limit: loading counts, and cached pages could betray the sample.
+        evict(vectors.resolve())
         with job.stage(stage_name, PROGRAM, job.limits.build_timeout_s, mounts) as stage:
             yield LiveGraph(self, stage)
 

@@ -97,10 +97,8 @@ class _GraphRun:
             probe = tally.probe(str(file), params, total.seconds)
             self._hint = self._hint or numbering_hint(tally.sampled_ids, data)
         self.job.check_inputs()
-        timed = {"host_querytime": total.seconds, "lost_s": total.lost_s}
-        return SearchProbe.model_validate(
-            {"number": number, **timed, **probe.model_dump()}
-        ), answer.lap
+        timed = {"number": number, "host_querytime": total.seconds, "lost_s": total.lost_s}
+        return SearchProbe.model_validate(timed | probe.model_dump()), answer.lap
 
     def _keep(self, kept: SearchProbe) -> None:
         others = [probe for probe in self.record.probes if probe.number != kept.number]
@@ -130,19 +128,17 @@ class _GraphRun:
                 raise Failure("violation", reason)
             if step != "confirmed":
                 self.job.note(reason)
-            following = recheck.next_to_try(untried, self.gate, first.recall - reruns[0].recall)
+            # The last container goes to the most thorough probe, so that luck fails no run.
+            loss = first.recall - reruns[0].recall if len(stages) > 1 else 1
+            following = recheck.next_to_try(untried, self.gate, loss)
             if step != "try another probe" or not following or not stages:
                 break
             leader = following
-        alone.querytime_interval, self.record.disturbed = (
-            (pace.low_s, pace.high_s),
-            pace.is_disturbed,
-        )
+        self.record.disturbed = pace.is_disturbed
+        alone.querytime_interval = pace.low_s, pace.high_s
         if len(laps) > 1:
-            alone.lap_querytimes, alone.median_querytime = (
-                [lap.seconds for lap in laps],
-                pace.median_s,
-            )
+            alone.lap_querytimes = [lap.seconds for lap in laps]
+            alone.median_querytime = pace.median_s
         return alone
 
     def _rerun(self, probe: SearchProbe, stages: list[str]) -> tuple[SearchProbe, list[Rerun]]:

@@ -9,7 +9,7 @@ from nearproof.data.config import CONFIG
 from nearproof.data.sisap_file import write_matrices
 from nearproof.data.sparse import is_sparse
 from nearproof.data.vectors import Array, VectorFile
-from nearproof.neighbours.judge.probes import folder_name, official_task
+from nearproof.neighbours.judge.probes import folder_name
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.progress import Progress
 
@@ -28,7 +28,9 @@ def input_file(task: NeighbourTask, data: Dataset, progress: Progress) -> Path:
     """A copy that holds no truth, alone in a folder of the cache with its config.json."""
     name, aliases = f"{folder_name(data.label)}.h5", {}
     matrices: dict[str, VectorFile | Array] = {"train": data.base}
-    config: dict[str, object] = {"task": official_task(task.name), "data": "train"}
+    # Entries choose what to do by the number that 2026 gave this sort of task.
+    number = 3 if task.is_sparse else 2 if task.has_queries else 1
+    config: dict[str, object] = {"task": f"task{number}", "data": "train"}
     # Entries parse gt_I with the rest, so it names where the truth would be.
     if task.has_queries:
         sparse = is_sparse(data.queries)
