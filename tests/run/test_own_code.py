@@ -8,7 +8,9 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from nearproof.cli import main
 from nearproof.errors import InputError
 from nearproof.sandbox.engines.docker import DockerRunner
 from nearproof.sandbox.images.own_code import sources_with
@@ -94,6 +96,20 @@ def test_the_local_runner_says_that_it_compiles_nothing(run):
     result = run(EXAMPLE, "laion-task1")
     assert result.status == "crashed"
     assert "The local runner compiles nothing: run `make` first." in result.notes
+
+
+def test_a_sisap_export_compiles_too_and_frontier_cs_takes_none(folder, tmp_path):
+    subprocess.run(["make", "--silent"], cwd=folder, check=True)  # for the local runner
+
+    def export(task):
+        options = [f"--submission={folder}", f"--out={tmp_path / task}", "--runner=local"]
+        return CliRunner().invoke(main, ["export", task, *options, "--no-check"])
+
+    assert "Frontier-CS takes one Python file" in export("sift1m").output
+    assert export("laion-task1").exit_code == 0
+    steps = (tmp_path / "laion-task1/Dockerfile").read_text()
+    assert "COPY entry/submission /opt/submission\n" in steps and '"build", "make"]' in steps
+    assert steps.endswith("COPY --from=submission /opt/submission /opt/entry/submission\n")
 
 
 @pytest.mark.docker
