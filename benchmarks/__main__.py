@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import graph
+from benchmarks.clock import use_cpu_time
 from benchmarks.peers import PEERS
 from benchmarks.suite import Suite, exit_status, say
 from benchmarks.tables import render
@@ -25,6 +26,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--peers", nargs="*", choices=[*PEERS, "all"], default=USUAL_PEERS)
     add("--cache", type=Path, default=cache_folder() / "peers", help="keeps the peers' indexes")
     add("--out", type=Path, default=Path("runs/benchmark"), help="default: %(default)s")
+    add("--cpu-time", action="store_true", help="on a busy machine: count CPU time, on one thread")
     add("--graph", action="store_true", help="time the graph of all rows; it has its own --help")
     add("--build-only", action="store_true", help="fill the cache and measure nothing")
     caching = parser.add_mutually_exclusive_group().add_argument
@@ -39,6 +41,9 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         parser.error("--k and --threads take numbers from 1")
     if options.yardstick and not options.yardstick.is_file():
         parser.error(f"--yardstick: there is no file {str(options.yardstick)!r}")
+    if options.cpu_time:
+        options.threads = [1]
+    use_cpu_time(options.cpu_time)
     return options
 
 

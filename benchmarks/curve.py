@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from time import perf_counter
 from typing import NamedTuple
 
+from benchmarks.clock import now_s
 from nearproof.data.vectors import Array
 
 RUNGS_PER_DOUBLING = 4
@@ -46,9 +46,9 @@ class Curve:
 
     def point(self, rung: int) -> Point:
         if rung not in self.points:
-            started = perf_counter()
+            started = now_s()
             found = self.search(self.queries, self.ladder[rung])
-            qps = len(self.queries) / (perf_counter() - started)
+            qps = len(self.queries) / (now_s() - started)
             self.points[rung] = Point(self.recall_of(found), qps)
         return self.points[rung]
 
@@ -58,9 +58,9 @@ class Curve:
 
     def time_s(self, rung: int) -> float:
         """One search, with the threads now in force."""
-        started = perf_counter()
+        started = now_s()
         self.search(self.queries, self.ladder[rung])
-        return perf_counter() - started
+        return now_s() - started
 
     def cross(self, target: float, start: int, slowest_qps: float = 0) -> Crossing | None:
         """None if the target is out of reach, or of reach at `slowest_qps` or more."""

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from time import perf_counter
 
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks.clock import now_s, use_cpu_time
 from benchmarks.process import isolated
 from benchmarks.suite import exit_status, say
 from benchmarks.workload import Workload, choose_metric, load_workload
@@ -18,9 +18,14 @@ from nearproof.errors import InputError
 from nearproof.index import Index, knn_graph
 
 CHECKED_ROWS = 2000
-TREES = (4, 8)
-MOST_NEIGHBOURS = 4
-"""PyNNDescent is given up on at this many times k."""
+COMPILING_ROWS = 20_000
+STARTS = {"leaders": "leaders", "trees": True}
+"""PyNNDescent's `tree_init`. Leaders take only the dot product."""
+NEIGHBOURS = (1, 1.25, 1.5, 2)
+"""Its `n_neighbors`, over k + 1."""
+ROUNDS = (1, 2, 3, 5, 10)
+
+Setting = tuple[str, int, int]
 
 
 @dataclass(frozen=True)
@@ -54,9 +59,9 @@ def find_truth(workload: Workload, k: int) -> Truth:
 
 
 def _timed(setting: str, make: Callable[[], Array], truth: Truth) -> Timed:
-    started = perf_counter()
+    started = now_s()
     graph = make()
-    timed = Timed(setting, perf_counter() - started, truth.recall(graph))
+    timed = Timed(setting, now_s() - started, truth.recall(graph))
     say(f"{setting}: {timed.seconds:.2f} s, recall {timed.recall:.3f}")
     return timed
 
@@ -79,36 +84,44 @@ def time_ours(workload: Workload, truth: Truth, recall: float, threads: int) -> 
 
 
 def time_pynndescent(
-    workload: Workload, truth: Truth, recall: float, threads: int, settings: list[list[int]]
+    workload: Workload, truth: Truth, recall: float, threads: int, settings: list[Setting]
 ) -> list[Timed]:
-    """Without `settings`, adds neighbours for each number of trees until it has the recall."""
+    """Without `settings`, it tries ever dearer ones for each start until they have the recall."""
     library, base, k = import_module("pynndescent"), workload.read_base(), truth.ids.shape[1]
     metric = "euclidean" if workload.metric == "l2" else "dot"
 
-    def graph(rows: Array, neighbours: int, trees: int, rounds: int | None = None) -> Array:
-        options = {"n_neighbors": neighbours, "n_trees": trees, "n_iters": rounds}
-        made = library.NNDescent(rows, metric, n_jobs=threads, random_state=0, **options)
+    def graph(rows: Array, start: str, neighbours: int, rounds: int) -> Array:
+        options = {"n_neighbors": neighbours, "n_iters": rounds, "tree_init": STARTS[start]}
+        made = library.NNDescent(rows, metric, random_state=0, n_jobs=threads, **options)
         ids: Array = made.neighbor_graph[0]
         return ids
 
-    def attempt(*setting: int) -> Timed:
-        names = zip(setting, ("neighbours", "trees", "rounds"), strict=False)
-        label = "PyNNDescent, " + ", ".join(f"{value} {name}" for value, name in names)
-        return _timed(label, partial(graph, base, *setting), truth)
+    def attempt(start: str, neighbours: int, rounds: int) -> Timed:
+        if not any(start in each.setting for each in tried):
+            graph(base[:COMPILING_ROWS], start, neighbours, 2)
+        label = f"PyNNDescent from {start}, n_neighbors {neighbours}, n_iters {rounds}"
+        tried.append(_timed(label, partial(graph, base, start, neighbours, rounds), truth))
+        return tried[-1]
 
-    graph(base[:2000].copy(), k + 1, 2)  # compiles it
-    tried = [attempt(*setting) for setting in settings]
-    for trees in () if settings else TREES:
-        neighbours = k + 1
-        while neighbours <= MOST_NEIGHBOURS * k:
-            tried.append(attempt(neighbours, trees))
-            if tried[-1].recall >= recall:
+    tried: list[Timed] = []
+    for setting in settings:
+        attempt(*setting)
+    for start in () if settings else STARTS if metric == "dot" else ["trees"]:
+        for neighbours in (round(share * (k + 1)) for share in NEIGHBOURS):
+            passing = (n for n in ROUNDS if attempt(start, neighbours, n).recall >= recall)
+            if next(passing, None) == ROUNDS[0]:
                 break
-            neighbours += max(neighbours // 6, 1)
     return tried
 
 
-def report(dataset: str, k: int, recall: float, threads: int, settings: list[list[int]]) -> None:
+def parse_setting(text: str) -> Setting:
+    start, neighbours, rounds = text.split(",")
+    if start not in STARTS or min(int(neighbours), int(rounds)) < 1:
+        raise ValueError(text)
+    return start, int(neighbours), int(rounds)
+
+
+def report(dataset: str, k: int, recall: float, threads: int, settings: list[Setting]) -> None:
     workload = load_workload(dataset, choose_metric(dataset), 1)
     if not workload.ranks_as_l2:
         raise InputError(f"{workload.name}: PyNNDescent's dot product takes only unit vectors.")
@@ -133,15 +146,17 @@ def main(arguments: list[str] | None = None) -> int:
     add("--threads", type=int, default=2, help="default: %(default)s")
     add(
         "--setting",
-        type=int,
-        nargs=3,
+        type=parse_setting,
         action="append",
         default=[],
-        metavar=("NEIGHBOURS", "TREES", "ROUNDS"),
-        help="try PyNNDescent only at these; may be repeated",
+        metavar="START,N_NEIGHBORS,N_ITERS",
+        help="try PyNNDescent only at these, like leaders,16,3 or trees,20,5; may be repeated",
     )
+    add("--cpu-time", action="store_true", help="on a busy machine: count CPU time, on one thread")
     options = parser.parse_args(arguments)
     if not 0 < options.recall <= 1 or min(options.k, options.threads) < 1:
         parser.error("--recall takes a share like 0.8, and --k and --threads numbers from 1")
-    chosen = options.dataset, options.k, options.recall, options.threads, options.setting
+    use_cpu_time(options.cpu_time)
+    threads = 1 if options.cpu_time else options.threads
+    chosen = options.dataset, options.k, options.recall, threads, options.setting
     return exit_status(lambda: report(*chosen))

@@ -9,6 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.builds import measure_build
+from benchmarks.clock import is_cpu_time
 from benchmarks.curve import Crossing, Curve, geometric_ladder
 from benchmarks.process import resident_bytes
 from benchmarks.results import OURS, Entry, Goal, Scan
@@ -87,7 +88,8 @@ def cross(index: Index, workload: Workload, goal: Goal) -> tuple[Curve, Crossing
 
 def _profile_scan(index: Index, queries: Array, k: int, effort: float) -> Scan:
     profile, clock = index.profile(queries, k, effort), clock_hz()
-    peak = PRODUCTS_PER_CYCLE.get(index.kernel)
+    # The engine times its scan by the wall clock.
+    peak = None if is_cpu_time() else PRODUCTS_PER_CYCLE.get(index.kernel)
     return Scan(
         kernel=index.kernel,
         clock_hz=clock,

@@ -70,5 +70,7 @@ class Results(BaseModel):
     format_version: Literal[1] = 1
     cpu: str
     threads: list[int]
+    cpu_time: bool = False
+    """Whether searches were timed by the CPU time that they took, and not by the wall clock."""
     versions: dict[str, str]
     datasets: list[DatasetResult] = []

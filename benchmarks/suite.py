@@ -10,6 +10,7 @@ from itertools import product
 from pathlib import Path
 
 from benchmarks.builds import CachedIndex
+from benchmarks.clock import is_cpu_time
 from benchmarks.ours import measure_ours
 from benchmarks.peers import PEERS
 from benchmarks.process import isolated
@@ -49,7 +50,8 @@ class Suite:
             versions[packages[0]] = version(packages[0])
         if max(self.threads) > machine.cpus:
             say(f"Only {machine.cpus} CPU is available, so more threads cannot be faster.")
-        return Results(cpu=machine.cpu, threads=list(self.threads), versions=versions)
+        threads = list(self.threads)
+        return Results(cpu=machine.cpu, threads=threads, cpu_time=is_cpu_time(), versions=versions)
 
     def load(self, dataset: str) -> Workload:
         metric = choose_metric(dataset)

@@ -16,6 +16,8 @@ def render(results: Results) -> str:
     if scans:
         clock_ghz = max(scan.clock_hz for scan in scans) / 1e9
         machine = f"CPU: {results.cpu}, measured at {clock_ghz:.2f} GHz. Kernel: {scans[0].kernel}."
+    if results.cpu_time:
+        machine += " Speeds are in CPU time."
     summary = [
         _summary_row(data, goal, results.threads)
         for data in results.datasets

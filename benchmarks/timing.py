@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from time import perf_counter
 
 from threadpoolctl import threadpool_limits
 
+from benchmarks.clock import now_s
 from benchmarks.curve import Crossing, Curve, Point, Search
 from benchmarks.results import Entry
 
@@ -35,10 +35,10 @@ class Stopwatch:
         """Does nothing once the laps have had `ENOUGH_S`."""
         if self.spent_s >= ENOUGH_S:
             return
-        started, runs, lap_s = perf_counter(), 0, 0.0
+        started, runs, lap_s = now_s(), 0, 0.0
         while lap_s < LAP_S and runs < MOST_RUNS_IN_A_LAP:
             run()
-            runs, lap_s = runs + 1, perf_counter() - started
+            runs, lap_s = runs + 1, now_s() - started
         self.spent_s += lap_s
         self.best_s = min(self.best_s, lap_s / runs)
 

@@ -1,12 +1,13 @@
 import json
 import re
+import time
 
 import h5py
 import numpy as np
 import pytest
 
-from benchmarks import growth, scaling
-from benchmarks.__main__ import main
+from benchmarks import clock, graph, growth, scaling
+from benchmarks.__main__ import main, parse
 from benchmarks.builds import CachedIndex
 from benchmarks.results import DatasetResult, Entry, Goal, Results
 from benchmarks.tables import render
@@ -51,6 +52,25 @@ def test_a_run_reports_ours_a_peer_and_the_yardstick_and_fills_the_cache(tmp_pat
     (tmp_path / "other").mkdir()
     namesake = load_workload(write_dataset(tmp_path / "other/toy.hdf5", seed=1), "l2", 5)
     assert not CachedIndex(cache, namesake, "faiss").is_current()
+
+
+def test_cpu_time_leaves_out_the_time_spent_waiting(monkeypatch):
+    monkeypatch.setenv("NEARPROOF_BENCH_CPU_TIME", "")
+    monkeypatch.setattr(time, "process_time", lambda: -1)
+    assert parse(["--cpu-time"]).threads == [1]
+    assert clock.now_s() == -1
+    parse([])
+    assert clock.now_s() > 0
+
+
+def test_a_graph_is_timed_against_the_cheapest_setting_that_passes(tmp_path, capsys, monkeypatch):
+    theirs = [graph.Timed("a", 1e3, 0.7), graph.Timed("b", 3e3, 0.9), graph.Timed("c", 2e3, 0.8)]
+    monkeypatch.setattr(graph, "time_pynndescent", lambda *_: theirs)
+    monkeypatch.setattr(graph, "isolated", lambda _, work, __: work())
+    assert main(["--graph", write_dataset(tmp_path / "toy.hdf5"), "--k=5"]) == 0
+    _, alone, indexed, *lines = capsys.readouterr().out.splitlines()
+    assert "recall 1.000" in alone and "recall 1.000" in indexed
+    assert [line.rpartition(", ")[2] for line in lines] == ["recall 0.700", "0.7x", "1.0x"]
 
 
 def test_growth_is_given_for_each_dataset_against_the_first(tmp_path, capsys):

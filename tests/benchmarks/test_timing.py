@@ -11,7 +11,7 @@ from benchmarks.timing import Stopwatch, time_crossing
 def spent(monkeypatch):
     """The clock moves only by the seconds that are appended to this."""
     seconds = []
-    monkeypatch.setattr(timing, "perf_counter", lambda: sum(seconds))
+    monkeypatch.setattr(timing, "now_s", lambda: sum(seconds))
     return seconds
 
 
