@@ -195,117 +195,111 @@ void Join::scan(float depth) {
   depth_ = depth;
 }
 
-// A hop reads these links and not the pools, which change meanwhile.
+// A hop reads these links and not the pools, which change meanwhile. Free places hold position 0.
 void Join::link(int fanout) {
-  link_width_ = (3 * fanout + 15) / 16 * 16;
+  link_width_ = (2 * fanout + 7) / 8 * 8;
   links_.reserve(rows_.count * link_width_);
-  link_counts_.resize(rows_.count);
+  std::vector<uint8_t> counts(rows_.count, fanout);
   Team team(threads_);
   team.share(rows_.count, kRowsTogether, [&](size_t begin, size_t end, int) {
+    std::fill(&links_[begin * link_width_], &links_[end * link_width_], 0);
     for (size_t row = begin; row < end; ++row) {
-      int count = 0;
-      for (; count < fanout && pool(row)[count] != kNoAnswer; ++count)
-        links_[row * link_width_ + count] = uint32_t(pool(row)[count]);
-      link_counts_[row] = count;
+      for (int at = 0; at < fanout && pool(row)[at] != kNoAnswer; ++at)
+        links_[row * link_width_ + at] = uint32_t(pool(row)[at]);
     }
   });
-  // Each thread reads all the pools, and links back from its own stretch of the rows.
+  // Each thread reads all the forward links, and links back from its own stretch of the rows.
   team.share(rows_.count, rows_.count / threads_ + 1, [&](size_t begin, size_t end, int) {
-    for (size_t row = 0; row < rows_.count; ++row) {
-      for (int at = 0; at < fanout && row + 2 < rows_.count; ++at) {
-        const size_t later = uint32_t(pool(row + 2)[at]);
-        if (later >= begin && later < end) prefetch(&links_[later * link_width_], 4 * link_width_);
-      }
-      for (int at = 0; at < fanout; ++at) {
-        const size_t other = uint32_t(pool(row)[at]);
-        if (other < begin || other >= end || link_counts_[other] == link_width_) continue;
+    const auto fetch = [&](size_t row) {
+      for (size_t other : std::span(&links_[row * link_width_], fanout))
+        prefetch(&links_[(other - begin < end - begin ? other : row) * link_width_], 8 * fanout);
+    };
+    look_ahead(0, rows_.count, 2, fetch, [&](size_t row) {
+      for (size_t other : std::span(&links_[row * link_width_], fanout)) {
+        if (other - begin >= end - begin || counts[other] == link_width_) continue;
         uint32_t* links = &links_[other * link_width_];
-        const int count = link_counts_[other];
         int known = 0;
-        for (int i = 0, forward = std::min(count, fanout); i < forward; ++i)
-          known |= links[i] == uint32_t(row);
-        links[count] = row;
-        link_counts_[other] = count + !known;
+        for (int at = 0; at < fanout; ++at) known |= links[at] == uint32_t(row);
+        links[counts[other]] = known ? 0 : row;
+        counts[other] += !known;
       }
-    }
+    });
   });
 }
 
-void Join::mark_scanned(size_t row, bool value, Worker& worker) const {
-  const auto mark = [&](size_t list) {
-    fill_bits(worker.tried.data(), rows_.starts[list], rows_.starts[list + 1], value);
-  };
-  mark(std::ranges::upper_bound(rows_.starts, row) - rows_.starts.begin() - 1);
-  const size_t width = rows_.route_width;
-  for (size_t at = row * width; at < (row + 1) * width && rows_.depths[at] <= depth_; ++at)
-    mark(rows_.routes[at]);
-}
-
-// Links go both ways, so a pair is left to the earlier of its rows.
-void Join::hop_from(size_t row, int paths, Worker& worker) {
+// Links go both ways, so a pair is left to the earlier of its rows. That passes over free places
+// too.
+void Join::gather(size_t row, std::vector<uint32_t>& candidates, Worker& worker) const {
   const auto links_of = [&](size_t of) {
-    return std::span(&links_[of * link_width_], link_counts_[of]);
+    return std::span(&links_[of * link_width_], link_width_);
   };
-  uint64_t *met = worker.met.data(), *tried = worker.tried.data();
-  uint32_t *reached = worker.reached.data(), *candidates = worker.candidates.data();
-  int reached_count = 0, count = 0;
-  for (uint32_t near : links_of(std::min(row + 1, rows_.count - 1))) {
-    prefetch(&links_[near * link_width_], 128);
-    prefetch(&link_counts_[near]);
-  }
-  mark_scanned(row, true, worker);
+  uint64_t* tried = worker.tried.data();
+  const auto for_each_scanned_list = [&](auto act) {
+    act(row, *std::ranges::upper_bound(rows_.starts, row));
+    const size_t width = rows_.route_width;
+    for (size_t at = row * width; at < (row + 1) * width && rows_.depths[at] <= depth_; ++at)
+      act(rows_.starts[rows_.routes[at]], rows_.starts[rows_.routes[at] + 1]);
+  };
+  for (uint32_t near : links_of(std::min(row + 2, rows_.count - 1)))
+    prefetch(&links_[near * link_width_], 4 * link_width_);
+  for_each_scanned_list([&](size_t begin, size_t end) { fill_bits(tried, begin, end, true); });
+  uint32_t* reached = worker.reached.data();
+  size_t count = 0, fresh = 0;
   for (uint32_t near : links_of(row)) {
+    if (near == 0) continue;
     tried[near / 64] |= uint64_t{1} << near % 64;
     for (uint32_t other : links_of(near)) {
-      reached[reached_count] = other;
-      reached_count += other > row;
+      reached[count] = other;
+      count += other > row;
     }
   }
-  for (uint32_t other : std::span(reached, reached_count)) {
-    const uint64_t bit = uint64_t{1} << other % 64;
-    const uint64_t fresh = (paths > 1 ? met[other / 64] : bit) & bit & ~tried[other / 64];
-    met[other / 64] |= bit;
-    tried[other / 64] |= fresh;
-    candidates[count] = other;
-    count += fresh != 0;
+  for (uint32_t other : std::span(reached, count)) {
+    const uint64_t word = tried[other / 64], bit = uint64_t{1} << other % 64;
+    tried[other / 64] = word | bit;
+    reached[fresh] = other;
+    fresh += !(word & bit);
   }
-  for (uint32_t other : std::span(reached, reached_count)) met[other / 64] = tried[other / 64] = 0;
-  for (uint32_t near : links_of(row)) tried[near / 64] = 0;
-  mark_scanned(row, false, worker);
-
-  uint8_t* query = worker.blocks.data();
-  for (int j = 0; j < rows_.code_bytes; j += 4) {
-    const uint32_t four = unsigned_four(rows_.code(row) + j);
-    std::memcpy(query + j, &four, 4);
-  }
-  for (uint32_t other : std::span(candidates, count)) {
+  candidates.assign(reached, reached + fresh);
+  for (uint32_t other : candidates) {
+    tried[other / 64] = 0;
+    prefetch(rows_.code(other));
     prefetch(&rows_.scales[other]);
     prefetch(&worst_[other]);
   }
-  model_.kernel->dots(query, rows_.codes, rows_.code_bytes, candidates, count, worker.dots.data());
-  worker.hopped += count;
+  for (uint32_t near : links_of(row)) tried[near / 64] = 0;
+  for_each_scanned_list([&](size_t begin, size_t end) { fill_bits(tried, begin, end, false); });
+}
+
+void Join::try_pairs(size_t row, std::span<const uint32_t> candidates, Worker& worker) {
+  uint8_t* query = worker.blocks.data();
+  const int8_t* code = rows_.code(row);
+  for (int j = 0, bytes = rows_.code_bytes; j < bytes; ++j) query[j] = code[j] + 64;
+  model_.kernel->dots(query, rows_.codes, rows_.code_bytes, candidates.data(), candidates.size(),
+                      worker.dots.data());
   const RowScale& own = rows_.scales[row];
-  for (int at = 0; at < count; ++at) {
+  for (size_t at = 0; at < candidates.size(); ++at) {
     const RowScale& other = rows_.scales[candidates[at]];
     const float product = worker.dots[at] + other.start[0] + other.start[1];
     const float score = other.bias + own.bias - product * (2 * other.scale) * own.scale;
     offer(row, score, candidates[at]);
     offer(candidates[at], score, row);
   }
+  worker.hopped += candidates.size();
 }
 
-void Join::hop(int fanout, int paths) {
+void Join::hop(int fanout) {
   link(std::min(fanout, width_));
   for (Worker& worker : workers_) {
-    worker.met.resize(rows_.count / 64 + 1);
     worker.tried.resize(rows_.count / 64 + 1);
     worker.reached.resize(link_width_ * link_width_ + 1);
-    worker.candidates.resize(worker.reached.size());
     worker.dots.resize(worker.reached.size());
     worker.blocks.reserve(rows_.code_bytes);
   }
   Team(threads_).share(rows_.count, kRowsTogether, [&](size_t begin, size_t end, int number) {
-    for (size_t row = begin; row < end; ++row) hop_from(row, paths, workers_[number]);
+    std::vector<uint32_t> candidates[2];
+    look_ahead(
+        begin, end, 1, [&](size_t row) { gather(row, candidates[row % 2], workers_[number]); },
+        [&](size_t row) { try_pairs(row, candidates[row % 2], workers_[number]); });
   });
 }
 

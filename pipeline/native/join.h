@@ -49,9 +49,9 @@ class Join {
   // Makes the visits up to this depth that have not been made.
   void scan(float depth);
 
-  // Tries the rows that at least `paths` of a row's neighbours have as neighbours. Those are the
-  // `fanout` best of a pool, and the rows that have it among theirs.
-  void hop(int fanout, int paths);
+  // Tries each row's neighbours' neighbours. A row's neighbours are the `fanout` best of its pool,
+  // and as many of the rows that have it among theirs. `fanout` is at most 120.
+  void hop(int fanout);
 
   // The i-th answers are those of `positions[i]`, or without any those of the row with the id i.
   // The `measured` best of a pool get their distances from the originals.
@@ -63,8 +63,8 @@ class Join {
  private:
   struct alignas(64) Worker {
     Buffer<uint8_t> blocks;
-    std::vector<uint64_t> met, tried;  // a bit for each position
-    std::vector<uint32_t> reached, candidates;
+    std::vector<uint64_t> tried;  // a bit for each position
+    std::vector<uint32_t> reached;
     std::vector<int32_t> dots;
     uint64_t scanned = 0, hopped = 0;
   };
@@ -72,8 +72,8 @@ class Join {
   void lay_out(uint32_t first, int rows, uint8_t* blocks) const;
   void scan_list(size_t list, std::span<const uint32_t> visitors, bool are_own, Worker& worker);
   void link(int fanout);
-  void mark_scanned(size_t row, bool value, Worker& worker) const;
-  void hop_from(size_t row, int paths, Worker& worker);
+  void gather(size_t row, std::vector<uint32_t>& candidates, Worker& worker) const;
+  void try_pairs(size_t row, std::span<const uint32_t> candidates, Worker& worker);
   void offer(uint32_t row, float score, uint32_t other);
   float worst(size_t row) const {
     return std::atomic_ref(worst_[row]).load(std::memory_order_relaxed);
@@ -89,7 +89,6 @@ class Join {
   Buffer<float> worst_;    // the last score of each pool
   std::vector<SpinLock> locks_;
   Buffer<uint32_t> visitors_, links_;
-  std::vector<uint16_t> link_counts_;
   size_t link_width_ = 0;
 };
 

@@ -279,6 +279,53 @@ void check_distances(const Kernel& kernel) {
   }
 }
 
+void check_mark_each(const Kernel& kernel) {
+  const auto small = [](int) { return random_int(-2, 2); };
+  const auto values = filled<float>(48, small), bounds = filled<float>(48, small);
+  vector<uint16_t> hits(3);
+  kernel.mark_each(values.data(), bounds.data(), 48, hits.data());
+  for (int at = 0; at < 48; ++at) CHECK(bit(hits.data(), at) == (values[at] <= bounds[at]));
+}
+
+// The first two rows and the first query are as large as they may be.
+void check_dots(const Kernel& kernel, int bytes, int count) {
+  const auto rows = filled<int8_t>(5 * bytes, [&](int at) {
+    return at < bytes ? 63 : at < 2 * bytes ? -63 : random_int(-63, 63);
+  });
+  const auto query =
+      filled<uint8_t>(bytes, [&](int) { return count % 2 ? 127 : random_int(1, 127); });
+  const auto ids = filled<uint32_t>(count, [](int at) { return at * 3 % 5; });
+  vector<int32_t> results(count);
+  kernel.dots(query.data(), rows.data(), bytes, ids.data(), count, results.data());
+  for (int at = 0; at < count; ++at) {
+    int32_t expected = 0;
+    for (int j = 0; j < bytes; ++j) expected += query[j] * rows[ids[at] * bytes + j];
+    CHECK(results[at] == expected);
+  }
+}
+
+// The keys end as the smallest of each id's smallest, in whatever order they came.
+void check_insert_key(const Kernel& kernel, int count) {
+  vector<int64_t> keys(count, INT64_MAX), best(40, INT64_MAX);
+  for (int step = 0; step < 200; ++step) {
+    const int id = random_int(0, 39);
+    const int64_t key = random_int(-9, 9) * (int64_t{1} << 32) + id;
+    kernel.insert_key(keys.data(), count, key);
+    best[id] = std::min(best[id], key);
+    vector<int64_t> expected = best;
+    std::sort(expected.begin(), expected.end());
+    CHECK(std::equal(keys.begin(), keys.end(), expected.begin()));
+  }
+}
+
+void check_pairs(const Kernel& kernel) {
+  check_mark_each(kernel);
+  for (int bytes : {64, 192}) {
+    for (int count : {0, 1, 6, 61}) check_dots(kernel, bytes, count);
+  }
+  for (int count : {8, 24}) check_insert_key(kernel, count);
+}
+
 }  // namespace
 
 int main(int, char** arguments) {
@@ -287,5 +334,6 @@ int main(int, char** arguments) {
   check_quantizing(kernel);
   check_ordering(kernel);
   check_distances(kernel);
+  check_pairs(kernel);
   std::puts("passed");
 }

@@ -7,6 +7,7 @@
 
 #include "build.h"
 #include "check.h"
+#include "join.h"
 #include "search.h"
 
 using namespace nearproof;
@@ -134,6 +135,53 @@ void check_searches(Model model, const vector<float>& base) {
   std::fclose(file);
 }
 
+void check_flat_search(const Model& model, const vector<float>& base) {
+  const vector<float> queries = random_vectors(64);
+  Found found{vector<float>(64 * kK), vector<int64_t>(64 * kK)};
+  Search().run_flat(model, queries.data(), 64, {found.distances.data(), found.ids.data(), kK}, 4,
+                    1 << 20);
+  CHECK(found == exact_search(base, queries, 64));
+}
+
+// Lists of uneven length, one of them empty. Each row visits the next list, and later one more.
+void check_join(const Model& model) {
+  constexpr int kCount = 420, kCodeBytes = 64;
+  const vector<uint32_t> starts{0, 3, 3, 290, 350, kCount};
+  vector<uint32_t> ids(kCount), routes;
+  std::iota(ids.begin(), ids.end(), 0);
+  vector<float> depths;
+  for (uint32_t list = 0; list < 5; ++list) {
+    for (uint32_t row = starts[list]; row < starts[list + 1]; ++row) {
+      routes.insert(routes.end(), {(list + 1) % 5, (list + 2) % 5});
+      depths.insert(depths.end(), {1, 2});
+    }
+  }
+  vector<int8_t> codes(kCount * kCodeBytes);
+  vector<RowScale> scales(kCount);
+  const JoinedRows rows{kCount,        codes.data(),  kCodeBytes, scales.data(), ids.data(), starts,
+                        routes.data(), depths.data(), 2};
+  code_joined_rows(model, rows, 0, ids);
+  const auto graph = [&](int threads) {
+    Join join(model, rows, 16, threads);
+    join.scan(1);
+    join.hop(8);
+    join.scan(2);  // now each pair has met, from one side or the other
+    Found found{vector<float>(kCount * kK), vector<int64_t>(kCount * kK)};
+    join.answer({}, 16, {found.distances.data(), found.ids.data(), kK});
+    return found;
+  };
+  const Found alone = graph(1);
+  CHECK(graph(4) == alone);
+  Model few = model;
+  few.rows = kCount;
+  Found exact{vector<float>(kCount * (kK + 1)), vector<int64_t>(kCount * (kK + 1))};
+  Search().run_flat(few, reinterpret_cast<const float*>(model.originals.memory), kCount,
+                    {exact.distances.data(), exact.ids.data(), kK + 1}, 1, 1 << 20);
+  for (int row = 0; row < kCount; ++row)
+    CHECK(std::equal(&alone.ids[row * kK], &alone.ids[row * kK] + kK,
+                     &exact.ids[row * (kK + 1) + 1]));
+}
+
 // Enough visits for several threads to count them, or so few that they are sorted.
 void check_grouping(size_t queries, uint32_t list_count) {
   constexpr int kStride = 40;
@@ -225,7 +273,10 @@ int main(int, char** arguments) {
   model.tails = {tails.data(), kTailBytes};
   model.originals.memory = reinterpret_cast<const uint8_t*>(base.data());
   model.originals.stride_bytes = kDim * sizeof(float);
+  model.rows = kRows;
   check_searches(model, base);
+  check_flat_search(model, base);
+  check_join(model);
 
   const Level lopsided(kernel, groups.as_centroids(), {base.data(), kLists, kDim},
                        {0, 1, 0, 0, 1, 1, 0, 1, 0}, 1);

@@ -33,12 +33,12 @@ _LARGEST_K_TO_JOIN = 200
 _STUDIED_ROWS = 4000
 _CHECKED_ROWS = 320
 _STANDARD_ERRORS = 1.5
-_PRODUCTS_FOR_A_HOP = 2000
+_PRODUCTS_FOR_A_HOP = 1000
 """A row's hop takes about as long as a scan of so many rows."""
-_SCAN_BEFORE_A_HOP = 0.55
+_SCAN_BEFORE_A_HOP = 0.7
 """The scan before the first hop leaves the share of misses that is allowed, to this power."""
-_MOST_LINKS = 24
-_PATHS = 1
+_LINKS = 13
+"""The neighbours of each row that the first hop goes by."""
 _DEEPEST = 1e30
 _HEAD_UNSEEN = 0.3
 _SEARCHED_AT_ONCE = 10_000
@@ -124,7 +124,7 @@ class GraphMaker:
             return float(ordered[min(math.ceil(share * depths.size), among.size)])
 
         join = _native.Join(self._source, rows, width, workers.threads)
-        depth, shortfalls = -math.inf, []
+        depth, hops, shortfalls = -math.inf, 0, []
         hop_depth = depth_finding(1 - misses**_SCAN_BEFORE_A_HOP, depths)
         distances, ids = _empty_graph(len(sample), k)
         while True:
@@ -144,8 +144,9 @@ class GraphMaker:
                 join.scan(depth := further)
             else:
                 join.scan(depth := hop_depth)
-                join.hop(min(width, _MOST_LINKS), _PATHS)
-                hop_depth *= 2
+                join.hop(min(width, round(_LINKS * (1 + hops / 3)), 100))
+                hops += 1
+                hop_depth *= 1 + hops / 3
         distances, ids = _empty_graph(len(rows.ids), k)
         join.answer(np.empty(0, np.uint32), measured, distances, ids)
         # A row in a short list with no visitors may have met fewer than k others.

@@ -17,7 +17,6 @@ _SAMPLE_PER_LIST = 16
 _ROUNDS = 4
 _GROUPS = 4
 _LEAST_GAP = 0.05
-_RANK_POWER = 1
 _MOST_CROWDING = 8
 """A row's list may be this many times as long as the mean list, on average."""
 
@@ -114,5 +113,5 @@ def _depths(squared: Floats) -> Floats:
     ranks = np.arange(1, squared.shape[1], dtype=np.float32)
     with np.errstate(over="ignore"):
         gaps = (squared[:, 1:] - squared[:, :1]) / squared[:, :1].clip(1e-30)
-        depths: Floats = (gaps + _LEAST_GAP) * ranks**_RANK_POWER
+        depths: Floats = (gaps + _LEAST_GAP) * np.sqrt(ranks)
     return depths
