@@ -3,12 +3,14 @@
 import dataclasses
 import linecache
 import runpy
+import subprocess
 import sys
 import types
 from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 from click.testing import CliRunner
 
 from nearproof import api
@@ -77,7 +79,7 @@ def test_a_class_of_a_notebook_runs_on_arrays_and_reproduces(notebook, data, tmp
     assert [(p.params["width"], p.is_winner) for p in run.probes] == [(4000, True), (1000, False)]
     assert run.probes[1].recall < 0.6 and run.probes[1].file.is_file()
     [loaded] = api.load_runs(tmp_path / "runs")
-    assert loaded == dataclasses.replace(run, rank=1, board=loaded.board)
+    assert loaded == dataclasses.replace(run, rank=1, board=loaded.board, interval=None)
     assert not any(dataclasses.is_dataclass(value) for value in dataclasses.asdict(run).values())
     words = ["reproduce", str(run.folder), "--runner=local", f"--out={tmp_path / 'again'}"]
     assert CliRunner().invoke(main, words).exit_code == 0
@@ -100,6 +102,27 @@ def test_a_class_inside_a_function_brings_what_it_closes_over():
     assert scope["Inner"]().add(None).tolist() == [5]
 
 
+def test_later_attributes_and_dotted_imports_travel_too(notebook):
+    cell = (
+        "class C:\n  n = 1\n  def add(self):\n    return self.n, xml.dom.minidom.Node.TEXT_NODE\n"
+    )
+    module = notebook("import xml.dom.minidom", cell, "C.n = 9")
+    code = source_of(module.C) + "print(C().add())"
+    assert subprocess.check_output([sys.executable, "-S", "-c", code]) == b"(9, 3)\n"
+    notebook("def other(self): pass\nC.search = other")
+    with pytest.raises(InputError, match=r"C\.search was set outside the class"):
+        source_of(module.C)
+
+
+def test_sparse_arrays_run_and_one_timing_has_an_interval(tmp_path):
+    rows = scipy.sparse.random_array((330, 50), density=0.3, format="csr", rng=0)
+    options = {"dataset": rows[:300], "queries": rows[300:].tocoo(), "recheck": False}
+    api.run("sisap26-task3", "sparse-exact", runner="local", out=tmp_path / "run", **options)
+    [run] = api.load_runs(tmp_path)
+    assert run.recall == 1 and "not rechecked" in run.verdict
+    assert run.interval[0] < run.queries_per_s < run.interval[1]
+
+
 def test_a_variable_that_cannot_travel_is_named(notebook):
     module = notebook(SETUP, CELL.replace("xq[:, None]", "vectors"))
     with pytest.raises(InputError, match="uses the variable vectors, a ndarray"):
@@ -113,6 +136,9 @@ def test_a_variable_that_cannot_travel_is_named(notebook):
         ({"dataset": np.zeros(3)}, "expected a matrix"),
         ({"seed": "many"}, "seed: Input should be a valid integer"),
         ({"requirements": "hnswlib"}, "requirements: Input should be"),
+        ({"seed": -1}, "seed: Input should be greater"),
+        ({"probes": [0]}, "probes.0: Input should be greater"),
+        ({"settings": [1]}, "settings: Input should be a valid dict"),
         ({"memory": "lots"}, "not a size"),
     ],
 )

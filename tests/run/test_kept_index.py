@@ -38,6 +38,39 @@ def test_an_unchanged_submission_searches_a_kept_index_and_is_ranked(run, submit
     assert run(path, index_from=again.out).built_by["run"] == str(first.out)
 
 
+def test_an_index_whose_files_were_replaced_earns_no_rank(run, submit, data, tmp_path):
+    first = run(submit(saves=True), keep_index=True, out=tmp_path / "first")
+    np.save(first.out / "index/xb.npy", data.base)
+    again = run(submit(saves=True), index_from=first.out)
+    [loaded] = api.load_runs(again.out)
+    assert loaded.passed and loaded.rank is None and "set of index files" in loaded.reason
+
+
+def test_the_first_runs_warm_ups_are_not_charged_again(run, submit, tmp_path):
+    first = run(submit(saves=True), keep_index=True, out=tmp_path / "first")
+    record = json.loads((first.out / "run.json").read_text())
+    (first.out / "run.json").write_text(json.dumps(record | {"buildtime": 500}))
+    assert run(submit(saves=True), index_from=first.out).buildtime < 100
+
+
+def test_a_tuning_that_fails_keeps_an_index_whose_probes_are_still_asked_for(
+    run, submit, data, tmp_path, monkeypatch
+):
+    picky = """
+    def probes(self): return [{"ef": 9}]
+    def search(self, xq, k, ef=0):
+        distances, ids = super().search(xq, k)
+        return distances, ids if ef == 9 else ids[::-1]
+    """
+    folder = submit(picky, saves=True).parent
+    (folder / "submission.yaml").write_text("{name: m, entry: mine.py, parameters: {ef: [1, 2]}}")
+    monkeypatch.setattr(kept_index, "LONG_BUILD_S", 0)
+    monkeypatch.chdir(folder)
+    assert CliRunner().invoke(main, ["tune", "sift1m", *data.options, "--runner=local"]).exit_code
+    [kept] = (folder / "runs").iterdir()
+    assert run(folder, index_from=kept).status == "ok"
+
+
 def test_resuming_a_finished_run_leaves_its_kept_index(run, submit):
     first = run(submit(saves=True), keep_index=True)
     run(submit(saves=True), resume=True)

@@ -7,6 +7,9 @@ import sys
 import time
 
 import pytest
+from click.testing import CliRunner
+
+from nearproof.cli import main
 
 PAUSES = """
 def search(self, xq, k):
@@ -87,3 +90,9 @@ def test_with_a_kept_index_it_is_the_search_stage(run, submit, data, tmp_path):
     assert ended.returncode == 0 and "{}: " in ended.stdout
     assert "Starting the search stage" in ended.stderr
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_folder_that_could_not_take_the_kept_files_is_refused_first(tmp_path):
+    (tmp_path / "earlier").touch()
+    result = CliRunner().invoke(main, ["shell", "sift1m", "--runner=local", f"--out={tmp_path}"])
+    assert result.exit_code == 2 and "is not empty" in result.output

@@ -1,5 +1,6 @@
 """nearproof from Python: run a task, and load runs as records. docs/python.md has an example."""
 
+import warnings
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
@@ -12,7 +13,7 @@ from nearproof.report.standings import Board, leaderboards
 from nearproof.runs import stored
 from nearproof.runs.job import execute
 from nearproof.runs.ranking import Standing
-from nearproof.sandbox.engines import choose_runner
+from nearproof.sandbox.engines import NO_SANDBOX, choose_runner
 from nearproof.sandbox.runner import Runner
 
 __all__ = ["Interrupted", "Options", "ProbeRow", "Run", "load_boards", "load_runs", "run"]
@@ -39,9 +40,10 @@ def run(
     `submission` is a class, a path or a baseline's name. Raises `InputError` and `MachineError`.
     """
     request = request_for(task, submission, options)
-    if runner is None or isinstance(runner, str):
-        runner = choose_runner(runner)
-    job = execute(request, runner, progress)
+    chosen = choose_runner(runner) if runner is None or isinstance(runner, str) else runner
+    if runner is None and chosen.name == "local":
+        warnings.warn(NO_SANDBOX, stacklevel=2)
+    job = execute(request, chosen, progress)
     ended = Run.of(Standing(stored.StoredRun.of(job.out, job.record), "", None), board=None)
     if job.record.stopped_by_user:
         raise Interrupted(ended)

@@ -10,7 +10,7 @@ import linecache
 import symtable
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any
@@ -62,14 +62,50 @@ class _Gathered:
         for used in sorted(set(_globals_in(table)) & known.keys() - {name}):
             if not used.startswith("__"):
                 self.bind(used, known[used])
-        self.statements.append(code)
+        tree = ast.parse(code)
+        self.statements += [*_submodules_in(tree, known), code]
+        if isinstance(node := tree.body[0], ast.ClassDef):
+            self._update(name, value, node)
+
+    def _update(self, name: str, index_class: type, node: ast.ClassDef) -> None:
+        """Attributes may have been set since the definition, as in `Index.nlist = 64`."""
+        defined = {each.name for each in node.body if hasattr(each, "name")}
+        stored = (each for statement in node.body for each in ast.walk(statement))
+        assigned = {each.id for each in stored if isinstance(each, ast.Name)} - defined
+        for key, value in vars(index_class).items():
+            if key.startswith(("__", "_abc_")):
+                continue
+            if _is_literal(value):
+                self.statements.append(f"{name}.{key} = {value!r}")
+            elif key not in defined | assigned or _is_from_outside(value, index_class):
+                raise InputError(f"{name}.{key} was set outside the class. {_ADVICE}")
+
+
+def _is_from_outside(member: object, index_class: type) -> bool:
+    if not isinstance(member, FunctionType) or member.__module__ != index_class.__module__:
+        return False
+    return not member.__qualname__.startswith(index_class.__qualname__)
+
+
+def _submodules_in(tree: ast.AST, known: Mapping[str, Any]) -> Iterator[str]:
+    """`import a.b` binds only `a`, and `import a` may leave `a.b` out."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute):
+            first, _, rest = ast.unparse(node).partition(".")
+            top = known.get(first)
+            if isinstance(top, ModuleType) and (dotted := f"{top.__name__}.{rest}") in sys.modules:
+                yield f"__import__({dotted!r})"
+
+
+def _is_literal(value: object) -> bool:
+    with suppress(ValueError, SyntaxError):
+        return type(ast.literal_eval(repr(value))) is type(value)
+    return False
 
 
 def _literal(name: str, value: object) -> str:
-    text = repr(value)
-    with suppress(ValueError, SyntaxError):
-        if type(ast.literal_eval(text)) is type(value):
-            return text
+    if _is_literal(value):
+        return repr(value)
     raise InputError(f"the class uses the variable {name}, a {type(value).__name__}. {_ADVICE}")
 
 

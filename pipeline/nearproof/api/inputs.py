@@ -3,17 +3,19 @@
 import hashlib
 import inspect
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from pydantic import TypeAdapter, ValidationError
+from scipy.sparse import issparse
 
 from nearproof.api.class_source import source_of
 from nearproof.data.cache import atomic_write, cache_path, require_space
+from nearproof.data.sparse import write_csr
 from nearproof.errors import InputError
 from nearproof.paths import expand_home
 from nearproof.runs.request import Request
@@ -70,8 +72,8 @@ def request_for(
             text = os.fspath(value)
             given[name] = str(expand_home(text)) if text.startswith("~") else text
         elif name in ("dataset", "queries", "truth"):
-            given[name] = str(_saved(name, value))
-    if "settings" in given:
+            given[name] = str((_saved_sparse if issparse(value) else _saved)(name, value))
+    if isinstance(given.get("settings"), Mapping):
         given["settings"] = {key: _plain(value) for key, value in given["settings"].items()}
     try:
         return TypeAdapter(Request).validate_python(given)
@@ -101,12 +103,25 @@ def _saved(name: str, values: ArrayLike) -> Path:
     if array.ndim != 2 or array.dtype.kind not in "iuf":
         found = f"{array.dtype} of shape {array.shape}"
         raise InputError(f"{name} is an array of {found}, expected a matrix of numbers")
-    digest = hashlib.sha256(repr((array.shape, array.dtype.str)).encode())
-    for start in range(0, len(array), _ROWS_A_BLOCK):
-        digest.update(np.ascontiguousarray(array[start : start + _ROWS_A_BLOCK]).data)
-    path = cache_path("arrays", digest.hexdigest()[:24]) / f"{name}-{digest.hexdigest()[:6]}.npy"
-    if not path.exists():
+    blocks = (array[at : at + _ROWS_A_BLOCK] for at in range(0, len(array), _ROWS_A_BLOCK))
+    if not (path := _place(f"{name}.npy", array, blocks)).exists():
         require_space(path, array.nbytes, f"a copy of the {name}")
         with atomic_write(path) as file:
             np.save(file, array)
     return path
+
+
+def _saved_sparse(name: str, values: Any) -> Path:
+    rows = values.tocsr()
+    if not (path := _place(f"{name}.csr", rows, (rows.indptr, rows.indices, rows.data))).exists():
+        write_csr(path, rows.shape, rows.nnz, [rows])
+    return path
+
+
+def _place(file: str, matrix: Any, parts: Iterable[NDArray[Any]]) -> Path:
+    """The hash is in the file's name too, because that labels the run's data."""
+    digest = hashlib.sha256(repr((matrix.shape, matrix.dtype.str)).encode())
+    for part in parts:
+        digest.update(np.ascontiguousarray(part).data)
+    name = digest.hexdigest()
+    return cache_path("arrays", name[:24]) / file.replace(".", f"-{name[:6]}.")

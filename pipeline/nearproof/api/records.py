@@ -33,9 +33,13 @@ class Run:
     submission: str | None
     status: Status
     passed: bool
+    verdict: str
+    """As on a leaderboard, with marks such as "busy machine"."""
     board: str | None
     rank: int | None
     """Among the runs that were loaded with it. Self-timed runs have ranks of their own."""
+    interval: tuple[float, float] | None
+    """Of the figure that ranks."""
     self_timed: bool
     score: float | None
     reward: float | None
@@ -61,7 +65,9 @@ class Run:
             submission=record.submission.name if record.submission else None,
             status=record.status,
             passed=record.status == "ok",
+            verdict=standing.verdict,
             board=board,
+            interval=standing.interval,
             rank=standing.rank,
             self_timed=standing.is_self_timed,
             params=probe.params if probe else None,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 from click.core import ParameterSource
 
-from nearproof.sandbox.engines import RUNNERS, choose_runner
+from nearproof.sandbox.engines import NO_SANDBOX, RUNNERS, choose_runner
 
 if TYPE_CHECKING:
     from nearproof.runs.job import Request
@@ -100,7 +100,7 @@ def named_runner(name: str | None) -> "Runner":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     chosen = choose_runner(name)
     if name is None and chosen.name == "local":
-        click.echo("No container engine is here, so this run is local, with no sandbox.", err=True)
+        click.echo(NO_SANDBOX, err=True)
     return chosen
 
 

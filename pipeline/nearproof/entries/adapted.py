@@ -40,6 +40,8 @@ class Adapted:
         self._arguments: list[Any] | None = None
 
     def add(self, xb: NDArray[Any]) -> None:
+        if not isinstance(xb, np.ndarray):
+            raise InvalidOutput("An adapter takes only dense vectors, and these are sparse")
         self._adapter.fit(np.array(xb, np.float32))  # a copy, because many scale it in place
 
     def search(

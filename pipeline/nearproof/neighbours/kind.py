@@ -109,12 +109,15 @@ class NeighbourKind(Kind[T, SearchRecord]):
         return record.self_timed
 
     def doubts(self, record: SearchRecord) -> list[str]:
+        is_skipped = not record.options.recheck or (
+            record.recheck and record.recheck.outcome == "skipped"
+        )
         doubts = {
             "marginal": record.marginal,
             "busy machine": record.disturbed,
             "self-timed": record.self_timed,
             "impossible times": record.impossible_claims,
-            "not rechecked": not record.options.recheck and not record.self_timed,
+            "not rechecked": is_skipped and not record.self_timed,
             "chosen probes": record.options.probes,
         }
         return [doubt for doubt, applies in doubts.items() if applies]

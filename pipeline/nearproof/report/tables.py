@@ -130,7 +130,7 @@ def _row(entry: Standing) -> dict[str, object]:
         "verdict": entry.verdict,
         "probe": entry.probe.number if entry.probe else None,
         **entry.figures,
-        "reason": record.reason,
+        "reason": entry.reason,
         "run": printable(str(entry.run.folder)),
     }
 

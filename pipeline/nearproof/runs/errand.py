@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from nearproof.errors import MachineError, NearproofError
+from nearproof.errors import InputError, MachineError, NearproofError
 from nearproof.progress import Progress
 from nearproof.runs.folder import CHECKPOINT, KEPT, claim
 from nearproof.runs.job import Job, Request, execute
@@ -31,12 +31,15 @@ def run_errand(
     work: Callable[[Any, Job[Any]], T],
     name: str | None = None,
     on_kept: Callable[[Path], None] = lambda _: None,
+    has_failed: Callable[[T], bool] = lambda _: False,
 ) -> T:
     """Its folder is hidden in the current one, so that an index lies on the disk of a run's.
 
     An errand with a `name` leaves that folder if it has an index or files to keep.
     """
     results: list[T] = []
+    if name and request.out and request.out.exists() and not _is_empty_folder(request.out):
+        raise InputError(f"{request.out} is not empty: give another --out")
 
     def drive(task: Any, job: Job[Any]) -> None:
         job.record.errand = name
@@ -46,8 +49,9 @@ def run_errand(
         job = execute(replace(request, out=Path(folder)), runner, progress, drive)
         record = job.record
         log = "".join((job.out / stage.log).read_text(errors="replace") for stage in record.stages)
-        was_cut_off = not results and (job.out / CHECKPOINT).exists() and had_long_build(record)
-        if name and (record.index_kept or was_cut_off or (job.out / KEPT).exists()):
+        is_in_vain = all(map(has_failed, results))
+        needs_index = is_in_vain and (job.out / CHECKPOINT).exists() and had_long_build(record)
+        if name and (record.index_kept or needs_index or (job.out / KEPT).exists()):
             with claim(request.out, f"{record.task}-{name}", resume=False) as out:
                 for path in job.out.iterdir():
                     shutil.move(path, out)
@@ -58,3 +62,7 @@ def run_errand(
         raise KeyboardInterrupt
     message = "\n".join([record.reason, *log.splitlines()[-_LOG_LINES:]])
     raise (MachineError if record.machine_fault else SubmissionError)(message)
+
+
+def _is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and not any(path.iterdir())

@@ -18,13 +18,14 @@ from nearproof.progress import Progress, silent
 from nearproof.runs import folder, kept_files
 from nearproof.runs.amending import load_amended
 from nearproof.runs.folder import CHECKPOINT, INDEX, SUBMITTED
-from nearproof.runs.kept_index import Lender, is_worth_keeping, lending
+from nearproof.runs.kept_index import Lender, files_stamp, is_worth_keeping, lending
 from nearproof.runs.kind import R, find_kind, load_task
 from nearproof.runs.library import library_hash
 from nearproof.runs.record import (
     MachineRecord,
     ProbeRecord,
     RunRecord,
+    SavedBuild,
     SubmissionRecord,
 )
 from nearproof.runs.request import Request as Request
@@ -172,6 +173,9 @@ class Job(Generic[R]):
         """Mark the first stage as finished. A resumed run gets `state` from `kept_build`."""
         self.check_inputs()
         evict_folder(built)  # the mark must not reach the disk before the index does
+        self.record.saved_build = SavedBuild(
+            files_stamp=files_stamp(built), buildtime=self.record.buildtime
+        )
         self.save()
         with atomic_write(self.out / CHECKPOINT) as file:
             file.write(state.model_dump_json().encode())
@@ -346,7 +350,7 @@ def _finish(job: Job[Any]) -> None:
         remove(job.out / INDEX)  # first, in case it has filled the disk
         if is_asked and not record.built_by:
             job.note("--keep-index found nothing to keep: no build ended with a saved index.")
-    elif is_asked or is_worth_keeping(record):
+    elif is_asked or (job.request.keep_after_failure and is_worth_keeping(record)):
         record.index_kept = True
     job.save()
     if record.is_final and not record.index_kept:

@@ -10,10 +10,12 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from nearproof.data.cache import cache_name, stamp
 from nearproof.errors import InputError
 from nearproof.runs.folder import CHECKPOINT, INDEX, build_facts
 from nearproof.runs.record import RUN_FILE, BuildRecord, RunRecord
 from nearproof.runs.stored import StoredRun, load_run
+from nearproof.sandbox.files import regular_files
 
 LONG_BUILD_S = 10
 M = TypeVar("M", bound=BaseModel)
@@ -26,6 +28,12 @@ def is_worth_keeping(record: RunRecord) -> bool:
 
 def had_long_build(record: RunRecord) -> bool:
     return record.stages[0].wall_s >= LONG_BUILD_S
+
+
+def files_stamp(folder: Path) -> str:
+    """A hash of the contents would add minutes to every large build."""
+    files = regular_files(folder)
+    return cache_name(sorted((str(p.relative_to(folder)), *stamp(p)[1:3]) for p, _ in files))
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,8 @@ class Lender:
         changes = [name for name, fact in build_facts(record).items() if fact != then[name]]
         if not changes and own.submission.nearproof_sha256 != record.submission.nearproof_sha256:
             changes = ["version of nearproof's own code"]
+        if not own.saved_build or own.saved_build.files_stamp != files_stamp(self.folder / INDEX):
+            changes.append("set of index files")
         return BuildRecord(
             run=str(self.folder.resolve()),
             started=own.started,
@@ -69,10 +79,8 @@ class Lender:
         (out / "logs").mkdir(exist_ok=True)
         for key, name in files.items():
             (out / name).write_bytes(self.run.read(getattr(build, key)))
-        record.stages, record.buildtime = (
-            [build.model_copy(update=files)],
-            self.run.record.buildtime,
-        )
+        record.stages = [build.model_copy(update=files)]
+        record.buildtime = (self.run.record.saved_build or self.run.record).buildtime
         return kept
 
 

@@ -122,6 +122,15 @@ class OptionsRecord(BaseModel, frozen=True):
     """The name of the file that --submission gave, if it was not a folder."""
 
 
+class SavedBuild(BaseModel, frozen=True):
+    """A first stage as it ended."""
+
+    files_stamp: str
+    """Changes with the name, size or time of any file that it wrote."""
+    buildtime: float | None
+    """Without the warm-ups that may be added to the run's."""
+
+
 class BuildRecord(BaseModel, frozen=True):
     """The run whose index this one searched."""
 
@@ -160,6 +169,7 @@ class RunRecord(_Extensible):
     """The `number` of the probe that the task's rule counts."""
     buildtime: float | None = None
     probes: Sequence[ProbeRecord] = []
+    saved_build: SavedBuild | None = None
     built_by: BuildRecord | None = None
     index_kept: bool = False
     errand: str | None = None
@@ -199,7 +209,7 @@ class RunRecord(_Extensible):
         """Take over what an unfinished run had measured."""
         self.started, self.resumes = earlier.started, earlier.resumes + 1
         self.buildtime, self.image_id = earlier.buildtime, earlier.image_id
-        self.index_kept = earlier.index_kept
+        self.index_kept, self.saved_build = earlier.index_kept, earlier.saved_build
 
     def save(self, out: Path) -> None:
         with atomic_write(out / RUN_FILE) as file:

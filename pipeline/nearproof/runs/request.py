@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from nearproof.errors import InputError
 from nearproof.runs.kind import find_kind, load_task
 from nearproof.runs.record import OptionsRecord
 from nearproof.spec.limits import Overrides
 from nearproof.spec.submission import Params
-from nearproof.spec.task import Flavour, find_task
+from nearproof.spec.task import MAX_PROBES, Flavour, find_task
 
 DEFAULT = "default"
 """As a submission, it stands for the task's own."""
@@ -27,13 +30,15 @@ class Request:
     overrides: Overrides = field(default_factory=Overrides)
     tier: str | None = None
     flavour: Flavour = "2024"
-    probes: tuple[int, ...] = ()
-    seed: int = 0
+    probes: tuple[Annotated[int, Field(ge=1, le=MAX_PROBES)], ...] = ()
+    seed: Annotated[int, Field(ge=0, lt=1 << 31)] = 0
     audit: Path | None = None
     recheck: bool = True
     resume: bool = False
     strict: bool = False
     keep_index: bool = False
+    keep_after_failure: bool = True
+    """Whether the index of a long build stays unasked."""
     index_from: Path | None = None
     requirements: tuple[str, ...] = ()
     settings: Params = field(default_factory=dict, hash=False)

@@ -83,7 +83,7 @@ def _welcome(spec: StageSpec, stage: Stage, has_script: bool) -> Iterator[str]:
     yield from (f"  {name:11}{path}" for name, path in stage.paths.items())
     if has_script:
         is_live = stage.paths["submission"] != COMPILED_FOLDER
-        yield "`python try.py` calls your class." + " It sees your edits on the host." * is_live
+        yield "`python try.py` calls your class." + " It sees your edits to the code." * is_live
     if not isinstance(spec.program, str):
         yield f"The stage would run: {shlex.join(spec.program)}"
     yield f"Files that you put in {stage.paths['scratch']}/{KEPT}/ are kept."

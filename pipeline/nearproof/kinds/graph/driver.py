@@ -13,8 +13,13 @@ from nearproof.kinds.graph.rules import GraphTask
 from nearproof.kinds.graph.tally import Tally
 from nearproof.neighbours.calls import chosen_probes
 from nearproof.neighbours.driver.program_entry import run_program
-from nearproof.neighbours.driver.timing import is_disturbed
-from nearproof.neighbours.driver.verdict import conclude, conclude_on, make_judge, skip_recheck
+from nearproof.neighbours.driver.verdict import (
+    conclude,
+    conclude_on,
+    make_judge,
+    note_single_timing,
+    skip_recheck,
+)
 from nearproof.neighbours.judge.answers import numbering_hint
 from nearproof.neighbours.laps import Lap, Pace
 from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
@@ -68,7 +73,7 @@ class _GraphRun:
         conclude(self.task, job, record.probes)
         if leader:
             skip_recheck(job)
-            record.disturbed = is_disturbed(leader.seconds, leader.lost_s or 0)
+            note_single_timing(record)
         else:
             record.reason = f"{record.reason} {self._hint}".rstrip()
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from nearproof.data import Dataset
 from nearproof.neighbours.driver.timing import is_disturbed
 from nearproof.neighbours.judge import Judge, Probe, decide
-from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
+from nearproof.neighbours.laps import Lap, Pace
+from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe, SearchRecord
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.scoring import FastestAtGate
 from nearproof.sandbox.outcome import Failure
@@ -40,6 +41,17 @@ def conclude(task: NeighbourTask, job: SearchJob, counted: Sequence[SearchProbe]
     record.winner = None if verdict.winner is None else numbers[verdict.winner]
     record.marginal = verdict.marginal
     job.conclude(verdict.passed, verdict.reason)
+
+
+def note_single_timing(record: SearchRecord) -> None:
+    """For a winner that had no laps. Its one timing is no more exact than one lap."""
+    if not (probe := record.counted) or probe.median_querytime:
+        return
+    lost_s = probe.lost_s or 0
+    record.disturbed = is_disturbed(probe.seconds, lost_s)
+    if not record.options.recheck:
+        pace = Pace.of([Lap(probe.seconds, probe.seconds - lost_s * record.disturbed)])
+        probe.querytime_interval = pace.low_s, pace.high_s
 
 
 def conclude_on(task: NeighbourTask, job: SearchJob, probe: SearchProbe) -> None:

@@ -50,7 +50,9 @@ def run_tuning(
     def work(task: Any, job: SearchJob) -> Tuned:
         return trials(task, job, private_queries)
 
-    return run_errand(request, runner, progress, work, "tune", on_kept)
+    return run_errand(
+        request, runner, progress, work, "tune", on_kept, lambda tuned: not tuned.passes
+    )
 
 
 def to_tune(job: SearchJob) -> tuple[Submission, Path]:

@@ -14,6 +14,7 @@ RUNNERS = {
     "local": "nearproof.sandbox.engines.local:LocalRunner",
 }
 """The values of --runner, best first. Compose is not among them, because it starts nearproof."""
+NO_SANDBOX = "No container engine is here, so this run is local, with no sandbox."
 CONNECT_PATIENCE_S = 30
 """The host listens as soon as it has started a supervisor. If not by then, it has died."""
 

@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -45,7 +46,8 @@ def run_job(job: Request, runner_name: str, progress: Progress) -> Outcome:
             else:
                 if earlier and not _is_like(earlier.machine, runner):
                     remove(folder_of(job))  # one run's timings must come from one kind of machine
-                record = execute(job, runner, progress).record
+                # The indexes of many failures could fill the disk for the jobs after them.
+                record = execute(replace(job, keep_after_failure=False), runner, progress).record
     except (NearproofError, OSError) as error:
         status = getattr(error, "exit_status", MachineError.exit_status)
         return Outcome(exit_status=status, summary=f"not run: {error}")

@@ -15,6 +15,7 @@ from nearproof.neighbours.driver.verdict import (
     conclude,
     conclude_on,
     make_judge,
+    note_single_timing,
     skip_recheck,
 )
 from nearproof.neighbours.judge import InvalidOutput, decide
@@ -85,8 +86,7 @@ class _SearchRun:
         if record.status == "below_gate":
             best = self._answer_of(max(record.probes, key=lambda probe: probe.recall or 0))
             record.reason = f"{record.reason} {numbering_hint(best.ids, indexer.data)}".rstrip()
-        if (counted := record.counted) and not counted.median_querytime:
-            record.disturbed = timing.is_disturbed(counted.seconds, counted.lost_s or 0)
+        note_single_timing(record)
 
     def _note_faults(self, probe: SearchProbe) -> None:
         """The verdict rests on ids alone, but these files may be handed in."""

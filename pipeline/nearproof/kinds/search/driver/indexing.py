@@ -53,7 +53,9 @@ class Indexer:
         self.is_saved = built is not None
         self._build_lost_s = sum(stage.lost_s or 0 for stage in job.record.stages)
         lender = job.record.built_by
-        self._may_have_new_probes = bool(lender and lender.changes and not submission.probes)
+        # `tune` builds without asking for probes, and so records only the empty one.
+        is_in_doubt = lender and built and (lender.changes or built.probes in ([], [{}]))
+        self._may_have_new_probes = bool(is_in_doubt and not submission.probes)
         if built and not self._may_have_new_probes:
             self._choose_probes(built)
 
