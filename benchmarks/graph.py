@@ -69,8 +69,8 @@ def _timed(setting: str, make: Callable[[], Array], truth: Truth) -> Timed:
 def time_ours(workload: Workload, truth: Truth, recall: float, threads: int) -> list[Timed]:
     base, k, metric = workload.read_base(), truth.ids.shape[1], workload.metric
 
-    def alone() -> Array:
-        return knn_graph(base, k, metric, recall=recall, threads=threads)[1]
+    def alone(exact: bool) -> Array:
+        return knn_graph(base, k, metric, recall=recall, exact=exact, threads=threads)[1]
 
     def from_an_index() -> Array:
         index = Index(base.shape[1], metric, threads=threads, k=k, recall=recall)
@@ -78,7 +78,8 @@ def time_ours(workload: Workload, truth: Truth, recall: float, threads: int) -> 
         return index.knn_graph(k)[1]
 
     return [
-        _timed("knn_graph", alone, truth),
+        _timed("knn_graph", partial(alone, True), truth),
+        _timed("knn_graph, exact=False", partial(alone, False), truth),
         _timed("Index.add, Index.knn_graph", from_an_index, truth),
     ]
 

@@ -1,12 +1,12 @@
 """Our nearest-neighbour graph as a scikit-learn transformer. It needs scikit-learn 1.6 or newer."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -78,11 +78,10 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         samples, metric = self._checked(X, reset=True), _METRICS[self.metric]
         # In float32, samples far from the origin would lose their differences.
         self._origin = samples.mean(0, dtype=np.float64) * (metric == "l2")
-        jobs = self.n_jobs or 1
         options = {
             "k": int(self.n_neighbors) + (self.mode == "distance"),
             "recall": float(self.recall),
-            "threads": jobs if jobs > 0 else max(len(os.sched_getaffinity(0)) + 1 + jobs, 1),
+            "threads": effective_n_jobs(self.n_jobs),
             "seed": int(check_random_state(self.random_state).randint(2**31 - 1)),
         }
         self._fitted = _Fitted(self._moved(samples), metric, options)

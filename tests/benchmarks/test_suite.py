@@ -68,7 +68,7 @@ def test_a_graph_is_timed_against_the_cheapest_setting_that_passes(tmp_path, cap
     monkeypatch.setattr(graph, "time_pynndescent", lambda *_: theirs)
     monkeypatch.setattr(graph, "isolated", lambda _, work, __: work())
     assert main(["--graph", write_dataset(tmp_path / "toy.hdf5"), "--k=5"]) == 0
-    _, alone, indexed, *lines = capsys.readouterr().out.splitlines()
+    _, alone, _, indexed, *lines = capsys.readouterr().out.splitlines()
     assert "recall 1.000" in alone and "recall 1.000" in indexed
     assert [line.rpartition(", ")[2] for line in lines] == ["recall 0.700", "0.7x", "1.0x"]
 

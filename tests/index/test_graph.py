@@ -47,14 +47,24 @@ def test_a_join_reaches_the_recall_without_going_far_beyond(metric, dtype, wante
 
 
 @pytest.mark.usefixtures("no_index")
+@pytest.mark.parametrize("metric", ["l2", "ip"])
+def test_estimated_distances_are_close_to_the_exact_ones(metric):
+    rows = unit(draw(7))
+    estimates, ids = knn_graph(rows, K, metric, recall=0.8, exact=False)
+    products = np.einsum("id,ikd->ik", rows, rows[ids])
+    true = 1 - products if metric == "ip" else np.sqrt(2 - 2 * products)
+    assert 1e-5 < abs(estimates - true).max() < 0.03
+
+
+@pytest.mark.usefixtures("no_index")
 def test_the_cosine_ignores_lengths():
     rows = draw(1)
     lengths = np.random.default_rng(0).lognormal(0, 2, (ROWS, 1))
     distances, ids = knn_graph(rows * lengths, K, "cosine", recall=0.9)
     true = 1 - np.einsum("id,ikd->ik", unit(rows), unit(rows)[ids])
     np.testing.assert_allclose(distances, true, atol=1e-6)
-    assert recall(unit(rows), unit(rows)[CHECKED], ids[CHECKED, :1], "ip") == 0, "found itself"
-    assert np.mean(ids[:, 0] == knn_graph(unit(rows), 1, recall=1)[1][:, 0]) > 0.9
+    with_selves = np.hstack([CHECKED[:, None], ids[CHECKED]])
+    assert recall(unit(rows), unit(rows)[CHECKED], with_selves, "ip") >= 0.9
 
 
 @pytest.mark.usefixtures("no_index")
@@ -112,6 +122,11 @@ def test_a_few_rows_get_their_exact_graph_in_which_copies_are_neighbours():
     distances, ids = knn_graph([[0], [0], [0], [2], [5]], 2)
     assert ids.tolist() == [[1, 2], [0, 2], [0, 1], [0, 1], [3, 0]]
     assert distances.tolist() == [[0, 0], [0, 0], [0, 0], [2, 2], [3, 5]]
+
+
+def test_equal_unit_vectors_are_not_nearer_than_0():
+    rows = np.repeat(unit(draw(8)[:200]), 2, axis=0).astype(np.float16)
+    assert knn_graph(rows, 1, "ip")[0].min() == 0
 
 
 def test_rows_that_lie_apart_in_a_file_are_read_in_place(tmp_path):

@@ -37,9 +37,11 @@ _PRODUCTS_FOR_A_HOP = 1000
 """A row's hop takes about as long as a scan of so many rows."""
 _SCAN_BEFORE_A_HOP = 0.7
 """The scan before the first hop leaves the share of misses that is allowed, to this power."""
-_LINKS = 13
-"""The neighbours of each row that the first hop goes by."""
+_LINKS = 0.85
+"""The first hop goes by this many neighbours of a row for each unit of the rows' logarithm."""
 _DEEPEST = 1e30
+_UNIT_TOLERANCE = 1e-3
+"""Rounding to float16 changes the length of a unit vector by less."""
 _HEAD_UNSEEN = 0.3
 _SEARCHED_AT_ONCE = 10_000
 
@@ -64,6 +66,7 @@ class GraphMaker:
         self._rows, self._purpose, self._built = rows, purpose, built
         rng = np.random.default_rng([purpose.seed, 2])
         projection = _study(rows, purpose, workers, rng)
+        self._are_unit = abs(projection.radius - 1) < _UNIT_TOLERANCE
         raw = rows.view(np.uint8)
         self._source = _native.GraphSource(workers.kernel, projection, raw, rows.dtype.name)
         self._joined, self._checked = None, np.empty(0, np.int64)
@@ -94,12 +97,15 @@ class GraphMaker:
         standard_errors: float = _STANDARD_ERRORS,
     ) -> Graph:
         """The sample reaches `recall` by `standard_errors`, so that all the rows are likely to."""
+        found = None
         if recall >= 1 or not len(self._checked):
-            return self._in_parts(lambda part: self._exact(part, workers), workers)
-        found = self._joined and self._join(
-            self._joined, recall, standard_errors, exact_distances, workers
-        )
-        return found or self._search(recall, standard_errors, workers)
+            found = self._in_parts(lambda part: self._exact(part, workers), workers)
+        elif self._joined:
+            found = self._join(self._joined, recall, standard_errors, exact_distances, workers)
+        distances, ids = found or self._search(recall, standard_errors, workers)
+        if self._are_unit:
+            distances[(distances < 0) & (distances > -2 * _UNIT_TOLERANCE)] = 0
+        return distances, ids
 
     def _join(
         self,
@@ -124,6 +130,7 @@ class GraphMaker:
             return float(ordered[min(math.ceil(share * depths.size), among.size)])
 
         join = _native.Join(self._source, rows, width, workers.threads)
+        links = _LINKS * math.log(len(rows.ids))
         depth, hops, shortfalls = -math.inf, 0, []
         hop_depth = depth_finding(1 - misses**_SCAN_BEFORE_A_HOP, depths)
         distances, ids = _empty_graph(len(sample), k)
@@ -144,7 +151,7 @@ class GraphMaker:
                 join.scan(depth := further)
             else:
                 join.scan(depth := hop_depth)
-                join.hop(min(width, round(_LINKS * (1 + hops / 3)), 100))
+                join.hop(min(width, round(links * (1 + hops / 3)), 100))
                 hops += 1
                 hop_depth *= 1 + hops / 3
         distances, ids = _empty_graph(len(rows.ids), k)

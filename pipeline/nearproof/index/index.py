@@ -194,11 +194,11 @@ class Index:
             distances[part], ids[part] = found.distances, found.ids
         return distances, ids
 
-    def knn_graph(self, k: int, recall: float | None = None) -> Graph:
+    def knn_graph(self, k: int, recall: float | None = None, *, exact: bool = True) -> Graph:
         """The distances and ids of each row's k nearest other rows, both of shape (rows, k).
 
-        `recall` defaults to the index's, and 1 is exact. The distances are always exact. Where the
-        graph is all that you want, the function `knn_graph` spares you the `add`.
+        `recall` defaults to the index's, and 1 finds all. Unless `exact`, the distances may be
+        estimates. Where the graph is all that you want, the function `knn_graph` spares the `add`.
         """
         built, purpose = self._ready()[0], self._purpose
         if not built.originals:
@@ -207,7 +207,7 @@ class Index:
                 "nearproof.index.knn_graph, or see originals and memory_bytes."
             )
         rows = built.originals.rows[: built.codes.rows]
-        return self._graph(rows, k, purpose.recall if recall is None else recall, built)
+        return self._graph(rows, k, purpose.recall if recall is None else recall, exact, built)
 
     def effort_for(self, recall: float) -> float:
         """The effort that reaches `recall` at the index's `k`.
@@ -277,12 +277,14 @@ class Index:
             vectors = map_again(**state["file"]) if state["file"] else None
             self._adopt(storage.from_bytes(state["saved"], vectors)[1])
 
-    def _graph(self, rows: Vectors, k: int, recall: float, built: Built | None) -> Graph:
+    def _graph(
+        self, rows: Vectors, k: int, recall: float, exact: bool, built: Built | None
+    ) -> Graph:
         if not 0 < recall <= 1:
             raise InputError(f"recall must be above 0 and at most 1, not {recall}.")
         purpose = replace(self._purpose, k=_checked_k(k), recall=min(recall, 0.9999))
         with start_workers(self._kernel, self._threads, self._progress) as workers:
-            return GraphMaker(rows, purpose, workers, built).graph(recall, workers)
+            return GraphMaker(rows, purpose, workers, built).graph(recall, workers, exact)
 
     def _adopt(self, built: Built) -> None:
         room = self._purpose.working_bytes
@@ -331,6 +333,7 @@ def knn_graph(
     metric: Metric = "l2",
     *,
     recall: float = 0.95,
+    exact: bool = True,
     memory_bytes: int | None = None,
     threads: int | None = None,
     seed: int = 0,
@@ -344,7 +347,7 @@ def knn_graph(
     index = Index(
         rows.shape[1], metric, memory_bytes, threads, seed=seed, kernel=kernel, progress=progress
     )
-    return index._graph(index._matrix(rows, "vectors"), k, recall, None)
+    return index._graph(index._matrix(rows, "vectors"), k, recall, exact, None)
 
 
 def _warn(warning: str | None) -> None:
