@@ -11,7 +11,6 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import TypeAdapter, ValidationError
-from scipy.sparse import issparse
 
 from nearproof.api.class_source import source_of
 from nearproof.data.cache import atomic_write, cache_path, require_space
@@ -72,7 +71,7 @@ def request_for(
             text = os.fspath(value)
             given[name] = str(expand_home(text)) if text.startswith("~") else text
         elif name in ("dataset", "queries", "truth"):
-            given[name] = str((_saved_sparse if issparse(value) else _saved)(name, value))
+            given[name] = str((_saved_sparse if hasattr(value, "tocsr") else _saved)(name, value))
     if isinstance(given.get("settings"), Mapping):
         given["settings"] = {key: _plain(value) for key, value in given["settings"].items()}
     try:
