@@ -37,6 +37,10 @@ CALLS = {
     "batch": """
         def batch_query(self, X, n): self.found = [self.nearest(v, n) for v in X]
         def get_batch_results(self): return self.found""",
+    "batch of full rows": """
+        def batch_query(self, X, n): self.found = [self.nearest(v, n) for v in X] + [range(n)]
+        def get_batch_results(self): return np.array(self.found)[:-1]
+        def query(self, v, n): return self.nearest(v, n)""",
     "prepared": """
         def prepare_query(self, v, n): self.asked = v, n
         def run_prepared_query(self): self.found = self.nearest(*self.asked)
@@ -83,6 +87,7 @@ def checkout(tmp_path):
         ("ann_benchmarks", "query", ["angular", 30, {"M": 8, "dim": 64}]),
         ("ann_benchmarks", "prepared batch", ["angular", 30, {"M": 8, "dim": 64}]),
         ("vibe", "batch", ["ip", 30, 8, 64, float("nan")]),
+        ("vibe", "batch of full rows", ["ip", 30, 8, 64, float("nan")]),
         ("vibe", "prepared", ["ip", 30, 8, 64, float("nan")]),
     ],
 )

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -60,7 +61,8 @@ class Adapted:
             return None, _padded([self._prepared(query, k) for query in xq], k)
         if _has_its_own_batches(adapter):
             adapter.batch_query(xq, k)
-            return None, _padded(adapter.get_batch_results(), k)
+            with suppress(ValueError):  # VIBE's faiss cannot stack rows of fewer than k ids
+                return None, _padded(adapter.get_batch_results(), k)
         # The base class's batch is a pool of threads, which few libraries can take or gain from.
         return None, _padded([list(adapter.query(query, k)) for query in xq], k)
 
