@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from nearproof.cli import main
+from nearproof.errors import InputError
 from nearproof.kinds.search.rules import load_search_task
 from nearproof.neighbours.judge.scores import score_point
 
@@ -76,3 +77,16 @@ def test_a_task_of_one_s_own_needs_no_demo_and_no_submission(data, tmp_path, sub
     assert without.exit_code == 2 and "mine has no demo: give --dataset" in without.output
     result = CliRunner().invoke(main, [*words, *data.options[:2], "--probe=30", "--no-recheck"])
     assert result.exit_code == 0 and "mine: nearproof on base" in result.output
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [("import absent", "--requirement"), ("raise bdb.BdbQuit", "nearproof shell")],
+)
+def test_an_error_with_a_usual_cure_names_it(run, submit, line, advice):
+    assert advice in run(submit(f"def add(self, xb): {line}", after="import bdb")).reason
+
+
+def test_a_folder_of_solutions_is_shown_its_pattern(run, submit):
+    with pytest.raises(InputError, match=r"mine/\*\.py'"):
+        run(submit().parent)

@@ -94,7 +94,7 @@ def test_a_typo_after_a_long_build_costs_no_rebuild(submit, data, tmp_path, monk
     submit(BUILDS, saves=True)
     mended = CliRunner().invoke(main, command[1:])
     assert mended.exit_code == 0
-    assert "No rank: the index was built with another submission." in mended.output
+    assert "No rank: the submission changed since the build." in mended.output
     [judged] = api.load_runs("runs")
     assert judged.passed and judged.rank is None
 

@@ -144,7 +144,10 @@ class Job(Generic[R]):
 
     def _carry_on(self, earlier: R) -> None:
         if changed := folder.difference(earlier, self.record):
-            raise InputError(f"the run in {self.out} had another {changed}, so it cannot resume")
+            raise InputError(
+                f"the run in {self.out} had another {changed}, so it cannot resume: "
+                "give another --out, or remove that folder"
+            )
         if earlier.is_final:
             self.record = earlier
             raise _AlreadyJudged

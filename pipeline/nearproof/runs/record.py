@@ -148,8 +148,8 @@ class BuildRecord(BaseModel, frozen=True):
 
     @property
     def why_unranked(self) -> str | None:
-        changes = " and another ".join(self.changes)
-        return f"No rank: the index was built with another {changes}." if changes else None
+        changes = " and the ".join(self.changes)
+        return f"No rank: the {changes} changed since the build." if changes else None
 
 
 class RunRecord(_Extensible):

@@ -38,6 +38,10 @@ _THREAD_VARIABLES = (
     "PYTHON_CPU_COUNT",
 )
 _LEFT_TO_AN_IMAGE = {"HOME", "TMPDIR", "LD_PRELOAD"}
+_ADVICE = {
+    "BdbQuit": " To stop at a breakpoint, use `nearproof shell`.",
+    "ModuleNotFoundError": " If it is a package, list it in `requirements` or give --requirement.",
+}
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -169,7 +173,8 @@ class Stage:
         if said:
             status: Status = "out_of_memory" if said.get("status") == "out_of_memory" else "crashed"
             short = status == "out_of_memory" and self._spec.limits.host_is_short
-            return Failure(status, f"{subject} raised {error}{_place(said)}.", short)
+            advice = _ADVICE.get(error.partition(":")[0], "")
+            return Failure(status, f"{subject} raised {error}{_place(said)}.{advice}", short)
         if monitor.exit_code is None:
             return Failure("interrupted", f"The {name} stage was stopped from outside.", True)
         if monitor.exit_code < 0:

@@ -245,6 +245,11 @@ def load_entry(path: Path) -> tuple[Submission | Program, Path]:
         return Submission(name=path.stem[:100], entry=path.name), path
     manifest = path / MANIFEST if path.is_dir() else path
     if manifest.suffix.lower() not in (".yaml", ".yml") or not manifest.is_file():
+        if path.is_dir() and any(path.glob("*.py")):
+            raise InputError(
+                f"{path} is not a submission: add a {MANIFEST}, or to run each of its files "
+                f"on its own, give '{path / '*.py'}'"
+            )
         found = "is not a submission" if path.exists() else "does not exist"
         raise InputError(
             f"{path} {found}: expected a .py file, or a folder with a {MANIFEST}, "

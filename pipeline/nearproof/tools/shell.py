@@ -78,7 +78,8 @@ def _converse(
 
 
 def _welcome(spec: StageSpec, stage: Stage, has_script: bool) -> Iterator[str]:
-    limits = f"{spec.limits.cpus:g} CPUs and {format_size(spec.limits.memory_bytes)}"
+    cpus = spec.limits.cpus
+    limits = f"{cpus:g} CPU{'s' * (cpus != 1)} and {format_size(spec.limits.memory_bytes)}"
     yield f"This is the {spec.name} stage, with {limits}. `exit` leaves it."
     yield from (f"  {name:11}{path}" for name, path in stage.paths.items())
     if has_script:
