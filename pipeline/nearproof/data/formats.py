@@ -130,11 +130,12 @@ def own_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
     """The datasets whose bytes lie in this very file. Nothing that points elsewhere is followed."""
     found = {}
 
-    def visit(key: str, node: object) -> None:  # HDF5 visits hard links only.
+    def visit(key: str, link: object) -> None:  # by links, because an array may have two names
+        node = file[key] if isinstance(link, h5py.HardLink) else None
         if isinstance(node, h5py.Dataset) and not node.is_virtual and not node.external:
             found[key] = node
 
-    file.visititems(visit)
+    file.visititems_links(visit)
     return found
 
 
