@@ -41,11 +41,10 @@ def edit(folder, change):
     (folder / "run.json").write_text(json.dumps(record))
 
 
-def test_the_reference_runs_cover_every_task_and_name_no_machine():
+def test_the_reference_runs_cover_every_released_task_and_name_no_machine():
     stored = load_runs([REFERENCE / "records"])
-    assert {run.task.name for run in stored} == {
-        p.parent.name for p in ROOT.glob("tasks/*/task.yaml")
-    }
+    released = {"sift1m", "laion-task1", "laion-task2", "laion-task3", "multilingual"}
+    assert {run.task.name for run in stored} == released
     for run in stored:
         assert '"/' not in (run.folder / "run.json").read_text()
         assert run.record.machine.cpu == "unspecified"

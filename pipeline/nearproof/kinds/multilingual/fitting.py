@@ -17,7 +17,7 @@ from nearproof.kinds.multilingual.metric import Ranking
 from nearproof.kinds.multilingual.pools import Pool
 from nearproof.kinds.multilingual.record import MultilingualJob
 from nearproof.runs.folder import SUBMITTED
-from nearproof.sandbox.files import SCRATCH_PREFIX
+from nearproof.sandbox.files import SCRATCH_PREFIX, remove
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.outcome import Failure
 from nearproof.sandbox.session import parse_fields
@@ -100,7 +100,12 @@ def open_fitter(job: MultilingualJob, data: Folder, k: int) -> Iterator[Fitter]:
                 job.progress("Copying the training vectors", 0, None)
                 shutil.copyfile(file, target)
             job.watch.add(file)  # only now, because the link has touched it
-        yield Fitter(job, k, Path(staged))
+        try:
+            yield Fitter(job, k, Path(staged))
+        finally:
+            job.watch.look()
+            remove(Path(staged))
+            job.watch.look(after_own_links=True)  # removing a link touches the file too
 
 
 def _flat(ranking: Ranking) -> tuple[list[int], list[float]]:

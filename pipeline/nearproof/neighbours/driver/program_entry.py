@@ -230,7 +230,8 @@ class _ProgramRun:
         unlock(results)
         found = (path for path, _ in regular_files(results) if path.suffix in SUFFIXES)
         paths = sorted(found, key=natural_order)
-        if not 0 < len(paths) <= (most := self.task.scoring.max_probes):
+        most = self.task.scoring.max_probes
+        if not 0 < len(paths) <= most:
             reason = f"The entry wrote {len(paths)} .h5 files into its results folder, expected "
             raise Failure("invalid_output", f"{reason}1 to {most}; links do not count.")
         if self.program.tira and any(path.parent != results for path in paths):

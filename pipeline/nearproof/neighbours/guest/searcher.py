@@ -176,9 +176,9 @@ class _Served(Searcher):
         self._held |= found.arrays
         return Message(found.kind, found.fields, {"ids": found.arrays["ids"]})
 
-    def echo(self, shape: list[int], k: int, count: int) -> Message:
+    def echo(self, shape: list[int], k: int, count: int | None = None) -> Message:
         """A search that takes no time, by which the host measures the hand-over."""
-        ids = np.ones((count, k), np.int64)
+        ids = np.ones((count or shape[0], k), np.int64)
         self._await_queries(shape)
         return Message("found", {"seconds": 0}, {"ids": ids})
 
