@@ -88,7 +88,7 @@ def test_make_does_not_trust_what_the_host_compiled(folder, tmp_path):
     (folder / "libscan.so").write_bytes(b"\x7fELF from another system")
     archive = sources_with(declare(folder, "build: [make]"))["requirements/own-code.tar"]
     with tarfile.open(fileobj=io.BytesIO(archive)) as unpacked:
-        unpacked.extractall(tmp_path / "image", filter="data")
+        unpacked.extractall(tmp_path / "image")
     assert subprocess.run(["make", "--question"], cwd=tmp_path / "image").returncode == 1
 
 

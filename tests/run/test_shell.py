@@ -29,7 +29,7 @@ class Session:
         self.unread = ""
 
     def until(self, text):
-        deadline = time.monotonic() + 600
+        deadline = time.monotonic() + 300
         while text not in self.unread:
             assert time.monotonic() < deadline and self.process.poll() is None, self.unread
             if select.select([self.outer], [], [], 0.1)[0]:

@@ -115,6 +115,8 @@ def _open_terminal(channel: socket.socket) -> None:
     socket.send_fds(channel, [b"\0"], [outer])
     os.close(outer)
     os.login_tty(inner)
+    for key in (signal.SIGINT, signal.SIGQUIT):  # a job in the background starts with both ignored
+        signal.signal(key, signal.SIG_DFL)
 
 
 def become(command: list[str]) -> NoReturn:
