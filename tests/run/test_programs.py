@@ -139,7 +139,7 @@ def test_an_entry_gets_the_same_verdicts_as_a_class(
 
 
 def test_the_files_are_counted_as_they_come_and_kept_after_sigterm(entry, data, tmp_path):
-    path = entry(command="umask 77; mkdir {results}/a; cp good.h5 linked.h5 {results}/a; sleep 120")
+    path = entry(command="mkdir {results}/a; umask 77; cp good.h5 linked.h5 {results}/a; sleep 120")
     command = [sys.executable, "-m", "nearproof", "run", "laion-task2", *data.options[:2]]
     options, shown = [f"--submission={path}", f"--out={tmp_path}"], ""
     with subprocess.Popen([*command, *options], stderr=subprocess.PIPE, text=True) as process:
