@@ -75,7 +75,8 @@ def test_a_stopped_run_resumes_where_it_was(
 
     result = run(path, "laion-task1", resume=True, recheck=False)
     assert (result.status, result.resumes, len(result.probes)) == ("ok", 1, 3)
-    assert result.probes[:kept] == before["probes"]
+    unranked = {"querytime_interval": None}  # only the winner has one, and only at the end
+    assert [probe | unranked for probe in result.probes[:kept]] == before["probes"]
     assert result.log.split().count("build") == builds
     left = {path.name for path in result.out.iterdir()}
     assert left == {"run.json", "logs", "results-task1", "submitted"}
