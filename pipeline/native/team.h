@@ -1,6 +1,9 @@
 // The threads of one call. They end with it, so a process may fork between calls.
 #pragma once
 
+#include <pthread.h>
+#include <sched.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -77,12 +80,26 @@ class Team {
   Helpers recruit(int worker) {
     Helpers helpers;
     try {
-      for (int i = 0, next = 2 * worker + 1; i < 2 && next < size_; ++i, ++next)
+      for (int i = 0, next = 2 * worker + 1; i < 2 && next < size_; ++i, ++next) {
         helpers[i] = std::thread([this, next] { serve(next); });
+        send_away(helpers[i]);
+      }
     } catch (const std::exception&) {
       // A limit on processes or memory leaves fewer threads, which find the same neighbours.
     }
     return helpers;
+  }
+
+  // Linux may queue a new thread behind its maker while another CPU is idle, and leave it there for
+  // longer than a short search takes.
+  static void send_away([[maybe_unused]] std::thread& helper) {
+#ifdef __linux__
+    cpu_set_t cpus;
+    const int here = sched_getcpu();
+    if (here < 0 || sched_getaffinity(0, sizeof cpus, &cpus) != 0) return;
+    CPU_CLR(here, &cpus);
+    if (CPU_COUNT(&cpus)) pthread_setaffinity_np(helper.native_handle(), sizeof cpus, &cpus);
+#endif
   }
 
   static void join(Helpers& helpers) {
