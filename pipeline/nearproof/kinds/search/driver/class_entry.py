@@ -172,7 +172,8 @@ class _SearchRun:
                 probe.querytime_interval = pace.low_s, pace.high_s
             else:  # the official score is that of the one first search
                 probe.querytime_interval = pace.around(probe.seconds)
-        winner = entered[0] if is_suspect else min(entered, key=lambda each: each.probe.seconds)
+        best = min(entered, key=lambda each: (-len(each.laps), each.probe.seconds))
+        winner = entered[0] if is_suspect else best  # one that dropped out has too few laps to win
         self.record.disturbed = winner.pace.is_disturbed
         return winner.probe
 
