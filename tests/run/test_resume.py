@@ -75,8 +75,9 @@ def test_a_stopped_run_resumes_where_it_was(
 
     result = run(path, "laion-task1", resume=True, recheck=False)
     assert (result.status, result.resumes, len(result.probes)) == ("ok", 1, 3)
-    unranked = {"querytime_interval": None}  # only the winner has one, and only at the end
-    assert [probe | unranked for probe in result.probes[:kept]] == before["probes"]
+    unranked = {"querytime_interval": None}  # the winner gets a new one at the end
+    after = [probe | unranked for probe in result.probes[:kept]]
+    assert after == [probe | unranked for probe in before["probes"]]
     assert result.log.split().count("build") == builds
     left = {path.name for path in result.out.iterdir()}
     assert left == {"run.json", "logs", "results-task1", "submitted"}
