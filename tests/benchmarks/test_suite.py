@@ -1,12 +1,13 @@
 import json
 import re
+import sys
 import time
 
 import h5py
 import numpy as np
 import pytest
 
-from benchmarks import clock, graph, growth, scaling
+from benchmarks import clock, graph, growth, releases, scaling
 from benchmarks.__main__ import main, parse
 from benchmarks.builds import CachedIndex
 from benchmarks.results import DatasetResult, Entry, Goal, Results
@@ -80,6 +81,13 @@ def test_growth_is_given_for_each_dataset_against_the_first(tmp_path, capsys):
     first, _ = re.findall(line, capsys.readouterr().out)
     assert first == "1.00"
     assert growth.main([data, "--recall=80"]) == 2
+
+
+def test_another_release_is_built_and_timed_in_its_own_python(tmp_path, capsys):
+    data = write_dataset(tmp_path / "toy.hdf5")
+    assert releases.main([sys.executable, data, "--k=5", "--threads=1"]) == 0
+    assert re.search(r"1 threads: [\d.]+ us a query against [\d.]+, ", capsys.readouterr().out)
+    assert releases.main(["/bin/false", data, "--k=5"]) == 3
 
 
 def test_threads_are_compared_with_as_many_copies(tmp_path, capsys, monkeypatch):
