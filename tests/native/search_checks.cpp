@@ -221,6 +221,21 @@ void check_sharing() {
   CHECK(calls == vector(kPieces, 1));
 }
 
+void check_a_helper_keeps_off_its_makers_cpu() {
+  const auto allowed = [] {
+    cpu_set_t cpus;
+    CHECK(sched_getaffinity(0, sizeof cpus, &cpus) == 0);
+    return CPU_COUNT(&cpus);
+  };
+  const int all = allowed();
+  std::atomic<int> of_helper = 0;
+  Team(2).share(2, 1, [&](size_t, size_t, int worker) {
+    if (worker == 1) of_helper = allowed();
+    while (of_helper == 0) std::this_thread::yield();
+  });
+  CHECK(of_helper == std::max(all - 1, 1) && allowed() == all);
+}
+
 // `model` has a group without any list. The queries nearest to it find nothing.
 void check_queries_without_a_route(const Model& model) {
   const vector<float> queries = random_vectors(100);
@@ -286,5 +301,6 @@ int main(int, char** arguments) {
   check_grouping(5, 5000);
   check_grouping(0, 5000);
   check_sharing();
+  check_a_helper_keeps_off_its_makers_cpu();
   std::puts("passed");
 }
