@@ -29,6 +29,8 @@ struct Model {
   // list by `optimism` times that, since a wide list's best vector scores well above its centroid.
   const float* spreads = nullptr;
   float optimism = 0;
+  // For the other metrics, if any: what routing has added to each list's score.
+  const float* handicaps = nullptr;
   Lists lists;
   Tails tails;
   Originals originals;

@@ -88,6 +88,8 @@ Model model_of(const std::string& kernel, nb::handle codes) {
   model.routing = levels_of(codes.attr("search_levels"));
   model.spreads = attribute<Array<const float>>(codes.attr("routing"), "spreads").data();
   model.optimism = float(attribute<double>(codes, "optimism"));
+  const auto handicaps = attribute<Array<const float>>(codes.attr("routing"), "handicaps");
+  model.handicaps = handicaps.size() ? handicaps.data() : nullptr;
   model.lists = lists_of(codes.attr("lists"));
   model.tails = tails_of(attribute<Array<uint8_t>>(codes, "tails"));
   model.rows = attribute<size_t>(codes, "rows");
@@ -215,13 +217,13 @@ void bind_graph(nb::module_& module) {
           nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
       .def("scan", &Join::scan, unlocked)
       .def("hop", &Join::hop, unlocked)
-      .def("answer",
-           [](const Join& join, Array<const uint32_t> positions, int measured,
-              Array<float> distances, Array<int64_t> ids) {
-             nb::gil_scoped_release unlocked;
-             join.answer({positions.data(), positions.size()}, measured,
-                         answers_of(distances, ids));
-           })
+      .def(
+          "answer",
+          [](const Join& join, Array<const uint32_t> positions, int measured,
+             Array<float> distances, Array<int64_t> ids) {
+            nb::gil_scoped_release unlocked;
+            join.answer({positions.data(), positions.size()}, measured, answers_of(distances, ids));
+          })
       .def_prop_ro("scanned", &Join::scanned)
       .def_prop_ro("hopped", &Join::hopped);
 }

@@ -12,6 +12,7 @@ class Queries {
     const float* vector;
     float stretch;       // its length over the model's radius, for the dot product
     float squared_norm;  // once centred: a score plus this is a squared distance
+    float best_route;    // the lowest score of a list, with its handicap
     float remoteness;
     float distance_scale;  // the squared distance to the nearest centroid
     float tail_scale;

@@ -7,8 +7,9 @@
 namespace nearproof {
 namespace {
 
-// A larger batch shares each list among more queries, but needs more memory.
-constexpr size_t kLargestBatch = 10'000;
+// A larger batch shares each list among more queries, but its shortlists leave the cache. That pays
+// only while the lists outnumber the queries.
+constexpr size_t kUsualBatch = 10'000;
 constexpr size_t kQueriesPerThread = 16;
 // The most queries that one thread routes or reranks at a time.
 constexpr size_t kMostInHand = 256;
@@ -49,6 +50,8 @@ void Search::record_route(const Model& model, size_t query, Candidates route) {
     for (int at = 0; at < last; ++at) offsets[at] += model.optimism * model.spreads[lists[at]];
     nearest_.offsets[query] += model.optimism * model.spreads[uint32_t(best)];
   }
+  prepared.best_route = nearest_.offsets[query];
+  if (model.handicaps) nearest_.offsets[query] -= model.handicaps[uint32_t(best)];
   prepared.remoteness = route.count ? nearest_.offsets[query] + prepared.squared_norm : 0;
   // An estimate of a plain product errs in proportion to the residual. One of a distance errs in
   // proportion to the distance, and to the query's length even when it sits on a centroid.
@@ -104,8 +107,10 @@ void Search::choose_further_lists(const Model& model, size_t begin, size_t end, 
       const float scale = prepared.distance_scale;
       const float distance =
           std::max(std::min(kth + prepared.squared_norm, 2 * scale), 0.1f * scale);
-      const float furthest = visits_[slot].offset + plan.probe_radius * distance;
+      const float furthest = prepared.best_route + plan.probe_radius * distance;
       keep([&](uint32_t, float offset) { return offset <= furthest; });
+      for (size_t at = slot * stride; model.handicaps && at < next; ++at)
+        further_.offsets[at] -= model.handicaps[further_.lists[at]];
     }
     further_.counts[slot] = next - slot * stride;
   });
@@ -183,7 +188,7 @@ void Search::finish(const Model& model, size_t begin, size_t end, const Answers&
 // Calls `run_batch(first query, queries, team)` on batches of about the same size.
 template <class RunBatch>
 Work Search::in_batches(size_t count, size_t largest, int threads, RunBatch run_batch) {
-  largest = std::clamp<size_t>(largest, 1, kLargestBatch);
+  largest = std::max<size_t>(largest, 1);
   const size_t batches = (count + largest - 1) / largest;
   Team team(int(std::clamp<size_t>(count / kQueriesPerThread, 1, threads)));
   workers_.resize(std::max<size_t>(workers_.size(), team.size()));
@@ -208,7 +213,8 @@ Work Search::run(const Model& model, const Plan& plan, const float* vectors, siz
   const size_t in_hand_bytes = Shortlists::bytes_per_query(width) + width * sizeof(Visit) +
                                size_t(plan.max_shortlist) * 2 * sizeof(Originals::Request);
   const size_t in_hand = std::min(working_bytes / (bytes + in_hand_bytes), threads * kMostInHand);
-  const size_t largest = (working_bytes - in_hand * in_hand_bytes) / bytes;
+  const size_t largest = std::min((working_bytes - in_hand * in_hand_bytes) / bytes,
+                                  std::max<size_t>(kUsualBatch, model.lists.count));
   return in_batches(count, largest, threads, [&](size_t first, size_t size, Team& team) {
     run_batch(model, plan, vectors + first * model.projection.dim, size, answers.from(first), team);
   });
@@ -217,7 +223,8 @@ Work Search::run(const Model& model, const Plan& plan, const float* vectors, siz
 Work Search::run_flat(const Model& model, const float* vectors, size_t count, Answers answers,
                       int threads, size_t working_bytes) {
   const int dim = model.projection.dim;
-  const size_t largest = working_bytes / 2 / FlatScan::bytes_per_query(model);
+  const size_t largest =
+      std::min(working_bytes / 2 / FlatScan::bytes_per_query(model), kUsualBatch);
   return in_batches(count, largest, threads, [&](size_t first, size_t size, Team& team) {
     Work& work = workers_[0].work;
     std::fill_n(answers.from(first).ids, size * answers.k, kNoAnswer);

@@ -67,7 +67,7 @@ def build_as(
     # An outlier makes a hard query, and one that says nothing about the others.
     held_out = held_out[~np.isin(held_out, outliers)]
     if len(held_out):
-        ladder = tuning.ladder_from_rows(rows, held_out, codes, originals, purpose, workers)
+        codes, ladder = tuning.fitted_to_rows(rows, held_out, codes, originals, purpose, workers)
     else:
         ladder = tuning.exhaustive_ladder(purpose.k, layout.tail_bytes > 0)
     return Built(codes, originals, ladder, len(rows), len(rows), ladder.remoteness)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.index import _native
-from nearproof.index.arrays import Bytes, Ids, Vectors
+from nearproof.index.arrays import Bytes, Floats, Ids, Vectors
 from nearproof.index.copies import NO_COPIES, Copies
 from nearproof.index.lists import NOWHERE, Lists, tally
 from nearproof.index.originals import Originals, appended
@@ -45,9 +45,11 @@ class Codes:
 
     @cached_property
     def search_levels(self) -> tuple[Lists, ...]:
-        """Rows always go to the lists that are nearest, but queries may be routed by product."""
+        """Rows always go to the lists that are nearest, but queries may be routed otherwise."""
         if self.projection.plain_dot:
             return self.routing.levels_by_product(self.projection.radius, self.optimism)
+        if len(self.routing.handicaps):
+            return self.routing.handicapped_levels()
         return self.routing.levels
 
     def extended(
@@ -80,6 +82,9 @@ class Codes:
 
     def with_misfits(self, ids: NDArray[np.integer[Any]]) -> Self:
         return replace(self, misfits=np.unique(ids).astype(np.uint32))
+
+    def with_handicaps(self, handicaps: Floats) -> Self:
+        return replace(self, routing=replace(self.routing, handicaps=handicaps))
 
     def engine(self, kernel: str, originals: Originals | None) -> _native.Engine:
         engine = _native.Engine(kernel, self)

@@ -24,6 +24,7 @@ TAIL_FOOTER_BYTES = 8
 _CHEAP_ROW_BYTES = 256
 _RECALL_OF_CODES = 0.8
 """Up to here, the fastest search reads no original."""
+_MANY_ROWS = 1_000_000
 _SAMPLE_PER_LIST = 40
 _MIB = 1 << 20
 
@@ -60,7 +61,9 @@ class Purpose:
     @property
     def working_bytes(self) -> int:
         """What a search may take for a batch."""
-        return min(max((self.memory_bytes or 1 << 40) // 32, 4 * _MIB), 256 * _MIB)
+        memory = self.memory_bytes or 1 << 40
+        usual = min(max(memory // 32, 4 * _MIB), 256 * _MIB)
+        return min(max(usual, memory // 128), 1024 * _MIB)
 
 
 @dataclass(frozen=True)
@@ -141,7 +144,9 @@ def choose_layout(purpose: Purpose, data: DataSummary, threads: int, host_bytes:
 
 def _by_preference(purpose: Purpose, data: DataSummary, memory_bytes: int) -> Iterator[Layout]:
     # The fewer neighbours may be missed, the less of the variance may a scan leave unseen.
-    unseen = 0.5 * (1 - purpose.recall) ** 0.4
+    # Among many rows the neighbours are so close that even a low recall needs a long head.
+    least_recall = _RECALL_OF_CODES * (1 - _MANY_ROWS / data.rows)
+    unseen = 0.5 * (1 - max(purpose.recall, least_recall)) ** 0.4
     if data.plain_dot:
         # Such queries are seldom like the rows, so the rows' weak axes may be their strong ones.
         unseen *= 0.02

@@ -16,6 +16,8 @@ HEADER_BYTES = 12
 NOWHERE = 2**32 - 1
 """The list, and the slot, of a row that is not to be coded."""
 _BLOCKS_AT_ONCE = 1 << 14
+_SCALE_OF_ONE = 0.67
+"""The scale in the header of a code whose values have a mean square of 1."""
 
 
 def entry_bytes(dim: int) -> int:
@@ -60,6 +62,18 @@ class Lists:
     def ids(self) -> Ids:
         """Shape (blocks, 16), 0 in the slots that are free."""
         return self.blocks.view(np.uint32)[:, 2 * BLOCK_ROWS : 3 * BLOCK_ROWS]
+
+    @property
+    def owners(self) -> NDArray[np.int64]:
+        """Each block's list."""
+        return np.repeat(np.arange(len(self.sizes)), self.room // BLOCK_ROWS)
+
+    def squared_spreads(self) -> NDArray[np.float64]:
+        """For each list, its vectors' mean squared distance from its centroid."""
+        # A vector's scale tells the length of its residual. A free slot's is 0.
+        squares = np.einsum("ij,ij->i", self.scales, self.scales, dtype=np.float64)
+        sums = np.bincount(self.owners, squares * self.dim / _SCALE_OF_ONE**2, len(self.sizes))
+        return np.asarray(sums / self.sizes.clip(1))
 
     def grown_by(self, arrivals: NDArray[np.int64]) -> Self:
         """These lists if the arrivals fit into them, or else a copy where they do."""

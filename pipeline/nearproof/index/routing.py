@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from nearproof.index import _native
 from nearproof.index.arrays import Floats, Ids
-from nearproof.index.lists import BLOCK_ROWS, Lists, tally
+from nearproof.index.lists import Lists, tally
 from nearproof.index.projection import squared_norms
 from nearproof.index.renamed import renamed
 from nearproof.index.workers import Workers, blocks_of
@@ -21,8 +21,6 @@ _GROUPS_WHILE_TRAINING = 4
 _GROUPS_WHILE_ADDING = 10
 _CHOICES_OF_SECOND_LIST = 10
 _UNORDERED = 8
-_SCALE_OF_ONE = 0.67
-"""The scale in the header of a code whose values have a mean square of 1."""
 LIST_OPTIMISM = 0.25
 """Under the plain dot product, a list is ranked as if its centroid lay this share of its spread
 nearer to the query."""
@@ -37,6 +35,8 @@ class Routing:
     """Exactly what the codes of the last level stand for."""
     spreads: Floats = field(default_factory=lambda: np.empty(0, np.float32))
     """For the plain dot product: how far each list's vectors lie from its centroid."""
+    handicaps: Floats = field(default_factory=lambda: np.empty(0, np.float32))
+    """For the other metrics, if any: what a search adds to each centroid's squared distance."""
 
     @classmethod
     def flat(cls, centroids: Floats, kernel: str) -> Self:
@@ -72,15 +72,18 @@ class Routing:
         A group or a list is favoured by its spread: its best member scores well above its centre.
         """
         groups, lists = (level.copy() for level in self.levels)
-        owners = np.repeat(np.arange(len(lists.sizes)), lists.room // BLOCK_ROWS)
-        # A centroid's scale tells the length of its residual. A free slot's is 0.
-        squares = np.square(lists.scales, dtype=np.float64).sum(1) * lists.dim / _SCALE_OF_ONE**2
-        spreads = np.sqrt(np.bincount(owners, squares, len(lists.sizes)) / lists.sizes.clip(1))
-        favours = 2 * radius * _GROUP_OPTIMISM * spreads
+        owners = lists.owners
+        favours = 2 * radius * _GROUP_OPTIMISM * np.sqrt(lists.squared_spreads())
         groups.biases[:] = -favours.take(groups.ids, mode="clip")
         lists.biases[:] = favours[owners, None] - optimism * self.spreads.take(
             lists.ids, mode="clip"
         )
+        return groups, lists
+
+    def handicapped_levels(self) -> tuple[Lists, ...]:
+        """The same levels, with each list's handicap in its score."""
+        groups, lists = self.levels[0], self.levels[1].copy()
+        lists.biases[:] += self.handicaps.take(lists.ids, mode="clip")
         return groups, lists
 
     @renamed(copies="assignments")

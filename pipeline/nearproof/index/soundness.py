@@ -32,6 +32,8 @@ def require_sound(purpose: Purpose, built: Built, vectors: Vectors | None) -> No
         and codes.routing.centroids.shape == (len(codes.lists.sizes), head)
         and 0 < built.checked_rows <= codes.rows
         and codes.routing.spreads.shape == (len(codes.lists.sizes) * projection.plain_dot,)
+        and codes.routing.handicaps.shape in [(0,), (len(codes.lists.sizes),)]
+        and not (projection.plain_dot and len(codes.routing.handicaps))
         and projection.outlier_length > 0
         and (sample is None or (sample.shape[1:] == (codes.dim,) and len(sample) > 0))
         and (vectors is None or vectors.shape == (codes.rows, codes.dim)),

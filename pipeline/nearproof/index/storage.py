@@ -45,6 +45,7 @@ _DTYPES = {
     "centroids": np.float32,
     "tails": np.uint8,
     "spreads": np.float32,
+    "handicaps": np.float32,
     "misfits": np.uint32,
     "copies.firsts": np.uint32,
     "copies.starts": np.int64,
@@ -146,12 +147,12 @@ def _read(file: BinaryIO, name: str, vectors: Vectors | None) -> tuple[Purpose, 
 
 
 def _upgrade_from_version_1(header: dict[str, Any], arrays: Arrays) -> None:
-    """It knew nothing of copies, outliers, remoteness or the plain dot product."""
+    """It knew nothing of copies, outliers, remoteness, handicaps or the plain dot product."""
     header |= {"longest": math.inf, "outlier_length": math.inf, "checked_rows": header["rows"]}
     header["ladder"]["remoteness"] = header["row_remoteness"] = asdict(Remoteness())
     header["plain_dot"] = False
     arrays |= {"spreads": np.empty(0, np.float32), "misfits": np.empty(0, np.uint32)}
-    arrays |= _parts("copies", NO_COPIES)
+    arrays |= {"handicaps": np.empty(0, np.float32), **_parts("copies", NO_COPIES)}
 
 
 def _parts(name: str, whole: Lists | Copies) -> Arrays:
@@ -166,6 +167,7 @@ def _arrays(built: Built) -> Arrays:
         "centroids": codes.routing.centroids,
         "tails": codes.tails[: codes.rows],
         "spreads": codes.routing.spreads,
+        "handicaps": codes.routing.handicaps,
         "misfits": codes.misfits,
         **_parts("copies", codes.equal_rows),
     }
@@ -199,7 +201,7 @@ def _codes(header: dict[str, Any], purpose: Purpose, arrays: Arrays) -> Codes:
         int(header["rows"]),
         int(header["copies"]),
         projection,
-        Routing(tuple(routing), arrays["centroids"], arrays["spreads"]),
+        Routing(tuple(routing), arrays["centroids"], arrays["spreads"], arrays["handicaps"]),
         lists,
         arrays["tails"],
         Copies(*(arrays[f"copies.{part}"] for part in ("firsts", "starts", "ids"))),

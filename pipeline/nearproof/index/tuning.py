@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from nearproof.index.arrays import Floats, Vectors
 from nearproof.index.built import Built
 from nearproof.index.calibration import calibrate, near_exact_neighbours
 from nearproof.index.codes import Codes
+from nearproof.index.handicaps import choose_handicaps
 from nearproof.index.layout import Purpose
 from nearproof.index.originals import CopiedVectors, MappedVectors, Originals
 from nearproof.index.plans import Ladder, Plan, Rung
@@ -47,14 +49,14 @@ def exhaustive_ladder(k: int, has_tails: bool) -> Ladder:
     return Ladder(k, (Rung(1, 1, exhaustive_plan(has_tails)),))
 
 
-def ladder_from_rows(
+def fitted_to_rows(
     rows: Vectors,
     held_out: NDArray[np.int64],
     codes: Codes,
     originals: Originals | None,
     purpose: Purpose,
     workers: Workers,
-) -> Ladder:
+) -> tuple[Codes, Ladder]:
     """Calibrates on base vectors, which are hidden meanwhile so that they are like new queries."""
     workers.progress("Finding the neighbours of held-out vectors", 0, None)
     reference = originals or MappedVectors.behind(rows) or CopiedVectors.borrowing(rows)
@@ -70,8 +72,11 @@ def ladder_from_rows(
     runner = start_runner(others, reference, purpose, workers)
     k = min(purpose.k, runner.entries // codes.assignments)
     truth = near_exact_neighbours(runner, queries, k, min((1 - purpose.recall) / 6, 0.02))
-    runner = start_runner(others, originals, purpose, workers)
-    return _ladder(runner, queries, truth, purpose, workers, standard_errors=0)
+    start = partial(start_runner, originals=originals, purpose=purpose, workers=workers)
+    handicaps = choose_handicaps(others, start, queries, truth, purpose.recall)
+    runner = start(others.with_handicaps(handicaps))
+    ladder = _ladder(runner, queries, truth, purpose, workers, standard_errors=0)
+    return codes.with_handicaps(handicaps), ladder
 
 
 def tuned(built: Built, sample: Floats, purpose: Purpose, workers: Workers) -> Built:
