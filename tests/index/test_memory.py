@@ -3,6 +3,7 @@ import pytest
 
 from nearproof import Index
 from nearproof.errors import InputError
+from nearproof.index.layout import Layout, Purpose
 from tests.index.reference import built, clustered, recall
 
 MIB = 1 << 20
@@ -83,3 +84,10 @@ def test_100_000_queries_need_no_more_working_memory_than_10_000(in_new_process,
     )
     assert few > MIB
     assert many <= few + 3 * MIB
+
+
+def test_a_build_leaves_room_for_the_page_tables_of_a_large_file():
+    rows, purpose = 100_000_000, Purpose(768, "ip", 30, 0.8, 1 << 30, "auto", 0)
+    layout = Layout(rows, 208, 192, 1, "file", 1536)
+    page_tables = rows * 1536 // 4096 * 8
+    assert layout.build_bytes(purpose, 1) > layout.index_bytes + page_tables

@@ -51,6 +51,7 @@ def build_as(
     drawn = draw_distinct(len(rows), layout.sample_rows + held_out_count, copies, rng)
     held_out, sample = np.sort(drawn[:held_out_count]), np.sort(drawn[held_out_count:])
     routing = _train(rows, sample, projection, layout, workers, rng)
+    del drawn, sample
 
     no_lists = Lists.with_room(np.zeros(layout.lists, np.int64), layout.head_dim)
     no_tails = np.empty((0, layout.tail_bytes), np.uint8)

@@ -64,13 +64,17 @@ class Codes:
 
         What `self` holds stays as it is, whether or not this succeeds.
         """
-        slots = self._assign(more, workers)
+        tails = appended(self.tails, self.rows, len(more), self.tails.dtype)
+        # A row's slots wait in the place of its tail, so a build takes little more than its index.
+        room = tails[self.rows :][: len(more)].view(np.uint32) if tails.shape[1] else None
+        shape = len(more), self.assignments
+        slots = np.empty(shape, np.uint32) if room is None else room[:, : self.assignments]
+        self._assign(more, slots, workers)
         if not self.rows:
             slots[self.equal_rows.ids] = NOWHERE
         lists = self.lists.grown_by(tally(slots, len(self.lists.sizes)))
         lists = replace(lists, sizes=lists.sizes.copy())
         lists.claim(slots)
-        tails = appended(self.tails, self.rows, len(more), self.tails.dtype)
         grown = replace(self, rows=self.rows + len(more), lists=lists, tails=tails)
         outliers, longest = grown._encode(more, self.rows, slots, workers)
         return replace(grown, longest=max(self.longest, longest)), outliers
@@ -92,15 +96,12 @@ class Codes:
             originals.attach(engine)
         return engine
 
-    def _assign(self, rows: Vectors, workers: Workers) -> Ids:
-        lists = np.empty((len(rows), self.assignments), np.uint32)
-
+    def _assign(self, rows: Vectors, lists: Ids, workers: Workers) -> None:
         def assign(block: slice) -> None:
             heads = self.projection.heads(rows[block], range(len(rows))[block], workers.kernel)
             lists[block] = self.routing.assign(heads, workers.kernel, self.assignments)
 
         workers.each_block(rows.shape, assign, ASSIGNING)
-        return lists
 
     def _encode(
         self, rows: Vectors, first_id: int, slots: Ids, workers: Workers
@@ -113,12 +114,13 @@ class Codes:
         def encode(block: slice) -> None:
             part = self.projection.split(rows[block], range(len(rows))[block], kernel)
             ids = np.arange(first_id + block.start, first_id + block.stop, dtype=np.uint32)
-            for places in np.ascontiguousarray(slots[block].T):
+            own_slots = slots[block].T.copy()
+            for places in own_slots:
                 coded = part.heads, part.score_offsets, ids, places
                 _native.encode(kernel, lists, centroids, *coded, plain_dot=plain_dot)
             if part.tails.size:
                 _native.encode_tails(kernel, self.tails, part.tails, part.tail_offsets, int(ids[0]))
-            odd = (part.oddness > 1) & (slots[block, 0] != NOWHERE)
+            odd = (part.oddness > 1) & (own_slots[0] != NOWHERE)
             seen.append((part.oddness[odd], ids[odd], part.longest))
 
         workers.each_block(rows.shape, encode, ENCODING)

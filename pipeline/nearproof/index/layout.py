@@ -26,6 +26,7 @@ _RECALL_OF_CODES = 0.8
 """Up to here, the fastest search reads no original."""
 _MANY_ROWS = 1_000_000
 _SAMPLE_PER_LIST = 40
+_BYTES_PER_TABLE_BYTE = 4096 // 8
 _MIB = 1 << 20
 
 OriginalsWish = bool | Literal["auto"]
@@ -125,9 +126,13 @@ class Layout:
         """The most that building takes, without the caller's own arrays. It searches too."""
         # A thread holds a block in float32, centred, and projected.
         blocks = min(threads * BLOCK_VALUES, self.rows * purpose.dim) * 12
-        training = self.sample_rows * (4 * self.head_dim + 32) + blocks
-        encoding = self.index_bytes + 4 * self.rows * self.assignments + blocks
-        return max(training, encoding, self.index_bytes + purpose.working_bytes)
+        training = self.sample_rows * 4 * self.head_dim + blocks
+        slots = 0 if self.tail_bytes else 4 * self.rows * self.assignments
+        most = max(training, self.index_bytes + max(slots + blocks, purpose.working_bytes))
+        # The allocator keeps what k-means took for each row of its sample. A container is charged
+        # for page tables too, and a mapped file may be many times the size of its index.
+        page_tables = (most + self.rows * self.row_bytes) // _BYTES_PER_TABLE_BYTE
+        return most + 32 * self.sample_rows + page_tables
 
 
 @renamed(source="data")

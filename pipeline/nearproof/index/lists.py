@@ -1,5 +1,6 @@
 """The IVF lists, of 4-bit codes. pipeline/native/layout.h describes their bytes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -70,9 +71,12 @@ class Lists:
 
     def squared_spreads(self) -> NDArray[np.float64]:
         """For each list, its vectors' mean squared distance from its centroid."""
-        # A vector's scale tells the length of its residual. A free slot's is 0.
-        squares = np.einsum("ij,ij->i", self.scales, self.scales, dtype=np.float64)
-        sums = np.bincount(self.owners, squares * self.dim / _SCALE_OF_ONE**2, len(self.sizes))
+        sums = np.zeros(len(self.sizes))
+        for at in range(0, len(self.blocks), _BLOCKS_AT_ONCE):
+            # A vector's scale tells the length of its residual. A free slot's is 0.
+            squares = np.square(self.scales[at : at + _BLOCKS_AT_ONCE], dtype=np.float64).sum(1)
+            owners = np.searchsorted(self.starts, at + np.arange(len(squares)), "right") - 1
+            sums += np.bincount(owners, squares * self.dim / _SCALE_OF_ONE**2, len(sums))
         return np.asarray(sums / self.sizes.clip(1))
 
     def grown_by(self, arrivals: NDArray[np.int64]) -> Self:
@@ -116,16 +120,21 @@ class Lists:
 
     def claim(self, lists: Ids) -> None:
         """Replace each list number by a free slot in that list, which has to have the room."""
-        _native.claim_slots(self.starts, self.sizes, lists)
+        for part in _parts(lists):
+            slots = np.ascontiguousarray(part)
+            _native.claim_slots(self.starts, self.sizes, slots)
+            part[:] = slots
 
 
 def tally(lists: Ids, count: int) -> NDArray[np.int64]:
     """How often each of `count` lists is named."""
     totals = np.zeros(count, np.int64)
-    flat = lists.reshape(-1)
-    step = 1 << 22  # bincount copies its input to 64 bits
-    for start in range(0, len(flat), step):
-        totals += np.bincount(np.minimum(flat[start : start + step], count), minlength=count)[
-            :count
-        ]
+    for part in _parts(lists):
+        totals += np.bincount(np.minimum(part, count).ravel(), minlength=count)[:count]
     return totals
+
+
+def _parts(lists: Ids) -> Iterator[Ids]:
+    """Views that are short enough to copy."""
+    step = BLOCK_ROWS * _BLOCKS_AT_ONCE
+    return (lists[start : start + step] for start in range(0, len(lists), step))

@@ -72,6 +72,7 @@ def fitted_to_rows(
     runner = start_runner(others, reference, purpose, workers)
     k = min(purpose.k, runner.entries // codes.assignments)
     truth = near_exact_neighbours(runner, queries, k, min((1 - purpose.recall) / 6, 0.02))
+    del runner  # and its working memory
     start = partial(start_runner, originals=originals, purpose=purpose, workers=workers)
     handicaps = choose_handicaps(others, start, queries, truth, purpose.recall)
     runner = start(others.with_handicaps(handicaps))

@@ -26,7 +26,6 @@ from nearproof.spec.units import format_size
 TRIAL_ROWS = 1_000_000
 _FEWEST_TRIAL_ROWS = 1000 * SHRINK
 _TIMED_READ_BYTES = 256 << 20
-_PAGE_TABLE_SHARE = 8 / 4096
 _MEAN_PROBE_COST = 7
 """Our 30 probes cost about this many times the one at the gate, the widest ones included."""
 
@@ -104,7 +103,7 @@ def plan_run(
     held = ours.INTERPRETER_BYTES + (0 if mapped else 4 * rows * base.dim)
     searching = layout.index_bytes + purpose.working_bytes
     searching += ours.batch_bytes(queries, base.dim, task.k)
-    building = layout.build_bytes(purpose, limits.threads) + _PAGE_TABLE_SHARE * dataset_bytes
+    building = layout.build_bytes(purpose, limits.threads)
     # The sample, the assignment and the encoding each read a dataset that the cache cannot hold.
     passes = 1 if dataset_bytes + building < limits.memory_bytes else 3
     index_s = layout.index_bytes / read_bytes_per_s
