@@ -6,6 +6,9 @@ import pytest
 
 from nearproof import Index
 from nearproof.errors import InputError
+from nearproof.index import building
+from nearproof.index.calibration import near_exact_neighbours
+from nearproof.index.layout import Layout
 from tests.index.reference import assert_exact, assert_same, built, clustered, recall
 
 ROWS, DIM = 16_000, 128
@@ -97,3 +100,14 @@ def test_a_file_cut_short_under_a_search_is_an_error(saved, base, queries, tmp_p
 def test_an_index_that_reads_a_file_refuses_more_vectors(saved, queries):
     with pytest.raises(InputError, match="Add them all at once"):
         saved[0].add(queries)
+
+
+def test_the_truth_to_tune_on_is_found_where_the_codes_leave_much_out(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = (rng.normal(size=(8300, DIM)) * np.geomspace(1, 0.6, DIM)).astype(np.float32)
+    base, queries = mapped(tmp_path / "base", rows[:8000]), rows[8000:]
+    layout = Layout(len(base), 64, 16, 1, "file", 4 * DIM)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(building, "choose_layout", lambda *_: layout)
+        index = built(base, k=10, recall=0.8)
+    assert recall(base, queries, near_exact_neighbours(index._ready()[1], queries, 10, 0.02)) > 0.97

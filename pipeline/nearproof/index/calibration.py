@@ -49,7 +49,7 @@ def near_exact_neighbours(
     """Widens a search on the originals until fewer than `tolerance` of its answers change."""
     rerank_margin = 0.03 if runner.has_tails else math.inf
     plan = Plan(32, 64, math.inf, 0.2, 8 * k + 64, runner.has_tails, rerank_margin, exact=False)
-    # Each round would read the same rows from the disk again, so there only the last one reads.
+    # Each round would read the same rows from the disk again, so there only the last ones read.
     spare_disk = runner.reads_file and runner.has_tails
 
     def search(plan: Plan) -> NDArray[np.int64]:
@@ -62,8 +62,14 @@ def near_exact_neighbours(
         before, found = found, search(plan)
         if 1 - recalls(before, found).mean() < tolerance:
             break
-    last = replace(plan, rerank_margin=rerank_margin)
-    return runner.search_fully(queries, k, last).ids if spare_disk else found
+    # The shorter the codes, the further down their ranking a true neighbour may be.
+    while spare_disk:
+        reranking = replace(plan, rerank_margin=rerank_margin)
+        before, found = found, runner.search_fully(queries, k, reranking).ids
+        if 1 - recalls(before, found).mean() < tolerance or rerank_margin > plan.margin:
+            break
+        rerank_margin *= 2
+    return found
 
 
 @renamed(searcher="runner")
