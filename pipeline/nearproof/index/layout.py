@@ -25,6 +25,7 @@ _CHEAP_ROW_BYTES = 256
 _RECALL_OF_CODES = 0.8
 """Up to here, the fastest search reads no original."""
 _MANY_ROWS = 1_000_000
+_ROWS_FOR_FINE_LISTS = 100_000
 _SAMPLE_PER_LIST = 40
 _BYTES_PER_TABLE_BYTE = 4096 // 8
 _MIB = 1 << 20
@@ -92,6 +93,8 @@ class Layout:
     row_bytes: int
     copied_rows: int = 0
     """Of the rows, those that repeat an earlier one and so are in no list."""
+    fineness: int = 1
+    """A factor on the usual number of lists."""
 
     @property
     def entries(self) -> int:
@@ -104,7 +107,7 @@ class Layout:
     @property
     def lists(self) -> int:
         """Finer lists scan less and route more. The larger the index, the more scanning weighs."""
-        return max(1, min(round(0.6 * self.entries**0.65), self.entries // 64))
+        return max(1, self.fineness * min(round(0.6 * self.entries**0.65), self.entries // 64))
 
     @property
     def groups(self) -> int:
@@ -161,12 +164,17 @@ def _by_preference(purpose: Purpose, data: DataSummary, memory_bytes: int) -> It
     head = min(max(round_up(head - 7, 16), least), MAX_HEAD_DIM)
     # A second list for each vector (SOAR) pays once a query has to visit many lists.
     assignments = 2 if purpose.recall > 0.6 and data.rows - data.copied_rows >= 128 else 1
+    fineness = 1
+    if data.plain_dot and assignments > 1 and data.rows - data.copied_rows >= _ROWS_FOR_FINE_LISTS:
+        # Such queries visit lists that are far from them, where they would meet most rows twice.
+        assignments, fineness = 1, 2
 
     def layout(head: int, assignments: int, keeping: Keeping) -> Layout:
         wanted = dims_leaving(unseen / 8, data.variances) - head
         cheap_originals = keeping == "copy" and data.row_bytes <= _CHEAP_ROW_BYTES
         tail = 0 if cheap_originals or wanted <= 0 else _tail_bytes(wanted, purpose.dim - head)
-        return Layout(data.rows, head, tail, assignments, keeping, data.row_bytes, data.copied_rows)
+        sizes = data.row_bytes, data.copied_rows, fineness
+        return Layout(data.rows, head, tail, assignments, keeping, *sizes)
 
     # A file that is large beside the memory is left on disk, where it is already.
     small = 4 * data.rows * data.row_bytes <= memory_bytes
