@@ -20,6 +20,10 @@ FEWEST_ROWS = 100_000
 """In a smaller index, the scan is too small a part of a search to repay the trial."""
 _SHARES = (0.15, 0.3, 0.5, 0.75)
 _MOST_DOUBLINGS = 7
+_HIGHEST_RECALL = 0.75
+"""Above this, a trial misses too few neighbours to tell the shares apart."""
+_SURE_GAIN = 0.002
+"""A larger share has to gain this much recall, since too large a one costs more than too small."""
 
 
 def choose_handicaps(
@@ -44,7 +48,7 @@ def choose_handicaps(
         return float(recalls(found.ids, truth).mean()), math.log(max(found.work.scanned, 1))
 
     nprobe, narrower, plain = 2, attempt(none, 1), attempt(none, 2)
-    while plain[0] < recall - 0.2 * (1 - recall) and nprobe < 1 << _MOST_DOUBLINGS:
+    while plain[0] < min(recall, _HIGHEST_RECALL) and nprobe < 1 << _MOST_DOUBLINGS:
         nprobe *= 2
         narrower, plain = plain, attempt(none, nprobe)
     # Tight lists tend to be long ones, so a choice pays for what it scans at the going rate.
@@ -52,4 +56,5 @@ def choose_handicaps(
     squares = codes.lists.squared_spreads()
     choices = [none, *((share * squares).astype(np.float32) for share in _SHARES)]
     tried = [plain, *(attempt(handicaps, nprobe) for handicaps in choices[1:])]
-    return choices[int(np.argmax([found - rate * scanned for found, scanned in tried]))]
+    merits = np.array([found - rate * scanned for found, scanned in tried])
+    return choices[int(np.argmax(merits - _SURE_GAIN * np.arange(len(merits))))]
