@@ -56,3 +56,9 @@ def test_handicaps_are_stored_and_do_not_hide_a_later_row(case):
     twin.add(queries[:50])
     assert (twin.search(queries[:50], 1)[1][:, 0] == len(base) + np.arange(50)).mean() > 0.9
     assert_exact(np.concatenate([base, queries[:50]]), queries, twin.search(queries, K, np.inf))
+
+
+def test_rows_that_are_hidden_for_tuning_do_not_widen_their_lists(case):
+    lists = case[2]._ready()[0].codes.lists.copy()
+    whole, half = lists.squared_spreads(), lists.hiding(np.arange(15_000)).squared_spreads()
+    assert np.median(half / whole) == pytest.approx(1, abs=0.05)

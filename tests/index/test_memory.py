@@ -102,3 +102,9 @@ def test_the_layout_follows_the_rows_and_the_metric(rows, plain_dot):
     low, high = layout(0.4), layout(0.8)
     assert (high.assignments, high.fineness) == ((1, 2) if plain_dot else (2, 1))
     assert plain_dot or (low.head_dim > 0.7 * high.head_dim) == (rows > 10**6)
+
+
+def test_finer_lists_are_given_up_before_the_head_is():
+    data = DataSummary(250_000, 512, True, np.ones(128), plain_dot=True)
+    layout = choose_layout(Purpose(128, "ip", 30, 0.8, 80_000_000, "auto", 0), data, 2, 1 << 40)
+    assert (layout.head_dim, layout.fineness) == (128, 1)

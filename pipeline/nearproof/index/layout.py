@@ -169,7 +169,7 @@ def _by_preference(purpose: Purpose, data: DataSummary, memory_bytes: int) -> It
         # Such queries visit lists that are far from them, where they would meet most rows twice.
         assignments, fineness = 1, 2
 
-    def layout(head: int, assignments: int, keeping: Keeping) -> Layout:
+    def layout(head: int, assignments: int, keeping: Keeping, fineness: int = 1) -> Layout:
         wanted = dims_leaving(unseen / 8, data.variances) - head
         cheap_originals = keeping == "copy" and data.row_bytes <= _CHEAP_ROW_BYTES
         tail = 0 if cheap_originals or wanted <= 0 else _tail_bytes(wanted, purpose.dim - head)
@@ -182,10 +182,10 @@ def _by_preference(purpose: Purpose, data: DataSummary, memory_bytes: int) -> It
     idle = idle and not data.plain_dot
     stays = data.is_mapped and (not small or (idle and purpose.originals == "auto"))
     if purpose.originals and not stays:
-        yield layout(head, assignments, "copy")
+        yield layout(head, assignments, "copy", fineness)
         yield layout(head, 1, "copy")
     keeping: Keeping = "file" if purpose.originals and data.is_mapped else "none"
-    yield layout(head, assignments, keeping)
+    yield layout(head, assignments, keeping, fineness)
     single = layout(head, 1, keeping)
     for tail in range(single.tail_bytes, 0, -16):
         yield replace(single, tail_bytes=tail)

@@ -73,9 +73,13 @@ class Lists:
         """For each list, its vectors' mean squared distance from its centroid."""
         sums = np.zeros(len(self.sizes))
         for at in range(0, len(self.blocks), _BLOCKS_AT_ONCE):
-            # A vector's scale tells the length of its residual. A free slot's is 0.
-            squares = np.square(self.scales[at : at + _BLOCKS_AT_ONCE], dtype=np.float64).sum(1)
-            owners = np.searchsorted(self.starts, at + np.arange(len(squares)), "right") - 1
+            # A vector's scale tells the length of its residual.
+            scales = self.scales[at : at + _BLOCKS_AT_ONCE]
+            blocks = at + np.arange(len(scales))
+            owners = np.searchsorted(self.starts, blocks, "right") - 1
+            held = self.sizes[owners] - BLOCK_ROWS * (blocks - self.starts[owners])
+            in_use = np.arange(BLOCK_ROWS) < held[:, None]
+            squares = np.square(scales * in_use, dtype=np.float64).sum(1)
             sums += np.bincount(owners, squares * self.dim / _SCALE_OF_ONE**2, len(sums))
         return np.asarray(sums / self.sizes.clip(1))
 
