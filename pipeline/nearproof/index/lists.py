@@ -64,10 +64,9 @@ class Lists:
         """Shape (blocks, 16), 0 in the slots that are free."""
         return self.blocks.view(np.uint32)[:, 2 * BLOCK_ROWS : 3 * BLOCK_ROWS]
 
-    @property
-    def owners(self) -> NDArray[np.int64]:
-        """Each block's list."""
-        return np.repeat(np.arange(len(self.sizes)), self.room // BLOCK_ROWS)
+    def owners(self, blocks: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The list of each of these blocks."""
+        return np.searchsorted(self.starts, blocks, "right") - 1
 
     def squared_spreads(self) -> NDArray[np.float64]:
         """For each list, its vectors' mean squared distance from its centroid."""
@@ -76,7 +75,7 @@ class Lists:
             # A vector's scale tells the length of its residual.
             scales = self.scales[at : at + _BLOCKS_AT_ONCE]
             blocks = at + np.arange(len(scales))
-            owners = np.searchsorted(self.starts, blocks, "right") - 1
+            owners = self.owners(blocks)
             held = self.sizes[owners] - BLOCK_ROWS * (blocks - self.starts[owners])
             in_use = np.arange(BLOCK_ROWS) < held[:, None]
             squares = np.square(scales * in_use, dtype=np.float64).sum(1)
@@ -110,7 +109,7 @@ class Lists:
                 for at in range(0, len(self.blocks), _BLOCKS_AT_ONCE)
             ]
         )
-        owners = np.searchsorted(self.starts, slots // BLOCK_ROWS, "right") - 1
+        owners = self.owners(slots // BLOCK_ROWS)
         ends = (BLOCK_ROWS * self.starts + self.sizes)[owners]
         slots, owners, ends = (array[slots < ends] for array in (slots, owners, ends))
         targets = ends - (np.searchsorted(owners, owners, "right") - np.arange(len(owners)))

@@ -72,7 +72,7 @@ class Routing:
         A group or a list is favoured by its spread: its best member scores well above its centre.
         """
         groups, lists = (level.copy() for level in self.levels)
-        owners = lists.owners
+        owners = lists.owners(np.arange(len(lists.blocks)))
         favours = 2 * radius * _GROUP_OPTIMISM * np.sqrt(lists.squared_spreads())
         groups.biases[:] = -favours.take(groups.ids, mode="clip")
         lists.biases[:] = favours[owners, None] - optimism * self.spreads.take(

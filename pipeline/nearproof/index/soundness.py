@@ -71,7 +71,7 @@ def _ids_are_below(lists: Lists, limit: int) -> bool:
     if lists.ids.max() < limit:
         return True
     blocks, places = np.nonzero(lists.ids >= limit)
-    owners = np.searchsorted(lists.starts, blocks, "right") - 1
+    owners = lists.owners(blocks)
     return bool(
         (BLOCK_ROWS * (blocks - lists.starts[owners]) + places >= lists.sizes[owners]).all()
     )
