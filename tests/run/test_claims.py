@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from nearproof.neighbours.driver.claims import Findings, Witnessed, check_claims
+from nearproof.neighbours.driver.claims import Findings, Witnessed, check_claims, sum_up_claims
 
 SEEN = Witnessed(wall_s=9, cpu_s=16, cpus=2, queries=10_000, dim=768, k=30)
 
@@ -37,3 +37,8 @@ def test_what_an_honest_entry_may_claim_is_let_be(claims_s, seen):
 def test_a_tiny_share_of_the_cpu_time_is_only_remarked_on():
     found = check_claims({1: 0.01}, replace(SEEN, wall_s=300, cpu_s=600))
     assert not found.impossible and "under 0.1 % of the command's" in found.remarks[0]
+
+
+def test_a_build_that_each_probe_counts_is_not_added_up():
+    assert sum_up_claims({1: 5, 2: 6}, wall_s=12).startswith("Its probes claim 11 s in all.")
+    assert sum_up_claims({1: 5, 2: 6}, wall_s=7).startswith("Its probes claim up to 6 s each,")

@@ -63,6 +63,17 @@ def check_claims(claims_s: Mapping[int, float], seen: Witnessed) -> Findings:
     return Findings(tuple(impossible), tuple(remarks))
 
 
+def sum_up_claims(claims_s: Mapping[int, float], wall_s: float) -> str:
+    """Where probes share work, their sum would read as a claim that cannot be true."""
+    total_s = sum(claims_s.values())
+    claimed = f"{format_duration(total_s)} in all"
+    if total_s > wall_s and len(claims_s) > 1:
+        longest = format_duration(max(claims_s.values()))
+        claimed = f"up to {longest} each, which may include work that they share, such as the build"
+    took = format_duration(wall_s)
+    return f"Its probes claim {claimed}. By the host's clock the whole command took {took}."
+
+
 def _claim(numbers: list[int], claims_s: Mapping[int, float]) -> str:
     others = f" (like {len(numbers) - 1} more)" * (len(numbers) > 1)
     return f"Probe {numbers[0]}{others} claims {claims_s[numbers[0]]:,.6g} s"

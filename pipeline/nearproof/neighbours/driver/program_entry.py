@@ -12,7 +12,7 @@ from nearproof.data.prepare import as_sisap_file
 from nearproof.data.sisap_file import write_matrices
 from nearproof.errors import InputError
 from nearproof.neighbours.driver import tira
-from nearproof.neighbours.driver.claims import Witnessed, check_claims
+from nearproof.neighbours.driver.claims import Witnessed, check_claims, sum_up_claims
 from nearproof.neighbours.driver.inputs import evict_inputs, take_inputs
 from nearproof.neighbours.driver.timing import least_seconds
 from nearproof.neighbours.driver.verdict import conclude, make_judge
@@ -28,7 +28,6 @@ from nearproof.sandbox.outcome import Failure
 from nearproof.sandbox.runner import Mount
 from nearproof.spec.submission import Program, fill
 from nearproof.spec.task import MAX_PROBES
-from nearproof.spec.units import format_duration
 
 _SELF_TIMED = {
     True: "This entry times itself, so each querytime is its own claim. It reads all the queries "
@@ -217,12 +216,7 @@ class _ProgramRun:
             claims_s, Witnessed(wall_s, stage.cpu_s, cpus, queries, dim, self.task.k)
         )
         record.impossible_claims = list(found.impossible)
-        self.job.note(
-            f"Its probes claim {format_duration(sum(claims_s.values()))} in all. By the host's "
-            f"clock the whole command took {format_duration(stage.wall_s)}.",
-            *found.impossible,
-            *found.remarks,
-        )
+        self.job.note(sum_up_claims(claims_s, stage.wall_s), *found.impossible, *found.remarks)
 
     def _collect(self, results: Path) -> None:
         """Move the result files to where the official evaluators look, if they are valid."""
