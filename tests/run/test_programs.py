@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ from click.testing import CliRunner
 
 from nearproof.cli import main
 from nearproof.errors import InputError
+from nearproof.runs.snapshot import MAX_BYTES
 from nearproof.sandbox.engines.local import LocalRunner
 
 pytestmark = pytest.mark.docker
@@ -99,6 +101,19 @@ def test_each_command_starts_as_docker_would_and_sees_only_its_own_mounts(run, e
     ]
     assert (result.status, result.probes[0]["querytime"]) == ("ok", 0.125)
     assert result.impossible_claims == []
+
+
+def test_what_dockerignore_names_is_neither_copied_nor_counted(run, entry, tmp_path):
+    path = shutil.copytree(entry(command="ls; cp good.h5 {results}"), tmp_path / "e", symlinks=True)
+    (path / ".dockerignore").write_text("*\n!files\nfiles/s*.h5\n")
+    (path / ".idea").mkdir()
+    (path / "elsewhere").symlink_to(tmp_path)
+    with (path / "downloaded.h5").open("wb") as file:
+        file.truncate(2 * MAX_BYTES)
+    result = run((path / "submission.yaml").rename(path / "other.yaml"), "laion-task2")
+    assert (result.out / "submitted" / "other.yaml").exists()  # `reproduce` reads it
+    assert result.status == "ok" and "linked.h5" in result.log and "similar" not in result.log
+    assert not any("start with a dot" in note for note in result.notes)
 
 
 def test_a_time_that_cannot_be_true_is_shown_with_the_verdict(entry, data, tmp_path):

@@ -113,13 +113,20 @@ class Job(Generic[R]):
         self.note(*self.limits.notes)
 
     def take_submission(
-        self, name: str, source: Path, secrets: Collection[Path], *caps: int
+        self,
+        name: str,
+        source: Path,
+        secrets: Collection[Path],
+        *caps: int,
+        is_ignored: Callable[[Path], bool] | None = None,
     ) -> str:
         """Copy it into the run's folder and return its hash, once the record has the data."""
         if self.request.is_amended and not self._added:
             raise InputError(f"{self._task.name} takes no --requirement, --algorithm or settings")
         secrets = [*secrets, self.out, cache_folder()]
-        self.copy_submission = lambda to: snapshot(source, to, secrets, *caps, added=self._added)
+        self.copy_submission = lambda to: snapshot(
+            source, to, secrets, *caps, added=self._added, is_ignored=is_ignored
+        )
         with work_folder(self.out / f"{SCRATCH_PREFIX}submission") as draft:
             sha256 = self.copy_submission(draft)
             origin = str(source.resolve())
@@ -133,7 +140,8 @@ class Job(Generic[R]):
             remove(self.out / SUBMITTED)
             draft.rename(self.out / SUBMITTED)
         folder.clear_scratch(self.out)
-        if hidden := sorted(hidden_paths(source)):
+        missed = (p for p in hidden_paths(source) if not (is_ignored and is_ignored(Path(p))))
+        if hidden := sorted(missed):
             listed = ", ".join(map(repr, hidden[:5])) + " and more" * (len(hidden) > 5)
             self.note(
                 f"The submission ran without {listed}: names that start with a dot are not copied. "

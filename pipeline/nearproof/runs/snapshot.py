@@ -34,16 +34,20 @@ def snapshot(
     max_files: int = MAX_FILES,
     *,
     added: Mapping[str, str] | None = None,
+    is_ignored: Callable[[Path], bool] | None = None,
 ) -> str:
     """Returns the copy's SHA-256. `secrets` are files and folders that no stage may see.
 
     `added` holds the text of files that the copy gets as if they lay at the top of the source.
+    `is_ignored` chooses more files to leave out, by their paths within the source.
     """
     added = added or {}
     root = source if source.is_dir() else source.parent
     hidden = {path.resolve() for path in secrets}
     files, size = [], 0
     for path in _files(source, hidden) if source.is_dir() else [source]:
+        if is_ignored and is_ignored(path.relative_to(root)):
+            continue
         files.append(path)
         size += (path.lstat() if source.is_dir() else path.stat()).st_size
         if len(files) > max_files or size > max_bytes:

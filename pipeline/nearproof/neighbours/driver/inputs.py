@@ -1,5 +1,6 @@
 """What a search run settles before its first stage: rules, data, limits and submission."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TypeVar
@@ -18,7 +19,13 @@ from nearproof.sandbox.files import evict, evict_folder
 T = TypeVar("T", bound=NeighbourTask)
 
 
-def take_inputs(task: T, job: SearchJob, name: str, source: Path) -> tuple[T, Dataset]:
+def take_inputs(
+    task: T,
+    job: SearchJob,
+    name: str,
+    source: Path,
+    is_ignored: Callable[[Path], bool] | None = None,
+) -> tuple[T, Dataset]:
     """Returns the task with the chosen tier, and its data."""
     request = job.request
     if request.audit:
@@ -49,7 +56,8 @@ def take_inputs(task: T, job: SearchJob, name: str, source: Path) -> tuple[T, Da
     job.watch.add(dataset.base.path)
     job.record.data = describe_data(dataset)
     job.note(*dataset.notes)
-    job.take_submission(name, source, list(data_files(asdict(dataset.source).values())))
+    secrets = list(data_files(asdict(dataset.source).values()))
+    job.take_submission(name, source, secrets, is_ignored=is_ignored)
     # Again, because a plain copy of the vectors may have taken the room.
     require_room(task, job, dataset.base.rows, dataset.base.stride_bytes, dataset.query_count)
     return task, dataset

@@ -21,12 +21,13 @@ from nearproof.neighbours.judge.validation import Validate, natural_order, valid
 from nearproof.neighbours.laps import Lap, Pace
 from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
+from nearproof.runs.dockerignore import dockerignored
 from nearproof.runs.folder import INDEX, SUBMITTED
 from nearproof.sandbox.files import SCRATCH_PREFIX, regular_files, unlock, work_folder
 from nearproof.sandbox.images.log import plain_lines
 from nearproof.sandbox.outcome import Failure
 from nearproof.sandbox.runner import Mount
-from nearproof.spec.submission import Program, fill
+from nearproof.spec.submission import MANIFEST, Program, fill
 from nearproof.spec.task import MAX_PROBES
 
 _SELF_TIMED = {
@@ -65,7 +66,9 @@ def run_program(
             f"{program.name} asks for {{queries}}, and {task.name} has none but its rows"
         )
     job.record.self_timed = not task.times_the_container
-    task, data = take_inputs(task, job, program.name, source)
+    manifest = job.record.options.submission_file or MANIFEST
+    is_ignored = dockerignored(source, kept=(manifest, program.dockerfile))
+    task, data = take_inputs(task, job, program.name, source, is_ignored)
     timing = _TIMED_WHOLE if task.times_the_container else _SELF_TIMED[task.has_queries]
     job.record.recheck = RecheckRecord(outcome="skipped", reason=timing)
     job.note(timing, *[_ONE_COMMAND] * (task.has_queries and not program.build_command))

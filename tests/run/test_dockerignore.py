@@ -1,0 +1,34 @@
+"""The patterns of an entry's .dockerignore."""
+
+from pathlib import Path
+
+import pytest
+
+from nearproof.errors import InputError
+from nearproof.runs.dockerignore import dockerignored
+
+
+@pytest.mark.parametrize(
+    ("text", "ignored", "kept"),
+    [
+        ("data/", "data data/a/b.h5", "src/data data2 DATA"),
+        ("\ufeff/data\r\n\r\n./a/../out \r\n", "data/x out", "a"),
+        ("# a\n*.h5\n.", "a.h5 b.h5/c", "a/b.h5 axh5"),
+        ("**/*.o\nbuild/**", "a.o a/b/c.o build/x/y", "a.os build"),
+        ("a/**/z", "a/z a/b/c/z/f", "a/bz"),
+        ("f?[0-2][^a]\n\\*\nc++", "fx1b * c++", "f/1b fx3b fx1a other cc"),
+        ("*\n!src\nsrc/*.tmp", "data/x src/a.tmp", "src/a.c Dockerfile"),
+        ("data\n! data/*.json", "data/a.h5", "data/config.json"),
+    ],
+)
+def test_patterns_mean_what_they_mean_to_docker(tmp_path, text, ignored, kept):
+    (tmp_path / ".dockerignore").write_text(text)
+    is_ignored = dockerignored(tmp_path, kept=["./Dockerfile"])
+    names = [*ignored.split(), *kept.split()]
+    assert [name for name in names if is_ignored(Path(name))] == ignored.split()
+
+
+def test_a_broken_pattern_is_named(tmp_path):
+    (tmp_path / ".dockerignore").write_text("data\na[\n")
+    with pytest.raises(InputError, match=r"the line 'a\['"):
+        dockerignored(tmp_path, kept=[])
