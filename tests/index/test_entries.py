@@ -26,6 +26,14 @@ def test_a_laion_entry_passes_with_probes_on_both_sides_of_the_gate(tmp_path, ta
     assert recalls.max() > gate + 0.1
 
 
+def test_the_probes_for_foreign_queries_are_close_together_where_they_pass(tmp_path):
+    probes = execute(Request("sisap26-task2", tmp_path / "out"), LocalRunner()).record.probes
+    first = next(at for at, probe in enumerate(probes) if probe.recall >= 0.8)
+    assert first == 0 or probes[first].params["effort"] < 1.2 * probes[first - 1].params["effort"]
+    assert probes[first].recall < 0.83
+    assert probes[-1].recall > 0.99
+
+
 @pytest.mark.parametrize(("tier", "gate"), [("recall80_latency", 0.8), ("recall95_latency", 0.95)])
 def test_the_sift_entry_spends_little_where_the_tier_rewards_speed(tmp_path, tier, gate):
     record = execute(Request("sift1m", tmp_path / "out", tier=tier), LocalRunner()).record

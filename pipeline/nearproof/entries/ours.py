@@ -110,15 +110,28 @@ class GateEntry(_Entry):
 
     def probes(self) -> list[dict[str, float]]:
         """Close together around the gate, and then ever further apart, for foreign queries."""
+        close = self._close_efforts()
+        steps = np.cumsum(np.geomspace(1, self._LAST_STEP, self.max_probes - len(close)))
+        widest = max(self._WIDEST_FACTOR * close[-1], self._LEAST_WIDEST_EFFORT)
+        wide = close[-1] * (widest / close[-1]) ** (steps / steps.max(initial=1))
+        return _as_probes([*close, *wide])
+
+    def _close_efforts(self) -> list[float]:
         wide_count = min(2 * self.max_probes // 3, self._MOST_WIDE_PROBES)
         # A shift is in the logarithm of the share of neighbours that are missed.
         shifts = np.linspace(0.12, -0.15, self.max_probes - wide_count)[::-1]
         shifts[:-1][:1] = -0.4
-        close = self._efforts_for(np.clip(1 - (1 - self.recall) * np.exp(-shifts), 0, 1))
-        steps = np.cumsum(np.geomspace(1, self._LAST_STEP, wide_count))
-        widest = max(self._WIDEST_FACTOR * close[-1], self._LEAST_WIDEST_EFFORT)
-        wide = close[-1] * (widest / close[-1]) ** (steps / steps.max(initial=1))
-        return _as_probes([*close, *wide])
+        return self._efforts_for(np.clip(1 - (1 - self.recall) * np.exp(-shifts), 0, 1))
+
+
+class ForeignGateEntry(GateEntry):
+    """For such a task whose queries are known to be foreign, and so to need more effort."""
+
+    _LIKELY_FACTOR = 3.3
+
+    def _close_efforts(self) -> list[float]:
+        factors = np.geomspace(1, self._LIKELY_FACTOR, max(2 * self.max_probes // 3, 1))
+        return list(self._effort_for(self.recall) * factors)
 
 
 class SweepEntry(_Entry):

@@ -1,5 +1,5 @@
-"""Our entry: probes around the gate, on an index that fits in the memory limit."""
+"""Our entry: probes for foreign queries, on an index that fits in the memory limit."""
 
-from nearproof.entries.ours import GateEntry
+from nearproof.entries.ours import ForeignGateEntry
 
-__all__ = ["GateEntry"]
+__all__ = ["ForeignGateEntry"]

@@ -1,4 +1,4 @@
 name: nearproof
-entry: entry.py:GateEntry
+entry: entry.py:ForeignGateEntry
 settings:
   originals: auto

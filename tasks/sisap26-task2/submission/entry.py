@@ -1,5 +1,5 @@
-"""Our entry: probes around the gate."""
+"""Our entry: probes for foreign queries."""
 
-from nearproof.entries.ours import GateEntry
+from nearproof.entries.ours import ForeignGateEntry
 
-__all__ = ["GateEntry"]
+__all__ = ["ForeignGateEntry"]

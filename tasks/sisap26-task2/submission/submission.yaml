@@ -1,2 +1,2 @@
 name: nearproof
-entry: entry.py:GateEntry
+entry: entry.py:ForeignGateEntry
