@@ -67,7 +67,8 @@ def _timed(setting: str, make: Callable[[], Array], truth: Truth) -> Timed:
 
 
 def time_ours(workload: Workload, truth: Truth, recall: float, threads: int) -> list[Timed]:
-    base, k, metric = workload.read_base(), truth.ids.shape[1], workload.metric
+    """Ours gets the rows in the file's own type, as in a task."""
+    base, k, metric = np.array(workload.base.mapped()), truth.ids.shape[1], workload.metric
 
     def alone(exact: bool) -> Array:
         return knn_graph(base, k, metric, recall=recall, exact=exact, threads=threads)[1]

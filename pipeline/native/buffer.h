@@ -56,6 +56,16 @@ inline void prefetch(const void* start, size_t bytes) {
   }
 }
 
+// To the second-level cache, which can wait for more lines at a time: for scattered reads from
+// memory, long before they are needed.
+inline void prefetch_far(const void* start, size_t bytes) {
+  const auto first = reinterpret_cast<uintptr_t>(start);
+  for (uintptr_t line = first & ~uintptr_t{63}; line < first + bytes; line += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+    asm volatile("");
+  }
+}
+
 // For an array that is gone through in order: the CPU fetches the rest of a long one by itself.
 template <class T>
 void prefetch_start(const T* array, size_t count) {

@@ -8,7 +8,7 @@
 namespace nearproof {
 namespace {
 
-constexpr size_t kAssignedTogether = 1024;
+constexpr size_t kAssignedTogether = 256;
 // How much a second list is held to account for a residual along the first's.
 constexpr float kParallelPenalty = 1.5f;
 // The step of the best even 16-level quantizer for a normal variable, in standard deviations.

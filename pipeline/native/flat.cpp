@@ -11,8 +11,8 @@ namespace {
 
 // A chunk's codes stay in the second-level cache while all the queries pass over them.
 constexpr size_t kChunkBytes = 192 << 10;
-// For fewer queries, coding a row takes longer than measuring it for each.
-constexpr size_t kFewestQueriesToCode = 12;
+// For fewer queries, coding a row takes longer than measuring it for each, and the other way round.
+constexpr size_t kFewestToCode = 12;
 // Far more than float32 can be off in a sum of kMaxDim terms.
 constexpr float kFloatError = 1e-4f;
 constexpr float kSqrt2 = 1.41422f;
@@ -199,7 +199,8 @@ uint64_t FlatScan::run(const Model& model, RowSet rows, const float* vectors, si
   pieces_ = (dim_ + kLongestPiece - 1) / kLongestPiece;
   piece_dim_ = ((dim_ + pieces_ - 1) / pieces_ + 7) / 8 * 8;
   row_bytes_ = size_t(dim_) * element_bytes(model.originals.element);
-  const bool in_file = !model.originals.memory, coded = count >= kFewestQueriesToCode;
+  const bool in_file = !model.originals.memory,
+             coded = std::min(count, rows.count) >= kFewestToCode;
   const size_t stride = pieces_ * block_bytes(Coding::kBytes, piece_dim_);
   const size_t width = model.kernel->width, padded = pieces_ * piece_dim_;
   // The rows in a file may lie far apart.
@@ -241,8 +242,15 @@ uint64_t FlatScan::run(const Model& model, RowSet rows, const float* vectors, si
     });
   }
   team.share(count, grain, [&](size_t begin, size_t end, int) {
-    for (size_t query = begin; query < end; ++query)
-      std::sort_heap(answers.from(query).ids, answers.from(query + 1).ids);
+    for (size_t query = begin; query < end; ++query) {
+      const std::span heap(answers.from(query).ids, answers.k);
+      // Among a few rows there is seldom a new answer.
+      if (std::ranges::is_sorted(heap, std::greater())) {
+        std::ranges::reverse(heap);
+      } else {
+        std::ranges::sort_heap(heap);
+      }
+    }
   });
 
   uint64_t measured = 0;

@@ -62,6 +62,8 @@ struct TailFooter {
 struct Tails {
   uint8_t* rows = nullptr;
   int row_bytes = 0;  // a multiple of 16, or 0 when the index has no tails
+  // Whether they hold what rounding took from the scanned dimensions, in place of further ones.
+  bool are_corrections = false;
 
   int pairs() const { return row_bytes - int(sizeof(TailFooter)); }
   int dim() const { return row_bytes ? 2 * pairs() : 0; }

@@ -92,6 +92,7 @@ Model model_of(const std::string& kernel, nb::handle codes) {
   model.handicaps = handicaps.size() ? handicaps.data() : nullptr;
   model.lists = lists_of(codes.attr("lists"));
   model.tails = tails_of(attribute<Array<uint8_t>>(codes, "tails"));
+  model.tails.are_corrections = attribute<bool>(codes, "has_corrections");
   model.rows = attribute<size_t>(codes, "rows");
   model.longest = float(attribute<double>(codes, "longest"));
   model.copies = {ids_of(copies, "firsts"),
@@ -176,6 +177,7 @@ JoinedRows joined_rows_of(nb::handle joined) {
   return {codes.shape(0),
           codes.data(),
           int(codes.shape(1)),
+          attribute<int>(joined, "dim"),
           reinterpret_cast<RowScale*>(attribute<Array<float>>(joined, "scales").data()),
           ids_of(joined, "ids").data(),
           ids_of(joined, "starts"),
@@ -199,6 +201,15 @@ void bind_graph(nb::module_& module) {
              nb::gil_scoped_release unlocked;
              code_joined_rows(source.model, rows, first_id, {positions.data(), positions.size()});
            })
+      .def("search_codes",
+           [](const GraphSource& source, nb::handle joined, Array<const uint32_t> positions,
+              int threads, Array<float> estimates, Array<int64_t> estimated_ids,
+              Array<float> distances, Array<int64_t> ids) {
+             const JoinedRows rows = joined_rows_of(joined);
+             nb::gil_scoped_release unlocked;
+             search_joined_rows(source.model, rows, {positions.data(), positions.size()}, threads,
+                                answers_of(estimates, estimated_ids), answers_of(distances, ids));
+           })
       .def("search_flat", [](const GraphSource& source, Array<const float> queries,
                              Array<float> distances, Array<int64_t> ids, int threads, size_t room) {
         nb::gil_scoped_release unlocked;
@@ -216,6 +227,7 @@ void bind_graph(nb::module_& module) {
           },
           nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
       .def("scan", &Join::scan, unlocked)
+      .def("link", &Join::link, unlocked)
       .def("hop", &Join::hop, unlocked)
       .def(
           "answer",

@@ -17,7 +17,7 @@ namespace {
 // Reads announced to the kernel and not yet collected, for each thread. They keep the disk's queue
 // full, and their pages are all the cache that a search needs.
 constexpr size_t kReadsInFlight = 256;
-constexpr size_t kBytesPrefetched = 2048;
+constexpr size_t kBytesPrefetched = 6144;
 
 }  // namespace
 
@@ -58,7 +58,7 @@ void Originals::measure(const Kernel& kernel, int dim, Metric metric,
     return look_ahead(
         0, requests.size(), 1 + kBytesPrefetched / row_bytes,
         [&](size_t i) {
-          prefetch(memory + place(requests[i]), row_bytes);
+          prefetch_far(memory + place(requests[i]), row_bytes);
           if (i == 0 || requests[i].query != requests[i - 1].query)
             prefetch(requests[i].query, dim * sizeof(float));
         },

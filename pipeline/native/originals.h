@@ -21,6 +21,7 @@ struct Originals {
   Element element = Element::kFloat32;
 
   bool available() const { return memory || file >= 0; }
+  const uint8_t* row(size_t id) const { return memory + id * stride_bytes; }
 
   // The squared L2 distance, or minus the dot product. Under the cosine the row counts as a unit
   // vector, and the query as it is.

@@ -51,9 +51,11 @@ void Queries::quantize(size_t query, const float* projected, float* spread) {
 
   // Zeros face the footer of a tail's row.
   const int pairs = model.tails.pairs(), bytes = model.tails.row_bytes;
+  const bool corrects = model.tails.are_corrections;
   for (int half = 0; half < 2; ++half) {
-    std::copy_n(projected + dim + half * pairs, pairs, spread + half * bytes);
-    std::fill_n(spread + half * bytes + pairs, bytes - pairs, 0.0f);
+    const int count = corrects ? std::clamp(dim - half * pairs, 0, pairs) : pairs;
+    std::copy_n(projected + (corrects ? 0 : dim) + half * pairs, count, spread + half * bytes);
+    std::fill_n(spread + half * bytes + count, bytes - count, 0.0f);
   }
   const Quantized quantized = model.kernel->quantize(spread, 2 * bytes, 127, INFINITY, tail(query));
   queries_[query].tail_scale = quantized.scale;
@@ -65,7 +67,8 @@ void Queries::prepare(const float* vectors, size_t begin, size_t end, Buffer<flo
   const Model& model = *model_;
   const Kernel& kernel = *model.kernel;
   const size_t dim = model.projection.dim, padded = model.projection.padded_dim;
-  const size_t outputs = model.lists.dim + (with_tails_ ? model.tails.dim() : 0);
+  const bool has_own_axes = with_tails_ && !model.tails.are_corrections;
+  const size_t outputs = model.lists.dim + (has_own_axes ? model.tails.dim() : 0);
   const size_t spare = std::max<size_t>(padded, 2 * model.tails.row_bytes);
 
   float* projected = scratch.reserve(spare + kMaxScanWidth * (outputs + padded / 4));

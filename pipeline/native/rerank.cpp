@@ -8,13 +8,25 @@
 namespace nearproof {
 namespace {
 
-constexpr int kTailsPrefetched = 12;
+constexpr int kTailsPrefetched = 32;
 constexpr int kFewKeys = 96;
 
 void keep_near_kth(const Kernel& kernel, Candidates& held, int k, float margin) {
   if (held.count <= k) return;
   held.count = kernel.keep(held.scores, held.ids, held.count,
                            kernel.cut(held.scores, held.count, k, 0) + margin);
+}
+
+// Moves the scores under `bound` to the front, and returns how many they are.
+int put_first(const Candidates& held, float bound) {
+  int first = 0;
+  for (int at = 0; at < held.count; ++at) {
+    const bool is_under = held.scores[at] < bound;
+    std::swap(held.scores[at], held.scores[first]);
+    std::swap(held.ids[at], held.ids[first]);
+    first += is_under;
+  }
+  return first;
 }
 
 }  // namespace
@@ -33,9 +45,9 @@ void Reranker::drop_repeats(Candidates& held) {
     held.scores[kept] = score;
     int at = seen_[slot] < 0 ? kept : seen_[slot];
     while (held.ids[at] != id) [[unlikely]] {
-      slot = (slot + 1) & (slots - 1);
-      at = seen_[slot] < 0 ? kept : seen_[slot];
-    }
+        slot = (slot + 1) & (slots - 1);
+        at = seen_[slot] < 0 ? kept : seen_[slot];
+      }
     seen_[slot] = at;
     held.scores[at] = std::min(held.scores[at], score);
     kept += at == kept;
@@ -45,15 +57,13 @@ void Reranker::drop_repeats(Candidates& held) {
 
 void Reranker::refine(const Model& model, const Queries& queries) {
   const Tails& tails = model.tails;
-  size_t ahead_query = 0;
-  int ahead_at = 0;
+  refined_.clear();
+  for (const Pending& pending : pending_)
+    refined_.insert(refined_.end(), pending.held.ids + pending.sure,
+                    pending.held.ids + pending.held.count);
+  size_t ahead = 0;
   const auto prefetch_next = [&] {
-    while (ahead_query < pending_.size() && ahead_at == pending_[ahead_query].held.count) {
-      ++ahead_query;
-      ahead_at = 0;
-    }
-    if (ahead_query < pending_.size())
-      prefetch(tails.row(pending_[ahead_query].held.ids[ahead_at++]), tails.row_bytes);
+    if (ahead < refined_.size()) prefetch_far(tails.row(refined_[ahead++]), tails.row_bytes);
   };
   for (int i = 0; i < kTailsPrefetched; ++i) prefetch_next();
 
@@ -62,7 +72,7 @@ void Reranker::refine(const Model& model, const Queries& queries) {
     const Queries::Query& query = queries[pending_[i].query];
     const int8_t* code = queries.tail(pending_[i].query);
     if (i + 1 < pending_.size()) prefetch(queries.tail(pending_[i + 1].query), 2 * tails.row_bytes);
-    for (int at = 0; at < held.count; ++at) {
+    for (int at = pending_[i].sure; at < held.count; ++at) {
       prefetch_next();
       const uint8_t* row = tails.row(held.ids[at]);
       TailFooter footer;
@@ -84,11 +94,7 @@ void Reranker::choose_reranked(const Model& model, const Plan& plan, const Queri
   if (held.count > k) {
     const float kth = kernel.cut(held.scores, held.count, k, 0);
     held.count = kernel.keep(held.scores, held.ids, held.count, kth + rerank_margin);
-    for (int at = 0; at < held.count && !plan.exact; ++at) {
-      if (held.scores[at] >= kth - rerank_margin) continue;
-      std::swap(held.scores[at], held.scores[pending.sure]);
-      std::swap(held.ids[at], held.ids[pending.sure++]);
-    }
+    if (!plan.exact) pending.sure = put_first(held, kth - rerank_margin);
   }
   if (held.count <= k) pending.sure = held.count;
   pending.estimated = plan.exact && model.originals.available() ? 0 : pending.sure;
@@ -143,7 +149,11 @@ void Reranker::run(const Model& model, const Plan& plan, const Queries& queries,
       drop_repeats(held);
       if (k > 1 && plan.refine) keep_near_kth(*model.kernel, held, k, shortlists[slot].margin);
     }
-    pending_.push_back({query, held, 0, 0});
+    // A correction is as likely to raise a score as to lower it, so the best can do without.
+    const bool spares_best = plan.refine && model.tails.are_corrections && held.count >= k;
+    const auto& shortlist = shortlists[slot];
+    const int sure = spares_best ? put_first(held, shortlist.pivot - shortlist.margin) : 0;
+    pending_.push_back({query, held, sure, 0});
     work.shortlisted += held.count;
   }
   if (plan.refine) refine(model, queries);

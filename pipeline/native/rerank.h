@@ -16,7 +16,7 @@ class Reranker {
            Shortlists& shortlists, size_t begin, size_t end, const Answers& answers, Work& work);
 
  private:
-  // A query's candidates. Those before `sure` are among the k best whatever the originals say, and
+  // A query's candidates. Those before `sure` are among the k best whatever the next step says, and
   // those from `estimated` on have exact scores.
   struct Pending {
     size_t query;
@@ -33,6 +33,7 @@ class Reranker {
              int64_t* answers);
 
   std::vector<Pending> pending_;
+  std::vector<uint32_t> refined_;
   std::vector<Originals::Request> requests_;
   Buffer<int32_t> seen_;
   Buffer<int64_t> keys_;

@@ -63,6 +63,8 @@ void Search::record_route(const Model& model, size_t query, Candidates route) {
 
 // A query's slot is the place of its visit to its nearest list. Sweeps know it by that number.
 void Search::open_shortlists(size_t begin, size_t end, const Plan& plan) {
+  // Unless the tails change the scores, only a rerank can use a candidate past the k-th.
+  const float margin = plan.refine ? plan.margin : std::min(plan.margin, plan.rerank_margin);
   look_ahead(
       begin, end, 2 * kQueriesAhead,
       [&](size_t slot) {
@@ -73,8 +75,7 @@ void Search::open_shortlists(size_t begin, size_t end, const Plan& plan) {
       },
       [&](size_t slot) {
         const size_t query = order_[slot];
-        shortlists_.open(slot, queries_.heads()[query],
-                         plan.margin * queries_[query].distance_scale);
+        shortlists_.open(slot, queries_.heads()[query], margin * queries_[query].distance_scale);
       });
 }
 
@@ -210,8 +211,8 @@ Work Search::run(const Model& model, const Plan& plan, const float* vectors, siz
                        Shortlists::bytes_per_query(plan.max_shortlist) + width * 3 * sizeof(Visit) +
                        (model.misfits.empty() ? 0 : FlatScan::bytes_per_query(model));
   // Only the queries that are being routed and reranked take these. In a small batch that is all.
-  const size_t in_hand_bytes = Shortlists::bytes_per_query(width) + width * sizeof(Visit) +
-                               size_t(plan.max_shortlist) * 2 * sizeof(Originals::Request);
+  const size_t in_hand_bytes =
+      Router::bytes_per_query(width) + size_t(plan.max_shortlist) * 2 * sizeof(Originals::Request);
   const size_t in_hand = std::min(working_bytes / (bytes + in_hand_bytes), threads * kMostInHand);
   const size_t largest = std::min((working_bytes - in_hand * in_hand_bytes) / bytes,
                                   std::max<size_t>(kUsualBatch, model.lists.count));

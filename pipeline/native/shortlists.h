@@ -75,6 +75,7 @@ class Shortlists {
     __builtin_memcpy(&into, &from, offsetof(ScanQuery, offset));
     into.offset = offset;
     into.threshold = peek(from.threshold);
+    into.place = 0;
   }
 
   const Query& operator[](size_t query) const { return queries_[query]; }
@@ -102,7 +103,8 @@ class Shortlists {
     std::atomic_ref(field).store(value, std::memory_order_relaxed);
   }
 
-  static size_t capacity_for(int max_size) { return (2 * size_t(max_size) + 47) / 16 * 16; }
+  // An odd number of cache lines, so that the queries spread over all the cache's sets.
+  static size_t capacity_for(int max_size) { return ((2 * size_t(max_size) + 47) / 16 | 1) * 16; }
 
   Candidates candidates(size_t query) const {
     return {&scores_[query * capacity_], &ids_[query * capacity_], queries_[query].count};

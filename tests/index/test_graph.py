@@ -5,6 +5,11 @@ import pytest
 
 from nearproof.errors import InputError
 from nearproof.index import building, knn_graph, supported_kernels
+from nearproof.index.graph import GraphMaker
+from nearproof.index.kernels import choose_kernel
+from nearproof.index.layout import Purpose
+from nearproof.index.workers import start_workers
+from nearproof.progress import silent
 from tests.index.reference import (
     assert_same,
     assert_true_distances,
@@ -101,6 +106,21 @@ def one_wild_value(rng):
 def test_awkward_rows_reach_the_recall_too(make):
     rows = make(np.random.default_rng(3)).astype(np.float32)
     assert graph_recall(rows, knn_graph(rows, K, recall=0.9)) >= 0.89
+
+
+@pytest.mark.parametrize(
+    ("make", "are_codes_enough"),
+    [(lambda rng: topics(rng, ROWS, 72, 40), True), (tight_clusters, False), (flat, False)],
+)
+def test_the_sample_s_truth_comes_from_the_codes_only_where_they_are_fine_enough(
+    make, are_codes_enough, monkeypatch
+):
+    rows, exact, searches = make(np.random.default_rng(3)).astype(np.float32), GraphMaker._exact, []
+    monkeypatch.setattr(GraphMaker, "_exact", lambda *given: searches.append(1) or exact(*given))
+    with start_workers(choose_kernel(), 2, silent) as workers:
+        maker = GraphMaker(rows, Purpose(rows.shape[1], "l2", K, 0.8, None, True, 0), workers)
+        np.testing.assert_array_equal(maker._truth[0], exact(maker, maker._checked, workers)[0])
+    assert (not searches) == are_codes_enough
 
 
 def test_the_dot_product_takes_rows_of_uneven_length():

@@ -1,9 +1,24 @@
 import numpy as np
+import pytest
 
 from nearproof.index.kernels import choose_kernel
 from nearproof.index.routing import train_routing
 from nearproof.index.workers import start_workers
 from nearproof.progress import silent
+
+
+@pytest.mark.parametrize("count", [1, 12, 38, 100, 700, 2500])
+def test_the_ranked_lists_are_the_nearest_of_many(count):
+    rng = np.random.default_rng(0)
+    heads, kernel = rng.standard_normal((5000, 16), np.float32), choose_kernel()
+    with start_workers(kernel, 1, silent) as workers:
+        routing = train_routing(heads, 7, 2500, workers, rng, rounds=1)
+    lists, squared = routing.rank(heads[:20], kernel, count, 7)
+    true = ((heads[:20, None] - routing.centroids) ** 2).sum(2)
+    assert all(len(set(row)) == count for row in lists)
+    np.testing.assert_allclose(squared, np.take_along_axis(true, lists, 1), atol=0.6)
+    np.testing.assert_allclose(squared, np.sort(true)[:, :count], atol=0.6)
+    np.testing.assert_array_equal(lists, routing.rank(heads[:20], kernel, 2500, 7)[0][:, :count])
 
 
 def test_lists_that_follow_each_other_lie_near_each_other():

@@ -279,12 +279,76 @@ void check_distances(const Kernel& kernel) {
   }
 }
 
-void check_mark_each(const Kernel& kernel) {
-  const auto small = [](int) { return random_int(-2, 2); };
-  const auto values = filled<float>(48, small), bounds = filled<float>(48, small);
-  vector<uint16_t> hits(3);
-  kernel.mark_each(values.data(), bounds.data(), 48, hits.data());
-  for (int at = 0; at < 48; ++at) CHECK(bit(hits.data(), at) == (values[at] <= bounds[at]));
+void check_lay_out(const Kernel& kernel, int count, int dim) {
+  const int row_bytes = (dim + 31) / 32 * 32;
+  const auto rows = filled<int8_t>(count * row_bytes, [](int) { return random_int(-63, 63); });
+  vector<uint8_t> lines(row_bytes * kBlockRows);
+  kernel.lay_out(rows.data(), row_bytes, count, dim, lines.data());
+  for (int place = 0; place < kBlockRows; ++place) {
+    for (int j = 0; j < dim; ++j) {
+      CHECK(lines[j / 4 * kLineBytes + 4 * place + j % 4] ==
+            rows[std::min(place, count - 1) * row_bytes + j] + 64);
+    }
+  }
+}
+
+void check_pick_pairs(const Kernel& kernel, int queries, int blocks) {
+  const auto bound = [](int) { return random_int(-1, 3); };
+  auto scores = filled<float>(queries * kSegmentRows, [](int) { return random_int(0, 20); });
+  const auto bounds = filled<float>(blocks * kBlockRows, bound);
+  vector<ScanQuery> group(queries);
+  vector<uint32_t> expected;
+  for (int query = 0; query < queries; ++query) {
+    group[query].threshold = bound(0);
+    for (int row = 0; row < blocks * kBlockRows; ++row) {
+      if (scores[query * kSegmentRows + row] <= std::max(group[query].threshold, bounds[row]))
+        expected.push_back(query * kSegmentRows + row);
+    }
+  }
+  const ScanJob job{nullptr,      blocks,  0, group.data(), queries, scores.data(), nullptr,
+                    kSegmentRows, nullptr, 0};
+  vector<float> picked(expected.size() + 8);
+  vector<uint32_t> places(picked.size());
+  places.resize(kernel.pick_pairs(job, bounds.data(), picked.data(), places.data()));
+  CHECK(places == expected);
+  for (size_t at = 0; at < places.size(); ++at) CHECK(picked[at] == scores[places[at]]);
+}
+
+void check_reach(const Kernel& kernel, int width, int count) {
+  constexpr uint32_t kFloor = 9;
+  const auto links =
+      filled<uint32_t>(5 * width, [](int at) { return at % 7 ? random_int(0, 60) : INT32_MAX; });
+  const auto nears = filled<uint32_t>(count, [](int at) { return at * 3 % 5; });
+  const Range ranges[] = {{20, 10}, {40, 0}, {50, 1}};
+  vector<uint32_t> expected, reached(count * width + 8);
+  for (uint32_t near : nears) {
+    std::copy_if(&links[near * width], &links[near * width] + width, std::back_inserter(expected),
+                 [](uint32_t id) { return id > kFloor && id / 10 != 2 && id != 50; });
+  }
+  reached.resize(
+      kernel.reach(links.data(), width, nears.data(), count, kFloor, ranges, 3, reached.data()));
+  CHECK(reached == expected);
+}
+
+// Some of the scores are infinite, like those of a list's free places.
+void check_pick(const Kernel& kernel, int blocks, int rank) {
+  const auto scores = filled<float>(
+      blocks * kBlockRows, [](int at) { return at % 16 == 15 ? INFINITY : random_float(); });
+  const float bound = kernel.rough_cut(scores.data(), scores.size(), rank);
+  vector<BlockHeader> headers(blocks);
+  const auto places = filled<const BlockHeader*>(blocks, [&](int at) { return &headers[at]; });
+  vector<uint32_t> expected;
+  for (size_t at = 0; at < scores.size(); ++at) {
+    headers[at / kBlockRows].id[at % kBlockRows] = 3 * at;
+    if (scores[at] <= bound) expected.push_back(3 * at);
+  }
+  CHECK(expected.size() >= std::min<size_t>(rank, scores.size()));
+  CHECK(rank > 25 || blocks < 3 || expected.size() <= 3u * rank + 8);
+  vector<float> picked(expected.size() + 8);
+  vector<uint32_t> ids(picked.size());
+  ids.resize(kernel.pick(scores.data(), places.data(), blocks, bound, picked.data(), ids.data()));
+  CHECK(ids == expected);
+  for (size_t at = 0; at < ids.size(); ++at) CHECK(picked[at] == scores[ids[at] / 3]);
 }
 
 // The first two rows and the first query are as large as they may be.
@@ -296,7 +360,7 @@ void check_dots(const Kernel& kernel, int bytes, int count) {
       filled<uint8_t>(bytes, [&](int) { return count % 2 ? 127 : random_int(1, 127); });
   const auto ids = filled<uint32_t>(count, [](int at) { return at * 3 % 5; });
   vector<int32_t> results(count);
-  kernel.dots(query.data(), rows.data(), bytes, ids.data(), count, results.data());
+  kernel.dots(query.data(), rows.data(), bytes, ids.data(), ids.data(), count, results.data());
   for (int at = 0; at < count; ++at) {
     int32_t expected = 0;
     for (int j = 0; j < bytes; ++j) expected += query[j] * rows[ids[at] * bytes + j];
@@ -310,7 +374,8 @@ void check_insert_key(const Kernel& kernel, int count) {
   for (int step = 0; step < 200; ++step) {
     const int id = random_int(0, 39);
     const int64_t key = random_int(-9, 9) * (int64_t{1} << 32) + id;
-    kernel.insert_key(keys.data(), count, key);
+    const int64_t last = kernel.insert_key(keys.data(), count, key);
+    CHECK(last == keys.back());
     best[id] = std::min(best[id], key);
     vector<int64_t> expected = best;
     std::sort(expected.begin(), expected.end());
@@ -319,7 +384,16 @@ void check_insert_key(const Kernel& kernel, int count) {
 }
 
 void check_pairs(const Kernel& kernel) {
-  check_mark_each(kernel);
+  for (int count : {1, 9, 16}) {
+    for (int dim : {8, 32, 72}) check_lay_out(kernel, count, dim);
+  }
+  for (int blocks : {1, 5, 16}) check_pick_pairs(kernel, blocks == 5 ? 1 : kernel.width, blocks);
+  for (int width : {8, 16, 24}) {
+    for (int count : {0, 1, 9}) check_reach(kernel, width, count);
+  }
+  for (int blocks : {0, 1, 2, 7, kMostPickedBlocks}) {
+    for (int rank : {1, 6, 16, 25, 38, 39}) check_pick(kernel, blocks, rank);
+  }
   for (int bytes : {64, 192}) {
     for (int count : {0, 1, 6, 61}) check_dots(kernel, bytes, count);
   }

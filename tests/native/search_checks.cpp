@@ -158,13 +158,17 @@ void check_join(const Model& model) {
   }
   vector<int8_t> codes(kCount * kCodeBytes);
   vector<RowScale> scales(kCount);
-  const JoinedRows rows{kCount,        codes.data(),  kCodeBytes, scales.data(), ids.data(), starts,
-                        routes.data(), depths.data(), 2};
+  const JoinedRows rows{kCount,        codes.data(),
+                        kCodeBytes,    model.projection.padded_dim,
+                        scales.data(), ids.data(),
+                        starts,        routes.data(),
+                        depths.data(), 2};
   code_joined_rows(model, rows, 0, ids);
   const auto graph = [&](int threads) {
     Join join(model, rows, 16, threads);
     join.scan(1);
-    join.hop(8);
+    join.link(8);
+    for (int part : {0, 1}) join.hop(part, 2);
     join.scan(2);  // now each pair has met, from one side or the other
     Found found{vector<float>(kCount * kK), vector<int64_t>(kCount * kK)};
     join.answer({}, 16, {found.distances.data(), found.ids.data(), kK});
@@ -180,6 +184,12 @@ void check_join(const Model& model) {
   for (int row = 0; row < kCount; ++row)
     CHECK(std::equal(&alone.ids[row * kK], &alone.ids[row * kK] + kK,
                      &exact.ids[row * (kK + 1) + 1]));
+
+  Found estimates{vector<float>(kCount * 16), vector<int64_t>(kCount * 16)}, measured = estimates;
+  search_joined_rows(model, rows, ids, 4, {estimates.distances.data(), estimates.ids.data(), 16},
+                     {measured.distances.data(), measured.ids.data(), 16});
+  for (int row = 0; row < kCount; ++row)
+    CHECK(std::equal(&alone.ids[row * kK], &alone.ids[row * kK] + kK, &measured.ids[row * 16]));
 }
 
 // Enough visits for several threads to count them, or so few that they are sorted.

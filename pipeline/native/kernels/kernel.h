@@ -21,11 +21,12 @@ struct ScanQuery {
   float scale;
   float offset;
   float threshold;
+  uint32_t place;  // its scores are written this much further on
 };
 
 static inline ScanQuery scan_query(const int8_t* code, const Quantized& quantized, Coding coding) {
   const auto start = [&](int half) { return int32_t(-code_zero(coding) * quantized.sums[half]); };
-  return {code, {start(0), start(1)}, quantized.scale, 0, 0};
+  return {code, {start(0), start(1)}, quantized.scale, 0, 0, 0};
 }
 
 constexpr int kMaxScanWidth = 16;
@@ -49,6 +50,7 @@ struct ScanJob {
 constexpr int kSegmentRows = 256;
 
 constexpr int kCollectedAtOnce = kBlockRows;
+constexpr int kMostPickedBlocks = 64;
 
 // A scanned segment of a list, as one query saw it.
 struct Segment {
@@ -63,8 +65,12 @@ struct Segment {
   }
 };
 
-// Arrays of floats must be readable up to the next multiple of 8 elements, except in the last
-// three.
+struct Range {
+  uint32_t first, count;
+};
+
+// Arrays of floats must be readable up to the next multiple of 8 elements, except those of
+// `to_floats` and the distances. What is picked or reached needs room for 8 more.
 struct Kernel {
   const char* name;
   int width;  // the most queries in one ScanJob
@@ -83,6 +89,13 @@ struct Kernel {
   // over `capacity - kCollectedAtOnce` it may have stopped early, and has cleared the hits that it
   // took.
   int (*collect)(const Segment&, float* scores, uint32_t* ids, int count, int capacity);
+  // A value with at least `rank` values up to it, and seldom twice as many. It is infinite for a
+  // high rank. `count` is a multiple of 16.
+  float (*rough_cut)(const float* values, int count, int rank);
+  // Copies the scores up to `threshold` with their ids, and returns how many. Each 16 scores are
+  // those of one of the blocks. There are at most kMostPickedBlocks.
+  int (*pick)(const float* from, const BlockHeader* const* blocks, int block_count, float threshold,
+              float* scores, uint32_t* ids);
   // Drops the scores above `threshold` with their ids, keeps the order, and returns the new count.
   int (*keep)(float* scores, uint32_t* ids, int count, float threshold);
   // Sorts distinct keys into `sorted`, in quadratic time and without a branch.
@@ -93,15 +106,23 @@ struct Kernel {
   // The same for `count` rows, `stride_bytes` apart.
   void (*distances)(const float* query, const uint8_t* rows, size_t stride_bytes, int count,
                     int dim, Element, Metric, float* results);
-  // Sets a bit in `hits` for each value up to its own bound. `count` is a multiple of 16.
-  void (*mark_each)(const float* values, const float* bounds, int count, uint16_t* hits);
+  // Writes the lines of a block of bytes from `count` rows, which are from -63 to 63 and a multiple
+  // of 32 long. It goes on past `dim` to such a multiple. A free place repeats the last row.
+  void (*lay_out)(const int8_t* rows, size_t row_bytes, int count, int dim, uint8_t* lines);
+  // Copies a finished job's scores that are up to their query's threshold or their row's bound,
+  // with their places in `job.scores`, and returns how many. `job.stride` is kSegmentRows.
+  int (*pick_pairs)(const ScanJob& job, const float* bounds, float* scores, uint32_t* places);
+  // Copies the links of the rows `nears` that are over `floor` and in none of the ranges, and
+  // returns how many. A row has `width` links, which are under 2^31.
+  int (*reach)(const uint32_t* links, int width, const uint32_t* nears, int count, uint32_t floor,
+               const Range* ranges, int range_count, uint32_t* reached);
   // The products of a query, from 1 to 127, with the rows that `ids` names, from -63 to 63. `bytes`
-  // is a multiple of 64.
-  void (*dots)(const uint8_t* query, const int8_t* rows, int bytes, const uint32_t* ids, int count,
-               int32_t* results);
+  // is a multiple of 64. Meanwhile it prefetches as many rows that `later_ids` names.
+  void (*dots)(const uint8_t* query, const int8_t* rows, int bytes, const uint32_t* ids,
+               const uint32_t* later_ids, int count, int32_t* results);
   // Puts a key among `count` sorted ones, a multiple of 8, and drops the last. Of two keys with the
-  // same low half, only the smaller stays.
-  void (*insert_key)(int64_t* keys, int count, int64_t key);
+  // same low half, only the smaller stays. Returns the new last.
+  int64_t (*insert_key)(int64_t* keys, int count, int64_t key);
 };
 
 extern const Kernel kPortableKernel, kAvx2Kernel, kAvx512Kernel, kVnniKernel, kAmxKernel,

@@ -15,7 +15,7 @@ inline void finish_scores(const ScanJob& job, int query, int block, const BlockH
   const Floats scaled = __builtin_convertvector(dots, Floats) * load<Floats>(header.scale + row);
   const Floats scores = (load<Floats>(header.bias + row) + from.offset) - scaled * from.scale;
   const size_t at = query * job.stride + block * kBlockRows + row;
-  __builtin_memcpy(job.scores + at, &scores, sizeof scores);
+  __builtin_memcpy(job.scores + from.place + at, &scores, sizeof scores);
   reinterpret_cast<uint8_t*>(job.hits)[at / 8] = bits_of(scores <= from.threshold);
 }
 
@@ -27,7 +27,7 @@ inline void finish_block(const ScanJob& job, int query, int block, const BlockHe
   const Scores scaled = __builtin_convertvector(dots, Scores) * load<Scores>(header.scale);
   const Scores scores = (load<Scores>(header.bias) + from.offset) - scaled * from.scale;
   const size_t at = query * job.stride + block * kBlockRows;
-  _mm512_storeu_ps(job.scores + at, scores);
+  _mm512_storeu_ps(job.scores + from.place + at, scores);
   job.hits[at / kBlockRows] = lanes_up_to(scores, from.threshold);
 #else
   const auto* halves = reinterpret_cast<const Ints*>(&dots);
@@ -97,35 +97,50 @@ inline int32_t dot_nibbles(const uint8_t* row, const int8_t* query, int bytes) {
 
 inline Quantized quantize(const float* values, int count, float largest, float half_norm,
                           int8_t* code) {
-  Floats squares{}, peaks{};
-  for (int i = 0; i < count; i += 8) {
+  Floats squares{}, more_squares{};
+  Ints peaks{};  // the bits of positive floats are in the floats' order
+  const auto add = [&](int i, Floats& to_squares) {
     const Floats v = load<Floats>(values + i);
-    squares += v * v;
-    peaks = larger(peaks, larger(v, -v));
+    to_squares += v * v;
+    peaks = larger(peaks, Ints(v) & INT32_MAX);
+  };
+  for (int i = 0; i + 16 <= count; i += 16) {
+    add(i, squares);
+    add(i + 8, more_squares);
   }
+  if (count % 16) add(count - 8, squares);
+  squares += more_squares;
   const float first = (squares[0] + squares[1]) + (squares[4] + squares[5]);
   const float second = (squares[2] + squares[3]) + (squares[6] + squares[7]);
   if (!(first + second < kInfinity)) return {0, {0, 0}, kInfinity};
   // Rounding lengthens a half by at most 0.5 in each of its dimensions.
   const float room = half_norm - 0.5f * __builtin_sqrtf(count / 2.0f);
   const float by_norm = __builtin_sqrtf(first > second ? first : second) / room;
-  const float by_peak = largest_of(peaks) / largest;
+  const float by_peak = largest_of(Floats(peaks)) / largest;
   float scale = by_norm > by_peak ? by_norm : by_peak;
   if (!(scale > 1e-20f)) scale = 1e-20f;  // under this, the squares above have underflowed
 
   const float inverse = 1 / scale, rounder = 12582912.0f;  // 1.5 * 2^23 leaves no fraction bits
   Ints sums{};
-  for (int i = 0; i < count; i += 8) {
+  const auto rounded = [&](int i) {
     const Ints whole =
         Ints(load<Floats>(values + i) * inverse + rounder) - Ints(Floats{} + rounder);
     sums += whole;
+    return whole;
+  };
+  int i = 0;
 #if defined(__AVX2__)
-    const __m128i words = _mm_packs_epi32(_mm256_castsi256_si128(__m256i(whole)),
-                                          _mm256_extracti128_si256(__m256i(whole), 1));
-    const __m128i bytes = _mm_packs_epi16(words, words);
-#else
-    const Bytes bytes = __builtin_convertvector(whole, Bytes);
+  for (; i + 32 <= count; i += 32) {
+    const auto words = [&](int at) {
+      return _mm256_packs_epi32(__m256i(rounded(at)), __m256i(rounded(at + 8)));
+    };
+    const Ints mixed = Ints(_mm256_packs_epi16(words(i), words(i + 16)));
+    const Ints bytes = __builtin_shufflevector(mixed, mixed, 0, 4, 1, 5, 2, 6, 3, 7);
+    __builtin_memcpy(code + i, &bytes, sizeof bytes);
+  }
 #endif
+  for (; i < count; i += 8) {
+    const Bytes bytes = __builtin_convertvector(rounded(i), Bytes);
     __builtin_memcpy(code + i, &bytes, 8);
   }
   return {scale,
@@ -146,12 +161,16 @@ constexpr Kernel make_kernel(const char* name) {
           cut,
           mark,
           collect,
+          rough_cut,
+          pick,
           keep,
           sort_few,
           to_floats,
           distance,
           distances,
-          mark_each,
+          lay_out,
+          pick_pairs,
+          reach,
           dots,
           insert_key};
 }

@@ -22,9 +22,15 @@ inline Ids load_last(const uint32_t* ids, int left) {
   return Ids(_mm512_maskz_loadu_epi32(first_lanes(left), ids));
 }
 
-inline unsigned lanes_up_to(Scores scores, float bound) {
-  return _mm512_cmple_ps_mask(scores, _mm512_set1_ps(bound));
+inline unsigned lanes_up_to(Scores scores, Scores bounds) {
+  return _mm512_cmple_ps_mask(scores, bounds);
 }
+
+inline unsigned lanes_up_to(Scores scores, float bound) {
+  return lanes_up_to(scores, _mm512_set1_ps(bound));
+}
+
+inline unsigned negative_lanes(Ids ids) { return _mm512_cmplt_epi32_mask(__m512i(ids), __m512i{}); }
 
 struct Tally {
   int count = 0;
@@ -32,15 +38,13 @@ struct Tally {
   int total() const { return count; }
 };
 
-// Appends the lanes in `mask` of the scores and ids.
-inline int append(Scores from_scores, Ids from_ids, unsigned mask, float* scores, uint32_t* ids,
-                  int count) {
+// Appends the lanes in `mask`.
+template <class T>
+inline int append(Ids from, unsigned mask, T* into, int count) {
   const int added = __builtin_popcount(mask);
-  const __mmask16 places = (1u << added) - 1;
   // Compressing straight into memory is very slow on Zen 4.
-  _mm512_mask_storeu_ps(scores + count, places, _mm512_maskz_compress_ps(mask, from_scores));
-  _mm512_mask_storeu_epi32(ids + count, places,
-                           _mm512_maskz_compress_epi32(mask, __m512i(from_ids)));
+  _mm512_mask_storeu_epi32(into + count, (1u << added) - 1,
+                           _mm512_maskz_compress_epi32(mask, __m512i(from)));
   return count + added;
 }
 #else
@@ -54,7 +58,9 @@ inline Scores load_last(const float* values, int left, float fill) {
 
 inline Ids load_last(const uint32_t* ids, int) { return load<Ints>(ids); }
 
+inline unsigned lanes_up_to(Scores scores, Scores bounds) { return bits_of(scores <= bounds); }
 inline unsigned lanes_up_to(Scores scores, float bound) { return bits_of(scores <= bound); }
+inline unsigned negative_lanes(Ids ids) { return bits_of(ids < 0); }
 
 struct Tally {
   Ints counts{};
@@ -78,24 +84,29 @@ constexpr Compaction kCompaction;
 #endif
 
 // This one may write to all 8 places after `count`.
-inline int append(Floats from_scores, Ints from_ids, unsigned mask, float* scores, uint32_t* ids,
-                  int count) {
+template <class T>
+inline int append(Ints from, unsigned mask, T* into, int count) {
 #if defined(__AVX2__)
   const __m256i order =
       _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(kCompaction.lanes[mask])));
-  const __m256i ordered_ids = _mm256_permutevar8x32_epi32(__m256i(from_ids), order);
-  _mm256_storeu_ps(scores + count, _mm256_permutevar8x32_ps(from_scores, order));
-  __builtin_memcpy(ids + count, &ordered_ids, sizeof ordered_ids);
+  const __m256i ordered = _mm256_permutevar8x32_epi32(__m256i(from), order);
+  __builtin_memcpy(into + count, &ordered, sizeof ordered);
   return count + __builtin_popcount(mask);
 #else
   for (; mask; mask &= mask - 1, ++count) {
-    scores[count] = from_scores[__builtin_ctz(mask)];
-    ids[count] = from_ids[__builtin_ctz(mask)];
+    const int32_t lane = from[__builtin_ctz(mask)];
+    __builtin_memcpy(into + count, &lane, sizeof lane);
   }
   return count;
 #endif
 }
 #endif
+
+inline int append(Scores from_scores, Ids from_ids, unsigned mask, float* scores, uint32_t* ids,
+                  int count) {
+  append(Ids(from_scores), mask, scores, count);
+  return append(from_ids, mask, ids, count);
+}
 
 // NaN is up to no bound.
 constexpr float kNever = __builtin_nanf("");
@@ -174,6 +185,47 @@ inline float cut(const float* values, int count, int rank, int slack) {
     highs = larger(highs, v <= high ? v : lowest);
   }
   return largest_of(highs);
+}
+
+// Deals the values into heaps. Each heap's least is a value, so their `rank`-th is high enough.
+template <int kHeaps>
+float cut_least(const float* values, int count, int rank) {
+  constexpr int kRegisters = kHeaps / kLanes;
+  Scores least[kRegisters];
+  for (Scores& each : least) each = Scores{} + kInfinity;
+  for (int i = 0; i < count; i += kHeaps) {
+    for (int r = 0; r < kRegisters; ++r) {
+      const int at = i + r * kLanes;
+      const Scores v = at < count ? load<Scores>(values + at) : least[r];
+      least[r] = v < least[r] ? v : least[r];
+    }
+  }
+  float heaps[kHeaps];
+  __builtin_memcpy(heaps, least, sizeof heaps);
+  return rank == 1 ? cut(heaps, kHeaps, 1, 0) : cut_few<kRegisters>(heaps, kHeaps, rank);
+}
+
+inline float rough_cut(const float* values, int count, int rank) {
+  if (rank <= 6) return cut_least<16>(values, count, rank);
+  if (rank <= 16) return cut_least<32>(values, count, rank);
+  return rank <= 38 ? cut_least<kFewValues>(values, count, rank) : kInfinity;
+}
+
+inline int pick(const float* from, const BlockHeader* const* blocks, int block_count,
+                float threshold, float* scores, uint32_t* ids) {
+  uint16_t starts[kMostPickedBlocks * kBlockRows / kLanes + 1];
+  int wanted = 0, count = 0;
+  for (int i = 0; i < block_count * kBlockRows; i += kLanes) {
+    starts[wanted] = i;
+    wanted += lanes_up_to(load<Scores>(from + i), threshold) != 0;
+  }
+  for (int at = 0; at < wanted; ++at) {
+    const unsigned i = starts[at];
+    const Scores v = load<Scores>(from + i);
+    count = append(v, load<Ids>(blocks[i / kBlockRows]->id + i % kBlockRows),
+                   lanes_up_to(v, threshold), scores, ids, count);
+  }
+  return count;
 }
 
 inline void mark(const float* values, int count, float threshold, uint16_t* hits) {

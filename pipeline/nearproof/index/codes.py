@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from nearproof.index import _native
 from nearproof.index.arrays import Bytes, Floats, Ids, Vectors
 from nearproof.index.copies import NO_COPIES, Copies
-from nearproof.index.lists import NOWHERE, Lists, tally
+from nearproof.index.layout import TAIL_FOOTER_BYTES
+from nearproof.index.lists import BLOCK_ROWS, NOWHERE, Lists, tally
 from nearproof.index.originals import Originals, appended
 from nearproof.index.projection import Projection
 from nearproof.index.renamed import renamed
@@ -42,6 +43,12 @@ class Codes:
     def optimism(self) -> float:
         """How much routing by the plain dot product favours a list for each unit of its spread."""
         return 2 * self.projection.radius * LIST_OPTIMISM
+
+    @property
+    def has_corrections(self) -> bool:
+        """Tails without axes of their own hold what rounding took from the heads."""
+        axes = BLOCK_ROWS * len(self.projection.coded_axes)
+        return self.tails.shape[1] > 0 and axes == self.projection.head_dim
 
     @cached_property
     def search_levels(self) -> tuple[Lists, ...]:
@@ -103,6 +110,12 @@ class Codes:
 
         workers.each_block(rows.shape, assign, ASSIGNING)
 
+    def _corrections(self, heads: Floats, decoded: Floats) -> Floats:
+        dim = 2 * (self.tails.shape[1] - TAIL_FOOTER_BYTES)
+        errors = np.zeros((len(heads), dim), np.float32)
+        np.subtract(heads[:, :dim], decoded[:, :dim], out=errors[:, : heads.shape[1]])
+        return errors
+
     def _encode(
         self, rows: Vectors, first_id: int, slots: Ids, workers: Workers
     ) -> tuple[NDArray[np.int64], float]:
@@ -115,11 +128,13 @@ class Codes:
             part = self.projection.split(rows[block], range(len(rows))[block], kernel)
             ids = np.arange(first_id + block.start, first_id + block.stop, dtype=np.uint32)
             own_slots = slots[block].T.copy()
+            decoded = part.heads.copy() if self.has_corrections else None
             for places in own_slots:
                 coded = part.heads, part.score_offsets, ids, places
-                _native.encode(kernel, lists, centroids, *coded, plain_dot=plain_dot)
-            if part.tails.size:
-                _native.encode_tails(kernel, self.tails, part.tails, part.tail_offsets, int(ids[0]))
+                _native.encode(kernel, lists, centroids, *coded, decoded, plain_dot)
+            tails = part.tails if decoded is None else self._corrections(part.heads, decoded)
+            if tails.size:
+                _native.encode_tails(kernel, self.tails, tails, part.tail_offsets, int(ids[0]))
             odd = (part.oddness > 1) & (own_slots[0] != NOWHERE)
             seen.append((part.oddness[odd], ids[odd], part.longest))
 

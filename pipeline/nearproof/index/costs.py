@@ -18,6 +18,7 @@ _PRODUCT = 0.0075
 _BYTE_PRODUCT = 0.009
 _CANDIDATE = 0.12
 _VISIT = 35.0
+_GROUP = 30.0
 _RANKED = 25.0
 _STREAMED_BYTE = 0.06
 _FETCH = 25.0
@@ -38,7 +39,7 @@ class Costs:
         return _PRODUCT * self.dim * (self.head_dim + refine * 2 * self.tail_bytes) + self.dim
 
     def route(self, centroids: float, groups: int, lists: int) -> float:
-        return centroids * self._candidate + groups * _VISIT + (groups + lists) * _RANKED
+        return centroids * self._candidate + groups * _GROUP + lists * _RANKED
 
     def scan(self, candidates: float, visits: float) -> float:
         visitors = 1 + BATCH * visits / self.lists

@@ -33,12 +33,17 @@ _LARGEST_K_TO_JOIN = 200
 _STUDIED_ROWS = 4000
 _CHECKED_ROWS = 320
 _STANDARD_ERRORS = 1.5
+_ROOM_FOR_ERRORS = 1.5
+_USUAL_SPREAD = 0.45
+"""The standard deviation of a row's recall, over the root of the share that is missed."""
+_PARTS_OF_A_HOP = 8
+"""A whole hop may gain far more recall than is lacking."""
 _PRODUCTS_FOR_A_HOP = 1000
 """A row's hop takes about as long as a scan of so many rows."""
-_SCAN_BEFORE_A_HOP = 0.7
+_SCAN_BEFORE_A_HOP = 0.78
 """The scan before the first hop leaves the share of misses that is allowed, to this power."""
-_LINKS = 0.85
-"""The first hop goes by this many neighbours of a row for each unit of the rows' logarithm."""
+_LINKS = 0.38
+"""At recall 0.8, the first hop goes by this many neighbours times the rows' fourth root."""
 _DEEPEST = 1e30
 _UNIT_TOLERANCE = 1e-3
 """Rounding to float16 changes the length of a unit vector by less."""
@@ -74,7 +79,7 @@ class GraphMaker:
             require_finite(rows, "vectors", range(len(rows)))
             return
 
-        route_width = round(12 + 8 * math.log10(0.2 / min(1 - purpose.recall, 0.2)))
+        route_width = min(round(12 + 30 * math.log10(_strictness(purpose.recall))), 48)
         needed = len(rows) * (joined.bytes_per_row(purpose.dim, route_width) + 32 * purpose.k + 64)
         fits = needed + (nbytes(built) if built else 0) <= (purpose.memory_bytes or math.inf)
         if fits and purpose.k <= _LARGEST_K_TO_JOIN and not projection.plain_dot:
@@ -87,7 +92,8 @@ class GraphMaker:
         # The fewer neighbours may be missed, the more rows it takes to count them.
         count = min(max(_CHECKED_ROWS, round(200 / (1 - purpose.recall) / purpose.k)), 2000)
         self._checked = np.sort(rng.choice(len(rows), count, replace=False))
-        self._truth = self._exact(self._checked, workers)
+        truth = self._truth_by_codes(self._joined, workers) if self._joined else None
+        self._truth = truth or self._exact(self._checked, workers)
 
     def graph(
         self,
@@ -107,6 +113,23 @@ class GraphMaker:
             distances[(distances < 0) & (distances > -2 * _UNIT_TOLERANCE)] = 0
         return distances, ids
 
+    def _truth_by_codes(self, rows: joined.JoinedRows, workers: Workers) -> Graph | None:
+        """The sample's k nearest among twice as many by the codes. None if those are too coarse."""
+        k, sample = self._purpose.k, rows.positions[self._checked]
+        width = round_up(2 * k + 2, 8)
+        estimates, estimated_ids = _empty_graph(len(sample), width)
+        distances, ids = _empty_graph(len(sample), width)
+        found = estimates, estimated_ids, distances, ids
+        self._source.search_codes(rows, sample, workers.threads, *found)
+        errors = np.take_along_axis(estimates, estimated_ids.argsort(1), 1)
+        errors -= np.take_along_axis(distances, ids.argsort(1), 1)
+        # To be missed, a neighbour's estimate would have to be off by as much as this.
+        room = estimates[:, -1] - distances[:, k - 1]
+        doubtful = ~(room > _ROOM_FOR_ERRORS * abs(errors).max(1))
+        if doubtful.mean() > (1 - self._purpose.recall) / 10:
+            return None
+        return distances[:, :k], ids[:, :k]
+
     def _join(
         self,
         rows: joined.JoinedRows,
@@ -117,10 +140,11 @@ class GraphMaker:
     ) -> Graph | None:
         """None if it stalls short of the recall, as where the codes are too coarse."""
         k, misses = self._purpose.k, 1 - recall
+        misses -= standard_errors * _USUAL_SPREAD * math.sqrt(misses / len(self._checked))
         # The codes misjudge a few of the nearest, which a pool with room to spare still holds.
         reranks = recall > 0.9
         width = round_up(round((1.5 if reranks else 1) * k) + 1, 8)
-        measured = width if reranks or exact_distances else 0
+        measured = width if reranks else k * exact_distances
         sample, true_ids = rows.positions[self._checked], self._truth[1]
         depths = rows.depths_of(self._checked[:, None], true_ids)
 
@@ -130,28 +154,33 @@ class GraphMaker:
             return float(ordered[min(math.ceil(share * depths.size), among.size)])
 
         join = _native.Join(self._source, rows, width, workers.threads)
-        links = _LINKS * math.log(len(rows.ids))
+        links = max(8, _LINKS * len(rows.ids) ** 0.25) * math.sqrt(_strictness(recall))
         depth, hops, shortfalls = -math.inf, 0, []
         hop_depth = depth_finding(1 - misses**_SCAN_BEFORE_A_HOP, depths)
         distances, ids = _empty_graph(len(sample), k)
-        while True:
+
+        def shortfall() -> float:
             join.answer(sample, measured or k, distances, ids)
             short = self._shortfall(distances, recall, standard_errors)
             workers.progress("Joining the rows", max(recall - max(short, 0), 0), recall)
-            if short <= 0:
-                break
+            return short
+
+        while (short := shortfall()) > 0:
             shortfalls.append(short)
             if len(shortfalls) > 4 and short > 0.7 * shortfalls[-4]:
                 return None
             missed = (true_ids[:, :, None] != ids[:, None]).all(2)
-            further = depth_finding(1.03 * short + 0.002, depths[missed & (depths > depth)])
+            further = depth_finding(short + 0.002, depths[missed & (depths > depth)])
             hop_depth = min(max(hop_depth, depth), _DEEPEST)
             scanning = rows.products(sample, further) - rows.products(sample, hop_depth)
             if further < math.inf and scanning <= _PRODUCTS_FOR_A_HOP:
                 join.scan(depth := further)
             else:
                 join.scan(depth := hop_depth)
-                join.hop(min(width, round(links * (1 + hops / 3)), 100))
+                join.link(min(round(links * (1 + hops / 3)), 100))
+                for part in range(_PARTS_OF_A_HOP):
+                    if shortfall() > 0:
+                        join.hop(part, _PARTS_OF_A_HOP)
                 hops += 1
                 hop_depth *= 1 + hops / 3
         distances, ids = _empty_graph(len(rows.ids), k)
@@ -206,6 +235,11 @@ class GraphMaker:
             distances[part], ids[part] = find(part)
             workers.progress("Searching for the rows", first + len(part), count)
         return distances, ids
+
+
+def _strictness(recall: float) -> float:
+    """How many times fewer neighbours may be missed than at recall 0.8, and at least 1."""
+    return max(0.2 / (1 - recall), 1)
 
 
 def _study(

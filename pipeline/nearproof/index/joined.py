@@ -1,4 +1,4 @@
-"""Rows made ready for a join: coded as bytes, and sorted by list. See pipeline/native/join.h."""
+"""Rows made ready for a join: coded as bytes, and sorted by list."""
 
 import math
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ from nearproof.index.projection import Projection
 from nearproof.index.routing import Routing, train_routing
 from nearproof.index.workers import Workers
 
-_ROWS_PER_LIST = 96
+_ROWS_PER_LIST = 80
 _SAMPLE_PER_LIST = 16
 _ROUNDS = 4
-_GROUPS = 4
+_UNORDERED = 40
 _LEAST_GAP = 0.05
 _MOST_CROWDING = 8
 """A row's list may be this many times as long as the mean list, on average."""
@@ -23,9 +23,10 @@ _MOST_CROWDING = 8
 
 @dataclass(frozen=True)
 class JoinedRows:
-    """pipeline/native/join.h explains the fields."""
+    """pipeline/native/joined_rows.h explains the fields."""
 
     codes: NDArray[np.int8]
+    dim: int
     scales: Floats
     ids: Ids
     starts: Ids
@@ -71,12 +72,14 @@ def join_rows(
     count, list_count = len(rows), max(len(rows) // max(_ROWS_PER_LIST, 3 * k), 2)
     routing = _train(rows, projection, list_count, workers, rng)
     width = min(route_width, list_count - 1)
+    # A row's nearest lists lie in many groups, and each that is missed costs more scanning.
+    groups = round(0.175 * route_width * len(routing.levels[1].sizes) ** 0.35)
     own = np.empty(count, np.uint32)
     routes, depths = np.empty((count, width), np.uint32), np.empty((count, width), np.float32)
 
     def route(block: slice) -> None:
         heads = projection.heads(rows[block], range(count)[block], workers.kernel)
-        lists, squared = routing.rank(heads, workers.kernel, 1 + width, _GROUPS + width // 4)
+        lists, squared = routing.rank(heads, workers.kernel, 1 + width, groups)
         own[block], routes[block], depths[block] = lists[:, 0], lists[:, 1:], _depths(squared)
 
     workers.each_block(rows.shape, route, "Assigning vectors to lists")
@@ -90,7 +93,9 @@ def join_rows(
     routes, depths = routes.take(ids, axis=0), depths.take(ids, axis=0)
     codes = aligned_empty((count, round_up(rows.shape[1], 64)), np.int8)
     scales = aligned_empty((count, 4), np.float32)
-    joined = JoinedRows(codes, scales, ids, starts, routes, depths, positions)
+    joined = JoinedRows(
+        codes, round_up(rows.shape[1], 8), scales, ids, starts, routes, depths, positions
+    )
 
     def code(block: slice) -> None:
         source.code(joined, block.start, positions[block])
@@ -104,8 +109,8 @@ def _train(
 ) -> Routing:
     sample = np.sort(rng.choice(len(rows), min(_SAMPLE_PER_LIST * lists, len(rows)), replace=False))
     heads = projection.heads_of(rows, sample, workers)
-    groups = min(lists, round(1.4 * math.sqrt(lists)))
-    return train_routing(heads, groups, lists, workers, rng, _ROUNDS)
+    groups = math.ceil(0.25 * lists**0.7)
+    return train_routing(heads, groups, lists, workers, rng, _ROUNDS, _UNORDERED)
 
 
 def _depths(squared: Floats) -> Floats:

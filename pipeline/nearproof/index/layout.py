@@ -95,6 +95,8 @@ class Layout:
     """Of the rows, those that repeat an earlier one and so are in no list."""
     fineness: int = 1
     """A factor on the usual number of lists."""
+    has_corrections: bool = False
+    """Whether the tails hold what rounding took from the head, in place of further axes."""
 
     @property
     def entries(self) -> int:
@@ -102,7 +104,7 @@ class Layout:
 
     @property
     def tail_dim(self) -> int:
-        return max(2 * (self.tail_bytes - TAIL_FOOTER_BYTES), 0)
+        return 0 if self.has_corrections else max(2 * (self.tail_bytes - TAIL_FOOTER_BYTES), 0)
 
     @property
     def lists(self) -> int:
@@ -111,7 +113,8 @@ class Layout:
 
     @property
     def groups(self) -> int:
-        return min(self.lists, round(1.4 * math.sqrt(self.lists)))
+        """Fine lists are for queries that lie far from any centre, which need fine groups too."""
+        return min(self.lists, round((1.4 if self.fineness == 1 else 4.5) * math.sqrt(self.lists)))
 
     @property
     def sample_rows(self) -> int:
@@ -173,8 +176,12 @@ def _by_preference(purpose: Purpose, data: DataSummary, memory_bytes: int) -> It
         wanted = dims_leaving(unseen / 8, data.variances) - head
         cheap_originals = keeping == "copy" and data.row_bytes <= _CHEAP_ROW_BYTES
         tail = 0 if cheap_originals or wanted <= 0 else _tail_bytes(wanted, purpose.dim - head)
+        # Such products are so close together that rounding alone misorders them.
+        corrects = data.plain_dot and assignments == 1 and head >= purpose.dim
+        corrects = corrects and not cheap_originals
+        tail = round_up(head // 2 + TAIL_FOOTER_BYTES, 16) if corrects else tail
         sizes = data.row_bytes, data.copied_rows, fineness
-        return Layout(data.rows, head, tail, assignments, keeping, *sizes)
+        return Layout(data.rows, head, tail, assignments, keeping, *sizes, corrects)
 
     # A file that is large beside the memory is left on disk, where it is already.
     small = 4 * data.rows * data.row_bytes <= memory_bytes
@@ -190,7 +197,7 @@ def _by_preference(purpose: Purpose, data: DataSummary, memory_bytes: int) -> It
     for tail in range(single.tail_bytes, 0, -16):
         yield replace(single, tail_bytes=tail)
     for shorter in range(head, 0, -16):
-        yield replace(single, head_dim=shorter, tail_bytes=0)
+        yield replace(single, head_dim=shorter, tail_bytes=0, has_corrections=False)
 
 
 def dims_leaving(share: float, variances: Floats) -> int:

@@ -21,10 +21,10 @@ _GROUPS_WHILE_TRAINING = 4
 _GROUPS_WHILE_ADDING = 10
 _CHOICES_OF_SECOND_LIST = 10
 _UNORDERED = 8
-LIST_OPTIMISM = 0.25
+LIST_OPTIMISM = 0.16
 """Under the plain dot product, a list is ranked as if its centroid lay this share of its spread
 nearer to the query."""
-_GROUP_OPTIMISM = 0.3
+_GROUP_OPTIMISM = 0.25
 
 
 @dataclass(frozen=True)
@@ -115,11 +115,18 @@ def train_routing(
     workers: Workers,
     rng: np.random.Generator,
     rounds: int = _ROUNDS,
+    unordered: int = _UNORDERED,
 ) -> Routing:
+    """Lists are put in order of locality, down to runs of `unordered`."""
     kernel = workers.kernel
     few = heads[:: max(1, len(heads) // (groups * _SAMPLE_PER_GROUP))]
-    top = _kmeans(few, groups, lambda found: Routing.flat(found, kernel), workers, rng, rounds)
-    return _kmeans(heads, lists, lambda found: top.extended(found, kernel), workers, rng, rounds)
+
+    def level(rows: Floats, count: int, route: Callable[[Floats], Routing]) -> Routing:
+        centroids = _kmeans(rows, count, route, workers, rng, rounds)
+        return route(centroids[_neighbours_together(centroids, unordered)])
+
+    top = level(few, groups, lambda found: Routing.flat(found, kernel))
+    return level(heads, lists, lambda found: top.extended(found, kernel))
 
 
 def _kmeans(
@@ -129,7 +136,7 @@ def _kmeans(
     workers: Workers,
     rng: np.random.Generator,
     rounds: int,
-) -> Routing:
+) -> Floats:
     centroids = rows[rng.choice(len(rows), count, replace=False)]
     for number in range(rounds):
         nearest = _nearest(rows, route(centroids), workers)
@@ -139,17 +146,17 @@ def _kmeans(
         if number < rounds - 2:
             _split_largest(centroids, rows, nearest, rng)
         workers.progress(f"{TRAINING} {count:,} centroids", number + 1, rounds)
-    return route(centroids[_neighbours_together(centroids)])
+    return centroids
 
 
-def _neighbours_together(points: Floats) -> NDArray[np.int64]:
+def _neighbours_together(points: Floats, unordered: int = _UNORDERED) -> NDArray[np.int64]:
     """An order in which near points mostly follow each other, by splitting them again and again.
 
     Lists are swept in this order. So one list's visitors are still in the cache for the next, and
     threads that sweep different stretches seldom meet at a query.
     """
     count = len(points)
-    if count <= _UNORDERED:
+    if count <= unordered:
         return np.arange(count)
     centred = points - points.mean(0)
     centred /= np.abs(centred).max() or 1
@@ -158,7 +165,7 @@ def _neighbours_together(points: Floats) -> NDArray[np.int64]:
         along = centred @ ((along > 0).astype(np.float32) @ centred)
     split = np.clip((along <= 0).sum(), count // 4, count - count // 4)
     sides = np.split(np.argsort(along, kind="stable"), [split])
-    return np.concatenate([side[_neighbours_together(points[side])] for side in sides])
+    return np.concatenate([side[_neighbours_together(points[side], unordered)] for side in sides])
 
 
 def _nearest(rows: Floats, routing: Routing, workers: Workers) -> Ids:

@@ -45,6 +45,7 @@ class PlanRunner:
         self.lists = len(codes.lists.sizes)
         self.entries = int(codes.lists.sizes.sum(dtype=np.int64))
         self.has_tails = codes.tails.shape[1] > 0
+        self.has_corrections = codes.has_corrections
         self.has_originals = originals is not None
         self.reads_file = isinstance(originals, MappedVectors)
         row_bytes = codes.dim * originals.rows.itemsize if originals else 0

@@ -17,12 +17,14 @@ def require_sound(purpose: Purpose, built: Built, vectors: Vectors | None) -> No
     projection, head = codes.projection, codes.lists.dim
     padded = round_up(purpose.dim + (purpose.metric != "l2" and not projection.plain_dot), 8)
     _, tail_bytes = codes.tails.shape
-    axes = head + max(2 * (tail_bytes - TAIL_FOOTER_BYTES), 0)
+    tail_dim = max(2 * (tail_bytes - TAIL_FOOTER_BYTES), 0)
+    axes = head if codes.has_corrections else head + tail_dim
     require(
         0 < head <= MAX_HEAD_DIM
         and head % 16 == tail_bytes % 16 == 0
-        and axes <= MAX_DIM + 64
+        and head + tail_dim <= MAX_DIM + 64
         and codes.assignments in (1, 2)
+        and (not codes.has_corrections or (projection.plain_dot and codes.assignments == 1))
         and len(codes.tails) == codes.rows > 0
         and projection.mean.shape == (padded,)
         and codes.lists.sizes.sum() == (codes.rows - codes.equal_rows.ids.size) * codes.assignments

@@ -118,6 +118,8 @@ def _ladder(
     if reranks and runner.plain_dot:
         # The codes are too coarse for such products to do without it, but only near the k-th place.
         start = replace(start, margin=_LEAST_MARGIN, rerank_margin=_LEAST_MARGIN, exact=False)
+    elif runner.has_corrections:
+        start = replace(start, margin=_LEAST_MARGIN, refine=True)
     top_recall = 1 - (1 - purpose.recall) / 3
     goal = top_recall, workers.progress, standard_errors
     return calibrate(runner, queries, truth, runner.costs, start, *goal)
