@@ -87,8 +87,11 @@ void Reranker::choose_reranked(const Model& model, const Plan& plan, const Queri
                                int k, Pending& pending) {
   const Kernel& kernel = *model.kernel;
   Candidates& held = pending.held;
-  const float rerank_margin =
-      model.originals.available() ? plan.rerank_margin * query.distance_scale : 0;
+  // What a correction leaves is the rounding of whole vectors to bytes, however tight their list.
+  const float radius = model.projection.radius;
+  const bool is_corrected = plan.refine && model.tails.are_corrections;
+  const float scale = is_corrected ? radius * radius / 2 : query.distance_scale;
+  const float rerank_margin = model.originals.available() ? plan.rerank_margin * scale : 0;
   pending.sure = 0;
   if (rerank_margin == 0) keep_best(kernel, held, k);
   if (held.count > k) {

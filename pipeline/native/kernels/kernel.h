@@ -50,7 +50,7 @@ struct ScanJob {
 constexpr int kSegmentRows = 256;
 
 constexpr int kCollectedAtOnce = kBlockRows;
-constexpr int kMostPickedBlocks = 64;
+constexpr int kMostPickedBlocks = 96;
 
 // A scanned segment of a list, as one query saw it.
 struct Segment {

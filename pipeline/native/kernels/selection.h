@@ -187,28 +187,36 @@ inline float cut(const float* values, int count, int rank, int slack) {
   return largest_of(highs);
 }
 
-// Deals the values into heaps. Each heap's least is a value, so their `rank`-th is high enough.
-template <int kHeaps>
-float cut_least(const float* values, int count, int rank) {
-  constexpr int kRegisters = kHeaps / kLanes;
-  Scores least[kRegisters];
-  for (Scores& each : least) each = Scores{} + kInfinity;
-  for (int i = 0; i < count; i += kHeaps) {
-    for (int r = 0; r < kRegisters; ++r) {
-      const int at = i + r * kLanes;
-      const Scores v = at < count ? load<Scores>(values + at) : least[r];
-      least[r] = v < least[r] ? v : least[r];
+// Deals the values into heaps, and writes the least of each. `heaps` is a multiple of 16.
+inline void deal(const float* values, int count, int heaps, float* least) {
+  for (int first = 0; first < heaps; first += kLanes) {
+    Scores found = Scores{} + kInfinity;
+    for (int at = first; at < count; at += heaps) {
+      const Scores v = load<Scores>(values + at);
+      found = v < found ? v : found;
     }
+    __builtin_memcpy(least + first, &found, sizeof found);
   }
-  float heaps[kHeaps];
-  __builtin_memcpy(heaps, least, sizeof heaps);
-  return rank == 1 ? cut(heaps, kHeaps, 1, 0) : cut_few<kRegisters>(heaps, kHeaps, rank);
 }
 
+// Each heap's least is one of the values, so their `rank`-th is high enough.
 inline float rough_cut(const float* values, int count, int rank) {
-  if (rank <= 6) return cut_least<16>(values, count, rank);
-  if (rank <= 16) return cut_least<32>(values, count, rank);
-  return rank <= 38 ? cut_least<kFewValues>(values, count, rank) : kInfinity;
+  constexpr int kMostHeaps = 256;
+  alignas(64) float least[kMostHeaps + kLanes];
+  if (rank >= count || rank > kMostHeaps * 3 / 4) return kInfinity;
+  if (rank <= 32) {
+    const int heaps = rank <= 6 ? 16 : rank <= 16 ? 32 : kFewValues;
+    deal(values, count, heaps, least);
+    return cut(least, heaps, rank, 0);
+  }
+  const int heaps = rank < kMostHeaps / 3 ? (3 * rank + 15) / 16 * 16 : kMostHeaps;
+  deal(values, count, heaps, least);
+  int finite = 0;
+  for (int i = 0; i < heaps; i += kLanes) {
+    const Scores v = load<Scores>(least + i);
+    finite = append(Ids(v), lanes_up_to(v, __FLT_MAX__), least, finite);
+  }
+  return finite > rank ? cut(least, finite, rank, rank / 8) : kInfinity;
 }
 
 inline int pick(const float* from, const BlockHeader* const* blocks, int block_count,

@@ -11,13 +11,15 @@ inline void add_products(__m512i& total, __m512i codes, __m512i query) {
 
 template <Coding kCoding>
 struct VnniScan {
-  // Two blocks at a time halve the loads of the queries.
+  // Two blocks at a time halve the loads of the queries. A single query waits for memory instead.
   template <int kQueries>
   static void run(const ScanJob& shared) {
     ScanJob job = shared;  // a copy, which the stores of scores cannot alias
     int block = 0;
-    for (; block + 2 <= job.block_count; block += 2) scan_blocks<kQueries, 2>(job, block);
-    if (block < job.block_count) scan_blocks<kQueries, 1>(job, block);
+    if constexpr (kQueries > 1) {
+      for (; block + 2 <= job.block_count; block += 2) scan_blocks<kQueries, 2>(job, block);
+    }
+    for (; block < job.block_count; ++block) scan_blocks<kQueries, 1>(job, block);
   }
 
   template <int kQueries, int kBlocks>

@@ -18,6 +18,7 @@ from nearproof.index.projection import (
     Projection,
     centre_sample,
     code_axes,
+    favouring_strong,
     principal_axes,
     require_finite,
     squared_norms,
@@ -98,6 +99,8 @@ def study(
     host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     layout = choose_layout(purpose, data, workers.threads, host_bytes)
     weight = unseen_weight(sample, axes[: layout.head_dim])
+    if space.plain_dot:
+        axes = favouring_strong(axes, variances, layout.head_dim)
     coded = code_axes(axes, layout.head_dim, layout.tail_dim, workers.kernel, rng)
     return layout, Projection(
         **vars(space), coded_axes=coded, head_dim=layout.head_dim, unseen_weight=weight

@@ -1,8 +1,9 @@
 """The principal axes of the data: a head that is scanned, and a tail that refines."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ LARGEST_NORM = 1e17
 
 _OUTLIER_FACTOR = 3
 _USUAL_SHARE = 0.97
+_STRETCH = 0.1
 _LONGER = 1.02
 _EVEN_LENGTHS = 0.95
 
@@ -186,6 +188,20 @@ class Projection(CentredSpace):
             offsets += self.unseen_weight * (lengths - squared_norms(heads))
         return ProjectedRows(heads, offsets, tails, tail_offsets, oddness, float(uncentred.max()))
 
+    @cached_property
+    def _of_rows(self) -> Self:
+        """Under the plain dot product, a query's head axes may be of any length and angle.
+
+        Rows go onto the dual basis, which keeps their products with the queries.
+        """
+        if not self.plain_dot:
+            return self
+        coded, blocks = aligned_zeros(self.coded_axes.shape), self.head_dim // BLOCK_ROWS
+        coded[:] = self.coded_axes
+        dual = np.linalg.pinv(_decoded_axes(coded[:blocks]), 0.02).T
+        _native.encode_axes("portable", np.ascontiguousarray(dual, np.float32), coded)
+        return replace(self, coded_axes=coded)
+
     def _project(
         self, rows: Vectors, numbers: RowNumbers, axes: int, kernel: str
     ) -> tuple[Floats, Floats, Floats]:
@@ -194,8 +210,8 @@ class Projection(CentredSpace):
         projected = np.empty((len(rows), axes), np.float32)
         lengths, score_offsets = np.empty((2, len(rows)), np.float32)
         try:
-            raw = rows.view(np.uint8)
-            _native.project(kernel, self, raw, rows.dtype.name, projected, lengths, score_offsets)
+            raw, onto = rows.view(np.uint8), self._of_rows
+            _native.project(kernel, onto, raw, rows.dtype.name, projected, lengths, score_offsets)
         except ValueError:
             require_finite(rows, "vectors", numbers)
             raise
@@ -210,6 +226,23 @@ def code_axes(
     coded = aligned_zeros(coded_axes_shape(head_dim + tail_dim, principal.shape[1]))
     _native.encode_axes(kernel, np.concatenate([head, tail]), coded)
     return coded
+
+
+def _decoded_axes(blocks: Bytes) -> NDArray[np.float64]:
+    scales = -blocks.view(np.float32)[:, BLOCK_ROWS : 2 * BLOCK_ROWS].reshape(-1, 1)
+    lines = blocks[:, BLOCK_ROWS * HEADER_BYTES :].reshape(len(blocks), -1, BLOCK_ROWS, 4)
+    return np.asarray(scales * (lines.swapaxes(1, 2).reshape(len(scales), -1) - 64.0))
+
+
+def favouring_strong(axes: Floats, variances: Floats, head_dim: int) -> Floats:
+    """Axes for queries, whose dual basis stretches the rows along the head's strong axes.
+
+    Queries tend to be strong there too, so that is where lists and codes have to be finest.
+    """
+    head = variances[:head_dim].astype(np.float64) + 1e-30
+    stretches = np.clip(head / head.mean(), 1 / 30, 30) ** _STRETCH
+    stretches *= np.sqrt(head.sum() / (head @ stretches**2))
+    return np.vstack([axes[:head_dim] / stretches[:, None], axes[head_dim:]], dtype=np.float32)
 
 
 def coded_axes_shape(axes: int, padded_dim: int) -> tuple[int, int]:
