@@ -19,6 +19,8 @@ from nearproof.index import Index, knn_graph
 
 CHECKED_ROWS = 2000
 COMPILING_ROWS = 20_000
+RUNS = 3
+ENOUGH_S = 30
 STARTS = {"leaders": "leaders", "trees": True}
 """PyNNDescent's `tree_init`. Leaders take only the dot product."""
 NEIGHBOURS = (1, 1.25, 1.5, 2)
@@ -59,9 +61,13 @@ def find_truth(workload: Workload, k: int) -> Truth:
 
 
 def _timed(setting: str, make: Callable[[], Array], truth: Truth) -> Timed:
-    started = now_s()
-    graph = make()
-    timed = Timed(setting, now_s() - started, truth.recall(graph))
+    """The best of `RUNS` runs, or of fewer once they have taken `ENOUGH_S`."""
+    seconds: list[float] = []
+    while len(seconds) < RUNS and sum(seconds) < ENOUGH_S:
+        started = now_s()
+        graph = make()
+        seconds.append(now_s() - started)
+    timed = Timed(setting, min(seconds), truth.recall(graph))
     say(f"{setting}: {timed.seconds:.2f} s, recall {timed.recall:.3f}")
     return timed
 
