@@ -61,7 +61,7 @@ def snapshot(
         (target / relative).parent.mkdir(parents=True, exist_ok=True)
         text = added.get(str(relative))
         if text is None and source.is_dir() and path.is_symlink():
-            link = _link_within(path, root)
+            link = link_within(path, root)
             (target / relative).symlink_to(link)
             digest.update(bytes(relative) + b"\0\0link\0" + os.fsencode(link) + b"\0")
             continue
@@ -77,7 +77,7 @@ def snapshot(
     return digest.hexdigest()
 
 
-def _link_within(path: Path, root: Path) -> str:
+def link_within(path: Path, root: Path) -> str:
     """The shortest way from a symlink to where it ends, which holds in any copy of the folder."""
     end = Path(os.path.realpath(path))
     if not end.is_relative_to(root.resolve()):
