@@ -11,7 +11,7 @@ namespace {
 
 // A chunk's codes stay in the second-level cache while all the queries pass over them.
 constexpr size_t kChunkBytes = 192 << 10;
-// For fewer queries, coding a row takes longer than measuring it for each, and the other way round.
+// With fewer queries, or fewer rows, coding takes longer than measuring each pair.
 constexpr size_t kFewestToCode = 12;
 // Far more than float32 can be off in a sum of kMaxDim terms.
 constexpr float kFloatError = 1e-4f;

@@ -162,8 +162,8 @@ void Join::link(int fanout) {
   });
 }
 
-// Appends the rows that are two links away and that no scan has paired with this one. Links go both
-// ways, so a pair is left to the earlier of its rows. That passes over free places too.
+// Appends the rows that are two links away and that no scan has paired with this one. Most links go
+// both ways, so a pair is left to the earlier of its rows. That passes over free places too.
 void Join::gather(size_t row, Range own_list, Worker& worker) const {
   for (uint32_t near : links_of(std::min(row + 3, rows_.count - 1)))
     prefetch_far(links_of(near).data(), 4 * link_width_);

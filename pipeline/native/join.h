@@ -17,8 +17,8 @@ class Join {
   // Makes the visits up to this depth that have not been made.
   void scan(float depth);
 
-  // Links each row with the `fanout` best of its pool, and with as many of the rows that have it
-  // among theirs. `fanout` is at most 120.
+  // Links each row with the `fanout` best of its pool, and with at least 0.6 times as many of the
+  // rows that have it among theirs, if there are so many. `fanout` is at most 120.
   void link(int fanout);
 
   // Tries the rows that are two links away, for one of `parts` even shares of the rows.

@@ -45,9 +45,9 @@ void Reranker::drop_repeats(Candidates& held) {
     held.scores[kept] = score;
     int at = seen_[slot] < 0 ? kept : seen_[slot];
     while (held.ids[at] != id) [[unlikely]] {
-        slot = (slot + 1) & (slots - 1);
-        at = seen_[slot] < 0 ? kept : seen_[slot];
-      }
+      slot = (slot + 1) & (slots - 1);
+      at = seen_[slot] < 0 ? kept : seen_[slot];
+    }
     seen_[slot] = at;
     held.scores[at] = std::min(held.scores[at], score);
     kept += at == kept;

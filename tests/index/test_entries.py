@@ -29,7 +29,9 @@ def test_a_laion_entry_passes_with_probes_on_both_sides_of_the_gate(tmp_path, ta
 def test_the_probes_for_foreign_queries_are_close_together_where_they_pass(tmp_path):
     probes = execute(Request("sisap26-task2", tmp_path / "out"), LocalRunner()).record.probes
     first = next(at for at, probe in enumerate(probes) if probe.recall >= 0.8)
-    assert first == 0 or probes[first].params["effort"] < 1.2 * probes[first - 1].params["effort"]
+    efforts = np.array([probe.params["effort"] for probe in probes[:10]])
+    assert first < len(efforts)
+    assert (efforts[1:] / efforts[:-1] < 1.2).all()
     assert probes[first].recall < 0.83
     assert probes[-1].recall > 0.99
 

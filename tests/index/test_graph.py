@@ -61,6 +61,11 @@ def test_estimated_distances_are_close_to_the_exact_ones(metric):
     assert 1e-5 < abs(estimates - true).max() < 0.03
 
 
+def test_a_recall_closer_to_1_than_the_sample_can_tell_is_met():
+    rows = draw(9, 16)
+    assert graph_recall(rows, knn_graph(rows, K, recall=0.99999)) > 0.999
+
+
 @pytest.mark.usefixtures("no_index")
 def test_the_cosine_ignores_lengths():
     rows = draw(1)

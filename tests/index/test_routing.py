@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 
+from nearproof import Index
+from nearproof.errors import InputError
 from nearproof.index.kernels import choose_kernel
 from nearproof.index.routing import train_routing
 from nearproof.index.workers import start_workers
 from nearproof.progress import silent
+from tests.index.reference import built
 
 
 @pytest.mark.parametrize("count", [1, 12, 38, 100, 700, 2500])
@@ -19,6 +22,14 @@ def test_the_ranked_lists_are_the_nearest_of_many(count):
     np.testing.assert_allclose(squared, np.take_along_axis(true, lists, 1), atol=0.6)
     np.testing.assert_allclose(squared, np.sort(true)[:, :count], atol=0.6)
     np.testing.assert_array_equal(lists, routing.rank(heads[:20], kernel, 2500, 7)[0][:, :count])
+
+
+def test_a_file_that_lists_a_group_twice_is_refused(tmp_path):
+    index = built(np.random.default_rng(0).random((900, 8)))
+    index._ready()[0].codes.routing.levels[0].ids[0, :2] = 0
+    index.save(tmp_path)
+    with pytest.raises(InputError, match="a centroid twice"):
+        Index.load(tmp_path)
 
 
 def test_lists_that_follow_each_other_lie_near_each_other():

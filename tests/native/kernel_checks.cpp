@@ -392,7 +392,7 @@ void check_pairs(const Kernel& kernel) {
     for (int count : {0, 1, 9}) check_reach(kernel, width, count);
   }
   for (int blocks : {0, 1, 2, 7, kMostPickedBlocks}) {
-    for (int rank : {1, 6, 16, 25, 38, 39}) check_pick(kernel, blocks, rank);
+    for (int rank : {1, 6, 16, 25, 32, 33, 84, 85, 192, 193}) check_pick(kernel, blocks, rank);
   }
   for (int bytes : {64, 192}) {
     for (int count : {0, 1, 6, 61}) check_dots(kernel, bytes, count);

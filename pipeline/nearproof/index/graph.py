@@ -140,7 +140,8 @@ class GraphMaker:
     ) -> Graph | None:
         """None if it stalls short of the recall, as where the codes are too coarse."""
         k, misses = self._purpose.k, 1 - recall
-        misses -= standard_errors * _USUAL_SPREAD * math.sqrt(misses / len(self._checked))
+        margin = standard_errors * _USUAL_SPREAD * math.sqrt(misses / len(self._checked))
+        misses = max(misses - margin, 0)
         # The codes misjudge a few of the nearest, which a pool with room to spare still holds.
         reranks = recall > 0.9
         width = round_up(round((1.5 if reranks else 1) * k) + 1, 8)

@@ -53,6 +53,7 @@ def require_sound(purpose: Purpose, built: Built, vectors: Vectors | None) -> No
             and _ids_are_below(level, id_count),
             "its lists point outside the index",
         )
+    require(all(map(_has_distinct_ids, codes.routing.levels)), "it has a centroid twice")
     copies = codes.equal_rows
     require(
         all(_are_rows(ids, codes.rows) for ids in (codes.misfits, copies.firsts, copies.ids))
@@ -66,6 +67,13 @@ def require_sound(purpose: Purpose, built: Built, vectors: Vectors | None) -> No
 
 def _are_rows(ids: Ids, rows: int) -> bool:
     return ids.ndim == 1 and bool((ids < rows).all())
+
+
+def _has_distinct_ids(lists: Lists) -> bool:
+    sizes = lists.sizes.astype(np.int64)
+    firsts = BLOCK_ROWS * lists.starts - (np.cumsum(sizes) - sizes)
+    ids = lists.ids.ravel()[np.repeat(firsts, sizes) + np.arange(sizes.sum())]
+    return len(np.unique(ids)) == len(ids)
 
 
 def _ids_are_below(lists: Lists, limit: int) -> bool:
