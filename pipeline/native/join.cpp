@@ -253,7 +253,7 @@ void Join::hop(int part, int parts) {
     worker.tried.resize(rows_.count / 64 + 1);
     worker.ranges.resize(rows_.route_width + 1);
     worker.nears.resize(link_width_);
-    worker.reached.resize(link_width_ * link_width_ + 8);
+    worker.reached.resize(link_width_ * link_width_ + 16);
     worker.query.resize(rows_.code_bytes);
   }
   Team(threads_).share(rows_.lists(), 4, [&](size_t begin, size_t end, int number) {

@@ -10,7 +10,7 @@ using std::vector;
 
 namespace {
 
-int padded(int count) { return (count + 7) / 8 * 8; }
+int padded(int count, int step = 8) { return (count + step - 1) / step * step; }
 int half_of(int dimension) { return dimension / 2 % 2; }
 bool bit(const uint16_t* bits, size_t at) { return bits[at / 16] >> at % 16 & 1; }
 
@@ -134,7 +134,8 @@ void check_selection(const Kernel& kernel, const vector<float>& values) {
   const float threshold = values[random_int(0, count - 1)];
   vector<uint16_t> hits((count + 15) / 16);
   kernel.mark(scores.data(), count, threshold, hits.data());
-  vector<uint32_t> ids(padded(count));
+  scores.resize(padded(count, 16), -1e38f);
+  vector<uint32_t> ids(scores.size());
   for (int at = 0; at < count; ++at) ids[at] = at;
   const int kept = kernel.keep(scores.data(), ids.data(), count, threshold);
   int next = 0;
@@ -307,7 +308,7 @@ void check_pick_pairs(const Kernel& kernel, int queries, int blocks) {
   }
   const ScanJob job{nullptr,      blocks,  0, group.data(), queries, scores.data(), nullptr,
                     kSegmentRows, nullptr, 0};
-  vector<float> picked(expected.size() + 8);
+  vector<float> picked(expected.size() + 16);
   vector<uint32_t> places(picked.size());
   places.resize(kernel.pick_pairs(job, bounds.data(), picked.data(), places.data()));
   CHECK(places == expected);
@@ -320,7 +321,7 @@ void check_reach(const Kernel& kernel, int width, int count) {
       filled<uint32_t>(5 * width, [](int at) { return at % 7 ? random_int(0, 60) : INT32_MAX; });
   const auto nears = filled<uint32_t>(count, [](int at) { return at * 3 % 5; });
   const Range ranges[] = {{20, 10}, {40, 0}, {50, 1}};
-  vector<uint32_t> expected, reached(count * width + 8);
+  vector<uint32_t> expected, reached(count * width + 16);
   for (uint32_t near : nears) {
     std::copy_if(&links[near * width], &links[near * width] + width, std::back_inserter(expected),
                  [](uint32_t id) { return id > kFloor && id / 10 != 2 && id != 50; });
@@ -344,7 +345,7 @@ void check_pick(const Kernel& kernel, int blocks, int rank) {
   }
   CHECK(expected.size() >= std::min<size_t>(rank, scores.size()));
   CHECK(rank > 25 || blocks < 3 || expected.size() <= 3u * rank + 8);
-  vector<float> picked(expected.size() + 8);
+  vector<float> picked(expected.size() + 16);
   vector<uint32_t> ids(picked.size());
   ids.resize(kernel.pick(scores.data(), places.data(), blocks, bound, picked.data(), ids.data()));
   CHECK(ids == expected);

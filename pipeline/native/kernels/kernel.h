@@ -70,7 +70,8 @@ struct Range {
 };
 
 // Arrays of floats must be readable up to the next multiple of 8 elements, except those of
-// `to_floats` and the distances. What is picked or reached needs room for 8 more.
+// `to_floats` and the distances. What is kept needs room up to a multiple of 16, and what is picked
+// or reached for 16 more.
 struct Kernel {
   const char* name;
   int width;  // the most queries in one ScanJob

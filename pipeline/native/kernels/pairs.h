@@ -130,7 +130,7 @@ inline int64_t insert_key(int64_t* keys, int count, int64_t key) {
 #pragma GCC unroll 2
   for (int i = 0; i < count; i += 8) {
     const __m512i held = load<__m512i>(keys + i);
-    const unsigned same = _mm512_testn_epi64_mask(held ^ fresh, low_half);
+    const unsigned same = widened(_mm512_testn_epi64_mask(held ^ fresh, low_half));
     const unsigned places = same ^ (same - searching);
     const __m512i before = _mm512_maskz_alignr_epi64(0xff, held, last, 7);
     const __m512i moved = _mm512_maskz_max_epi64(0xff, before, fresh);

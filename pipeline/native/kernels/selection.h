@@ -22,15 +22,24 @@ inline Ids load_last(const uint32_t* ids, int left) {
   return Ids(_mm512_maskz_loadu_epi32(first_lanes(left), ids));
 }
 
+// Where GCC 12 sees a comparison's mask widened, it may spill 16 bits and read back 32.
+template <class Mask>
+inline unsigned widened(Mask mask) {
+  asm("" : "+k"(mask));
+  return mask;
+}
+
 inline unsigned lanes_up_to(Scores scores, Scores bounds) {
-  return _mm512_cmple_ps_mask(scores, bounds);
+  return widened(_mm512_cmple_ps_mask(scores, bounds));
 }
 
 inline unsigned lanes_up_to(Scores scores, float bound) {
   return lanes_up_to(scores, _mm512_set1_ps(bound));
 }
 
-inline unsigned negative_lanes(Ids ids) { return _mm512_cmplt_epi32_mask(__m512i(ids), __m512i{}); }
+inline unsigned negative_lanes(Ids ids) {
+  return widened(_mm512_cmplt_epi32_mask(__m512i(ids), __m512i{}));
+}
 
 struct Tally {
   int count = 0;
@@ -38,14 +47,17 @@ struct Tally {
   int total() const { return count; }
 };
 
-// Appends the lanes in `mask`.
+// Appends the lanes in `mask`. It may write to a whole register's places.
 template <class T>
 inline int append(Ids from, unsigned mask, T* into, int count) {
-  const int added = __builtin_popcount(mask);
   // Compressing straight into memory is very slow on Zen 4.
-  _mm512_mask_storeu_epi32(into + count, (1u << added) - 1,
-                           _mm512_maskz_compress_epi32(mask, __m512i(from)));
-  return count + added;
+  _mm512_storeu_si512(into + count, _mm512_mask_compress_epi32(__m512i(from), mask, __m512i(from)));
+  return count + __builtin_popcount(mask);
+}
+
+inline void count_over(Ids& counts, Scores scores, float bound) {
+  const __mmask16 over = _mm512_cmplt_ps_mask(_mm512_set1_ps(bound), scores);
+  counts = Ids(_mm512_mask_add_epi32(__m512i(counts), over, __m512i(counts), _mm512_set1_epi32(1)));
 }
 #else
 constexpr int kLanes = 8;
@@ -61,6 +73,7 @@ inline Ids load_last(const uint32_t* ids, int) { return load<Ints>(ids); }
 inline unsigned lanes_up_to(Scores scores, Scores bounds) { return bits_of(scores <= bounds); }
 inline unsigned lanes_up_to(Scores scores, float bound) { return bits_of(scores <= bound); }
 inline unsigned negative_lanes(Ids ids) { return bits_of(ids < 0); }
+inline void count_over(Ids& counts, Scores scores, float bound) { counts -= bound < scores; }
 
 struct Tally {
   Ints counts{};
@@ -83,7 +96,6 @@ struct Compaction {
 constexpr Compaction kCompaction;
 #endif
 
-// This one may write to all 8 places after `count`.
 template <class T>
 inline int append(Ints from, unsigned mask, T* into, int count) {
 #if defined(__AVX2__)
@@ -126,7 +138,7 @@ float cut_few(const float* values, int count, int rank) {
   constexpr int kWhole = (kRegisters - 1) * kLanes;
   held[kRegisters - 1] = load_last(values + kWhole, count - kWhole, -kInfinity);
   for (int i = 0; i < count; ++i) {
-    for (int r = 0; r < kRegisters; ++r) below[r] -= values[i] < held[r];
+    for (int r = 0; r < kRegisters; ++r) count_over(below[r], held[r], values[i]);
   }
   Scores found = Scores{} - kInfinity;
   for (int r = 0; r < kRegisters; ++r) found = below[r] < rank ? larger(found, held[r]) : found;
@@ -247,7 +259,7 @@ inline void mark(const float* values, int count, float threshold, uint16_t* hits
 inline uint32_t with_hits(const uint16_t* hits) {
   static_assert(kSegmentRows == 256);
 #if defined(__AVX512BW__)
-  return _mm256_test_epi16_mask(load<__m256i>(hits), load<__m256i>(hits));
+  return widened(_mm256_test_epi16_mask(load<__m256i>(hits), load<__m256i>(hits)));
 #elif defined(__AVX2__)
   return ~_mm256_movemask_epi8(_mm256_cmpeq_epi8(load<__m256i>(hits), __m256i{}));
 #else
