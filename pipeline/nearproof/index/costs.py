@@ -34,6 +34,7 @@ class Costs:
     lists: int
     original_bytes: int
     on_disk: bool
+    has_corrections: bool = False
 
     def prepare(self, refine: bool) -> float:
         return _PRODUCT * self.dim * (self.head_dim + refine * 2 * self.tail_bytes) + self.dim
@@ -47,6 +48,8 @@ class Costs:
         return candidates * (self._candidate + streaming) + visits * _VISIT
 
     def shortlist(self, candidates: float, refine: bool) -> float:
+        if self.has_corrections:
+            return candidates * 2 * _RANKED  # most are not refined, and none is met twice
         return candidates * (2 * _RANKED + refine * (_FETCH + _FETCHED_BYTE * self.tail_bytes))
 
     def measure(self, candidates: float) -> float:

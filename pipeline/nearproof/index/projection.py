@@ -23,6 +23,7 @@ _OUTLIER_FACTOR = 3
 _USUAL_SHARE = 0.97
 _STRETCH = 0.1
 _LONGER = 1.02
+_LONGER_AMONG_UNEVEN = 1.25
 _EVEN_LENGTHS = 0.95
 
 
@@ -180,7 +181,8 @@ class Projection(CentredSpace):
         uncentred = np.sqrt(self.radius**2 - offsets.astype(np.float64))
         oddness = np.sqrt(lengths, dtype=np.float64) / self.outlier_length
         if self.radius:
-            oddness = np.maximum(oddness, uncentred / (_LONGER * self.radius))
+            longer = _LONGER_AMONG_UNEVEN if self.plain_dot else _LONGER
+            oddness = np.maximum(oddness, uncentred / (longer * self.radius))
         tail_offsets = (1 - self.unseen_weight) * squared_norms(tails)
         if self.plain_dot:
             offsets[:] = tail_offsets[:] = 0

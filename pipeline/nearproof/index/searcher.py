@@ -49,9 +49,8 @@ class PlanRunner:
         self.has_originals = originals is not None
         self.reads_file = isinstance(originals, MappedVectors)
         row_bytes = codes.dim * originals.rows.itemsize if originals else 0
-        self.costs = Costs(
-            codes.dim, codes.lists.dim, codes.tails.shape[1], self.lists, row_bytes, self.reads_file
-        )
+        sizes = codes.dim, codes.lists.dim, codes.tails.shape[1], self.lists, row_bytes
+        self.costs = Costs(*sizes, self.reads_file, self.has_corrections)
         self._originals = originals  # keeps their file open
         self._engine = codes.engine(kernel, originals)
         self._working_bytes = working_bytes
