@@ -58,7 +58,7 @@ void PairScan::run(const Kernel& kernel, const JoinedRows& rows, Range hosts,
   for (; hosts.count > kSegmentRows; hosts.first += kSegmentRows, hosts.count -= kSegmentRows)
     run(kernel, rows, {hosts.first, kSegmentRows}, visitors, serves, offers);
 
-  const Pools& pools = offers.pools();
+  Pools& pools = offers.pools();
   const auto pool_of = [&](size_t at) { return serves == Serves::kSample ? at : visitors[at]; };
   alignas(64) float scores[kMaxScanWidth][kSegmentRows], bounds[kSegmentRows];
   uint16_t unused_hits[kMaxScanWidth * kSegmentRows / kBlockRows];
@@ -111,6 +111,20 @@ void PairScan::run(const Kernel& kernel, const JoinedRows& rows, Range hosts,
     const int picked = kernel.pick_pairs(job, bounds, scores_.data(), places_.data());
     const float* picked_scores = scores_.data();
     const uint32_t* places = places_.data();
+    // A short list's own rows get all their first pairs at once.
+    if (serves == Serves::kVisitors && hosts.count == visitors.size()) {
+      int64_t keys[2 * kSegmentRows];
+      for (int i = 0, at = 0; i < job.query_count; ++i) {
+        int count = 0;
+        for (; at < picked && int(places[at] / kSegmentRows) == i; ++at) {
+          const uint32_t host = hosts.first + places[at] % kSegmentRows;
+          keys[count] = sort_key(picked_scores[at], host);
+          count += host != visitors[done + i];
+        }
+        pools.fill(visitors[done + i], keys, count);
+      }
+      continue;
+    }
     offers.add(picked, [&](size_t at) {
       const size_t number = done + places[at] / kSegmentRows;
       const uint32_t host = hosts.first + places[at] % kSegmentRows;

@@ -44,7 +44,7 @@ class PairScan {
  public:
   enum class Serves {
     kBoth,      // the pools of the visitors and of the rows, which are both numbered by position
-    kVisitors,  // only the visitors'
+    kVisitors,  // only those of the visitors, which are a list's own rows and have met no other
     kSample,    // only the visitors', which are numbered as they come
   };
 

@@ -43,6 +43,13 @@ class Pools {
     if (!locks_.empty()) prefetch(&locks_[pool]);
   }
 
+  // For an empty pool that no other thread is offering to. `keys` has room for twice `count`.
+  void fill(size_t pool, int64_t* keys, int count) {
+    kernel_.sort_few(keys, count, keys + count);
+    std::copy_n(keys + count, std::min(count, width_), &keys_[pool * width_]);
+    if (count >= width_) worst_[pool] = score_of(keys[count + width_ - 1]);
+  }
+
   void insert(size_t pool, int64_t key) {
     if (!locks_.empty()) locks_[pool].lock();
     const int64_t last = kernel_.insert_key(&keys_[pool * width_], width_, key);
@@ -70,7 +77,7 @@ class Offers {
   Offers(const Offers&) = delete;
   ~Offers() { flush(); }
 
-  const Pools& pools() const { return pools_; }
+  Pools& pools() const { return pools_; }
 
   // Takes `offer(0)` to `offer(count - 1)`.
   template <class Make>

@@ -34,13 +34,13 @@ _STUDIED_ROWS = 4000
 _CHECKED_ROWS = 320
 _STANDARD_ERRORS = 1.5
 _ROOM_FOR_ERRORS = 1.5
-_USUAL_SPREAD = 0.45
+_USUAL_SPREAD = 0.4
 """The standard deviation of a row's recall, over the root of the share that is missed."""
 _PARTS_OF_A_HOP = 8
 """A whole hop may gain far more recall than is lacking."""
 _PRODUCTS_FOR_A_HOP = 1000
 """A row's hop takes about as long as a scan of so many rows."""
-_SCAN_BEFORE_A_HOP = 0.78
+_SCAN_BEFORE_A_HOP = 0.8
 """The scan before the first hop leaves the share of misses that is allowed, to this power."""
 _LINKS = 0.38
 """At recall 0.8, the first hop goes by this many neighbours times the rows' fourth root."""
@@ -91,7 +91,10 @@ class GraphMaker:
         workers.progress("Finding the true neighbours of a sample", 0, None)
         # The fewer neighbours may be missed, the more rows it takes to count them.
         count = min(max(_CHECKED_ROWS, round(200 / (1 - purpose.recall) / purpose.k)), 2000)
-        self._checked = np.sort(rng.choice(len(rows), count, replace=False))
+        if self._joined:
+            self._checked = self._joined.even_sample(count, rng)
+        else:
+            self._checked = rng.choice(len(rows), count, replace=False)
         truth = self._truth_by_codes(self._joined, workers) if self._joined else None
         self._truth = truth or self._exact(self._checked, workers)
 
@@ -114,18 +117,19 @@ class GraphMaker:
         return distances, ids
 
     def _truth_by_codes(self, rows: joined.JoinedRows, workers: Workers) -> Graph | None:
-        """The sample's k nearest among twice as many by the codes. None if those are too coarse."""
+        """The sample's k nearest among the codes' 3k best. None if the codes are too coarse."""
         k, sample = self._purpose.k, rows.positions[self._checked]
-        width = round_up(2 * k + 2, 8)
+        width = round_up(3 * k + 3, 8)
         estimates, estimated_ids = _empty_graph(len(sample), width)
         distances, ids = _empty_graph(len(sample), width)
         found = estimates, estimated_ids, distances, ids
         self._source.search_codes(rows, sample, workers.threads, *found)
-        errors = np.take_along_axis(estimates, estimated_ids.argsort(1), 1)
-        errors -= np.take_along_axis(distances, ids.argsort(1), 1)
+        exact = np.take_along_axis(distances, ids.argsort(1), 1)
+        errors = abs(np.take_along_axis(estimates, estimated_ids.argsort(1), 1) - exact)
+        largest = errors.max(1, where=exact >= distances[:, k - 1 : k], initial=0)
         # To be missed, a neighbour's estimate would have to be off by as much as this.
         room = estimates[:, -1] - distances[:, k - 1]
-        doubtful = ~(room > _ROOM_FOR_ERRORS * abs(errors).max(1))
+        doubtful = ~(room > _ROOM_FOR_ERRORS * largest)
         if doubtful.mean() > (1 - self._purpose.recall) / 10:
             return None
         return distances[:, :k], ids[:, :k]
@@ -217,7 +221,9 @@ class GraphMaker:
     def _shortfall(self, distances: Floats, recall: float, standard_errors: float) -> float:
         """What the sample's recall lacks, given its exact distances. A tie is no miss."""
         each = (distances <= self._truth[0][:, -1:]).mean(1)
-        return float(recall - each.mean() + standard_errors * each.std() / math.sqrt(len(each)))
+        # In an even sample, each row stands for those that are about as hard as the next.
+        standard_error = math.sqrt(np.square(np.diff(each)).mean() / 2 / len(each))
+        return float(recall - each.mean() + standard_errors * standard_error)
 
     def _exact(self, numbers: NDArray[np.int64], workers: Workers) -> Graph:
         distances, ids = _empty_graph(len(numbers), self._purpose.k + 1)

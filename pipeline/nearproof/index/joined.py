@@ -51,6 +51,13 @@ class JoinedRows:
         sizes = np.diff(self.starts)[self.routes[positions]]
         return float(sizes.sum(where=self.depths[positions] <= depth)) / len(positions)
 
+    def even_sample(self, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
+        """Ids at even steps from hard to easy. A row is easy if its last list lies deep."""
+        step = min(len(self.ids) // count, 32)
+        drawn = rng.choice(len(self.ids), step * count, replace=False)
+        ordered = drawn[np.argsort(self.depths[self.positions[drawn], -1], kind="stable")]
+        return np.asarray(ordered[step * np.arange(count) + rng.integers(step, size=count)])
+
     def _lists_of(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.searchsorted(self.starts, self.positions[ids], "right") - 1
 
