@@ -57,6 +57,18 @@ def test_the_official_size_is_held_to_the_official_limits_on_any_host(folder):
     assert outlook["needs"]["build_s"]["limit"] == 24 * 3600
 
 
+@pytest.mark.parametrize(
+    ("task", "rows", "are_dear"),
+    [("laion-task2", "100M", True), ("laion-task3", "100M", True), ("laion-task2", "8K", False)],
+)
+def test_the_widest_probes_take_most_of_the_time_unless_exact_search_is_quick(
+    folder, task, rows, are_dear
+):
+    needs = json.loads(plan(folder, task, "--rows", rows, "--json").stdout)["needs"]
+    ratio = needs["search_s"]["projected"] / needs["probe_at_gate_s"]["projected"]
+    assert (ratio > 300) == are_dear
+
+
 def test_a_broken_limit_is_shown_and_sets_the_exit_status(folder, tmp_path):
     task = CliRunner().invoke(main, ["tasks", "laion-task2"]).stdout
     (tmp_path / "hasty.yaml").write_text(task.replace("build_timeout: 24h", "build_timeout: 1s"))

@@ -17,6 +17,7 @@ from nearproof.index.workers import Workers
 SHRINK = 8
 """The larger trial has this many times the rows of the smaller."""
 _OTHER = "other"
+_EXACT_QUERIES = 1000
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Forecast:
     """With the vectors at hand: reading them from a disk comes on top."""
     query_s: float
     """For each query of a batch, at the purpose's recall."""
+    exact_query_s: float
+    """The same by exact search. It is infinite without originals."""
     trial_recall: float
     """The highest recall that the larger trial was tuned to."""
 
@@ -35,6 +38,7 @@ class _TimedBuild:
     layout: Layout
     seconds: dict[str, float]
     query_s: float
+    exact_query_s: float
     recall: float
 
 
@@ -60,7 +64,8 @@ def forecast(
         _OTHER: growth ** max(exponent, 0.6),  # mostly searches, up to a higher recall
     }
     build_s = study_s + sum(factors[phase] * seconds for phase, seconds in large.seconds.items())
-    return Forecast(layout, build_s, large.query_s * growth**exponent, large.recall)
+    query_s = large.query_s * growth**exponent
+    return Forecast(layout, build_s, query_s, large.exact_query_s * growth, large.recall)
 
 
 def _try(
@@ -92,4 +97,9 @@ def _try(
         started = time.perf_counter()
         runner.search(queries, purpose.k, plan)
         times.append(time.perf_counter() - started)
-    return _TimedBuild(layout, seconds, min(times) / len(queries), top)
+    exact_query_s = math.inf
+    if runner.has_originals:
+        some, started = queries[:_EXACT_QUERIES], time.perf_counter()
+        runner.search_flat(some, purpose.k)
+        exact_query_s = (time.perf_counter() - started) / len(some)
+    return _TimedBuild(layout, seconds, min(times) / len(queries), exact_query_s, top)

@@ -26,8 +26,11 @@ from nearproof.spec.units import format_size
 TRIAL_ROWS = 1_000_000
 _FEWEST_TRIAL_ROWS = 1000 * SHRINK
 _TIMED_READ_BYTES = 256 << 20
-_MEAN_PROBE_COST = 7
-"""Our 30 probes cost about this many times the one at the gate, the widest ones included."""
+_CLOSE_PROBE_COST = 2
+_WIDE_PROBES_COST = 1000
+"""Our few widest probes together cost about this many times the one at the gate."""
+_MOST_EXACT_SEARCHES = 2
+"""Or as much as so many exact searches, since a probe that would cost more becomes one."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,8 @@ def plan_run(
     index_s = layout.index_bytes / read_bytes_per_s
     build_s = found.build_s + passes * dataset_bytes / read_bytes_per_s + index_s
     probe_s = found.query_s * queries
-    search_s = index_s + task.scoring.max_probes * _MEAN_PROBE_COST * probe_s
+    wide_s = min(_WIDE_PROBES_COST * probe_s, _MOST_EXACT_SEARCHES * found.exact_query_s * queries)
+    search_s = index_s + task.scoring.max_probes * _CLOSE_PROBE_COST * probe_s + wide_s
     results_bytes = task.scoring.max_probes * queries * task.k * 12
     free_bytes = shutil.disk_usage(Path.cwd()).free
     needs = (
