@@ -27,10 +27,10 @@ class Forecast:
     """With the vectors at hand: reading them from a disk comes on top."""
     query_s: float
     """For each query of a batch, at the purpose's recall."""
-    exact_query_s: float
-    """The same by exact search. It is infinite without originals."""
     trial_recall: float
     """The highest recall that the larger trial was tuned to."""
+    exact_query_s: float = math.inf
+    """For each query of a batch, by exact search. It is infinite without originals."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def forecast(
     }
     build_s = study_s + sum(factors[phase] * seconds for phase, seconds in large.seconds.items())
     query_s = large.query_s * growth**exponent
-    return Forecast(layout, build_s, query_s, large.exact_query_s * growth, large.recall)
+    return Forecast(layout, build_s, query_s, large.recall, large.exact_query_s * growth)
 
 
 def _try(
