@@ -16,6 +16,9 @@ from nearproof.neighbours.driver.timing import Answer
 from nearproof.sandbox.clock import Spent
 from nearproof.sandbox.guest import contention
 
+# Side by side, one test's rivals would disturb the other's stage.
+pytestmark = pytest.mark.xdist_group(__name__)
+
 ONE_CPU = {"cpus": 1}
 WORK = """
 def work(cpu_s):
@@ -97,7 +100,7 @@ def test_a_disturbed_probe_is_repeated(run, submit, tmp_path):
     work(0.15 * (len(xq) > 1))
     if isinstance(xq.base, __import__("mmap").mmap):
         print("timed")
-        os.system("rm -f ../../busy")
+        __import__("pathlib").Path("../../busy").unlink(missing_ok=True)
     return super().search(xq, k)
 """
     with busy(tmp_path, rivals=9):
