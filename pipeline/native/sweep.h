@@ -32,8 +32,12 @@ void for_each_scan(const Kernel& kernel, const Lists& lists, const Visits& visit
     }
     const uint32_t bytes_ahead =
         (std::min<uint32_t>(rows_ahead, kSegmentRows) + kBlockRows - 1) / kBlockRows * stride;
-    const uint32_t lines = job.block_count * (lists.dim / 8);
-    job.ahead_step = (bytes_ahead + lines * groups - 1) / (lines * groups);
+    const uint32_t lines = job.block_count * (lists.dim / 8), steps = lines * groups;
+    // A step fetches one cache line, so what the scan has too few steps for is fetched at once.
+    const uint32_t paced = std::min(bytes_ahead, steps * kLineBytes);
+    prefetch_far(job.ahead, bytes_ahead - paced);
+    job.ahead += bytes_ahead - paced;
+    job.ahead_step = (paced + steps - 1) / steps;
 
     for (uint32_t done = 0; done < visitors; done += width, job.ahead += job.ahead_step * lines) {
       job.query_count = std::min(width, visitors - done);

@@ -1,11 +1,7 @@
 // The threads of one call. They end with it, so a process may fork between calls.
 #pragma once
 
-#include <pthread.h>
-#include <sched.h>
-
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -16,20 +12,29 @@
 #include <utility>
 #include <vector>
 
+#include "placement.h"
+
 namespace nearproof {
 
-// The caller is worker 0. It never waits for a thread that has yet to start or wake: whoever is
-// there does the work.
+// The caller is worker 0. No work waits for a thread that has yet to start or wake: whoever is
+// there does it.
 class Team {
  public:
   // A team of one starts no thread.
   explicit Team(int size = 1)
-      : size_(size), stretches_(size > 1 ? size : 0), helpers_(recruit(0)) {}
+      : size_(size), stretches_(size > 1 ? size : 0), helpers_(size > 1 ? size - 1 : 0) {
+    recruit(0);
+  }
 
+  // A helper comes after the one that starts it, so by its turn it has a thread or never will.
   ~Team() {
     if (size_ == 1) return;
     announce(nullptr, true);
-    join(helpers_);
+    for (Helper& helper : helpers_) {
+      if (!helper.thread.joinable()) continue;
+      wait_for(helper.thread.native_handle(), helper.is_present);
+      helper.thread.join();
+    }
   }
 
   int size() const { return size_; }
@@ -67,7 +72,11 @@ class Team {
 
  private:
   using Job = std::function<void(int)>;
-  using Helpers = std::array<std::thread, 2>;
+  struct Helper {
+    std::thread thread;
+    pthread_t self;  // since it may be at work before its maker has stored `thread`
+    std::atomic<bool> is_present = true, is_busy = false;
+  };
   struct alignas(128) Stretch {
     void open(size_t begin, size_t end) { front = begin, back = end, left = end - begin; }
 
@@ -76,47 +85,44 @@ class Team {
     std::atomic<ptrdiff_t> left;
   };
 
+  static constexpr std::chrono::microseconds kPatience{300};
+
   // Each worker starts two more, so that 64 are running after six steps.
-  Helpers recruit(int worker) {
-    Helpers helpers;
+  void recruit(int worker) {
     try {
-      for (int i = 0, next = 2 * worker + 1; i < 2 && next < size_; ++i, ++next) {
-        helpers[i] = std::thread([this, next] { serve(next); });
-        send_away(helpers[i]);
+      for (int next = 2 * worker + 1; next <= 2 * worker + 2 && next < size_; ++next) {
+        std::thread& thread = helpers_[next - 1].thread = std::thread([=, this] { serve(next); });
+        send_away(thread.native_handle());
       }
     } catch (const std::exception&) {
       // A limit on processes or memory leaves fewer threads, which find the same neighbours.
     }
-    return helpers;
   }
 
-  // Linux may queue a new thread behind its maker while another CPU is idle, and leave it there for
-  // longer than a short search takes.
-  static void send_away([[maybe_unused]] std::thread& helper) {
-#ifdef __linux__
-    cpu_set_t cpus;
-    const int here = sched_getcpu();
-    if (here < 0 || sched_getaffinity(0, sizeof cpus, &cpus) != 0) return;
-    CPU_CLR(here, &cpus);
-    if (CPU_COUNT(&cpus)) pthread_setaffinity_np(helper.native_handle(), sizeof cpus, &cpus);
-#endif
-  }
-
-  static void join(Helpers& helpers) {
-    for (std::thread& helper : helpers) {
-      if (helper.joinable()) helper.join();
-    }
-  }
-
-  // Returns with the lock held. Most waits are shorter than falling asleep and waking takes.
+  // Most waits are shorter than falling asleep and waking takes.
   template <class Condition>
-  std::unique_lock<std::mutex> await(std::condition_variable& signal, Condition holds) {
+  static bool spin_until(Condition holds) {
     using Clock = std::chrono::steady_clock;
-    const auto bedtime = Clock::now() + std::chrono::microseconds(300);
+    const auto bedtime = Clock::now() + kPatience;
     while (!holds() && Clock::now() < bedtime) std::this_thread::yield();
+    return holds();
+  }
+
+  // Waits for a helper to clear its flag. On a busy machine it may be queued behind another process
+  // for milliseconds, and then it gets the CPU that we leave idle. Returns whether it did.
+  bool wait_for(pthread_t helper, const std::atomic<bool>& flag) {
+    const auto is_clear = [&] { return !flag; };
+    int64_t used = cpu_nanoseconds(helper);
+    if (spin_until(is_clear)) return false;
     std::unique_lock lock(mutex_);
-    signal.wait(lock, holds);
-    return lock;
+    for (; flag; finished_.wait_for(lock, kPatience, is_clear)) {
+      const int64_t before = std::exchange(used, cpu_nanoseconds(helper));
+      if (used > before) continue;
+      bring_here(helper);
+      finished_.wait(lock, is_clear);
+      return true;
+    }
+    return false;
   }
 
   void announce(const Job* job, bool dismissed = false) {
@@ -132,7 +138,9 @@ class Team {
     announce(&job);
     attempt(job, 0);
     announce(nullptr);
-    const auto lock = await(finished_, [&] { return busy_ == 0; });
+    for (Helper& helper : helpers_) {
+      if (helper.is_busy && wait_for(helper.self, helper.is_busy)) send_away(helper.self);
+    }
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
@@ -146,20 +154,26 @@ class Team {
   }
 
   void serve(int worker) {
-    Helpers helpers = recruit(worker);
-    for (size_t seen = 0;;) {
-      auto lock = await(started_, [&] { return round_ > seen; });
-      if (dismissed_) break;
+    Helper& helper = helpers_[worker - 1];
+    helper.self = pthread_self();
+    if (!dismissed_) recruit(worker);
+    for (size_t seen = 0; helper.is_present;) {
+      const auto has_news = [&] { return round_ > seen; };
+      spin_until(has_news);
+      std::unique_lock lock(mutex_);
+      started_.wait(lock, has_news);
       seen = round_;
-      const Job* job = job_;
-      if (!job) continue;
-      ++busy_;
-      lock.unlock();
-      attempt(*job, worker);
-      lock.lock();
-      if (--busy_ == 0) finished_.notify_one();
+      if (dismissed_) {
+        helper.is_present = false;
+      } else if (const Job* job = job_) {
+        helper.is_busy = true;
+        lock.unlock();
+        attempt(*job, worker);
+        lock.lock();
+        helper.is_busy = false;
+      }
+      finished_.notify_one();
     }
-    join(helpers);
   }
 
   const int size_;
@@ -167,11 +181,10 @@ class Team {
   std::mutex mutex_;
   std::condition_variable started_, finished_;
   const Job* job_ = nullptr;
-  bool dismissed_ = false;
+  std::atomic<bool> dismissed_ = false;
   std::atomic<size_t> round_ = 0;
-  std::atomic<int> busy_ = 0;
   std::exception_ptr failure_;
-  Helpers helpers_;  // last, since they use the rest from their start
+  std::vector<Helper> helpers_;
 };
 
 }  // namespace nearproof

@@ -218,6 +218,25 @@ void check_grouping(size_t queries, uint32_t list_count) {
           expected[at]);
 }
 
+// A scan of a short list has fewer steps than the next list has cache lines.
+void check_prefetching_skips_no_line(const Kernel& kernel) {
+  const int64_t starts[] = {0, 1};
+  const uint32_t sizes[] = {kBlockRows, kSegmentRows}, route[] = {0, 1};
+  const float offsets[2] = {};
+  const int count = 2;
+  vector<uint8_t> blocks((1 + kSegmentRows / kBlockRows) * block_bytes(Coding::kNibbles, kHeadDim));
+  const Lists lists{blocks.data(), starts, sizes, 2, kHeadDim};
+  Team alone;
+  Visits visits;
+  visits.group({route, offsets, &count, 2, 1}, 2, alone);
+  const uint8_t* reached = nullptr;
+  for_each_scan(kernel, lists, visits, visits.list_of(0), 0, 1, [&](ScanJob& job, auto...) {
+    CHECK(job.ahead_step <= kLineBytes);
+    reached = job.ahead + job.ahead_step * job.block_count * kHeadDim / 8;
+  });
+  CHECK(reached == blocks.data() + blocks.size());
+}
+
 // Worker 0 is held up until the others have taken from its stretch too.
 void check_sharing() {
   constexpr int kPieces = 1000;
@@ -231,19 +250,34 @@ void check_sharing() {
   CHECK(calls == vector(kPieces, 1));
 }
 
-void check_a_helper_keeps_off_its_makers_cpu() {
-  const auto allowed = [] {
-    cpu_set_t cpus;
-    CHECK(sched_getaffinity(0, sizeof cpus, &cpus) == 0);
-    return CPU_COUNT(&cpus);
-  };
-  const int all = allowed();
-  std::atomic<int> of_helper = 0;
-  Team(2).share(2, 1, [&](size_t, size_t, int worker) {
-    if (worker == 1) of_helper = allowed();
-    while (of_helper == 0) std::this_thread::yield();
-  });
-  CHECK(of_helper == std::max(all - 1, 1) && allowed() == all);
+cpu_set_t allowed_cpus() {
+  cpu_set_t cpus;
+  CHECK(sched_getaffinity(0, sizeof cpus, &cpus) == 0);
+  return cpus;
+}
+
+void check_a_helper_has_the_callers_cpu_only_while_it_is_stalled() {
+  const cpu_set_t all = allowed_cpus();
+  if (CPU_COUNT(&all) == 1) return;
+  Team team(2);
+  cpu_set_t usual, lent;
+  for (int round = 0; round < 2; ++round) {
+    std::atomic<bool> has_looked = false;
+    team.share(2, 1, [&](size_t, size_t, int worker) {
+      while (worker == 0 && !has_looked) std::this_thread::yield();
+      if (worker == 0 || has_looked) return;
+      lent = usual = allowed_cpus();
+      has_looked = true;
+      for (int naps = 0; naps < 500 && CPU_EQUAL(&lent, &usual); ++naps) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+        lent = allowed_cpus();
+      }
+    });
+    CHECK(CPU_COUNT(&usual) == CPU_COUNT(&all) - 1);
+    CHECK(CPU_COUNT(&lent) == 1 && !CPU_EQUAL(&lent, &usual));
+  }
+  const cpu_set_t after = allowed_cpus();
+  CHECK(CPU_EQUAL(&after, &all));
 }
 
 // `model` has a group without any list. The queries nearest to it find nothing.
@@ -310,7 +344,8 @@ int main(int, char** arguments) {
   check_grouping(3001, 5000);
   check_grouping(5, 5000);
   check_grouping(0, 5000);
+  check_prefetching_skips_no_line(kernel);
   check_sharing();
-  check_a_helper_keeps_off_its_makers_cpu();
+  check_a_helper_has_the_callers_cpu_only_while_it_is_stalled();
   std::puts("passed");
 }
