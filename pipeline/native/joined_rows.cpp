@@ -78,8 +78,8 @@ void PairScan::run(const Kernel& kernel, const JoinedRows& rows, Range hosts,
   const size_t scans = (visitors.size() + kernel.width - 1) / kernel.width;
   const size_t lines = blocks * (rows.dim / 8), end = hosts.first + hosts.count;
   job.ahead = reinterpret_cast<const uint8_t*>(rows.code(end));
-  job.ahead_step =
-      std::min<size_t>(hosts.count, rows.count - end) * rows.code_bytes / (scans * lines);
+  const size_t bytes_ahead = std::min<size_t>(hosts.count, rows.count - end) * rows.code_bytes;
+  job.ahead_step = std::min<size_t>(bytes_ahead / (scans * lines), kLineBytes);
   std::fill_n(bounds, blocks * kBlockRows, -INFINITY);
   scores_.reserve(kMaxScanWidth * kSegmentRows);
   places_.reserve(kMaxScanWidth * kSegmentRows);

@@ -30,16 +30,17 @@ inline void bring_here(pthread_t thread) {
   pthread_setaffinity_np(thread, sizeof cpus, &cpus);
 }
 
+// Negative if it is unknown.
 inline int64_t cpu_nanoseconds(pthread_t thread) {
   clockid_t clock;
-  timespec used{};
-  if (pthread_getcpuclockid(thread, &clock) == 0) clock_gettime(clock, &used);
+  timespec used;
+  if (pthread_getcpuclockid(thread, &clock) != 0 || clock_gettime(clock, &used) != 0) return -1;
   return used.tv_sec * 1'000'000'000 + used.tv_nsec;
 }
 #else
 inline void send_away(pthread_t) {}
 inline void bring_here(pthread_t) {}
-inline int64_t cpu_nanoseconds(pthread_t) { return 0; }
+inline int64_t cpu_nanoseconds(pthread_t) { return -1; }
 #endif
 
 }  // namespace nearproof

@@ -117,7 +117,7 @@ class Team {
     std::unique_lock lock(mutex_);
     for (; flag; finished_.wait_for(lock, kPatience, is_clear)) {
       const int64_t before = std::exchange(used, cpu_nanoseconds(helper));
-      if (used > before) continue;
+      if (used > before || used < 0) continue;
       bring_here(helper);
       finished_.wait(lock, is_clear);
       return true;

@@ -250,31 +250,40 @@ void check_sharing() {
   CHECK(calls == vector(kPieces, 1));
 }
 
-cpu_set_t allowed_cpus() {
+cpu_set_t allowed_cpus(pthread_t thread = pthread_self()) {
   cpu_set_t cpus;
-  CHECK(sched_getaffinity(0, sizeof cpus, &cpus) == 0);
+  CHECK(pthread_getaffinity_np(thread, sizeof cpus, &cpus) == 0);
   return cpus;
 }
 
 void check_a_helper_has_the_callers_cpu_only_while_it_is_stalled() {
   const cpu_set_t all = allowed_cpus();
   if (CPU_COUNT(&all) == 1) return;
+  const pthread_t caller = pthread_self();
   Team team(2);
-  cpu_set_t usual, lent;
+  cpu_set_t usual, lent, callers;
   for (int round = 0; round < 2; ++round) {
     std::atomic<bool> has_looked = false;
     team.share(2, 1, [&](size_t, size_t, int worker) {
       while (worker == 0 && !has_looked) std::this_thread::yield();
-      if (worker == 0 || has_looked) return;
+      if (worker == 0) {
+        // Or a busy machine may move the caller to the CPU that the helper leaves idle.
+        CHECK(sched_setaffinity(0, sizeof callers, &callers) == 0);
+        return;
+      }
       lent = usual = allowed_cpus();
+      CPU_XOR(&callers, &all, &usual);
       has_looked = true;
       for (int naps = 0; naps < 500 && CPU_EQUAL(&lent, &usual); ++naps) {
         std::this_thread::sleep_for(std::chrono::milliseconds(10));
         lent = allowed_cpus();
       }
+      const cpu_set_t of_caller = allowed_cpus(caller);
+      CHECK(CPU_EQUAL(&of_caller, &callers));
+      CHECK(pthread_setaffinity_np(caller, sizeof all, &all) == 0);
     });
     CHECK(CPU_COUNT(&usual) == CPU_COUNT(&all) - 1);
-    CHECK(CPU_COUNT(&lent) == 1 && !CPU_EQUAL(&lent, &usual));
+    CHECK(CPU_EQUAL(&lent, &callers));
   }
   const cpu_set_t after = allowed_cpus();
   CHECK(CPU_EQUAL(&after, &all));
