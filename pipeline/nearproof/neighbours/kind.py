@@ -160,7 +160,10 @@ class NeighbourKind(Kind[T, SearchRecord]):
             yield f"Rechecked: {record.recheck.reason}"
         gate = record.scoring_key("recall_gate")
         if isinstance(gate, int | float) and record.status in ("ok", "below_gate"):
-            figures = [(p.number, p.recall_2026, p.seconds) for p in record.probes]
+            # A probe that lost the laps, or took no part in them, only seems to beat the winner.
+            winner_counts = record.counted and (record.counted.recall_2026 or 0) >= gate
+            probes = [p for p in record.probes if not (winner_counts and record.is_unconfirmed(p))]
+            figures = [(p.number, p.recall_2026, p.seconds) for p in probes]
             yield from by_2026_evaluator(gate, figures)
 
 
