@@ -19,8 +19,8 @@ from nearproof.data.vectors import Array
 from nearproof.errors import InputError
 from nearproof.index import Index, RecallWarning, clock_hz
 
-PRODUCTS_PER_CYCLE = {"avx2": 64, "avx512": 64, "avx512-vnni": 128, "amx": 1024, "neon": 64}
-"""The 8-bit multiplies that one core is assumed to manage at best."""
+PRODUCTS_PER_CYCLE = {"avx2": 64, "avx512": 64, "avx512-vnni": 128, "amx": 128, "neon": 64}
+"""The 8-bit multiplies that one core is assumed to manage at best. Lists never use AMX's tiles."""
 
 EFFORT_RANGE = 64
 

@@ -77,9 +77,9 @@ void project_rows(const Kernel& kernel, const Projection& projection, const uint
   const int dim = projection.dim, padded = projection.padded_dim;
   const size_t row_bytes = size_t(dim) * element_bytes(element);
   std::vector<float> values(padded);
-  std::vector<int8_t> codes(kernel.width * padded);
-  for (size_t first = 0; first < count; first += kernel.width) {
-    const size_t end = std::min(count, first + kernel.width);
+  std::vector<int8_t> codes(kernel.byte_width * padded);
+  for (size_t first = 0; first < count; first += kernel.byte_width) {
+    const size_t end = std::min(count, first + kernel.byte_width);
     ScanQuery group[kMaxScanWidth];
     for (size_t row = first; row < end; ++row) {
       kernel.to_floats(rows + row * row_bytes, dim, element, values.data());

@@ -202,7 +202,7 @@ uint64_t FlatScan::run(const Model& model, RowSet rows, const float* vectors, si
   const bool in_file = !model.originals.memory,
              coded = std::min(count, rows.count) >= kFewestToCode;
   const size_t stride = pieces_ * block_bytes(Coding::kBytes, piece_dim_);
-  const size_t width = model.kernel->width, padded = pieces_ * piece_dim_;
+  const size_t width = model.kernel->byte_width, padded = pieces_ * piece_dim_;
   // The rows in a file may lie far apart.
   const size_t weight =
       std::max(stride, kBlockRows * model.originals.stride_bytes / (coded ? 4 : 1));

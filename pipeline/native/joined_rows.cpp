@@ -75,7 +75,7 @@ void PairScan::run(const Kernel& kernel, const JoinedRows& rows, Range hosts,
               nullptr,
               0};
   // The next stretch is mostly the next to be scanned.
-  const size_t scans = (visitors.size() + kernel.width - 1) / kernel.width;
+  const size_t scans = (visitors.size() + kernel.byte_width - 1) / kernel.byte_width;
   const size_t lines = blocks * (rows.dim / 8), end = hosts.first + hosts.count;
   job.ahead = reinterpret_cast<const uint8_t*>(rows.code(end));
   const size_t bytes_ahead = std::min<size_t>(hosts.count, rows.count - end) * rows.code_bytes;
@@ -84,14 +84,14 @@ void PairScan::run(const Kernel& kernel, const JoinedRows& rows, Range hosts,
   scores_.reserve(kMaxScanWidth * kSegmentRows);
   places_.reserve(kMaxScanWidth * kSegmentRows);
 
-  for (size_t done = 0; done < visitors.size(); done += kernel.width) {
-    job.query_count = std::min<size_t>(kernel.width, visitors.size() - done);
+  for (size_t done = 0; done < visitors.size(); done += kernel.byte_width) {
+    job.query_count = std::min<size_t>(kernel.byte_width, visitors.size() - done);
     for (int i = 0; i < job.query_count; ++i) {
       const uint32_t visitor = visitors[done + i];
       const RowScale& own = rows.scales[visitor];
       group[i] = {rows.code(visitor), {own.start[0], own.start[1]},   own.scale,
                   own.bias,           pools.worst(pool_of(done + i)), 0};
-      const size_t next = done + i + kernel.width;
+      const size_t next = done + i + kernel.byte_width;
       if (next >= visitors.size()) continue;
       prefetch_far(rows.code(visitors[next]), rows.dim);
       prefetch(&rows.scales[visitors[next]]);
@@ -99,7 +99,7 @@ void PairScan::run(const Kernel& kernel, const JoinedRows& rows, Range hosts,
     }
     kernel.scan_bytes(job);
     job.ahead += job.ahead_step * lines;
-    if (serves == Serves::kBoth && done % (4 * kernel.width) == 0) {
+    if (serves == Serves::kBoth && done % (4 * kernel.byte_width) == 0) {
       for (uint32_t row = 0; row < hosts.count; ++row) bounds[row] = pools.worst(hosts.first + row);
     }
     // An empty pool would be offered every row. One of the best may be the visitor itself.

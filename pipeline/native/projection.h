@@ -33,8 +33,8 @@ struct Projection {
   // not finite.
   Quantized centre(const Kernel& kernel, float* values, int8_t* code) const;
 
-  // Writes `outputs` coordinates for each of at most `kernel.width` coded vectors, and meanwhile
-  // prefetches `next`.
+  // Writes `outputs` coordinates for each of at most `kernel.byte_width` coded vectors, and
+  // meanwhile prefetches `next`.
   void project(const Kernel& kernel, std::span<const ScanQuery> vectors, int outputs,
                float* coordinates, std::span<const uint8_t> next) const;
 };

@@ -74,8 +74,10 @@ void Queries::prepare(const float* vectors, size_t begin, size_t end, Buffer<flo
   float* projected = scratch.reserve(spare + kMaxScanWidth * (outputs + padded / 4));
   float* values = projected + kMaxScanWidth * outputs;
   auto* codes = reinterpret_cast<int8_t*>(values + spare);
-  for (size_t first = begin; first < end; first += kernel.width) {
-    const size_t count = std::min<size_t>(kernel.width, end - first);
+  // Wider scans would wake AMX's tiles, which costs a search more than they save it.
+  const size_t width = std::min(kernel.nibble_width, kernel.byte_width);
+  for (size_t first = begin; first < end; first += width) {
+    const size_t count = std::min(width, end - first);
     ScanQuery group[kMaxScanWidth];
     for (size_t i = 0; i < count; ++i) {
       group[i] = centre(first + i, vectors + (first + i) * dim, values, codes + i * padded);

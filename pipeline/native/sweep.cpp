@@ -30,9 +30,10 @@ void Sweep::scan(const VisitedList* visited, uint32_t first, uint32_t visitors,
       shortlists.prepare_scan(group[i].query, group[i].offset, queries[i]);
       if (row > 0) continue;
       shortlists.prefetch_end(group[i].query);
-      prefetch(&shortlists[visits[std::min(visit + 3 * kernel.width, last_visit)].query]);
-      prefetch(shortlists[visits[std::min(visit + kernel.width, last_visit)].query].scan.code,
-               lists.dim);
+      prefetch(&shortlists[visits[std::min(visit + 3 * kernel.nibble_width, last_visit)].query]);
+      prefetch(
+          shortlists[visits[std::min(visit + kernel.nibble_width, last_visit)].query].scan.code,
+          lists.dim);
     }
     job.queries = queries, job.scores = scores[0], job.hits = hits[0], job.stride = kSegmentRows;
     kernel.scan_nibbles(job);

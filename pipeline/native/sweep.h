@@ -12,7 +12,7 @@ template <class Scan>
 void for_each_scan(const Kernel& kernel, const Lists& lists, const Visits& visits,
                    const VisitedList* visited, uint32_t first, uint32_t visitors, Scan scan) {
   const uint32_t list = visited->list, size = lists.sizes[list];
-  const uint32_t groups = (visitors + kernel.width - 1) / kernel.width;
+  const uint32_t groups = (visitors + kernel.nibble_width - 1) / kernel.nibble_width;
   const uint32_t width = (visitors + groups - 1) / groups;
   const size_t stride = lists.stride();
 

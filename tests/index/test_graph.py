@@ -78,7 +78,7 @@ def test_the_cosine_ignores_lengths():
 
 
 @pytest.mark.usefixtures("no_index")
-@pytest.mark.parametrize("kernel", [name for name in supported_kernels() if name != "amx"])
+@pytest.mark.parametrize("kernel", supported_kernels())
 def test_threads_and_kernels_change_no_result(kernel):
     rows = draw(2, 40)
     expected = knn_graph(

@@ -1,6 +1,9 @@
 // What the two test programs share. Each takes the name of the kernel to test.
 #pragma once
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -24,6 +27,10 @@ namespace nearproof {
     kAmxKernel, kNeonKernel;
 
 inline const Kernel& linked_kernel(const char* name) {
+#if defined(__x86_64__)
+  // This asks Linux for the tiles. It fails on a CPU without them, where the stand-in needs none.
+  if (std::strcmp(name, "amx") == 0) syscall(SYS_arch_prctl, 0x1023, 18);
+#endif
   for (const Kernel* kernel :
        {&kPortableKernel, &kAvx2Kernel, &kAvx512Kernel, &kVnniKernel, &kAmxKernel, &kNeonKernel}) {
     if (kernel && std::strcmp(kernel->name, name) == 0) return *kernel;

@@ -220,12 +220,14 @@ vector<T> filled(int count, Make make) {
 
 void check_scans(const Kernel& kernel) {
   for (Coding coding : {Coding::kNibbles, Coding::kBytes}) {
-    for (int queries = 1; queries <= kernel.width; ++queries) {
+    const int width = coding == Coding::kNibbles ? kernel.nibble_width : kernel.byte_width;
+    for (int queries = 1; queries <= width; ++queries) {
       for (int dim : {8, 72, 128}) check_scan(kernel, coding, dim, queries, 1 + queries % 3);
     }
+    for (int dim : {64, 120, 136, 256}) check_scan(kernel, coding, dim, width, 5);
     // At 16, 32, 512 and 2048, equal values come nearest to both norm bounds.
     for (int dim : {16, 32, 56, 64, 512, 776, 2048, kMaxDim + 8})
-      check_scan(kernel, coding, dim, kernel.width, 1);
+      check_scan(kernel, coding, dim, width, 1);
   }
   for (int bytes : {16, 32, 48, 64, 400, 4096}) {
     for (Fill fill : {Fill::kRandom, Fill::kHighest, Fill::kLowest})
@@ -388,7 +390,8 @@ void check_pairs(const Kernel& kernel) {
   for (int count : {1, 9, 16}) {
     for (int dim : {8, 32, 72}) check_lay_out(kernel, count, dim);
   }
-  for (int blocks : {1, 5, 16}) check_pick_pairs(kernel, blocks == 5 ? 1 : kernel.width, blocks);
+  for (int blocks : {1, 5, 16})
+    check_pick_pairs(kernel, blocks == 5 ? 1 : kernel.byte_width, blocks);
   for (int width : {8, 16, 24}) {
     for (int count : {0, 1, 9}) check_reach(kernel, width, count);
   }

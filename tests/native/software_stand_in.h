@@ -9,6 +9,13 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "kernels/portable.cpp"
+
+namespace nearproof {
+// The kernel leaves its small jobs to this one.
+constinit const Kernel kVnniKernel = make_kernel<PortableScan, kVnniWidth>("stand-in");
+}  // namespace nearproof
+
 namespace stand_in {
 
 // The operand of ldtilecfg.

@@ -19,22 +19,25 @@ NATIVE = HERE.parents[1] / "pipeline" / "native"
 FLAGS = ("-std=c++20", "-O1", "-ffp-contract=off", "-Wno-psabi", "-pthread", f"-I{NATIVE}")
 AVX2 = ("-mavx2", "-mf16c", "-mpopcnt")
 AVX512 = (*AVX2, "-mavx512bw", "-mavx512dq", "-mavx512vl")
+VNNI = (*AVX512, "-mavx512vnni")
+AMX = (*VNNI, "-mamx-tile", "-mamx-int8", "-include", NATIVE / "kernels" / "vnni.cpp")
 # Only the kernels that really run are optimized. The rest takes longer to compile than to run.
 QUICKLY = "-O0"
 STAND_IN = (*AVX2, QUICKLY, "-include", HERE / "software_stand_in.h")
+RUNNABLE = supported_kernels()
 KERNELS = {
     "portable": (NATIVE / "kernels" / "portable.cpp",),
     "avx2": (NATIVE / "kernels" / "avx2.cpp", *AVX2),
     "avx512": (NATIVE / "kernels" / "avx512.cpp", *AVX512),
-    "avx512-vnni": (NATIVE / "kernels" / "vnni.cpp", *AVX512, "-mavx512vnni"),
-    "amx": (NATIVE / "kernels" / "amx.cpp", *STAND_IN),
+    "avx512-vnni": (NATIVE / "kernels" / "vnni.cpp", *VNNI),
+    "amx": (NATIVE / "kernels" / "amx.cpp", *AMX),
+    "amx stand-in": (NATIVE / "kernels" / "amx.cpp", *STAND_IN),
     "neon": (NATIVE / "kernels" / "neon.cpp", "-march=armv8.2-a+dotprod"),
 }
 # As one translation unit, the engine compiles in a fraction of the time.
 ENGINE = [f"-include{path}" for path in sorted(NATIVE.glob("*.cpp")) if path.name != "module.cpp"]
 KERNEL_CHECKS = (HERE / "kernel_checks.cpp", QUICKLY)
 SEARCH_CHECKS = (HERE / "search_checks.cpp", QUICKLY, *ENGINE)
-RUNNABLE = [name for name in supported_kernels() if name != "amx"]
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ def output_of(tmp_path_factory):
         program = tmp_path_factory.mktemp("program") / "checks"
         objects = compiled(toolchain, checks), compiled(toolchain, KERNELS[kernel])
         run(*toolchain.compiler, *FLAGS, *objects, "-o", program)
-        return run(*toolchain.launcher, program, kernel)
+        return run(*toolchain.launcher, program, kernel.split()[0])
 
     return build_and_run
 
@@ -84,7 +87,8 @@ def test_a_kernel_agrees_with_plain_loops_under_asan_and_ubsan(output_of, kernel
 
 @pytest.mark.skipif("avx2" not in RUNNABLE, reason="the stand-in runs on AVX2")
 def test_the_amx_kernel_agrees_with_plain_loops_on_a_software_stand_in(output_of):
-    assert output_of(ASAN_AND_UBSAN, KERNEL_CHECKS, "amx") == "passed\n"
+    """It is of use beside real tiles too, because a sanitizer does not see what they read."""
+    assert output_of(ASAN_AND_UBSAN, KERNEL_CHECKS, "amx stand-in") == "passed\n"
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs a compiler for x86-64")

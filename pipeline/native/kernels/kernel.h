@@ -29,7 +29,7 @@ static inline ScanQuery scan_query(const int8_t* code, const Quantized& quantize
   return {code, {start(0), start(1)}, quantized.scale, 0, 0, 0};
 }
 
-constexpr int kMaxScanWidth = 16;
+constexpr int kVnniWidth = 8, kMaxScanWidth = 16;
 
 // Scores `block_count` blocks for `query_count` queries.
 struct ScanJob {
@@ -37,7 +37,7 @@ struct ScanJob {
   int block_count;
   int dim;  // a multiple of 8
   const ScanQuery* queries;
-  int query_count;  // from 1 to Kernel::width
+  int query_count;  // from 1 to the kernel's width
   float* scores;    // (query_count, stride)
   uint16_t* hits;   // (query_count, stride / 16): a bit for each score up to the threshold
   size_t stride;
@@ -74,7 +74,7 @@ struct Range {
 // or reached for 16 more.
 struct Kernel {
   const char* name;
-  int width;  // the most queries in one ScanJob
+  int nibble_width, byte_width;  // the most queries in one ScanJob
   void (*scan_nibbles)(const ScanJob&);
   void (*scan_bytes)(const ScanJob&);
   // Sum of `low nibble * query[j] + high nibble * query[bytes + j]`; `bytes` is a multiple of 16.

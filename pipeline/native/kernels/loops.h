@@ -149,13 +149,14 @@ inline Quantized quantize(const float* values, int count, float largest, float h
 }
 
 // A kernel from an instruction set's scan, a class with `run<queries>(job)`, and the loops above.
-template <template <Coding> class Scan, int kWidth>
+template <template <Coding> class Scan, int kNibbleWidth, int kByteWidth = kNibbleWidth>
 constexpr Kernel make_kernel(const char* name) {
-  static_assert(kWidth <= kMaxScanWidth);
+  static_assert(kNibbleWidth <= kMaxScanWidth && kByteWidth <= kMaxScanWidth);
   return {name,
-          kWidth,
-          scan_unrolled<Scan<Coding::kNibbles>, kWidth>,
-          scan_unrolled<Scan<Coding::kBytes>, kWidth>,
+          kNibbleWidth,
+          kByteWidth,
+          scan_unrolled<Scan<Coding::kNibbles>, kNibbleWidth>,
+          scan_unrolled<Scan<Coding::kBytes>, kByteWidth>,
           dot_nibbles,
           quantize,
           cut,

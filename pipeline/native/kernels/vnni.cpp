@@ -69,6 +69,6 @@ struct VnniScan {
 
 }  // namespace
 
-constinit const Kernel kVnniKernel = make_kernel<VnniScan, 8>("avx512-vnni");
+constinit const Kernel kVnniKernel = make_kernel<VnniScan, kVnniWidth>("avx512-vnni");
 
 }  // namespace nearproof

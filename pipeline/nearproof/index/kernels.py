@@ -5,9 +5,6 @@ import os
 from nearproof.errors import InputError
 from nearproof.index import _native
 
-# No CPU or emulator has run this for us, so it is used only when asked for by name.
-_UNPROVEN = ("amx",)
-
 
 def supported_kernels() -> list[str]:
     """The kernels that this CPU can run, slowest first."""
@@ -15,11 +12,11 @@ def supported_kernels() -> list[str]:
 
 
 def choose_kernel(name: str | None = None) -> str:
-    """The named kernel, or the one in NEARPROOF_KERNEL, or the fastest proven one."""
+    """The named kernel, or the one in NEARPROOF_KERNEL, or the fastest one."""
     supported = supported_kernels()
     name = name or os.environ.get("NEARPROOF_KERNEL")
     if not name:
-        return next(kernel for kernel in reversed(supported) if kernel not in _UNPROVEN)
+        return supported[-1]
     if name not in supported:
         raise InputError(f"This CPU has no kernel {name!r}. It can run: {', '.join(supported)}.")
     return name
