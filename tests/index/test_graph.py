@@ -79,8 +79,9 @@ def test_the_cosine_ignores_lengths():
 
 @pytest.mark.usefixtures("no_index")
 @pytest.mark.parametrize("kernel", supported_kernels())
-def test_threads_and_kernels_change_no_result(kernel):
-    rows = draw(2, 40)
+@pytest.mark.parametrize("dim", [40, 136])
+def test_threads_and_kernels_change_no_result(kernel, dim):
+    rows = draw(2, dim)
     expected = knn_graph(
         rows, K, threads=1, kernel=supported_kernels()[1 % len(supported_kernels())]
     )

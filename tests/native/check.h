@@ -27,7 +27,7 @@ namespace nearproof {
     kAmxKernel, kNeonKernel;
 
 inline const Kernel& linked_kernel(const char* name) {
-#if defined(__x86_64__)
+#if defined(__linux__) && defined(__x86_64__)
   // This asks Linux for the tiles. It fails on a CPU without them, where the stand-in needs none.
   if (std::strcmp(name, "amx") == 0) syscall(SYS_arch_prctl, 0x1023, 18);
 #endif

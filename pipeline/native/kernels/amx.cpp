@@ -6,6 +6,7 @@ namespace nearproof {
 namespace {
 
 constexpr int kTileDims = 64;
+constexpr int kMostDims = 2048;  // the queries' copies then take 32 KiB of the stack
 
 typedef uint8_t Line __attribute__((vector_size(kLineBytes)));
 
@@ -104,7 +105,7 @@ class TileScan {
   ScanJob job_;
   const int steps_;
   WideInts dots_[2][kMaxScanWidth];
-  Line queries_[kMaxAxes / kTileDims][kMaxScanWidth];
+  Line queries_[kMostDims / kTileDims][kMaxScanWidth];
 };
 
 template <Coding kCoding>
@@ -116,7 +117,7 @@ struct AmxScan {
     const auto narrow =
         kCoding == Coding::kBytes ? kVnniKernel.scan_bytes : kVnniKernel.scan_nibbles;
     if (kQueries <= kVnniWidth) return narrow(job);
-    if (job.dim >= kTileDims) return TileScan(job).run(kShapes);
+    if (job.dim >= kTileDims && job.dim <= kMostDims) return TileScan(job).run(kShapes);
     ScanJob half = job;
     half.query_count = kVnniWidth;
     narrow(half);

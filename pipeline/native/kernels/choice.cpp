@@ -37,8 +37,10 @@ std::vector<const Kernel*> detect() {
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512dq")) {
     kernels.push_back(&kAvx512Kernel);
-    if (__builtin_cpu_supports("avx512vnni")) kernels.push_back(&kVnniKernel);
-    if (has_amx()) kernels.push_back(&kAmxKernel);
+    if (__builtin_cpu_supports("avx512vnni")) {
+      kernels.push_back(&kVnniKernel);
+      if (has_amx()) kernels.push_back(&kAmxKernel);
+    }
   }
 #elif defined(__aarch64__) && defined(__linux__)
   if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) kernels.push_back(&kNeonKernel);

@@ -37,7 +37,7 @@ struct ScanJob {
   int block_count;
   int dim;  // a multiple of 8
   const ScanQuery* queries;
-  int query_count;  // from 1 to the kernel's width
+  int query_count;  // from 1 to Kernel::nibble_width or byte_width
   float* scores;    // (query_count, stride)
   uint16_t* hits;   // (query_count, stride / 16): a bit for each score up to the threshold
   size_t stride;
