@@ -14,11 +14,9 @@ from nearproof.errors import InputError
 from nearproof.neighbours.driver import tira
 from nearproof.neighbours.driver.claims import Witnessed, check_claims, sum_up_claims
 from nearproof.neighbours.driver.inputs import evict_inputs, take_inputs
-from nearproof.neighbours.driver.timing import least_seconds
-from nearproof.neighbours.driver.verdict import conclude, make_judge
+from nearproof.neighbours.driver.verdict import conclude, conclude_on_container, make_judge
 from nearproof.neighbours.driver.written import SUFFIXES, Counter, new_results_folder, tidy
 from nearproof.neighbours.judge.validation import Validate, natural_order, validate_searches
-from nearproof.neighbours.laps import Lap, Pace
 from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.runs.dockerignore import dockerignored
@@ -167,9 +165,8 @@ class _ProgramRun:
                     f"{results.name}/ keeps {count:,} of the entry's files that are no probes."
                 )
         if self.task.times_the_container:
-            self._count_the_container()
-        else:
-            self._check_claims(wall_s + (0 if self.task.has_queries else job.record.buildtime or 0))
+            return conclude_on_container(self.task, job, self.data)
+        self._check_claims(wall_s + (0 if self.task.has_queries else job.record.buildtime or 0))
         conclude(self.task, job, job.record.probes)
 
     def _set_probes_aside(self) -> None:
@@ -197,18 +194,6 @@ class _ProgramRun:
                         self._collect(mounts["results"].source)
                 raise
             return time.monotonic() - started
-
-    def _count_the_container(self) -> None:
-        """Every probe is charged all that the entry's commands took."""
-        record = self.job.record
-        seconds = sum(stage.wall_s for stage in record.stages)
-        lost_s = min(seconds, sum(stage.lost_s or 0 for stage in record.stages))
-        cpu_s, threads = sum(stage.cpu_s for stage in record.stages), self.job.limits.threads
-        pace = Pace.of([Lap(seconds, least_seconds(seconds, lost_s, cpu_s, threads))])
-        record.disturbed = pace.is_disturbed
-        for probe in record.probes:
-            probe.querytime, probe.latency_ms = seconds, 1000 * seconds / self.data.query_count
-            probe.lost_s, probe.querytime_interval = lost_s, (pace.low_s, pace.high_s)
 
     def _check_claims(self, wall_s: float) -> None:
         record, stage = self.job.record, self.job.record.stages[-1]

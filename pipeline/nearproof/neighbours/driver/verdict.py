@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nearproof.data import Dataset
-from nearproof.neighbours.driver.timing import is_disturbed
+from nearproof.neighbours.driver.timing import is_disturbed, least_seconds
 from nearproof.neighbours.judge import Judge, Probe, decide
 from nearproof.neighbours.laps import Lap, Pace
 from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe, SearchRecord
@@ -85,3 +85,17 @@ def _would_pass_undisturbed(task: NeighbourTask, probe: SearchProbe) -> bool:
     share /= _SHARED_CACHES if is_disturbed(probe.seconds, probe.lost_s) else 1
     undisturbed = probe.model_copy(update={"latency_ms": share * probe.latency_ms})
     return decide(task.scoring, as_probes([undisturbed])).passed
+
+
+def conclude_on_container(task: NeighbourTask, job: SearchJob, data: Dataset) -> None:
+    """Every probe is charged all that the entry's commands took."""
+    record = job.record
+    seconds = sum(stage.wall_s for stage in record.stages)
+    lost_s = min(seconds, sum(stage.lost_s or 0 for stage in record.stages))
+    cpu_s, threads = sum(stage.cpu_s for stage in record.stages), job.limits.threads
+    pace = Pace.of([Lap(seconds, least_seconds(seconds, lost_s, cpu_s, threads))])
+    record.disturbed = pace.is_disturbed
+    for probe in record.probes:
+        probe.querytime, probe.latency_ms = seconds, 1000 * seconds / data.query_count
+        probe.lost_s, probe.querytime_interval = lost_s, (pace.low_s, pace.high_s)
+    conclude(task, job, record.probes)
