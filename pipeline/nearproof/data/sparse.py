@@ -6,7 +6,7 @@ That is three int64 (rows, columns, non-zeros), int64 `indptr`, int32 `indices` 
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -68,6 +68,10 @@ class SparseFile(VectorFile):
     @property
     def values_per_row(self) -> int:
         return self.stride_bytes // 8
+
+    @cached_property
+    def centre(self) -> Array:
+        return np.zeros(1)
 
     @property
     def starts(self) -> tuple[int, int, int]:

@@ -2,8 +2,9 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,23 @@ Metric = Literal["l2", "ip"]
 
 BLOCK_BYTES = 32 << 20
 MAX_VALUE = 1e15  # Its square, summed over 16,384 dimensions, is still a float32.
+TIE = 1e-6
+"""Distances are tied if they differ by no more than this share. See `tie_margins`."""
+_CENTRE_ROWS = 64
+
+
+class Rows(Protocol):
+    """What it takes to search vectors and to measure distances to them."""
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def values_per_row(self) -> int: ...
+
+    def block(self, start: int, stop: int) -> Array: ...
+
+    def take(self, ids: Array) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -36,6 +54,11 @@ class VectorFile:
     @property
     def values_per_row(self) -> int:
         return self.dim
+
+    @cached_property
+    def centre(self) -> Array:
+        """A typical row, which moves with the data and not with its outliers."""
+        return np.asarray(np.median(self.take(spread(self.rows, _CENTRE_ROWS)).astype(float), 0))
 
     def block(self, start: int, stop: int) -> Array:
         """Rows `start` to `stop`, or to the end, in one sequential read."""
@@ -78,6 +101,11 @@ def block_rows(dim: int) -> int:
     return max(1, BLOCK_BYTES // (8 * dim))
 
 
+def spread(count: int, at_most: int) -> Array:
+    """Numbers under `count`, evenly apart."""
+    return np.unique(np.linspace(0, count - 1, at_most).astype(np.int64))
+
+
 def paired_distances(left: Array, right: Array, metric: Metric) -> Array:
     """L2, or 1 - dot, between each row of `left` and the same row of `right`, in float64."""
     sparse: Any = left
@@ -90,7 +118,7 @@ def paired_distances(left: Array, right: Array, metric: Metric) -> Array:
 
 
 def distances_to(
-    base: VectorFile, queries: Array, ids: Array, metric: Metric, progress: Progress = silent
+    base: Rows, queries: Array, ids: Array, metric: Metric, progress: Progress = silent
 ) -> Array:
     """The distance from query i to row `ids[i, j]`, or infinity where that id is negative."""
     distances = np.full(ids.shape, np.inf)
@@ -103,6 +131,22 @@ def distances_to(
         distances[slots] = paired_distances(queries[slots[0]], base.take(ids[slots]), metric)
         progress("Measuring the neighbours", start + len(chosen), len(owners))
     return distances
+
+
+def tie_margins(
+    distances: Array, base: VectorFile, queries: Array, metric: Metric, share: float = TIE
+) -> Array:
+    """By how much others may differ from `distances`, which has a row for each query, and be tied.
+
+    It is a share of a length that grows with the data's scale and ignores its offset. For L2 that
+    is the distance. A dot product has no natural zero, so it is its lead over a typical row's.
+    """
+    if metric == "l2":
+        return share * distances
+    dots = 1 - distances
+    typical = np.einsum("ij,j->i", queries, base.centre)[:, None] if base.centre.any() else 0
+    float64_rounding = np.spacing(1.0) * (1 + 16 * np.abs(dots))
+    return np.asarray(share * np.abs(dots - typical) + float64_rounding)
 
 
 def distance_scale(distances: Array, metric: Metric) -> Array:
