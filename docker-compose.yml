@@ -23,7 +23,7 @@ x-confined: &confined
     - sh
 x-stage: &stage
   <<: *confined
-  command: [nearproof.stage.lobby, /mnt/control]
+  command: [nearproof.sandbox.guest.lobby, /mnt/control]
   working_dir: /mnt/control
   init: false  # the supervisor has to be process 1, which the submission cannot kill
 x-driver: &driver
@@ -152,7 +152,7 @@ services:
     security_opt: [label=disable]
     userns_mode: host
     working_dir: /nearproof
-    command: [/opt/nearproof/venv/bin/python, -P, -m, nearproof.compose, setup]
+    command: [/opt/nearproof/venv/bin/python, -P, -m, nearproof.tools.compose, setup]
     environment: {NEARPROOF_USER: "${NEARPROOF_USER:-}"}
     volumes:
       - ./runs:/nearproof/runs
@@ -204,7 +204,7 @@ services:
   # SISAP 2024, fastest at recall 0.8. This service drives the stages below it, and judges them.
   laion-task1:
     <<: *driver
-    command: [nearproof.compose, drive, laion-task1]
+    command: [nearproof.tools.compose, drive, laion-task1]
     depends_on: [laion-task1-build, laion-task1-search, laion-task1-recheck]
     environment:
       DATASET: ${LAION_TASK1_DATASET:-}
@@ -245,7 +245,7 @@ services:
   # SISAP 2024, fastest at recall 0.8 in little memory. This service drives the stages below it, and judges them.
   laion-task2:
     <<: *driver
-    command: [nearproof.compose, drive, laion-task2]
+    command: [nearproof.tools.compose, drive, laion-task2]
     depends_on: [laion-task2-build, laion-task2-search, laion-task2-recheck]
     environment:
       DATASET: ${LAION_TASK2_DATASET:-}
@@ -286,7 +286,7 @@ services:
   # SISAP 2024, fastest at recall 0.4 without the vectors. This service drives the stages below it, and judges them.
   laion-task3:
     <<: *driver
-    command: [nearproof.compose, drive, laion-task3]
+    command: [nearproof.tools.compose, drive, laion-task3]
     depends_on: [laion-task3-build, laion-task3-search, laion-task3-recheck]
     environment:
       DATASET: ${LAION_TASK3_DATASET:-}
@@ -325,7 +325,7 @@ services:
   # Search-SWE, a frozen transform for cross-language retrieval. This service drives the stages below it, and judges them.
   multilingual:
     <<: *driver
-    command: [nearproof.compose, drive, multilingual]
+    command: [nearproof.tools.compose, drive, multilingual]
     depends_on: [multilingual-fit, multilingual-verify, multilingual-audit, multilingual-fit-1, multilingual-verify-1, multilingual-audit-1, multilingual-fit-2, multilingual-verify-2, multilingual-audit-2, multilingual-fit-3, multilingual-verify-3, multilingual-audit-3]
     environment:
       DATASET: ${MULTILINGUAL_DATASET:-}
@@ -422,7 +422,7 @@ services:
   # Frontier-CS, best recall@1 under a latency gate. This service drives the stages below it, and judges them.
   sift1m:
     <<: *driver
-    command: [nearproof.compose, drive, sift1m]
+    command: [nearproof.tools.compose, drive, sift1m]
     depends_on: [sift1m-build, sift1m-search, sift1m-recheck]
     environment:
       DATASET: ${SIFT1M_DATASET:-}
@@ -464,7 +464,7 @@ services:
   sisap25-task1:
     <<: *driver
     profiles: [editions]
-    command: [nearproof.compose, drive, sisap25-task1]
+    command: [nearproof.tools.compose, drive, sisap25-task1]
     depends_on: [sisap25-task1-build, sisap25-task1-search, sisap25-task1-recheck]
     environment:
       DATASET: ${SISAP25_TASK1_DATASET:-}
@@ -506,7 +506,7 @@ services:
   sisap25-task2:
     <<: *driver
     profiles: [editions]
-    command: [nearproof.compose, drive, sisap25-task2]
+    command: [nearproof.tools.compose, drive, sisap25-task2]
     depends_on: [sisap25-task2-build, sisap25-task2-recheck, sisap25-task2-recheck-2, sisap25-task2-recheck-3, sisap25-task2-recheck-4]
     environment:
       DATASET: ${SISAP25_TASK2_DATASET:-}
@@ -559,7 +559,7 @@ services:
   sisap26-task1:
     <<: *driver
     profiles: [editions]
-    command: [nearproof.compose, drive, sisap26-task1]
+    command: [nearproof.tools.compose, drive, sisap26-task1]
     depends_on: [sisap26-task1-build, sisap26-task1-recheck, sisap26-task1-recheck-2, sisap26-task1-recheck-3, sisap26-task1-recheck-4]
     environment:
       DATASET: ${SISAP26_TASK1_DATASET:-}
@@ -612,7 +612,7 @@ services:
   sisap26-task2:
     <<: *driver
     profiles: [editions]
-    command: [nearproof.compose, drive, sisap26-task2]
+    command: [nearproof.tools.compose, drive, sisap26-task2]
     depends_on: [sisap26-task2-build, sisap26-task2-search, sisap26-task2-recheck]
     environment:
       DATASET: ${SISAP26_TASK2_DATASET:-}
@@ -654,7 +654,7 @@ services:
   sisap26-task3:
     <<: *driver
     profiles: [editions]
-    command: [nearproof.compose, drive, sisap26-task3]
+    command: [nearproof.tools.compose, drive, sisap26-task3]
     depends_on: [sisap26-task3-build, sisap26-task3-search, sisap26-task3-recheck]
     environment:
       DATASET: ${SISAP26_TASK3_DATASET:-}
@@ -695,12 +695,12 @@ services:
   # Prints the verdicts, and exits with the worst status.
   summary:
     <<: *driver
-    command: [nearproof.compose, summary]
+    command: [nearproof.tools.compose, summary]
     depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done}
   editions-summary:
     <<: *driver
     profiles: [editions]
-    command: [nearproof.compose, summary]
+    command: [nearproof.tools.compose, summary]
     depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, sisap25-task1: *done, sisap25-task2: *done, sisap26-task1: *done, sisap26-task2: *done, sisap26-task3: *done}
 
 # One for each stage's sockets, which a folder that is shared with another kernel cannot hold.

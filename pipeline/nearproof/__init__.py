@@ -2,15 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from nearproof import old_names
-
 if TYPE_CHECKING:
     from nearproof.index import Index
 
 __all__ = ["Index", "__version__"]
 __version__ = "0.1.0"
-
-old_names.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -6,12 +6,15 @@ import tempfile
 from pathlib import Path
 from types import ModuleType
 
+from nearproof.sandbox.guest import stored_imports
+
 _ALIAS = "submission"
 _folders: set[Path] = set()
 
 
 def import_file(path: Path) -> ModuleType:
     """Import it so that the files beside it can be imported too, and its objects pickled."""
+    stored_imports.install()
     _folders.add(path.parent)
     sys.path.append(str(path.parent))  # last, so that a faiss.py can still import faiss
     name = path.stem

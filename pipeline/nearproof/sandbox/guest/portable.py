@@ -22,8 +22,7 @@ def copy_runtime(home: Path) -> None:
     modules = home / "lib" / standard.name
     shutil.copytree(standard, modules, ignore=shutil.ignore_patterns("sitecustomize*", "config-*"))
     package = Path(__file__).parents[2]
-    for part in ("sandbox/guest", "old_names"):
-        shutil.copytree(package / part, modules / "nearproof" / part)
+    shutil.copytree(package / "sandbox/guest", modules / "nearproof/sandbox/guest")
     shutil.copy(package / "__init__.py", modules / "nearproof")
     (home / "bin").mkdir()
     shutil.copy(python, home / "bin" / "python")
