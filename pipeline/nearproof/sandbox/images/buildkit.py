@@ -1,4 +1,4 @@
-"""Builds a Dockerfile that needs BuildKit. The SDK cannot, so this runs the `docker` command."""
+"""Builds a Dockerfile with BuildKit. The SDK cannot, so this runs the `docker` command."""
 
 import os
 import re
@@ -16,28 +16,16 @@ from docker import DockerClient
 from nearproof.progress import Progress
 from nearproof.sandbox.images.log import BuildFailure, BuildLog
 
-_FEATURES = re.compile(
-    r"""^[ \t]*(
-        RUN \s+ --
-      | (COPY|ADD) \s+ (--\S+\s+)* --(?!from=|chown=)
-      | (RUN|COPY|ADD) \s (.*\s)? <<-?["']?[a-z_]
-      | ARG \s+ (TARGET|BUILD)(PLATFORM|OS|ARCH|VARIANT) \s* $
-      | FROM \s .* \$\{?(TARGET|BUILD)(PLATFORM|OS|ARCH|VARIANT)
-    ).*""",
-    re.MULTILINE | re.VERBOSE | re.IGNORECASE,
-)
 _STEP = re.compile(r"#\d+ \[(?:\S+ +)?(\d+)/(\d+)\] (.*)")
+_FRONTEND_FAILED = re.compile(r"^ > resolve image config for ", re.MULTILINE)
 
 
 class NoBuildKit(Exception):
     """The message says what is missing."""
 
 
-def line_for_buildkit(dockerfile: str) -> str | None:
-    """The first instruction that Docker's classic builder would refuse or misread."""
-    lines = (line for line in dockerfile.splitlines() if not line.lstrip().startswith("#"))
-    found = _FEATURES.search(re.sub(r"\\[ \t]*\n", " ", "\n".join(lines)))
-    return " ".join(found[0].split())[:100] if found else None
+class NoFrontend(BuildFailure):
+    """The image that the Dockerfile's `# syntax=` line names could not be pulled."""
 
 
 def run_buildkit(
@@ -76,9 +64,11 @@ def run_buildkit(
             )
         except FileNotFoundError:
             raise NoBuildKit("there is no `docker` command") from None
+        has_begun = False
         with process:
             try:
                 for line in process.stdout or ():
+                    has_begun |= line.startswith("#1 ")
                     if step := _STEP.match(line):
                         log.begin(int(step[1]), int(step[2]), step[3])
                     else:
@@ -86,10 +76,11 @@ def run_buildkit(
             except BaseException:
                 process.terminate()
                 raise
-        if "buildx component is missing" in log.end:
-            raise NoBuildKit("the `docker` command has no buildx plugin")
+        if process.returncode and not has_begun:
+            raise NoBuildKit(f"`docker build` said: {' '.join(log.end.split()):.300}")
         if process.returncode:
-            raise BuildFailure("BuildKit said:", log.end)
+            failure = NoFrontend if _FRONTEND_FAILED.search(log.end) else BuildFailure
+            raise failure("BuildKit said:", log.end)
         return id_file.read_text().strip()
 
 

@@ -4,19 +4,20 @@ import io
 import re
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from docker import DockerClient
 
 from nearproof.errors import InputError, MachineError
+from nearproof.paths import PROJECT
 from nearproof.progress import Progress
 from nearproof.sandbox.guest.portable import HOME
 from nearproof.sandbox.images.base import PULLED_BASE, ensure_base
 from nearproof.sandbox.images.build import ensure_image
-from nearproof.sandbox.images.buildkit import NoBuildKit, line_for_buildkit, run_buildkit
+from nearproof.sandbox.images.buildkit import NoBuildKit, NoFrontend, run_buildkit
 from nearproof.sandbox.images.context import write_archive
 from nearproof.sandbox.images.log import BuildFailure, run_build
 from nearproof.sandbox.images.network import build_network
@@ -25,6 +26,8 @@ from nearproof.sandbox.runner import ImageDefaults
 _BUILDING = "Building the entry's image"
 _ASKS_FOR_BASE = re.compile(rf"^ARG BASE_IMAGE={re.escape(PULLED_BASE)}\s*$", re.MULTILINE)
 _ASKS_FOR_PIP = re.compile(r"^COPY requirements/pip ", re.MULTILINE)
+_FROM_AN_ID = re.compile(r"^\s*FROM\s+(sha256:)?[0-9a-f]{12,64}(\s|$)", re.MULTILINE | re.I)
+_SYNTAX_LINE = re.compile(r"^[ \t]*#[ \t]*syntax[ \t]*=.*\n", re.MULTILINE | re.IGNORECASE)
 
 
 def build_own_image(
@@ -44,15 +47,22 @@ def build_own_image(
     arguments = {}
     if _ASKS_FOR_BASE.search(text):
         base = ensure_base(client, progress)
-        # BuildKit takes an id for the name of an image in a registry.
         arguments["BASE_IMAGE"] = base.tags[0] if base.tags else str(base.id)
 
-    with tempfile.TemporaryFile() as context, _blaming(InputError):
-        write_archive(context, network.files if _ASKS_FOR_PIP.search(text) else {})
-        _add_folder(context, folder)
-        options = network.build_options(**arguments)
-        line = None if knows_buildkit else line_for_buildkit(text)
-        theirs = _build(client, context, progress, line, dockerfile=dockerfile, **options)
+    def build(builder: Callable[..., str], source: str) -> str:
+        files = network.files if _ASKS_FOR_PIP.search(text) else {}
+        edited = {} if source == text else {Path(dockerfile).as_posix(): source.encode()}
+        with tempfile.TemporaryFile() as context:
+            write_archive(context, {**files, **edited})
+            _add_folder(context, folder)
+            options = network.build_options(**arguments)
+            return builder(client, context, _BUILDING, progress, dockerfile=dockerfile, **options)
+
+    with _blaming(InputError):
+        if knows_buildkit or _is_for_the_classic_builder(text, arguments):
+            theirs = build(run_build, text)
+        else:
+            theirs = _with_buildkit_if_there(build, text)
 
     layers = (
         f"FROM {ours.id} AS ours\nRUN python -m nearproof.sandbox.guest.portable\n"
@@ -69,29 +79,36 @@ def build_own_image(
     return image_id, ImageDefaults(entrypoint, environment, cwd, user, ours.id)
 
 
-def _build(
-    client: DockerClient,
-    context: IO[bytes],
-    progress: Progress,
-    buildkit_line: str | None,
-    **options: Any,
-) -> str:
-    if not buildkit_line:
-        return run_build(client, context, _BUILDING, progress, **options)
+def _is_for_the_classic_builder(text: str, arguments: Mapping[str, str]) -> bool:
+    """An export's layers are in that builder's cache. BuildKit would seek an id in a registry."""
+    is_export = text.startswith((PROJECT / "Dockerfile").read_text().partition("\n")[0])
+    return is_export or bool(_FROM_AN_ID.search(f"{text}\nFROM {arguments.get('BASE_IMAGE')}"))
+
+
+def _with_buildkit_if_there(build: Callable[[Callable[..., str], str], str], text: str) -> str:
     try:
-        return run_buildkit(client, context, _BUILDING, progress, **options)
+        return build(run_buildkit, text)
+    except NoFrontend as unpulled:
+        try:  # most Dockerfiles that name a frontend need only the engine's own
+            return build(run_buildkit, _SYNTAX_LINE.sub("", text, 1))
+        except BuildFailure as failure:
+            if "parse error" not in failure.log:
+                raise
+            raise MachineError(
+                "The entry cannot be built here: the engine's BuildKit cannot read its Dockerfile, "
+                f"and the frontend of its `# syntax=` line could not be pulled.\n{unpulled.log}"
+            ) from None
     except NoBuildKit as missing:
-        advice = (
-            f"Its Dockerfile has `{buildkit_line}`, which needs BuildKit, and {missing}. "
-            "Install Docker's command with buildx, or write that line for the classic builder."
-        )
-    try:  # the line may only look as if it needed BuildKit
-        return run_build(client, context, _BUILDING, progress, **options)
-    except BuildFailure as failure:
-        raise MachineError(
-            f"The entry cannot be built here. {advice} The classic builder said: {failure}"
-            f"\n{failure.log}"
-        ) from None
+        try:
+            return build(run_build, text)
+        except BuildFailure as failure:
+            said = (
+                f"BuildKit is missing, since {missing}. Install Docker's command with buildx, "
+                f"because the classic builder fails on some valid Dockerfiles. It said: {failure}"
+            )
+            if failure.status or "file not found in build context" in said:
+                raise BuildFailure(said, failure.log) from None
+            raise MachineError(f"The entry cannot be built here. {said}") from None
 
 
 @contextmanager
