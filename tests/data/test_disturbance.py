@@ -123,7 +123,7 @@ def test_two_runs_do_not_replace_each_others_copy():
 
     def make():
         time.sleep(0.05)
-        made.append(Path("copy").touch())
+        made.append(Path("copy").write_text("rows"))
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: make_once(Path("copy"), make, silent), range(3)))

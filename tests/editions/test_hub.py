@@ -28,7 +28,17 @@ class Hub(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.fetched.append(self.path)
-        self.wfile.write(self.do_HEAD() or b"")
+        self.server.tokens.append(self.headers["Authorization"])
+        if self.path.startswith("/datasets") and self.server.redirects:
+            self.send_response(302)
+            self.send_header("Location", f"/store{self.path}")
+            return self.end_headers()
+        body = self.server.files[self.path.removeprefix("/store")]
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(len(body) - start))
+        self.end_headers()
+        self.server.sent += self.wfile.write(body[start : self.server.cut_at])
 
     def log_message(self, *_):
         pass
@@ -38,8 +48,10 @@ class Hub(BaseHTTPRequestHandler):
 def hub(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.files, server.fetched, server.status = {}, [], None
+        server.tokens, server.redirects, server.cut_at, server.sent = [], False, None, 0
         settings = {k: v for k, v in os.environ.items() if not k.startswith("HF_")} | {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_TOKEN": "made-up",
             "HF_HOME": str(tmp_path / "hf"),
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "NEARPROOF_CACHE": str(tmp_path / "cache"),
@@ -67,6 +79,24 @@ def test_a_set_is_fetched_once_from_either_place(hub, official, tmp_path, place)
     hub.status = 403
     assert "1,500 x 24" in hub.nearproof("data", "llama-dev").stdout
     assert hub.fetched.count(REPOSITORY + place) == 1
+
+
+def test_a_download_that_was_cut_resumes_and_leaves_no_part(hub, official, tmp_path):
+    with h5py.File(tmp_path / "sent.h5", "w") as file:
+        file["train"], file["test/queries"] = official.base, official.queries
+    body = hub.files[REPOSITORY + "llama-dev.h5"] = (tmp_path / "sent.h5").read_bytes()
+    hub.redirects, hub.cut_at = True, 50_000
+    assert "stopped after 50,000 bytes" in hub.nearproof("data", "llama-dev").stderr
+    hub.cut_at = None
+    assert "1,500 x 24" in hub.nearproof("data", "llama-dev").stdout
+    assert hub.sent == len(body)
+    kept = [path for path in (tmp_path / "cache/downloads").rglob("*") if path.is_file()]
+    assert [path.read_bytes() for path in kept] == [body]
+    asked = zip(hub.fetched, hub.tokens, strict=True)
+    assert {(path.split("/")[1], token) for path, token in asked} == {
+        ("datasets", "Bearer made-up"),
+        ("store", None),
+    }
 
 
 def test_a_graph_of_2025_comes_with_its_truth_from_a_second_file(hub, official, tmp_path):

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import TypeAdapter, ValidationError
 
 from nearproof.api.class_source import source_of
-from nearproof.data.cache import atomic_write, cache_path, require_space
+from nearproof.data.cache import atomic_write, cache_path, is_whole, require_space
 from nearproof.data.sparse import write_csr
 from nearproof.errors import InputError
 from nearproof.paths import expand_home
@@ -103,7 +103,7 @@ def _saved(name: str, values: ArrayLike) -> Path:
         found = f"{array.dtype} of shape {array.shape}"
         raise InputError(f"{name} is an array of {found}, expected a matrix of numbers")
     blocks = (array[at : at + _ROWS_A_BLOCK] for at in range(0, len(array), _ROWS_A_BLOCK))
-    if not (path := _place(f"{name}.npy", array, blocks)).exists():
+    if not is_whole(path := _place(f"{name}.npy", array, blocks)):
         require_space(path, array.nbytes, f"a copy of the {name}")
         with atomic_write(path) as file:
             np.save(file, array)
@@ -112,7 +112,7 @@ def _saved(name: str, values: ArrayLike) -> Path:
 
 def _saved_sparse(name: str, values: Any) -> Path:
     rows = values.tocsr()
-    if not (path := _place(f"{name}.csr", rows, (rows.indptr, rows.indices, rows.data))).exists():
+    if not is_whole(path := _place(f"{name}.csr", rows, (rows.indptr, rows.indices, rows.data))):
         write_csr(path, rows.shape, rows.nnz, [rows])
     return path
 

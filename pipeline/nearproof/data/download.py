@@ -11,7 +11,7 @@ from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 from nearproof import __version__
-from nearproof.data.cache import require_space, writing
+from nearproof.data.cache import is_whole, put_in_place, require_space, writing
 from nearproof.errors import MachineError
 from nearproof.locks import wait_for_lock
 from nearproof.progress import Progress, silent
@@ -22,18 +22,26 @@ _FRUITLESS_ATTEMPTS = 3
 
 
 def download(
-    url: str, target: Path, *, checksum: str | None = None, progress: Progress = silent
+    url: str,
+    target: Path,
+    *,
+    checksum: str | None = None,
+    progress: Progress = silent,
+    token: str | None = None,
 ) -> Path:
-    """Fetches `url` unless `target` exists. `checksum` is "md5:HEX" or "sha256:HEX"."""
-    if target.exists():
+    """Fetches `url` unless `target` is there. `checksum` is "md5:HEX" or "sha256:HEX".
+
+    The bearer `token` does not follow a redirect.
+    """
+    if is_whole(target):
         return target
     partial = _partial(target)
     with writing(target), partial.open("a+b") as file:
         wait_for_lock(file, f"Waiting for another run's download of {target.name}", progress)
-        if target.exists():  # Another process fetched it while this one waited for the lock.
+        if is_whole(target):  # Another process fetched it while this one waited for the lock.
             partial.unlink(missing_ok=True)
             return target
-        _fetch(url, file, target, progress)
+        _fetch(url, token, file, target, progress)
         if checksum and (found := _checksum(file, checksum, target, progress)) != checksum.lower():
             # Emptied and not removed: a process that waits for the lock has it open.
             file.truncate(0)
@@ -42,13 +50,13 @@ def download(
                 "It was discarded: run the command again."
             )
         os.fsync(file.fileno())
-        partial.replace(target)
+        put_in_place(partial, target)
     return target
 
 
 def bytes_to_fetch(target: Path, size_bytes: int) -> int:
     """How much more of the disk a download of that size will take."""
-    if target.exists():
+    if is_whole(target):
         return 0
     with suppress(FileNotFoundError):
         return max(0, size_bytes - _partial(target).stat().st_size)
@@ -59,12 +67,12 @@ def _partial(target: Path) -> Path:
     return target.with_name(target.name + ".part")
 
 
-def _fetch(url: str, file: BinaryIO, target: Path, progress: Progress) -> None:
+def _fetch(url: str, token: str | None, file: BinaryIO, target: Path, progress: Progress) -> None:
     """Tries again for as long as attempts get further than any before."""
     furthest, fruitless = _length(file), 0
     while True:
         try:
-            return _append_the_rest(url, file, target, progress)
+            return _append_the_rest(url, token, file, target, progress)
         except (OSError, HTTPException) as error:
             if isinstance(error, HTTPError) and error.code < HTTPStatus.INTERNAL_SERVER_ERROR:
                 raise MachineError(
@@ -81,19 +89,23 @@ def _fetch(url: str, file: BinaryIO, target: Path, progress: Progress) -> None:
                 ) from error
 
 
-def _append_the_rest(url: str, file: BinaryIO, target: Path, progress: Progress) -> None:
+def _append_the_rest(
+    url: str, token: str | None, file: BinaryIO, target: Path, progress: Progress
+) -> None:
     done = _length(file)
-    headers = {"User-Agent": f"nearproof/{__version__}"}
+    request = Request(url, headers={"User-Agent": f"nearproof/{__version__}"})
     if done:
-        headers["Range"] = f"bytes={done}-"
+        request.add_header("Range", f"bytes={done}-")
+    if token:
+        request.add_unredirected_header("Authorization", f"Bearer {token}")
     try:
-        response = urlopen(Request(url, headers=headers), timeout=_TIMEOUT_S)
+        response = urlopen(request, timeout=_TIMEOUT_S)
     except HTTPError as error:
         if done and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             if error.headers.get("Content-Range") == f"bytes */{done}":
                 return None
             file.truncate(0)
-            return _append_the_rest(url, file, target, progress)
+            return _append_the_rest(url, token, file, target, progress)
         raise
     with response:
         if response.status != HTTPStatus.PARTIAL_CONTENT:  # FTP, or a server that ignores ranges.
