@@ -52,10 +52,14 @@ def test_the_file_itself_may_be_named(official):
         ({"text": '{"model_type": "bert"}'}, "does not name the vectors' key"),
         ({"queries": "test/queries"}, "no matrix named test/queries. It holds: allknn/knns"),
         ({"gt_I": "train"}, "expected the neighbours' integer ids"),
+        ({"text": '{"data": "train", "k": 1' + "0" * 4400 + "}"}, "cannot be read as JSON"),
+        ({"dataset_name": "set\udce9"}, "dataset_name: .* half of a surrogate pair"),
+        ({"queries": "te\0st"}, "queries: .* holds a NUL"),
+        ({"filename": "n" * 300, "file": "tiny.hdf"}, "which is not there"),
         ({"gt_I": 7}, "gt_I: Input should be a valid string"),
         ({"file": "tiny.hdf"}, "names tiny.h5, which is not there. The folder holds no .h5 file"),
     ],
-    ids=str,
+    ids=lambda value: str(value)[:40],
 )
 def test_a_fault_is_named(load, how, cause):
     with pytest.raises(InputError, match=cause):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -90,6 +91,21 @@ def test_with_a_kept_index_it_is_the_search_stage(run, submit, data, tmp_path):
     assert ended.returncode == 0 and "{}: " in ended.stdout
     assert "Starting the search stage" in ended.stderr
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("method", ["search", "graph"])
+def test_the_script_makes_a_graph_by_either_method(submit, data, tmp_path, method):
+    methods = {
+        "search": "def search(self, xq, k): print('BY search', k); return super().search(xq, k)",
+        "graph": "def graph(self, k): print('BY graph', k); return None, np.ones((200, k), int)",
+    }
+    np.save(tmp_path / "few.npy", data.base[:200])
+    words = ["sisap26-task1", "--submission", submit(methods[method]), "--dataset=few.npy"]
+    words += ["--runner=local", "--command", "python try.py"]
+    command = [sys.executable, "-m", "nearproof", "shell", *words]
+    ended = subprocess.run(command, input="", capture_output=True, text=True, cwd=tmp_path)
+    assert ended.returncode == 0, ended.stdout
+    assert f"BY {method} {15 + (method == 'search')}" in ended.stdout
 
 
 def test_a_folder_that_could_not_take_the_kept_files_is_refused_first(tmp_path):

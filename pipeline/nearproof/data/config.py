@@ -1,10 +1,11 @@
 """The config.json of a SISAP 2026 dataset, which names its file and the keys in it."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from nearproof.data.formats import Location
 from nearproof.errors import InputError
@@ -20,7 +21,15 @@ def _joined(key: object) -> object:
     return key.strip().strip("/") if isinstance(key, str) else key
 
 
-_Key = Annotated[str, BeforeValidator(_joined)]
+def _plain(text: str) -> str:
+    """JSON can spell what no file name, HDF5 attribute or run.json can hold."""
+    if any(c == "\0" or "\ud800" <= c <= "\udfff" for c in text):
+        raise ValueError(f"{text!r:.100} holds a NUL or half of a surrogate pair")
+    return text
+
+
+_Text = Annotated[str, AfterValidator(_plain)]
+_Key = Annotated[_Text, BeforeValidator(_joined)]
 
 
 class DatasetConfig(BaseModel, frozen=True):
@@ -32,13 +41,14 @@ class DatasetConfig(BaseModel, frozen=True):
     truth: _Key | None = Field(None, alias="gt_I")
     k: int | None = Field(None, ge=1)
     sparse: bool | None = None
-    dataset_name: str | None = None
-    filename: str | None = None
+    dataset_name: _Text | None = None
+    filename: _Text | None = None
 
     def base_in(self, folder: Path) -> Location:
         """Downloads get renamed, so the folder's only HDF5 file will do for the named one."""
         named = folder / self.filename if self.filename else None
-        files = [named] if named and named.is_file() else sorted(folder.glob("*.h5"))
+        is_there = named and os.path.isfile(named)  # noqa: PTH113 (Path's raises on a long name)
+        files = [named] if named and is_there else sorted(folder.glob("*.h5"))
         if len(files) != 1:
             wanted = f"names {self.filename}, which is not there" if named else "has no filename"
             found = ", ".join(file.name for file in files) or "no .h5 file"
@@ -57,7 +67,7 @@ def read_config(path: Path) -> DatasetConfig:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"{path} is over 1 MiB, too large for a {CONFIG}.")
         document = json.loads(path.read_bytes())
-    except (OSError, json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path} cannot be read as JSON: {error}") from None
     if not isinstance(document, dict) or "data" not in document:
         raise InputError(f'{path} does not name the vectors\' key, as in {{"data": "train"}}.')

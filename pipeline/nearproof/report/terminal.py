@@ -1,5 +1,6 @@
 """A finished run on the terminal: its probes, its stages, its limits, and last its verdict."""
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -50,8 +51,8 @@ def show_run(console: Console, record: RunRecord, out: Path) -> None:
     for line in filter(None, kind.summary(record)):
         console.print(printable(line[0].upper() + line[1:]), soft_wrap=True)
     if not record.is_final:
-        hint = f"To carry on, repeat the command with --resume --out {printable(str(out))}"
-        console.print(hint, soft_wrap=True)
+        hint = f"To carry on, repeat the command with --resume --out {shlex.quote(str(out))}"
+        console.print(printable(hint), soft_wrap=True)
     places = {"Record": out / RUN_FILE}
     if files := [probe.file for probe in record.probes if probe.file]:
         places["Results"] = (out / files[0]).parent

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -51,7 +52,7 @@ class Lender:
         if own.data.hashes.get("base") != record.data.hashes.get("base"):
             raise InputError(
                 f"the index in {self.folder} is of other base vectors: "
-                f"give --dataset {own.data.source.get('dataset')}"
+                f"give --dataset {shlex.quote(str(own.data.source.get('dataset')))}"
             )
         if (was := own.rules.get("metric")) != (now := record.rules.get("metric")):
             raise InputError(f"the index in {self.folder} is for the metric {was}, not {now}")

@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from nearproof.neighbours.calls import Calls, Opened
 from nearproof.neighbours.guest.by_hand import FACTS, QUERIES
 from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.rules import NeighbourTask
+from nearproof.runs.kind import find_kind
 from nearproof.sandbox.guest.channel import Message
 from nearproof.spec.submission import Submission
 
@@ -23,17 +25,24 @@ import time
 from pathlib import Path
 
 from nearproof.neighbours.guest.by_hand import ByHand
+from {module} import {guest}
+
+
+class Stage(ByHand, {guest}):
+    pass
+
 
 if __name__ == "__main__":
-    stage = ByHand(Path(__file__).parent)
+    stage = Stage(Path(__file__).parent)
     index = stage.index()
     for probe in stage.probes():
         started = time.perf_counter()
-        distances, ids = index.search(stage.queries, stage.k, **probe)
-        print(f"{probe}: {time.perf_counter() - started:.4f} s")
+        {call}
+        print(f"{{probe}}: {{time.perf_counter() - started:.4f}} s")
 '''
-_SEARCH_CALL = "index.search(stage.queries, stage.k, **probe)"
-_GRAPH_CALL = "index.graph(stage.k, **probe)  # or index.search, for k + 1, on blocks of stage.xb"
+_SEARCH_CALL = "distances, ids = index.search(stage.queries, stage.k, **probe)"
+_GRAPH_CALL = """stage.graph(probe)  # index.graph, or else index.search on blocks of stage.xb
+        distances, ids = stage.block(range(len(stage.xb)))"""
 
 
 def shell_files(task: NeighbourTask, job: SearchJob, paths: Mapping[str, str]) -> dict[str, bytes]:
@@ -55,10 +64,12 @@ def shell_files(task: NeighbourTask, job: SearchJob, paths: Mapping[str, str]) -
 
     code, scratch = Path(paths["submission"]), paths["scratch"]
     Calls(note_down, task, entry).open(code, scratch, base, job.limits, request.seed)
-    queries = io.BytesIO()
+    kind: Any = find_kind(task.kind)  # a NeighbourKind, which imports this module
+    queries, guest = io.BytesIO(), kind.guest
     # Without queries of its own, a task has a sample of rows there, which must stay secret.
     np.save(queries, packed(data.queries) if task.has_queries else data.queries[:0])
-    script = _SCRIPT if task.has_queries else _SCRIPT.replace(_SEARCH_CALL, _GRAPH_CALL)
+    call = _SEARCH_CALL if task.has_queries else _GRAPH_CALL
+    script = _SCRIPT.format(module=guest.__module__, guest=guest.__name__, call=call)
     return {
         "try.py": script.encode(),
         FACTS: json.dumps(facts).encode(),
