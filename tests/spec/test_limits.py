@@ -21,6 +21,14 @@ def test_a_small_host_gives_what_it_has_and_says_so():
     assert "32 GiB, and this host has 8 GiB" in limits.notes[1]
 
 
+@pytest.mark.parametrize("has_gpus", [False, True])
+def test_a_gpu_is_given_or_its_lack_is_noted(has_gpus):
+    task = load_task("multilingual").limits
+    limits = resolve_limits(task, Host(64, 512 * GIB, has_gpus), Overrides())
+    assert limits.gpus == has_gpus
+    assert ("allows 1 GPU, and this run has none" in " ".join(limits.notes)) != has_gpus
+
+
 def test_a_task_without_limits_gets_the_whole_host():
     limits = resolve_limits(TASK1, LARGE, Overrides())
     assert (limits.cpus, limits.memory_bytes, limits.memory_is_rule) == (64, 512 * GIB, False)

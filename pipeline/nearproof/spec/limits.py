@@ -91,6 +91,11 @@ def resolve_limits(
         raise InputError(f"a limit of {cpus:g} CPUs cannot be set: give at least {MIN_CPUS}")
     if cpus > host.cpus:
         notes.append(f"The limit is {cpus:g} CPUs, and this host gives {host.cpus}.")
+    if task.gpus and not host.gpus:
+        notes.append(
+            f"The task allows {task.gpus} GPU{'s' * (task.gpus > 1)}, and this run has none. "
+            "Docker needs its `nvidia` runtime to give one, and Apptainer needs `nvidia-smi`."
+        )
 
     memory = overrides.memory_bytes or task.memory_bytes
     if overrides.rehearse:
