@@ -63,8 +63,9 @@ def engine(path, product="Engine", controllers=(), **info):
             server.shutdown()
 
 
-def test_only_a_machine_with_no_engine_runs_locally():
-    assert choose_runner(None).name == "local"
+def test_the_local_runner_is_never_the_best_one():
+    with pytest.raises(MachineError, match="no container engine is here"):
+        choose_runner(None)
 
 
 def test_a_slow_engine_is_not_taken_for_none(folder, monkeypatch):

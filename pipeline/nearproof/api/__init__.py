@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Unpack
@@ -11,9 +12,9 @@ from nearproof.api.records import ProbeRow, Run
 from nearproof.progress import Progress, silent
 from nearproof.report.standings import Board, leaderboards
 from nearproof.runs import stored
+from nearproof.runs.fallback import runner_for
 from nearproof.runs.job import execute
 from nearproof.runs.ranking import Standing
-from nearproof.sandbox.engines import NO_SANDBOX, choose_runner
 from nearproof.sandbox.runner import Runner
 
 __all__ = ["Interrupted", "Options", "ProbeRow", "Run", "load_boards", "load_runs", "run"]
@@ -23,7 +24,7 @@ class Interrupted(KeyboardInterrupt):
     """Ctrl-C stopped a run, which can be resumed."""
 
     def __init__(self, run: Run) -> None:
-        super().__init__(f'To carry on, repeat the call with resume=True, out="{run.folder}"')
+        super().__init__(f"To carry on, repeat the call with resume=True, out={str(run.folder)!r}")
         self.run = run
 
 
@@ -40,10 +41,9 @@ def run(
     `submission` is a class, a path or a baseline's name. Raises `InputError` and `MachineError`.
     """
     request = request_for(task, submission, options)
-    chosen = choose_runner(runner) if runner is None or isinstance(runner, str) else runner
-    if runner is None and chosen.name == "local":
-        warnings.warn(NO_SANDBOX, stacklevel=2)
-    job = execute(request, chosen, progress)
+    if runner is None or isinstance(runner, str):
+        runner = runner_for(runner, [request], partial(warnings.warn, stacklevel=3))
+    job = execute(request, runner, progress)
     ended = Run.of(Standing(stored.StoredRun.of(job.out, job.record), "", None), board=None)
     if job.record.stopped_by_user:
         raise Interrupted(ended)

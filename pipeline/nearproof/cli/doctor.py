@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from nearproof.cli.options import RUNNER_NAMES
+from nearproof.cli.options import RUNNER_NAMES, named_runner
 from nearproof.errors import MachineError
 
 
@@ -17,11 +17,10 @@ def doctor(runner: str | None) -> None:
     """
     from nearproof.display.console import make_console, printable, show_notes, show_progress
     from nearproof.report.terminal import limit_table
-    from nearproof.sandbox.engines import choose_runner
     from nearproof.spec.units import format_size
     from nearproof.tools.doctor import examine
 
-    chosen = choose_runner(runner)
+    chosen = named_runner(runner, [])
     with show_progress() as progress:
         checkup = examine(chosen, progress)
     console, host = make_console(), chosen.host()

@@ -2,15 +2,15 @@
 
 import shlex
 import signal
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 from click.core import ParameterSource
 
-from nearproof.sandbox.engines import NO_SANDBOX, RUNNERS, choose_runner
+from nearproof.sandbox.engines import RUNNERS
 
 if TYPE_CHECKING:
     from nearproof.runs.job import Request
@@ -95,25 +95,23 @@ def overrides(
     return Overrides.parse(cpus, memory, timeout, rehearse)
 
 
-def named_runner(name: str | None) -> "Runner":
+def named_runner(name: str | None, requests: Iterable["Request"]) -> "Runner":
+    from nearproof.runs.fallback import runner_for
+
     # Like Ctrl-C, so that the containers are removed and run.json says what happened.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    chosen = choose_runner(name)
-    if name is None and chosen.name == "local":
-        click.echo(NO_SANDBOX, err=True)
-    return chosen
+    return runner_for(name, requests, partial(click.echo, err=True))
 
 
-def start(
-    runner: str | None,
-    memory: str | None,
-    cpus: float | None,
-    timeout: str | None,
-    rehearse: bool,
-    **fields: Any,
-) -> tuple["Request", "Runner"]:
-    """Takes the values of `job_options`, and any other fields of a request."""
+def request_of(
+    memory: str | None, cpus: float | None, timeout: str | None, rehearse: bool, **fields: Any
+) -> "Request":
     from nearproof.runs.job import Request
 
-    limits = overrides(memory, cpus, timeout, rehearse)
-    return Request(overrides=limits, **fields), named_runner(runner)
+    return Request(overrides=overrides(memory, cpus, timeout, rehearse), **fields)
+
+
+def start(runner: str | None, **given: Any) -> tuple["Request", "Runner"]:
+    """Takes the values of `job_options`, and any other fields of a request."""
+    request = request_of(**given)
+    return request, named_runner(runner, [request])

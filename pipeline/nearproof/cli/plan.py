@@ -28,7 +28,6 @@ def plan(task: str, rows: str | None, query_count: str, as_json: bool, **given: 
     from nearproof.display.console import make_console, show_progress
     from nearproof.neighbours.rules import load_neighbour_task
     from nearproof.runs.job import Request
-    from nearproof.sandbox.engines import choose_runner
     from nearproof.sandbox.engines.local import LocalRunner
     from nearproof.tools.plan.output import outlook_json, show_outlook
     from nearproof.tools.plan.projection import parse_count, plan_run
@@ -40,14 +39,14 @@ def plan(task: str, rows: str | None, query_count: str, as_json: bool, **given: 
         raise click.UsageError(f"{rules.name} has no official size: give --rows.")
     count = parse_count(query_count)
     overrides = options.overrides(given["memory"], given["cpus"], None, given["rehearse"])
+    request = Request(task, overrides=overrides)
+    is_modelled = rules.has_queries and not rules.is_sparse
+    runner = LocalRunner() if is_modelled else options.named_runner(given["runner"], [request])
     with show_progress() as progress:
         data = rules.load(given["dataset"], given["queries"], progress=progress)
-        if rules.has_queries and not rules.is_sparse:
-            outlook = plan_run(
-                rules, data, planned, count, LocalRunner().host(), overrides, progress
-            )
+        if is_modelled:
+            outlook = plan_run(rules, data, planned, count, runner.host(), overrides, progress)
         else:
-            request, runner = Request(task, overrides=overrides), choose_runner(given["runner"])
             outlook = plan_by_trials(request, rules, data, planned, count, runner, progress)
     if as_json:
         click.echo(outlook_json(outlook))

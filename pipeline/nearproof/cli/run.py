@@ -53,9 +53,10 @@ def _run_one(runner: str | None, **given: Any) -> int:
     from nearproof.display.console import make_console, show_progress
     from nearproof.report.terminal import show_run
 
+    _, chosen = start(runner, **given)
     try:
         with show_progress() as progress:
-            ended = api.run(runner=options.named_runner(runner), progress=progress, **given)
+            ended = api.run(runner=chosen, progress=progress, **given)
     except api.Interrupted as interrupted:
         ended = interrupted.run
     record = ended.record
@@ -65,14 +66,15 @@ def _run_one(runner: str | None, **given: Any) -> int:
     return INTERRUPTED if record.stopped_by_user else record.exit_status
 
 
-def _run_several(submissions: list[Path], **given: Any) -> int:
+def _run_several(submissions: list[Path], runner: str | None, **given: Any) -> int:
     from nearproof.runs.folder import default_folder
     from nearproof.runs.kind import load_task
     from nearproof.tools.matrix.rows import jobs_for
 
     if given["index_from"] or given["audit"]:
         raise click.UsageError("--index-from and --audit go with one submission.")
-    request, runner = start(**given)
+    request = options.request_of(**given)
     task = load_task(request.task).with_tier(request.tier)
     out = request.out or default_folder(task.name)
-    return run_jobs(jobs_for(request, submissions, out), None, runner.name, out)
+    jobs = jobs_for(request, submissions, out)
+    return run_jobs(jobs, None, options.named_runner(runner, jobs).name, out)

@@ -14,7 +14,6 @@ RUNNERS = {
     "local": "nearproof.sandbox.engines.local:LocalRunner",
 }
 """The values of --runner, best first. Compose is not among them, because it starts nearproof."""
-NO_SANDBOX = "No container engine is here, so this run is local, with no sandbox."
 CONNECT_PATIENCE_S = 30
 """The host listens as soon as it has started a supervisor. If not by then, it has died."""
 
@@ -28,7 +27,7 @@ class StoppedEngine(MachineError):
 
 
 def choose_runner(name: str | None) -> "Runner":
-    """With no name, the best whose engine is there. That is `local` only if none is."""
+    """With no name, the best whose engine is there. That is never `local`."""
     if name:
         return _make(name)
     stopped = None
@@ -39,9 +38,10 @@ def choose_runner(name: str | None) -> "Runner":
             continue
         except StoppedEngine as error:
             stopped = stopped or error
-    if stopped:
-        raise stopped
-    return _make("local")
+    raise stopped or NoEngine(
+        "no container engine is here: install Docker, Podman or Apptainer, "
+        "or use --runner local, which has no sandbox"
+    )
 
 
 def _make(name: str) -> "Runner":
