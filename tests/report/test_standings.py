@@ -1,10 +1,13 @@
 import csv
 import json
+import random
+import sys
 
 import pytest
 
 from nearproof.display.console import params_text
 from nearproof.neighbours.charts import pareto_front
+from nearproof.report.standings import share_ranks
 
 
 def ranks(board):
@@ -210,3 +213,61 @@ def test_runs_are_ranked_by_their_medians_and_share_a_rank_where_intervals_overl
     ]
     assert figures == pytest.approx([0.25, 800, 800 / 1.06, 848])
     assert "755 to 848" in result.text
+
+
+def test_shared_ranks_follow_their_definition():
+    rng = random.Random(4)
+    for _ in range(200):
+        middles = sorted((rng.randrange(20) for _ in range(12)), reverse=True)
+        intervals = [(m - rng.randrange(3), m + rng.randrange(4)) for m in middles]
+        expected, left = {}, list(range(12))
+        while left:
+            level = [n for n in left if intervals[n][1] >= intervals[left[0]][0]]
+            expected |= dict.fromkeys(level, len(expected) + 1)
+            left = [n for n in left if n not in level]
+        assert share_ranks(intervals) == [expected[n] for n in range(12)]
+
+
+@pytest.mark.parametrize("shape", ["one rank", "a board each", "a board for each failure"])
+def test_the_work_of_a_report_grows_as_the_runs_do(store, report, shape):
+    def add(numbers):
+        for number in numbers:
+            cpu = {"cpu": "same" if shape == "one rank" else f"model {number}"}
+            status = "crashed" if "failure" in shape else "ok"
+            store(f"entry {number}", status=status, edit=lambda r, c=cpu: r["machine"].update(c))
+
+    def calls():
+        count = 0
+
+        def see(frame, event, _):
+            nonlocal count
+            count += event == "call" and frame.f_globals.get("__name__", "").startswith("nearproof")
+
+        sys.setprofile(see)
+        try:
+            assert report().status == 0
+        finally:
+            sys.setprofile(None)
+        return count
+
+    add(range(4))
+    report()  # imports
+    counts = [calls()]
+    for numbers in (range(4, 12), range(12, 20)):
+        add(numbers)
+        counts.append(calls())
+    assert counts[2] - counts[1] < 1.005 * (counts[1] - counts[0])
+
+
+@pytest.mark.parametrize("name", ["report.html", "report.csv", "report.json"])
+def test_a_report_replaces_only_an_earlier_one(store, report, name):
+    store("first")
+    out = report().out
+    store("second")
+    assert len(report().boards[0]["entries"]) == 2
+    (out / name).write_text('{"boards": "of my own"}')
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    store("third")
+    refused = report()
+    assert refused.status == 2 and f"{name} is no report of nearproof's" in refused.text
+    assert {path: path.read_bytes() for path in out.iterdir()} == before

@@ -16,14 +16,11 @@ def report(runs: tuple[Path, ...], out: Path) -> None:
     RUNS are the folders of runs, or folders that hold them.
     """
     from nearproof import api
-    from nearproof.data.cache import atomic_write
     from nearproof.display.console import make_console, printable
-    from nearproof.report.page import as_html
-    from nearproof.report.tables import as_csv, as_json, show_boards
+    from nearproof.report.files import write_report
+    from nearproof.report.tables import show_boards
 
     boards, console = api.load_boards(runs), make_console()
     show_boards(console, boards)
-    for suffix, render in (("html", as_html), ("csv", as_csv), ("json", as_json)):
-        with atomic_write(path := out / f"report.{suffix}") as file:
-            file.write(render(boards))
-        console.print(f"{suffix.upper() + ':':6}{printable(str(path))}", soft_wrap=True)
+    for path in write_report(boards, out):
+        console.print(f"{path.suffix[1:].upper() + ':':6}{printable(str(path))}", soft_wrap=True)

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 from nearproof.report.terminal import LIMITS
 from nearproof.runs.ranking import Rule, Standing, why_unranked
@@ -12,6 +13,8 @@ from nearproof.runs.record import RunRecord
 from nearproof.runs.stored import StoredRun
 from nearproof.spec.task import Task
 from nearproof.spec.units import format_duration, format_size
+
+_Facts = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -23,58 +26,76 @@ class Board:
     distinction: str = ""
     """What tells it from other boards of the same task and data."""
 
-    @property
+    @cached_property
     def title(self) -> str:
         data = next((e.run.record.data for e in self.entries if e.run.record.data), None)
         return self.task.name + (f" on {data.label}" if data else "") + self.distinction
 
-    @property
+    @cached_property
     def winners(self) -> list[Standing]:
         """Self-timed ones only where the host timed none that passed."""
         firsts = [entry for entry in self.entries if entry.rank == 1]
         return [entry for entry in firsts if entry.is_self_timed == firsts[0].is_self_timed]
 
-    @property
+    @cached_property
     def has_self_timed(self) -> bool:
         return any(entry.rank and entry.is_self_timed for entry in self.entries)
 
-    @property
+    @cached_property
     def has_intervals(self) -> bool:
         return any(entry.interval for entry in self.entries)
 
     def share_of_best(self, figure: float | None) -> float:
         """Of the length of the bars, which the highest interval fills."""
+        return max(0, figure or 0) / self._best
+
+    @cached_property
+    def _best(self) -> float:
         ranked = (each for each in self.entries if each.rank)
         ends = (e.interval[1] if e.interval else e.figures[self.rule.by] or 0 for e in ranked)
-        return max(0, figure or 0) / (max(ends, default=0) or 1)
+        return max(ends, default=0) or 1
 
 
 def leaderboards(runs: Sequence[StoredRun]) -> list[Board]:
-    groups: list[tuple[dict[str, str], list[StoredRun]]] = []
-    # A run that failed early has fewer conditions on record, and joins a board that fits those.
-    for run in sorted(runs, key=lambda run: -len(_conditions(run))):
-        known = _conditions(run)
-        for conditions, members in groups:
-            if known == conditions or (not run.is_judged and known.items() <= conditions.items()):
-                members.append(run)
-                break
-        else:
-            groups.append((known, [run]))
-    boards = [_rank(conditions, members) for conditions, members in groups]
-    boards = [_distinguished(board, boards) for board in boards]
+    boards = list(
+        _distinguished([_rank(dict(key), group) for key, group in _grouped(runs).items()])
+    )
     return sorted(boards, key=lambda board: (not board.winners, -len(board.entries), board.title))
 
 
-def _distinguished(board: Board, boards: Sequence[Board]) -> Board:
-    """Adds facts to a title, the most telling first, until no other board has it."""
-    words, rivals = [], [b for b in boards if b is not board and b.title == board.title]
-    names = ["tier", "limits", "runner", "machine", "data", *board.conditions]
-    for name in dict.fromkeys(name for name in names if name != "timing"):
-        own = _fact(board, name)
-        if len(alike := [rival for rival in rivals if _fact(rival, name) == own]) < len(rivals):
-            words.append(f"{name} {own or 'unknown'}")
-        rivals = alike
-    return replace(board, distinction=f" ({'; '.join(words)})") if words else board
+def _grouped(runs: Sequence[StoredRun]) -> dict[_Facts, list[StoredRun]]:
+    """A run that failed early has fewer conditions on record, and joins a board that fits those."""
+    known = sorted(((_conditions(run), run) for run in runs), key=lambda pair: -len(pair[0]))
+    outlines = {tuple(conditions) for conditions, _ in known}
+    groups: dict[_Facts, list[StoredRun]] = defaultdict(list)
+    first_to_fit: dict[_Facts, _Facts] = {}
+    for conditions, run in known:
+        own = tuple(conditions.items())
+        key = own if run.is_judged else first_to_fit.get(own, own)
+        groups[key].append(run)
+        for names in outlines:
+            if conditions.keys() >= set(names):
+                first_to_fit.setdefault(tuple((name, conditions[name]) for name in names), key)
+    return groups
+
+
+def _distinguished(boards: Sequence[Board]) -> Iterator[Board]:
+    """Adds facts to each title, the most telling first, until no other board has it."""
+
+    @cache
+    def tally(names: tuple[str, ...]) -> Counter[tuple[str | None, ...]]:
+        return Counter(facts(board, names) for board in boards)
+
+    def facts(board: Board, names: tuple[str, ...]) -> tuple[str | None, ...]:
+        return board.title, *(_fact(board, name) for name in names)
+
+    for board in boards:
+        order = ["tier", "limits", "runner", "machine", "data", *board.conditions]
+        names = tuple(dict.fromkeys(name for name in order if name != "timing"))
+        alike = [tally(names[:n])[facts(board, names[:n])] for n in range(len(names) + 1)]
+        telling = (name for n, name in enumerate(names) if alike[n + 1] < alike[n])
+        words = "; ".join(f"{name} {_fact(board, name) or 'unknown'}" for name in telling)
+        yield replace(board, distinction=f" ({words})") if words else board
 
 
 def _fact(board: Board, name: str) -> str | None:
@@ -113,10 +134,12 @@ def share_ranks(intervals: Sequence[tuple[float, ...]]) -> list[int]:
     shares it with all that overlap it. A mere chain of overlaps would tie the best with the worst.
     """
     ranks: dict[int, int] = {}
+    by_high = sorted(range(len(intervals)), key=lambda n: intervals[n][1])
     for leader, (low, _) in enumerate(intervals):
         if leader not in ranks:
-            level = (n for n, (_, high) in enumerate(intervals) if high >= low or n == leader)
-            ranks = dict.fromkeys(level, len(ranks) + 1) | ranks
+            rank = ranks[leader] = len(ranks) + 1
+            while by_high and intervals[by_high[-1]][1] >= low:
+                ranks.setdefault(by_high.pop(), rank)
     return [ranks[n] for n in range(len(intervals))]
 
 
