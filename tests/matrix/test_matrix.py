@@ -142,6 +142,44 @@ def test_a_failed_job_stops_no_other_and_a_second_call_keeps_both(home):
     assert "had another submission" in result.output
 
 
+def move_to_other_cpus(job, **changes):
+    record = json.loads((job.out / "run.json").read_text())
+    record["machine"]["cpus"] += 1
+    (job.out / "run.json").write_text(json.dumps(record | changes))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("may_move", [False, True])
+def test_a_verdict_from_other_cpus_is_kept_only_for_the_same_entry(home, may_move):
+    job, _ = load_matrix(home / "matrix.yaml", Path("out"))
+    run_job(job, "local", silent)
+    move_to_other_cpus(job)
+    before = contents(job.out)
+    assert run_job(job, "local", silent, may_move).summary.startswith("ok (kept)")
+    (home / "first.py").write_text("raise ValueError")
+    outcome = run_job(job, "local", silent, may_move)
+    assert outcome.exit_status == 2 and "had another submission" in outcome.summary
+    assert contents(job.out) == before
+
+
+def test_an_unfinished_run_from_other_cpus_starts_again_only_on_a_cluster(home):
+    job, _ = load_matrix(home / "matrix.yaml", Path("out"))
+    run_job(job, "local", silent)
+    move_to_other_cpus(job, status="interrupted")
+    (job.out / "notes.txt").write_text("mine")
+    before = contents(job.out)
+    assert "had another kind or number of CPUs" in run_job(job, "local", silent).summary
+    assert contents(job.out) == before
+
+    assert run_job(job, "local", silent, may_move=True).exit_status == 0
+    assert (home / "events").read_text().count("start") == 2
+    assert (job.out / "notes.txt").read_text() == "mine"
+    assert len(list(job.out.rglob("*.h5"))) == 1
+
+
 def test_the_jobs_of_two_matrices_take_turns_on_one_machine(home):
     first, second = load_matrix(home / "matrix.yaml", Path("out"))
     (home / "first/hold").touch()

@@ -24,6 +24,9 @@ KEPT = "kept"
 """Holds what each stage put in the folder of this name in its scratch folder."""
 CHECKPOINT = ".checkpoint"
 """Is there once the build has finished, and for as long as the index is."""
+_OWN_NAMES = RUN_FILE, "logs", SUBMITTED, INDEX, KEPT, CHECKPOINT
+"""A run replaces or removes these, so it starts only where there are none."""
+CPUS = "kind or number of CPUs"
 
 
 def default_folder(task: str) -> Path:
@@ -50,7 +53,8 @@ def claim(out: Path | None, task: str, resume: bool) -> Iterator[Path]:
             except BlockingIOError:
                 obstacle = "is in use by a run that is still going: give another --out"
                 continue
-            taken = [n for n in (RUN_FILE, "logs", SUBMITTED, INDEX, KEPT) if (folder / n).exists()]
+            taken = [name for name in _OWN_NAMES if os.path.lexists(folder / name)]
+            taken += (path.name for path in folder.glob(f"{SCRATCH_PREFIX}*"))
             if not taken or (resume and RUN_FILE in taken):
                 yield folder
                 return
@@ -84,7 +88,7 @@ def earlier_run(out: Path) -> RunRecord | None:
 
 
 def difference(earlier: RunRecord, now: RunRecord) -> str | None:
-    """What keeps two records from being parts of one run."""
+    """What keeps two records from being parts of one run. It is `CPUS` only if nothing else is."""
 
     def facts(record: RunRecord) -> dict[str, object]:
         options = record.options.model_dump(exclude={"recheck", "submission_file"})
@@ -97,7 +101,8 @@ def difference(earlier: RunRecord, now: RunRecord) -> str | None:
         }
 
     before = facts(earlier)
-    return next((name for name, fact in facts(now).items() if fact != before[name]), None)
+    changed = (name for name, fact in facts(now).items() if fact != before[name])
+    return min(changed, key=lambda name: name == CPUS, default=None)
 
 
 def build_facts(record: RunRecord) -> dict[str, object]:
@@ -110,5 +115,5 @@ def build_facts(record: RunRecord) -> dict[str, object]:
         "--seed": record.seed,
         "--rehearse": record.rehearsal,
         "--cpus, --memory or --timeout": (options.cpus, options.memory_bytes, options.timeout_s),
-        "kind or number of CPUs": (record.machine.cpu, record.machine.cpus),
+        CPUS: (record.machine.cpu, record.machine.cpus),
     }

@@ -98,6 +98,11 @@ class Job(Generic[R]):
     def submission_path(self) -> Path:
         return self.request.submission_path
 
+    @property
+    def holds_another_run(self) -> bool:
+        """Whether the folder is still an earlier run's, so that nothing in it may change."""
+        return self._earlier is not None
+
     def load_entry(self, metric: str, most_probes: int) -> tuple[Submission | Program, Path]:
         """The submission with what the request adds to it, and the file or folder that holds it."""
         amended = load_amended(self.request, metric, most_probes)
@@ -151,7 +156,9 @@ class Job(Generic[R]):
         return sha256
 
     def _carry_on(self, earlier: R) -> None:
-        if changed := folder.difference(earlier, self.record):
+        changed = folder.difference(earlier, self.record)
+        allowing = ("keep", "restart") if earlier.is_final else ("restart",)
+        if changed and not (changed == folder.CPUS and self.request.on_other_cpus in allowing):
             raise InputError(
                 f"the run in {self.out} had another {changed}, so it cannot resume: "
                 "give another --out, or remove that folder"
@@ -160,6 +167,12 @@ class Job(Generic[R]):
             self.record = earlier
             raise _AlreadyJudged
         record, self._earlier = self.record, None
+        if changed:  # one run's timings must come from one kind of machine
+            record.started = earlier.started  # so that its result files take the same places
+            files = (self.out / probe.file for probe in earlier.probes if probe.file)
+            inside = (file for file in files if file.resolve().is_relative_to(self.out.resolve()))
+            remove(self.out / CHECKPOINT, self.out / INDEX, *filter(Path.is_file, inside))
+            return self.note(f"This run was started again, on another {changed}.")
         record.carry_on(earlier)
         record.probes = [p for p in earlier.probes if p.file and (self.out / p.file).is_file()]
         if (self.out / CHECKPOINT).exists():
@@ -169,6 +182,14 @@ class Job(Generic[R]):
             remove(self.out / INDEX)
         self.note(*earlier.notes, "This run was resumed.")
         self.check_inputs()
+
+    def require_free(self, folder: Path | str, pattern: str = "probe-[0-9][0-9].h5") -> None:
+        """For what a driver will write below `out`, before it takes the submission.
+
+        Only in a resumed run can we tell that a file in the way is our own.
+        """
+        if not self.is_resumed and (taken := sorted((self.out / folder).glob(pattern))):
+            raise InputError(f"{taken[0]} exists, and is not overwritten: give another --out")
 
     def new_folder(self, name: str) -> Path:
         """An empty folder for the build to write in."""
@@ -291,7 +312,7 @@ class Job(Generic[R]):
         self.record.status, self.record.reason = "ok" if passed else "below_gate", reason
 
     def save(self) -> None:
-        if not self._earlier:
+        if not self.holds_another_run:
             self.record.save(self.out)
 
     def _keep(self, stage: StageRecord) -> None:
@@ -323,7 +344,10 @@ def execute(
             job.save()
             _drive(drive or find_kind(task.kind).drive, task, job)
         except _AlreadyJudged:
-            pass
+            if (
+                out / CHECKPOINT
+            ).exists() and not job.record.index_kept:  # it was killed at its end
+                remove(out / INDEX, out / CHECKPOINT)
         except Failure as failure:
             _stop(job.record, failure)
         except KeyboardInterrupt:
@@ -357,6 +381,8 @@ def _drive(drive: Callable[[Any, Job[Any]], None], task: Task, job: Job[Any]) ->
 def _finish(job: Job[Any]) -> None:
     """A finished build stays for as long as the run can be resumed, or if it is to be kept."""
     record, is_asked = job.record, job.request.keep_index
+    if job.holds_another_run:
+        return
     if not all((job.out / name).exists() for name in (CHECKPOINT, INDEX)):
         remove(job.out / INDEX)  # first, in case it has filled the disk
         if is_asked and not record.built_by:
@@ -365,7 +391,7 @@ def _finish(job: Job[Any]) -> None:
         record.index_kept = True
     job.save()
     if record.is_final and not record.index_kept:
-        remove(job.out / CHECKPOINT, job.out / INDEX)
+        remove(job.out / INDEX, job.out / CHECKPOINT)
 
 
 def _stop(record: RunRecord, failure: Failure) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -44,6 +44,9 @@ class Request:
     settings: Params = field(default_factory=dict, hash=False)
     """These and `requirements` are added to the submission's own."""
     algorithm: str | None = None
+    on_other_cpus: Literal["refuse", "keep", "restart"] = "refuse"
+    """For a run to resume that differs only in its CPUs. With "keep", its verdict stands if it has
+    one. With "restart", one that has none also starts again."""
 
     @property
     def is_amended(self) -> bool:

@@ -9,6 +9,7 @@ from nearproof.data import Dataset
 from nearproof.data.locate import Found
 from nearproof.errors import InputError
 from nearproof.neighbours.driver.room import require_room, require_room_to_fetch
+from nearproof.neighbours.judge.probes import ResultFiles
 from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.runs.folder import INDEX, SUBMITTED
@@ -56,6 +57,9 @@ def take_inputs(
     job.watch.add(dataset.base.path)
     job.record.data = describe_data(dataset)
     job.note(*dataset.notes)
+    names = name, task.name, dataset.label, dataset.size
+    results = ResultFiles(job.out, task.scoring, request.flavour, *names, job.record.started)
+    job.require_free(results.file(1).parent)
     secrets = list(data_files(asdict(dataset.source).values()))
     job.take_submission(name, source, secrets, is_ignored=is_ignored)
     # Again, because a plain copy of the vectors may have taken the room.

@@ -26,7 +26,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         threading.Thread(target=_follow_worker, daemon=True).start()
-        print(run_job(job, sys.argv[1], silent).model_dump_json())
+        print(run_job(job, sys.argv[1], silent, may_move=True).model_dump_json())
     except KeyboardInterrupt:
         sys.exit("The job was interrupted.")
 

@@ -13,10 +13,7 @@ from nearproof.locks import exclusive
 from nearproof.progress import Progress
 from nearproof.runs.folder import earlier_run
 from nearproof.runs.job import Request, execute
-from nearproof.runs.record import MachineRecord
 from nearproof.sandbox.engines import choose_runner
-from nearproof.sandbox.files import remove
-from nearproof.sandbox.runner import Runner
 
 
 class Outcome(BaseModel, frozen=True):
@@ -34,20 +31,20 @@ def folder_of(job: Request) -> Path:
     return job.out
 
 
-def run_job(job: Request, runner_name: str, progress: Progress) -> Outcome:
-    """Keeps a verdict that the job's folder has, and carries on with a run that was cut off."""
+def run_job(job: Request, runner_name: str, progress: Progress, may_move: bool = False) -> Outcome:
+    """Keeps a verdict that the job's folder has, and carries on with a run that was cut off.
+
+    With `may_move`, a run that was cut off on another kind of machine starts again.
+    """
     try:
         # The second lock waits for an earlier attempt, whose worker has died, to clean up.
         with _turn(socket.gethostname(), progress), _turn(str(folder_of(job)), progress):
             runner = choose_runner(runner_name)
             earlier = earlier_run(folder_of(job))
-            if earlier and earlier.is_final and not _is_like(earlier.machine, runner):
-                record = earlier
-            else:
-                if earlier and not _is_like(earlier.machine, runner):
-                    remove(folder_of(job))  # one run's timings must come from one kind of machine
-                # The indexes of many failures could fill the disk for the jobs after them.
-                record = execute(replace(job, keep_after_failure=False), runner, progress).record
+            # The indexes of many failures could fill the disk for the jobs after them.
+            job = replace(job, keep_after_failure=False)
+            job = replace(job, on_other_cpus="restart" if may_move else "keep")
+            record = execute(job, runner, progress).record
     except (NearproofError, OSError) as error:
         status = getattr(error, "exit_status", MachineError.exit_status)
         return Outcome(exit_status=status, summary=f"not run: {error}")
@@ -56,12 +53,6 @@ def run_job(job: Request, runner_name: str, progress: Progress) -> Outcome:
     kept = " (kept)" if earlier and earlier.is_final else ""
     summary = f"{record.status}{kept}: {record.reason}"
     return Outcome(exit_status=record.exit_status, summary=summary)
-
-
-def _is_like(machine: MachineRecord, runner: Runner) -> bool:
-    host = runner.host()
-    here = MachineRecord.here(host.cpus, host.memory_bytes)
-    return (machine.cpu, machine.cpus) == (here.cpu, here.cpus)
 
 
 def _turn(resource: str, progress: Progress) -> AbstractContextManager[None]:
