@@ -114,6 +114,85 @@ def test_later_attributes_and_dotted_imports_travel_too(notebook):
         source_of(module.C)
 
 
+DEFINED_WITH = """
+import dataclasses, functools, threading
+import numpy as np
+size, kind = 3, np.float16
+
+def doubled(x): return 2 * x
+def times(factor):
+    def decorate(method):
+        @functools.wraps(method)
+        def wrapper(self): return factor * method(self)
+        return wrapper
+    return decorate
+class Small:
+    def get(self): return "small"
+class Large:
+    def get(self): return "large"
+Parent, work, scaled = Small, doubled, times
+"""
+REBINDING = """
+size, kind, Parent, work = np.ones(2), np.int8, Large, abs
+def scaled(factor):
+    def decorate(method):
+        @functools.wraps(method)
+        def wrapper(self): return factor + method(self)
+        return wrapper
+    return decorate
+"""
+TRAVELLING = [
+    "class C:\n  def get(self, é='é', n=size, *, m=size + 1): return n, m",
+    "class C:\n  def get(self, f=work, t=kind): return f(-1), t",
+    "class C:\n  size = size\n  t = kind\n  def get(self): return self.size, self.t",
+    "class C:\n  class D:\n    n = [size]\n  def get(self): return self.D.n",
+    "class C(Parent):\n  def add(self): pass",
+    "def f(n=size): return n\nclass C:\n  @staticmethod\n  def get(): return f()",
+    "@dataclasses.dataclass\nclass C:\n  n: int = size\n  def get(self): return self.n",
+    "def make(size):\n  class C:\n    def get(self, n=size): return n\n  return C\nC = make(8)",
+    """
+class C(Small):
+    lock, rng, top = threading.Lock(), np.random.default_rng(1), float("inf")
+    @functools.cached_property
+    def unused(self): return 0
+    @property
+    def p(self): return 1
+    @p.setter
+    def p(self, value): pass
+    @times(2)
+    def q(self): return 5
+    @functools.cache
+    def get(self, f=lambda: 2): return super().get(), f(), self.p, self.q()
+""",
+]
+
+
+@pytest.mark.parametrize("cell", TRAVELLING, ids=range(len(TRAVELLING)))
+def test_a_class_keeps_the_values_that_it_was_defined_with(notebook, cell):
+    module = notebook(DEFINED_WITH, cell, REBINDING)
+    exec(source_of(module.C), scope := {"__name__": module.__name__})
+    assert scope["C"]().get() == module.C().get()
+
+
+@pytest.mark.parametrize(
+    ("body", "rebinding", "part"),
+    [
+        ("@times(size)\n  def get(self): return 1", "size = 4", "C.get is not"),
+        ("@scaled(2)\n  def get(self): return 1", REBINDING, "C.get is not"),
+        ("rows = np.arange(size)", "size = 4", "C.rows is not"),
+        ("def get(self, f=functools.partial(max, size)): pass", "size = 4", "C.get is not"),
+        ("rows = np.arange(size)", "del size", "cannot be defined again"),
+    ],
+    ids=range(5),
+)
+def test_a_class_that_would_be_another_is_refused(notebook, body, rebinding, part):
+    module = notebook(DEFINED_WITH, f"class C:\n  {body}\n  def add(self): pass")
+    assert "class C" in source_of(module.C)
+    notebook(rebinding)
+    with pytest.raises(InputError, match=part):
+        source_of(module.C)
+
+
 def test_sparse_arrays_run_and_one_timing_has_an_interval(tmp_path):
     rows = scipy.sparse.random_array((330, 50), density=0.3, format="csr", rng=0)
     options = {"dataset": rows[:300], "queries": rows[300:].tocoo(), "recheck": False}
@@ -161,7 +240,7 @@ def test_ctrl_c_stops_a_loop_of_runs_and_says_how_to_go_on(submit, data, tmp_pat
 @pytest.mark.docker
 def test_the_example_runs_as_a_script(docker_runner, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(api, "choose_runner", lambda _: docker_runner)
+    monkeypatch.setattr(api, "runner_for", lambda *_: docker_runner)
     runpy.run_path(str(Path(__file__).parents[2] / "examples/notebook.py"), run_name="__main__")
     lines = sorted(line.split(" ", 1)[1] for line in capsys.readouterr().out.splitlines())
     assert [line.partition(" ok ")[0] for line in lines] == [

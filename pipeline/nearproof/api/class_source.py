@@ -5,25 +5,42 @@ So the file has the class's source, after whatever that refers to.
 """
 
 import ast
+import builtins
 import inspect
 import linecache
 import symtable
 import sys
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import accumulate
 from types import FunctionType, ModuleType
 from typing import Any
 
+from nearproof.api.likeness import first_difference
 from nearproof.errors import InputError
 
 _ADVICE = "Pass it in `settings`, make it inside the class, or submit a file."
+_STALE = (
+    "If a name in its definition has changed since, run its cell again. Make any value that "
+    "varies in `__init__`."
+)
 
 
 def source_of(index_class: type) -> str:
     gathered = _Gathered(index_class.__module__)
     gathered.bind(index_class.__name__, index_class)
-    return "\n\n".join(["from __future__ import annotations", *gathered.statements]) + "\n"
+    source = "\n\n".join(["from __future__ import annotations", *gathered.statements]) + "\n"
+    try:
+        part = first_difference(index_class, source)
+    except Exception as error:
+        raise InputError(
+            f"{index_class.__name__} cannot be defined again from its source: {error!r}. {_STALE}"
+        ) from error
+    if part:
+        raise InputError(f"{part} is not what its source would define now. {_STALE}")
+    return source
 
 
 class _Gathered:
@@ -58,6 +75,7 @@ class _Gathered:
                 cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
                 known |= function.__globals__ | {key: cell.cell_contents for key, cell in cells}
         known |= {base.__name__: base for base in getattr(value, "__bases__", ())}
+        code = _as_evaluated(code, value, known)
         table = symtable.symtable(f"from __future__ import annotations\n{code}", name, "exec")
         for used in sorted(set(_globals_in(table)) & known.keys() - {name}):
             if not used.startswith("__"):
@@ -79,6 +97,62 @@ class _Gathered:
                 self.statements.append(f"{name}.{key} = {value!r}")
             elif key not in defined | assigned or _is_from_outside(value, index_class):
                 raise InputError(f"{name}.{key} was set outside the class. {_ADVICE}")
+
+
+def _as_evaluated(code: str, value: Any, known: dict[str, Any]) -> str:
+    """With the values that defaults, bases and attributes got, whatever their names mean now.
+
+    One that is no literal gets a new name in `known`.
+    """
+    text, edits = code.encode(), list[tuple[int, int, str]]()
+    starts = [0, *accumulate(map(len, text.splitlines(keepends=True)))]
+    local = vars(value) if inspect.isclass(value) else {}
+    for node, found in _evaluated(ast.parse(code).body[0], value):
+        if isinstance(node, ast.Name) and known.get(node.id, vars(builtins).get(node.id)) is found:
+            continue
+        if _is_literal(found):
+            new = repr(found)
+        elif isinstance(node, ast.Name) and node.id not in local:
+            known[new := f"{node.id}_of_{value.__name__}_{len(edits)}".lstrip("_")] = found
+        else:
+            continue
+        end = starts[(node.end_lineno or 0) - 1] + (node.end_col_offset or 0)
+        edits.append((starts[node.lineno - 1] + node.col_offset, end, new))
+    for start, end, new in sorted(edits, reverse=True):
+        text = text[:start] + new.encode() + text[end:]
+    return text.decode()
+
+
+def _evaluated(node: ast.stmt, value: Any) -> Iterator[tuple[ast.expr, Any]]:
+    """The expressions of a definition whose results can be read from what it defined."""
+    if isinstance(node, ast.FunctionDef):
+        for function in _functions(value):
+            if function.__code__.co_name == node.name:
+                yield from zip(node.args.defaults, function.__defaults__ or (), strict=False)
+                named = function.__kwdefaults__ or {}
+                pairs = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
+                yield from ((to, named[key.arg]) for key, to in pairs if to and key.arg in named)
+    elif isinstance(node, ast.ClassDef) and inspect.isclass(value):
+        if len(bases := vars(value).get("__orig_bases__", value.__bases__)) == len(node.bases):
+            yield from zip(node.bases, bases, strict=True)
+        counts = Counter(map(_name_defined, node.body))
+        for each in node.body:
+            if (name := _name_defined(each)) in vars(value) and counts[name] == 1:
+                yield from _evaluated(each, vars(value)[name])
+    elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+        has_names = any(isinstance(each, ast.Name) for each in ast.walk(node.value))
+        # Of a `field(…)`, a dataclass keeps only the default.
+        is_field = isinstance(node, ast.AnnAssign) and isinstance(node.value, ast.Call)
+        if has_names and not is_field:
+            yield node.value, value
+
+
+def _name_defined(node: ast.stmt) -> str:
+    if isinstance(node, ast.Assign):
+        return " ".join(map(ast.unparse, node.targets))
+    return (
+        ast.unparse(node.target) if isinstance(node, ast.AnnAssign) else getattr(node, "name", "")
+    )
 
 
 def _is_from_outside(member: object, index_class: type) -> bool:
