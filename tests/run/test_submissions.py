@@ -116,6 +116,7 @@ def test_data_and_earlier_runs_in_a_submissions_folder_are_not_copied(run, submi
     result = run(folder, queries=str(folder / "queries.npy"), out=folder / "out")
     copied = {path.name for path in (result.out / "submitted").rglob("*")}
     assert copied == {"mine.py", "submission.yaml"}
+    assert any("without 'queries.npy', 'sift_groundtruth.ivecs'." in n for n in result.notes)
 
 
 def test_cached_ground_truth_in_a_submissions_folder_is_not_copied(run, submit, monkeypatch):

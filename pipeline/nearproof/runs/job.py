@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel
 
 from nearproof.data.cache import atomic_write
+from nearproof.data.vectors import Array
 from nearproof.errors import InputError, MachineError
 from nearproof.paths import cache_folder
 from nearproof.progress import Progress, silent
@@ -31,6 +32,7 @@ from nearproof.runs.record import (
 from nearproof.runs.request import Request as Request
 from nearproof.runs.snapshot import hidden_paths, snapshot
 from nearproof.runs.watch import WatchedInputs
+from nearproof.runs.withheld import Withheld
 from nearproof.sandbox import access
 from nearproof.sandbox.files import SCRATCH_PREFIX, evict_folder, remove, work_folder
 from nearproof.sandbox.outcome import Failure, StageRecord
@@ -123,14 +125,24 @@ class Job(Generic[R]):
         source: Path,
         secrets: Collection[Path],
         *caps: int,
-        is_ignored: Callable[[Path], bool] | None = None,
+        is_ignored: Callable[[Path], bool] = lambda _: False,
+        answers: Array | None = None,
+        queries: Array | None = None,
     ) -> str:
-        """Copy it into the run's folder and return its hash, once the record has the data."""
+        """Copy it into the run's folder and return its hash, once the record has the data.
+
+        The copy lacks `secrets`, and any file with the `answers` or the `queries`: see `Withheld`.
+        """
         if self.request.is_amended and not self._added:
             raise InputError(f"{self._task.name} takes no --requirement, --algorithm or settings")
-        secrets = [*secrets, self.out, cache_folder()]
+        withheld = Withheld(source, secrets, answers, queries)
         self.copy_submission = lambda to: snapshot(
-            source, to, secrets, *caps, added=self._added, is_ignored=is_ignored
+            source,
+            to,
+            [self.out, cache_folder()],
+            *caps,
+            added=self._added,
+            is_ignored=lambda path: is_ignored(path) or withheld(path),
         )
         with work_folder(self.out / f"{SCRATCH_PREFIX}submission") as draft:
             sha256 = self.copy_submission(draft)
@@ -145,8 +157,8 @@ class Job(Generic[R]):
             remove(self.out / SUBMITTED)
             draft.rename(self.out / SUBMITTED)
         folder.clear_scratch(self.out)
-        missed = (p for p in hidden_paths(source) if not (is_ignored and is_ignored(Path(p))))
-        if hidden := sorted(missed):
+        self.note(*withheld.notes("The submission ran without"))
+        if hidden := sorted(p for p in hidden_paths(source) if not is_ignored(Path(p))):
             listed = ", ".join(map(repr, hidden[:5])) + " and more" * (len(hidden) > 5)
             self.note(
                 f"The submission ran without {listed}: names that start with a dot are not copied. "

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from nearproof.errors import InputError
@@ -14,16 +14,6 @@ MAX_FILES = 10_000
 MAX_VENDORED_FILES = 200_000
 """For a submission that may carry its dependencies."""
 MAX_BYTES = 1 << 30
-_COMPANION_SUFFIXES = (".h5", ".fvecs", ".bvecs", ".ivecs", ".csr")
-
-
-def data_files(sources: Iterable[str | None]) -> Iterator[Path]:
-    """The files that `PATH[:KEY]` options name, and those beside them that may be their truth."""
-    for source in filter(None, sources):
-        for path in (Path(source), Path(source.rpartition(":")[0])):
-            if path.is_absolute():
-                yield path
-                yield from (p for p in path.parent.glob("*") if p.suffix in _COMPANION_SUFFIXES)
 
 
 def snapshot(
@@ -46,7 +36,7 @@ def snapshot(
     hidden = {path.resolve() for path in secrets}
     files, size = [], 0
     for path in _files(source, hidden) if source.is_dir() else [source]:
-        if is_ignored and is_ignored(path.relative_to(root)):
+        if source.is_dir() and is_ignored and is_ignored(path.relative_to(root)):
             continue
         files.append(path)
         size += (path.lstat() if source.is_dir() else path.stat()).st_size

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from nearproof.data import Dataset
 from nearproof.data.locate import Found
+from nearproof.data.vectors import Array
 from nearproof.errors import InputError
 from nearproof.neighbours.driver.room import require_room, require_room_to_fetch
 from nearproof.neighbours.judge.probes import ResultFiles
@@ -14,7 +15,7 @@ from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.runs.folder import INDEX, SUBMITTED
 from nearproof.runs.record import DataRecord
-from nearproof.runs.snapshot import data_files
+from nearproof.runs.traces import ROWS
 from nearproof.sandbox.files import evict, evict_folder
 
 T = TypeVar("T", bound=NeighbourTask)
@@ -25,7 +26,7 @@ def take_inputs(
     job: SearchJob,
     name: str,
     source: Path,
-    is_ignored: Callable[[Path], bool] | None = None,
+    is_ignored: Callable[[Path], bool] = lambda _: False,
 ) -> tuple[T, Dataset]:
     """Returns the task with the chosen tier, and its data."""
     request = job.request
@@ -44,7 +45,10 @@ def take_inputs(
     if not job.is_resumed:
         require_room_to_fetch(task, job, wanted)
 
+    located: list[Found] = []
+
     def admit(found: Found) -> None:
+        located.append(found)
         base = found.base
         job.set_limits(task.share_of_official(base.rows))
         if not job.is_resumed:
@@ -60,11 +64,22 @@ def take_inputs(
     names = name, task.name, dataset.label, dataset.size
     results = ResultFiles(job.out, task.scoring, request.flavour, *names, job.record.started)
     job.require_free(results.file(1).parent)
-    secrets = list(data_files(asdict(dataset.source).values()))
-    job.take_submission(name, source, secrets, is_ignored=is_ignored)
+    files, answers, queries = secrets_of(located[0], dataset)
+    job.take_submission(
+        name, source, files, is_ignored=is_ignored, answers=answers, queries=queries
+    )
     # Again, because a plain copy of the vectors may have taken the room.
     require_room(task, job, dataset.base.rows, dataset.base.stride_bytes, dataset.query_count)
     return task, dataset
+
+
+def secrets_of(found: Found, dataset: Dataset) -> tuple[list[Path], Array, Array | None]:
+    """The files, answers and queries that `Withheld` takes."""
+    places = found.base.location, found.queries.location, found.truth
+    files = [dataset.base.path, *(place.path for place in places if place)]
+    # As they are in their file, and not scaled. Those of a graph are its base vectors.
+    queries = None if found.queries.nonzeros else found.queries.block(0, ROWS)
+    return files, dataset.truth.ids, queries
 
 
 def describe_data(dataset: Dataset) -> DataRecord:

@@ -4,18 +4,21 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from nearproof.data.catalog import find_name
+from nearproof.data.locate import Found
 from nearproof.errors import InputError
 from nearproof.neighbours.calls import PROGRAM
+from nearproof.neighbours.driver.inputs import secrets_of
 from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.rules import NeighbourTask
+from nearproof.paths import cache_folder
 from nearproof.progress import Progress
 from nearproof.runs.amending import load_amended
 from nearproof.runs.errand import run_errand
 from nearproof.runs.export import EXPORTS
 from nearproof.runs.folder import SUBMITTED
 from nearproof.runs.job import Request
-from nearproof.runs.snapshot import data_files, snapshot
+from nearproof.runs.snapshot import snapshot
+from nearproof.runs.withheld import Withheld
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.runner import Mount, Runner
 from nearproof.sandbox.session import parse_fields
@@ -36,26 +39,26 @@ def describe(request: Request, runner: Runner, progress: Progress) -> Described:
     return run_errand(request, runner, progress, _describe)
 
 
-def kept_out_of_exports(request: Request) -> list[Path]:
-    """Earlier exports and the request's data, which may lie in the submission's folder."""
-    named = filter(None, (request.dataset, request.queries, request.truth))
-    paths = (str(Path(name).absolute()) for name in named if not find_name(name))
-    return [EXPORTS, *data_files(paths)]
-
-
-def copy_code(task: NeighbourTask, request: Request, target: Path) -> tuple[Submission, Path]:
-    """Returns the submission, and where it was copied from."""
+def copy_code(
+    task: NeighbourTask, request: Request, target: Path, progress: Progress
+) -> tuple[Submission, Withheld]:
     amended = load_amended(request, task.metric, task.scoring.max_probes)
     if not isinstance(amended.entry, Submission):
         raise InputError(
             f"{amended.source} has its own Dockerfile, and this needs a Python class as `entry`"
         )
-    snapshot(amended.source, target, kept_out_of_exports(request), added=amended.added)
-    return amended.entry, amended.source
+    withheld, sources = Withheld(amended.source), (request.dataset, request.queries, request.truth)
+    if any(sources) and amended.source.is_dir():
+        located: list[Found] = []
+        dataset = task.load(*sources, progress=progress, admit=located.append)
+        withheld = Withheld(amended.source, *secrets_of(located[0], dataset))
+    ours = [EXPORTS, cache_folder()]
+    snapshot(amended.source, target, ours, added=amended.added, is_ignored=withheld)
+    return amended.entry, withheld
 
 
 def _describe(task: NeighbourTask, job: SearchJob) -> Described:
-    submission, _ = copy_code(task, job.request, job.out / SUBMITTED)
+    submission, _ = copy_code(task, job.request, job.out / SUBMITTED, job.progress)
     job.set_limits(1)
     job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
     mounts = {"submission": Mount(job.out / SUBMITTED)}

@@ -7,15 +7,15 @@ from pathlib import Path, PurePosixPath
 
 from nearproof.runs.export import EXPORTS
 from nearproof.runs.snapshot import hidden_paths, is_aside, walk
+from nearproof.runs.withheld import listed
 from nearproof.spec.submission import MANIFEST
 
-_MOST_LISTED = 8
 
-
-def left_out(source: Path, kept: Collection[Path]) -> list[str]:
+def left_out(source: Path, kept: Collection[Path], explained: Collection[Path] = ()) -> list[str]:
     """Notes. `kept` is relative to the submission's folder, or to that of its one file.
 
     Beside a single file lies anything, so there only what its code names is worth a note.
+    So it is with the files that another note has `explained`.
     """
     root, kept = source if source.is_dir() else source.parent, set(kept)
     named = {word for path in kept if path.suffix == ".py" for word in _names_in(root / path)}
@@ -29,12 +29,13 @@ def left_out(source: Path, kept: Collection[Path]) -> list[str]:
         found = [path.relative_to(root) for path in beside]
     missing = sorted(set(found) - kept - {Path(MANIFEST)})
     needed = [path for path in missing if named & {*path.parts, path.name.removesuffix(".py")}]
-    others = [path for path in missing if source.is_dir() and path not in needed]
+    told = {*needed, *explained}
+    others = [path for path in missing if source.is_dir() and path not in told]
     notes = {
         "The code names {}, which the export does not have. It will fail if it needs that.": needed,
         "The export leaves out {}.": others,
     }
-    return [note.format(_listed(paths)) for note, paths in notes.items() if paths]
+    return [note.format(listed(paths)) for note, paths in notes.items() if paths]
 
 
 def _is_no_part(path: Path) -> bool:
@@ -51,8 +52,3 @@ def _names_in(file: Path) -> Iterator[str]:
                 yield from node.name.split(".")
             elif isinstance(node, ast.ImportFrom):
                 yield from (node.module or "").split(".")
-
-
-def _listed(paths: list[Path]) -> str:
-    more = f" and {len(paths) - _MOST_LISTED:,} more" * (len(paths) > _MOST_LISTED)
-    return ", ".join(repr(str(path)) for path in paths[:_MOST_LISTED]) + more

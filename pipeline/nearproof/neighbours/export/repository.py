@@ -9,6 +9,7 @@ from nearproof.neighbours.export.describe import copy_code
 from nearproof.neighbours.export.left_out import left_out
 from nearproof.neighbours.export.standalone import CODE, ENTRY_FILE, ExportedEntry
 from nearproof.neighbours.rules import NeighbourTask
+from nearproof.progress import silent
 from nearproof.runs.job import Request
 from nearproof.sandbox.images.context import read_sources
 from nearproof.sandbox.images.own_code import COMPILED_FOLDER, sources_with
@@ -29,7 +30,7 @@ def write_files(
 ) -> list[str]:
     """`commands` are the keys of its submission.yaml that say how it runs. Returns notes."""
     copy = folder / _ENTRY / CODE
-    submission, source = copy_code(task, request, copy)
+    submission, withheld = copy_code(task, request, copy, silent)  # `describe` has loaded the data
     task.check_probe_count(submission)
     entry = ExportedEntry(
         task=task,
@@ -54,7 +55,8 @@ def write_files(
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-    return left_out(source, [path.relative_to(copy) for path in copy.rglob("*")])
+    kept = [path.relative_to(copy) for path in copy.rglob("*")]
+    return withheld.notes("The export leaves out") + left_out(withheld.source, kept, withheld.found)
 
 
 def docker_run(task: NeighbourTask) -> str:
