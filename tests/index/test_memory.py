@@ -13,14 +13,20 @@ BUILD_AND_SEARCH = """
     import numpy as np
     from nearproof import Index
     from nearproof.errors import InputError
+    from nearproof.index import knn_graph
     from tests.index.peak import Peak
 
     folder, memory_bytes, form = sys.argv[1], int(sys.argv[2]), sys.argv[3]
     base = np.load(f"{folder}/base.npy", mmap_mode="r" if form == "mapped" else None)
-    queries = base[:2000].astype(np.float32)
+    queries = base[:5000].astype(np.float32)
     base.max()  # a mapped file's pages, which cost no memory of the process's own, are all in
-    index = Index(base.shape[1], "l2", memory_bytes, threads=2, recall=0.8)
+    options = {"memory_bytes": memory_bytes, "threads": int(sys.argv[4]), "recall": 0.8}
+    index = Index(base.shape[1], **options)
     peak = Peak()
+    if form == "graph":
+        knn_graph(base, 15, **options)
+        print(peak.bytes)
+        sys.exit()
     try:
         for part in np.split(base, 4) if form == "in parts" else [base]:
             index.add(part)
@@ -32,16 +38,20 @@ BUILD_AND_SEARCH = """
 
 
 @pytest.mark.parametrize(
-    ("form", "shape", "dtype", "memory_bytes"),
+    ("form", "shape", "dtype", "memory_bytes", "threads"),
     [
-        ("mapped", (45_000, 768), np.float16, 64 * MIB),
-        ("whole", (50_000, 256), np.float32, 48 * MIB),
-        ("in parts", (80_000, 128), np.float32, 80 * MIB),
+        ("mapped", (45_000, 768), np.float16, 64 * MIB, 54),
+        ("whole", (50_000, 256), np.float32, 48 * MIB, 256),
+        ("in parts", (80_000, 128), np.float32, 80 * MIB, 256),
+        ("graph", (60_000, 128), np.float32, 80 * MIB, 256),
     ],
 )
-def test_memory_bytes_is_kept(in_new_process, tmp_path, form, shape, dtype, memory_bytes):
+def test_memory_bytes_is_kept(
+    in_new_process, monkeypatch, tmp_path, form, shape, dtype, memory_bytes, threads
+):
+    monkeypatch.setenv("MALLOC_ARENA_MAX", "512")  # as glibc allows on 64 CPUs
     np.save(tmp_path / "base.npy", clustered(*shape).astype(dtype))
-    [peak_bytes] = in_new_process(BUILD_AND_SEARCH, memory_bytes, form)
+    [peak_bytes] = in_new_process(BUILD_AND_SEARCH, memory_bytes, form, threads)
     (tmp_path / "base.npy").unlink()
     assert MIB < peak_bytes <= memory_bytes
 
@@ -97,7 +107,7 @@ def test_a_build_leaves_room_for_the_page_tables_of_a_large_file():
 def test_the_layout_follows_the_rows_and_the_metric(rows, plain_dot):
     def layout(recall):
         data = DataSummary(rows, 1536, True, 1 / np.arange(10.0, 778.0), plain_dot=plain_dot)
-        return choose_layout(Purpose(768, "ip", 30, recall, None, "auto", 0), data, 2, 1 << 40)
+        return choose_layout(Purpose(768, "ip", 30, recall, None, "auto", 0), data, 1 << 40)
 
     low, high = layout(0.4), layout(0.8)
     assert (high.assignments, high.fineness) == ((1, 2) if plain_dot else (2, 1))
@@ -106,5 +116,5 @@ def test_the_layout_follows_the_rows_and_the_metric(rows, plain_dot):
 
 def test_finer_lists_are_given_up_before_the_head_is():
     data = DataSummary(250_000, 512, True, np.ones(128), plain_dot=True)
-    layout = choose_layout(Purpose(128, "ip", 30, 0.8, 80_000_000, "auto", 0), data, 2, 1 << 40)
+    layout = choose_layout(Purpose(128, "ip", 30, 0.8, 67_000_000, "auto", 0), data, 1 << 40)
     assert (layout.head_dim, layout.fineness) == (128, 1)

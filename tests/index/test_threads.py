@@ -6,8 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from nearproof import Index
+from nearproof.index import knn_graph
+from nearproof.index.workers import start_workers
+from nearproof.progress import silent
 from tests.index.reference import assert_same, built, clustered
 
 
@@ -20,6 +24,50 @@ def test_the_same_seed_gives_the_same_neighbours_on_any_number_of_threads():
     )
     assert_same(again, first)
     assert (other[1] != first[1]).any()
+
+
+@pytest.mark.parametrize(
+    ("metric", "memory_bytes"), [("l2", None), ("ip", 40 << 20), ("cosine", 24 << 20)]
+)
+def test_the_saved_bytes_do_not_depend_on_our_threads_or_on_those_of_blas(
+    tmp_path, metric, memory_bytes
+):
+    base, saved = clustered(26_000, 128), set()
+    for threads in (1, 54):
+        with threadpool_limits(min(threads, 3), "blas"):
+            options = {"memory_bytes": memory_bytes, "threads": threads, "recall": 0.7}
+            built(base, metric=metric, **options).save(tmp_path)
+        saved.add((tmp_path / "index.nearproof").read_bytes())
+    assert len(saved) == 1
+
+
+def test_a_later_add_that_one_thread_has_room_for_is_not_refused_on_many():
+    parts, queries = np.split(clustered(24_000, 128), [14_000]), clustered(50, 128, seed=1)
+    one, many = (
+        built(*parts, memory_bytes=52 << 20, threads=threads, recall=0.7).search(queries, 10)
+        for threads in (1, 256)
+    )
+    assert_same(many, one)
+
+
+def test_a_graph_in_little_memory_does_not_depend_on_the_threads():
+    base = clustered(10_000, 32)
+    one, many = (knn_graph(base, 10, memory_bytes=60 << 20, threads=n) for n in (1, 256))
+    assert_same(many, one)
+
+
+def test_blas_stays_on_one_thread_until_the_last_of_two_builds_ends():
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    first, second = (start_workers("portable", 1, silent) for _ in range(2))
+    with threadpool_limits(2, "blas"):
+        before = blas_threads()
+        first.__enter__()
+        with second:
+            first.__exit__(None, None, None)
+            assert blas_threads() == {1}
+        assert blas_threads() == before
 
 
 @pytest.mark.parametrize("effort", [1, 4, None])

@@ -21,7 +21,7 @@ from nearproof.index.lists import entry_bytes
 from nearproof.index.originals import MappedVectors, Originals, narrowest_dtype
 from nearproof.index.plans import UNUSUAL_SHARE
 from nearproof.index.projection import require_finite
-from nearproof.index.workers import BLOCK_VALUES, Workers, blocks_of
+from nearproof.index.workers import Workers, block_bytes, blocks_of
 
 _FEWEST_ROWS_TO_CHECK = 128
 _CHECKED_ROWS = 500
@@ -48,7 +48,8 @@ def extend(
         )
     for block in blocks_of(*more.shape):
         require_finite(more[block], "vectors", range(len(more))[block])
-    may_train = _has_room_to_train(built, more, purpose, workers)
+    spare_bytes, may_train = _room_beside(built, more, purpose)
+    workers = workers.within(spare_bytes)
     first, rows = built.codes.rows, built.codes.rows + len(more)
     originals = built.originals and built.originals.extended(first, more)
     if originals and may_train and rows >= 2 * built.trained_rows:
@@ -73,10 +74,13 @@ def extend(
     return _trained_anew(built, originals.rows[:rows], purpose, workers), None
 
 
-def _has_room_to_train(built: Built, more: Vectors, purpose: Purpose, workers: Workers) -> bool:
-    """Raises InputError where there is not even room to add."""
+def _room_beside(built: Built, more: Vectors, purpose: Purpose) -> tuple[float, bool]:
+    """The bytes left for more threads, and whether there is room to train again.
+
+    Raises InputError where there is not even room to add.
+    """
     codes, originals = built.codes, built.originals
-    rows, limit = codes.rows + len(more), purpose.memory_bytes or math.inf
+    rows = codes.rows + len(more)
     original_bytes = 0
     if originals:
         original_bytes = purpose.dim * max(originals.rows.itemsize, narrowest_dtype(more).itemsize)
@@ -84,13 +88,14 @@ def _has_room_to_train(built: Built, more: Vectors, purpose: Purpose, workers: W
     row_bytes += original_bytes
     # Arrays grow by a quarter more than they have to, and the old ones live until the new stand.
     needed = nbytes(built) + rows * row_bytes * 5 // 4 + purpose.working_bytes
-    needed += 12 * min(workers.threads * BLOCK_VALUES, rows * purpose.dim)
-    if needed > limit:
+    needed += block_bytes(rows, purpose.dim)
+    if (spare := purpose.spare_bytes(needed)) < 0:
         raise InputError(
             f"Adding {len(more):,} vectors takes about {needed:,} bytes, and memory_bytes is "
             f"{purpose.memory_bytes:,}. Added all at once, vectors get codes that fit."
         )
-    return bool(needed + rows * original_bytes <= limit)
+    may_train = spare >= rows * original_bytes
+    return spare - may_train * rows * original_bytes, may_train
 
 
 def _trained_anew(former: Built, rows: Vectors, purpose: Purpose, workers: Workers) -> Built:

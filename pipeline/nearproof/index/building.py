@@ -34,7 +34,8 @@ RowNumbers = NDArray[np.int64]
 
 def build(rows: Vectors, purpose: Purpose, workers: Workers) -> Built:
     rng = np.random.default_rng([purpose.seed, 0])
-    copies = find_copies(rows, _sample(rows, purpose, NO_COPIES, rng), workers)
+    few = workers.within(purpose.working_bytes)  # what the layout will leave is not known yet
+    copies = find_copies(rows, _sample(rows, purpose, NO_COPIES, rng), few)
     layout, projection = study(rows, len(rows), purpose, workers, copies)
     return build_as(rows, layout, projection, purpose, workers, copies)
 
@@ -48,6 +49,7 @@ def build_as(
     copies: Copies = NO_COPIES,
 ) -> Built:
     rng = np.random.default_rng([purpose.seed, 1])
+    workers = workers.within(purpose.spare_bytes(layout.build_bytes(purpose)))
     held_out_count = tuning.held_out_count(len(rows) - len(copies.ids), purpose.k)
     drawn = draw_distinct(len(rows), layout.sample_rows + held_out_count, copies, rng)
     held_out, sample = np.sort(drawn[:held_out_count]), np.sort(drawn[held_out_count:])
@@ -97,7 +99,7 @@ def study(
         planned_rows, row_bytes, is_mapped, variances, len(copies.ids), space.plain_dot
     )
     host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    layout = choose_layout(purpose, data, workers.threads, host_bytes)
+    layout = choose_layout(purpose, data, host_bytes)
     weight = unseen_weight(sample, axes[: layout.head_dim])
     if space.plain_dot:
         axes = favouring_strong(axes, variances, layout.head_dim)

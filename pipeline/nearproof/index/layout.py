@@ -13,11 +13,12 @@ from nearproof.index.arrays import Floats, round_up
 from nearproof.index.lists import BLOCK_ROWS, entry_bytes
 from nearproof.index.projection import Metric
 from nearproof.index.renamed import renamed
-from nearproof.index.workers import BLOCK_VALUES
+from nearproof.index.workers import block_bytes
 
 MAX_ROWS = 500_000_000
 """Two entries for each, with their spare room, must have 32-bit slots."""
 MAX_K = 100_000
+MAX_THREADS = 4096
 MAX_HEAD_DIM = 1024
 TAIL_FOOTER_BYTES = 8
 
@@ -59,6 +60,16 @@ class Purpose:
         for name, (holds, expected) in rules.items():
             if not holds:
                 raise InputError(f"{name} must be {expected}, not {getattr(self, name)!r}.")
+
+    def spare_bytes(self, used_bytes: int) -> float:
+        """Negative if so much does not fit."""
+        return (self.memory_bytes or math.inf) - used_bytes
+
+    def most_search_threads(self, index_bytes: int, lists: int) -> int:
+        """Beside its share of a batch, each has a stack, scratch space and a tally of the lists."""
+        each = _MIB // 2 + 128 * self.dim + 4 * lists
+        spare = self.spare_bytes(index_bytes + self.working_bytes)
+        return int(min(1 + max(spare, 0) / each, MAX_THREADS))
 
     @property
     def working_bytes(self) -> int:
@@ -128,28 +139,32 @@ class Layout:
         by_list = slots * entry_bytes(self.head_dim) + centroids
         return by_list + self.rows * by_row + 4 * self.copied_rows
 
-    def build_bytes(self, purpose: Purpose, threads: int) -> int:
-        """The most that building takes, without the caller's own arrays. It searches too."""
-        # A thread holds a block in float32, centred, and projected.
-        blocks = min(threads * BLOCK_VALUES, self.rows * purpose.dim) * 12
+    def build_bytes(self, purpose: Purpose, threads: int = 1) -> int:
+        """The most that building takes, without the caller's own arrays. It searches too.
+
+        Beyond the first, only those threads count that `memory_bytes` has room for.
+        """
+        blocks = block_bytes(self.rows, purpose.dim)
         training = self.sample_rows * 4 * self.head_dim + blocks
         slots = 0 if self.tail_bytes else 4 * self.rows * self.assignments
         most = max(training, self.index_bytes + max(slots + blocks, purpose.working_bytes))
         # The allocator keeps what k-means took for each row of its sample. A container is charged
         # for page tables too, and a mapped file may be many times the size of its index.
         page_tables = (most + self.rows * self.row_bytes) // _BYTES_PER_TABLE_BYTE
-        return most + 32 * self.sample_rows + page_tables
+        alone = most + 32 * self.sample_rows + page_tables
+        others = block_bytes(self.rows, purpose.dim, threads) - blocks
+        return alone + int(min(others, max(purpose.spare_bytes(alone), 0)))
 
 
 @renamed(source="data")
-def choose_layout(purpose: Purpose, data: DataSummary, threads: int, host_bytes: int) -> Layout:
-    """The fastest layout that fits."""
+def choose_layout(purpose: Purpose, data: DataSummary, host_bytes: int) -> Layout:
+    """The fastest layout that one thread can build in the memory."""
     for layout in _by_preference(purpose, data, purpose.memory_bytes or host_bytes):
-        if layout.build_bytes(purpose, threads) <= (purpose.memory_bytes or math.inf):
+        if purpose.spare_bytes(layout.build_bytes(purpose)) >= 0:
             return layout
     raise InputError(
         f"{data.rows:,} vectors do not fit into memory_bytes={purpose.memory_bytes:,}: "
-        f"the smallest index takes {layout.build_bytes(purpose, threads):,} bytes to build."
+        f"the smallest index takes {layout.build_bytes(purpose):,} bytes to build."
     )
 
 
