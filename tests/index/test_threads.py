@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from nearproof import Index
 from nearproof.index import knn_graph
+from nearproof.index.cpus import usable_cpus
 from nearproof.index.workers import start_workers
 from nearproof.progress import silent
 from tests.index.reference import assert_same, built, clustered
@@ -27,7 +28,7 @@ def test_the_same_seed_gives_the_same_neighbours_on_any_number_of_threads():
 
 
 @pytest.mark.parametrize(
-    ("metric", "memory_bytes"), [("l2", None), ("ip", 40 << 20), ("cosine", 24 << 20)]
+    ("metric", "memory_bytes"), [("l2", None), ("ip", 96 << 20), ("cosine", 24 << 20)]
 )
 def test_the_saved_bytes_do_not_depend_on_our_threads_or_on_those_of_blas(
     tmp_path, metric, memory_bytes
@@ -54,6 +55,31 @@ def test_a_graph_in_little_memory_does_not_depend_on_the_threads():
     base = clustered(10_000, 32)
     one, many = (knn_graph(base, 10, memory_bytes=60 << 20, threads=n) for n in (1, 256))
     assert_same(many, one)
+
+
+V1 = "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc\n0::/\n"
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        ("0::/\n", {"cpu.max": "800000 100000"}, 8),
+        ("0::/\n", {"cpu.max": "max 100000"}, 54),
+        ("0::/\n", {"cpu.max": "9000000 100000"}, 54),
+        ("0::/a/b\n", {"a/cpu.max": "125000 50000", "a/b/cpu.max": "800000 100000"}, 3),
+        (V1, {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        (V1, {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 54),
+        (V1, {"cpu/docker/cpu.cfs_quota_us": "4000", "cpu/docker/cpu.cfs_period_us": "1000"}, 4),
+        (None, {}, 54),
+    ],
+)
+def test_the_default_threads_keep_to_the_cpu_quota(monkeypatch, tmp_path, groups, files, expected):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(54)), raising=False)
+    texts = {f"sys/fs/cgroup/{name}": f"{text}\n" for name, text in files.items()}
+    for name, text in (texts | ({"proc/self/cgroup": groups} if groups else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert usable_cpus(tmp_path) == expected
 
 
 def test_blas_stays_on_one_thread_until_the_last_of_two_builds_ends():

@@ -16,12 +16,12 @@ from nearproof.index.arrays import Floats, Vectors
 from nearproof.index.building import build, most_outliers
 from nearproof.index.built import Built, nbytes
 from nearproof.index.calibration import remoteness
-from nearproof.index.layout import Purpose
+from nearproof.index.layout import MAX_THREADS, Purpose
 from nearproof.index.lists import entry_bytes
 from nearproof.index.originals import MappedVectors, Originals, narrowest_dtype
 from nearproof.index.plans import UNUSUAL_SHARE
 from nearproof.index.projection import require_finite
-from nearproof.index.workers import Workers, block_bytes, blocks_of
+from nearproof.index.workers import THREAD_BYTES, Workers, block_bytes, blocks_of
 
 _FEWEST_ROWS_TO_CHECK = 128
 _CHECKED_ROWS = 500
@@ -48,8 +48,8 @@ def extend(
         )
     for block in blocks_of(*more.shape):
         require_finite(more[block], "vectors", range(len(more))[block])
-    spare_bytes, may_train = _room_beside(built, more, purpose)
-    workers = workers.within(spare_bytes)
+    may_train = _has_room_to_train(built, more, purpose)
+    workers = workers.within(purpose.kept_thread_bytes)
     first, rows = built.codes.rows, built.codes.rows + len(more)
     originals = built.originals and built.originals.extended(first, more)
     if originals and may_train and rows >= 2 * built.trained_rows:
@@ -74,11 +74,8 @@ def extend(
     return _trained_anew(built, originals.rows[:rows], purpose, workers), None
 
 
-def _room_beside(built: Built, more: Vectors, purpose: Purpose) -> tuple[float, bool]:
-    """The bytes left for more threads, and whether there is room to train again.
-
-    Raises InputError where there is not even room to add.
-    """
+def _has_room_to_train(built: Built, more: Vectors, purpose: Purpose) -> bool:
+    """Raises InputError where there is not even room to add."""
     codes, originals = built.codes, built.originals
     rows = codes.rows + len(more)
     original_bytes = 0
@@ -88,14 +85,14 @@ def _room_beside(built: Built, more: Vectors, purpose: Purpose) -> tuple[float, 
     row_bytes += original_bytes
     # Arrays grow by a quarter more than they have to, and the old ones live until the new stand.
     needed = nbytes(built) + rows * row_bytes * 5 // 4 + purpose.working_bytes
-    needed += block_bytes(rows, purpose.dim)
+    threads = 1 + int(min(purpose.kept_thread_bytes / THREAD_BYTES, MAX_THREADS))
+    needed += block_bytes(rows, purpose.dim, threads)
     if (spare := purpose.spare_bytes(needed)) < 0:
         raise InputError(
             f"Adding {len(more):,} vectors takes about {needed:,} bytes, and memory_bytes is "
             f"{purpose.memory_bytes:,}. Added all at once, vectors get codes that fit."
         )
-    may_train = spare >= rows * original_bytes
-    return spare - may_train * rows * original_bytes, may_train
+    return spare >= rows * original_bytes
 
 
 def _trained_anew(former: Built, rows: Vectors, purpose: Purpose, workers: Workers) -> Built:

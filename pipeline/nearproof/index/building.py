@@ -49,7 +49,7 @@ def build_as(
     copies: Copies = NO_COPIES,
 ) -> Built:
     rng = np.random.default_rng([purpose.seed, 1])
-    workers = workers.within(purpose.spare_bytes(layout.build_bytes(purpose)))
+    workers = workers.within(layout.thread_bytes(purpose))
     held_out_count = tuning.held_out_count(len(rows) - len(copies.ids), purpose.k)
     drawn = draw_distinct(len(rows), layout.sample_rows + held_out_count, copies, rng)
     held_out, sample = np.sort(drawn[:held_out_count]), np.sort(drawn[held_out_count:])

@@ -74,15 +74,17 @@ class GraphMaker:
         self._are_unit = abs(projection.radius - 1) < _UNIT_TOLERANCE
         raw = rows.view(np.uint8)
         self._source = _native.GraphSource(workers.kernel, projection, raw, rows.dtype.name)
-        self._joined, self._checked = None, np.empty(0, np.int64)
+        self._joined, self._checked, self._join_bytes = None, np.empty(0, np.int64), 0
         if len(rows) < _FEWEST_ROWS_TO_JOIN:
             require_finite(rows, "vectors", range(len(rows)))
             return
 
         route_width = min(round(12 + 30 * math.log10(_strictness(purpose.recall))), 48)
         needed = len(rows) * (joined.bytes_per_row(purpose.dim, route_width) + 32 * purpose.k + 64)
-        fits = needed + (nbytes(built) if built else 0) <= (purpose.memory_bytes or math.inf)
+        fits = self._spare_bytes() >= needed
         if fits and purpose.k <= _LARGEST_K_TO_JOIN and not projection.plain_dot:
+            self._join_bytes = needed
+            workers = workers.within(self._spare_bytes())
             self._joined = joined.join_rows(
                 rows, self._source, projection, purpose.k, route_width, workers, rng
             )
@@ -106,7 +108,7 @@ class GraphMaker:
         standard_errors: float = _STANDARD_ERRORS,
     ) -> Graph:
         """The sample reaches `recall` by `standard_errors`, so that all the rows are likely to."""
-        found = None
+        found, workers = None, workers.within(self._spare_bytes())
         if recall >= 1 or not len(self._checked):
             found = self._in_parts(lambda part: self._exact(part, workers), workers)
         elif self._joined:
@@ -115,6 +117,10 @@ class GraphMaker:
         if self._are_unit:
             distances[(distances < 0) & (distances > -2 * _UNIT_TOLERANCE)] = 0
         return distances, ids
+
+    def _spare_bytes(self) -> float:
+        index_bytes = nbytes(self._built) if self._built else 0
+        return self._purpose.spare_bytes(index_bytes + self._join_bytes)
 
     def _truth_by_codes(self, rows: joined.JoinedRows, workers: Workers) -> Graph | None:
         """The sample's k nearest among the codes' 3k best. None if the codes are too coarse."""

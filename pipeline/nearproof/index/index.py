@@ -15,9 +15,10 @@ from nearproof.errors import InputError
 from nearproof.index import adding, building, efforts, storage, tuning
 from nearproof.index.arrays import Floats, Vectors
 from nearproof.index.built import Built, nbytes
+from nearproof.index.cpus import usable_cpus
 from nearproof.index.graph import Graph, GraphMaker
 from nearproof.index.kernels import choose_kernel
-from nearproof.index.layout import MAX_K, MAX_ROWS, OriginalsWish, Purpose
+from nearproof.index.layout import MAX_K, MAX_ROWS, MAX_THREADS, OriginalsWish, Purpose
 from nearproof.index.originals import MappedVectors, map_again
 from nearproof.index.projection import Metric, require_finite
 from nearproof.index.searcher import PlanRunner, SearchResult
@@ -83,8 +84,10 @@ class Index:
         self._writing = threading.Lock()
         # What was left to the default is chosen again where a pickle is opened.
         self._as_given: dict[str, object] = {"kernel": kernel, "threads": threads}
-        self._threads = _available_cpus()
-        if threads is not None:
+        self._most_search_threads = 1
+        if threads is None:
+            self._threads = usable_cpus()
+        else:
             self.threads = threads
 
     def __len__(self) -> int:
@@ -114,8 +117,8 @@ class Index:
 
     @threads.setter
     def threads(self, threads: int) -> None:
-        if not 1 <= operator.index(threads) <= 4096:
-            raise InputError(f"threads must be from 1 to 4096, not {threads}.")
+        if not 1 <= operator.index(threads) <= MAX_THREADS:
+            raise InputError(f"threads must be from 1 to {MAX_THREADS}, not {threads}.")
         self._threads = operator.index(threads)
         self._as_given = self._as_given | {"threads": self._threads}
 
@@ -287,7 +290,8 @@ class Index:
             return GraphMaker(rows, purpose, workers, built).graph(recall, workers, exact)
 
     def _adopt(self, built: Built) -> None:
-        room = self._purpose.working_bytes
+        room, lists = self._purpose.working_bytes, len(built.codes.lists.sizes)
+        self._most_search_threads = self._purpose.most_search_threads(nbytes(built), lists)
         self._state = (
             built,
             PlanRunner(built.searched_codes, built.originals, self._kernel, 1, room),
@@ -311,7 +315,7 @@ class Index:
         if not last or last[0] != (k, effort, runner):
             choice = efforts.choose(built, runner, self._purpose, k, effort)
             last = self._last_choice = (k, effort, runner), choice
-        runner.threads = self._threads
+        runner.threads = min(self._threads, self._most_search_threads)
         try:
             return efforts.search(runner, queries, k, last[1], built.ladder.remoteness)
         except ValueError:
@@ -364,7 +368,3 @@ def _checked_k(k: int) -> int:
 
 def _needs_no_copy(queries: Vectors) -> bool:
     return queries.dtype == np.float32 and queries.flags.c_contiguous
-
-
-def _available_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -12,13 +12,13 @@ from nearproof.index._native import MAX_DIM
 from nearproof.index.arrays import Floats, round_up
 from nearproof.index.lists import BLOCK_ROWS, entry_bytes
 from nearproof.index.projection import Metric
-from nearproof.index.renamed import renamed
-from nearproof.index.workers import block_bytes
+from nearproof.index.workers import THREAD_BYTES, block_bytes
 
 MAX_ROWS = 500_000_000
 """Two entries for each, with their spare room, must have 32-bit slots."""
 MAX_K = 100_000
 MAX_THREADS = 4096
+_MOST_KEPT_THREADS = 127
 MAX_HEAD_DIM = 1024
 TAIL_FOOTER_BYTES = 8
 
@@ -65,6 +65,17 @@ class Purpose:
         """Negative if so much does not fit."""
         return (self.memory_bytes or math.inf) - used_bytes
 
+    @property
+    def kept_thread_bytes(self) -> float:
+        """What the threads beyond the first may take, in an index that can grow.
+
+        The allocator keeps it once they have ended. A later `add` has to leave it all free, since
+        what that can do must not depend on how many there were.
+        """
+        if not self.memory_bytes:
+            return math.inf
+        return THREAD_BYTES * min(self.memory_bytes // 8 // THREAD_BYTES, _MOST_KEPT_THREADS)
+
     def most_search_threads(self, index_bytes: int, lists: int) -> int:
         """Beside its share of a batch, each has a stack, scratch space and a tally of the lists."""
         each = _MIB // 2 + 128 * self.dim + 4 * lists
@@ -93,7 +104,6 @@ class DataSummary:
     plain_dot: bool = False
 
 
-@renamed(copies="assignments")
 @dataclass(frozen=True)
 class Layout:
     rows: int
@@ -153,10 +163,14 @@ class Layout:
         page_tables = (most + self.rows * self.row_bytes) // _BYTES_PER_TABLE_BYTE
         alone = most + 32 * self.sample_rows + page_tables
         others = block_bytes(self.rows, purpose.dim, threads) - blocks
-        return alone + int(min(others, max(purpose.spare_bytes(alone), 0)))
+        return alone + (int(min(others, self.thread_bytes(purpose))) if others else 0)
+
+    def thread_bytes(self, purpose: Purpose) -> float:
+        """What a build's threads beyond the first may take."""
+        spare = max(purpose.spare_bytes(self.build_bytes(purpose)), 0)
+        return spare if self.keeping == "file" else min(spare, purpose.kept_thread_bytes)
 
 
-@renamed(source="data")
 def choose_layout(purpose: Purpose, data: DataSummary, host_bytes: int) -> Layout:
     """The fastest layout that one thread can build in the memory."""
     for layout in _by_preference(purpose, data, purpose.memory_bytes or host_bytes):

@@ -17,13 +17,6 @@ THREAD_BYTES = 12 * BLOCK_VALUES
 """A thread holds a block in float32, centred, and projected."""
 
 
-def usable_cpus() -> int:
-    """Within both the process's affinity and its container's CPU quota."""
-    from joblib import cpu_count  # slow to import, and a run's entry is told its threads
-
-    return int(cpu_count())
-
-
 def blocks_of(rows: int, dim: int) -> list[slice]:
     size = BLOCK_VALUES // max(dim, 128)
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
