@@ -10,8 +10,6 @@ from scipy.spatial.distance import cdist
 
 from nearproof import Index
 from nearproof.errors import InputError
-from nearproof.index.layout import Layout
-from nearproof.index.plans import Plan
 from tests.index.reference import assert_exact, assert_same, built, clustered, recall, unit
 
 
@@ -75,13 +73,6 @@ def test_a_copy_answers_alike_and_grows_by_itself(duplicate):
     for index, base in [(first, rows[:1550]), (second, np.delete(rows, range(1400, 1550), 0))]:
         assert_exact(base, queries, index.search(queries, 10, inf))
         assert (index.search(base[1400:], 1)[1][:, 0] == np.arange(1400, 1550)).all()
-
-
-def test_released_names_of_arguments_and_fields_still_work():
-    plan = Plan(groups=2, lists=3, reach=0.1, margin=0, most=9, refine=False, doubt=0, exact=False)
-    assert (plan.nprobe, plan.lists, plan.max_shortlist, plan.most) == (3, 3, 9, 9)
-    layout = Layout(rows=1000, head_dim=64, tail_bytes=0, copies=2, keeping="none", row_bytes=64)
-    assert (layout.copies, layout.entries) == (2, 2000)
 
 
 def test_an_empty_index_is_pickled_with_its_settings():

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from nearproof.index.arrays import Floats
 from nearproof.index.costs import Costs
 from nearproof.index.plans import Ladder, Plan, Remoteness, Rung
-from nearproof.index.renamed import renamed
 from nearproof.index.searcher import PlanRunner
 from nearproof.progress import Progress
 
@@ -43,7 +42,6 @@ class _TriedPlan:
     shortlisted: float
 
 
-@renamed(searcher="runner")
 def near_exact_neighbours(
     runner: PlanRunner, queries: Floats, k: int, tolerance: float
 ) -> NDArray[np.int64]:
@@ -73,7 +71,6 @@ def near_exact_neighbours(
     return found
 
 
-@renamed(searcher="runner")
 def calibrate(
     runner: PlanRunner,
     queries: Floats,

@@ -14,14 +14,12 @@ from nearproof.index.layout import TAIL_FOOTER_BYTES
 from nearproof.index.lists import BLOCK_ROWS, NOWHERE, Lists, tally
 from nearproof.index.originals import Originals, appended
 from nearproof.index.projection import Projection
-from nearproof.index.renamed import renamed
 from nearproof.index.routing import LIST_OPTIMISM, Routing
 from nearproof.index.workers import Workers
 
 ASSIGNING, ENCODING = "Assigning vectors to lists", "Encoding vectors"
 
 
-@renamed(copies="assignments")
 @dataclass(frozen=True)
 class Codes:
     dim: int
@@ -58,13 +56,6 @@ class Codes:
         if len(self.routing.handicaps):
             return self.routing.handicapped_levels()
         return self.routing.levels
-
-    def extended(
-        self, more: Vectors, workers: Workers, last: NDArray[np.int64] | None = None
-    ) -> tuple[Self, Lists]:
-        """These codes with more rows, and a view of the new lists without the new rows `last`."""
-        grown = self.with_rows(more, workers)[0]
-        return grown, grown.lists if last is None else grown.lists.hiding(self.rows + last)
 
     def with_rows(self, more: Vectors, workers: Workers) -> tuple[Self, NDArray[np.int64]]:
         """These codes with more rows, and the outliers among those, the furthest first.

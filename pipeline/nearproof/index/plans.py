@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 
 from nearproof.index.arrays import Floats
-from nearproof.index.renamed import renamed
 
 EVERYTHING = 2**31 - 1
 """A count that no index reaches."""
@@ -21,7 +20,6 @@ STORED_KEYS |= {"doubt": "rerank_margin"}
 """What a saved index calls a plan's fields."""
 
 
-@renamed(**STORED_KEYS)
 @dataclass(frozen=True)
 class Plan:
     """pipeline/native/model.h explains the fields."""
@@ -35,20 +33,20 @@ class Plan:
     rerank_margin: float
     exact: bool
 
+    def with_room(self, factor: float) -> "Plan":
+        """The same margins, with room for `factor` times the lists and candidates within them."""
+        counts = self.groups, self.nprobe, self.max_shortlist
+        groups, nprobe, size = (math.ceil(min(count * factor, EVERYTHING)) for count in counts)
+        return replace(self, groups=groups, nprobe=nprobe, max_shortlist=size)
+
     def widened(self, factor: float) -> "Plan":
         """A plan for about `factor` times the work. An infinite factor leaves nothing out."""
-
-        def scaled(count: int) -> int:
-            return math.ceil(min(count * factor, EVERYTHING))
 
         def loosened(share: float) -> float:
             return (share + 0.02) * math.sqrt(factor) - 0.02
 
         return replace(
-            self,
-            groups=scaled(self.groups),
-            nprobe=scaled(self.nprobe),
-            max_shortlist=scaled(self.max_shortlist),
+            self.with_room(factor),
             probe_radius=loosened(self.probe_radius),
             margin=loosened(self.margin),
             rerank_margin=loosened(self.rerank_margin),

@@ -11,7 +11,6 @@ from nearproof.index import _native
 from nearproof.index.arrays import Floats, Ids
 from nearproof.index.lists import Lists, tally
 from nearproof.index.projection import squared_norms
-from nearproof.index.renamed import renamed
 from nearproof.index.workers import Workers, blocks_of
 
 TRAINING = "Training"
@@ -86,7 +85,6 @@ class Routing:
         lists.biases[:] += self.handicaps.take(lists.ids, mode="clip")
         return groups, lists
 
-    @renamed(copies="assignments")
     def assign(
         self, heads: Floats, kernel: str, assignments: int = 1, groups: int = _GROUPS_WHILE_ADDING
     ) -> Ids:

@@ -211,8 +211,12 @@ def _codes(header: dict[str, Any], purpose: Purpose, arrays: Arrays) -> Codes:
 
 
 def _ladder(k: int, rungs: list[dict[str, Any]], remoteness: dict[str, Any]) -> Ladder:
-    read = (Rung(rung["effort"], rung["recall"], Plan(**rung["plan"])) for rung in rungs)
+    read = (Rung(rung["effort"], rung["recall"], _plan(rung["plan"])) for rung in rungs)
     return Ladder(k, tuple(read), _remoteness(**remoteness))
+
+
+def _plan(stored: dict[str, Any]) -> Plan:
+    return Plan(**{STORED_KEYS.get(key, key): stored[key] for key in stored})
 
 
 def _remoteness(usual: float, rare: float) -> Remoteness:
