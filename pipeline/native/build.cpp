@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "router.h"
 
@@ -94,7 +95,9 @@ void project_rows(const Kernel& kernel, const Projection& projection, const uint
       }
       int8_t* code = &codes[(row - first) * padded];
       const Quantized quantized = projection.centre(kernel, values.data(), code);
-      squared_norms[row] = quantized.squared_norm;
+      // Of the row as it is projected, or its rounding would count as length outside the head.
+      const int squares = std::inner_product(code, code + padded, code, 0);
+      squared_norms[row] = quantized.scale * squares * quantized.scale;
       group[row - first] = scan_query(code, quantized, Coding::kBytes);
     }
     const std::span next(rows + end * row_bytes, std::min(end - first, count - end) * row_bytes);

@@ -20,7 +20,7 @@ struct Rows {
 };
 
 // Writes `outputs` coordinates for each of `count` contiguous rows, with the squared length of the
-// centred row, and what its distances need added if it is longer than the radius.
+// row once centred and rounded, and what its distances need added if it is longer than the radius.
 void project_rows(const Kernel& kernel, const Projection& projection, const uint8_t* rows,
                   Element element, size_t count, int outputs, float* coordinates,
                   float* squared_norms, float* score_offsets);

@@ -65,12 +65,15 @@ struct Work {
   uint64_t unfilled = 0;  // queries with fewer than k answers
   double scan_s = 0;
   float remotest = 0;  // the largest remoteness of a query
+  // The queries whose shortlists were full far short of their margins, in no order.
+  std::vector<uint32_t> crowded;
 
   void add(const Work& other) {
     centroids += other.centroids, visits += other.visits, scanned += other.scanned;
     shortlisted += other.shortlisted, measured += other.measured, unfilled += other.unfilled;
     scan_s += other.scan_s;
     remotest = std::fmax(remotest, other.remotest);
+    crowded.insert(crowded.end(), other.crowded.begin(), other.crowded.end());
   }
 };
 

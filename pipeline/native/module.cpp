@@ -328,7 +328,8 @@ NB_MODULE(_native, module) {
       .def_ro("measured", &Work::measured)
       .def_ro("unfilled", &Work::unfilled)
       .def_ro("scan_s", &Work::scan_s)
-      .def_ro("remotest", &Work::remotest);
+      .def_ro("remotest", &Work::remotest)
+      .def_ro("crowded", &Work::crowded);
 
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<const std::string&, nb::object>())

@@ -182,6 +182,7 @@ void Search::finish(const Model& model, size_t begin, size_t end, const Answers&
     if (!model.copies.firsts.empty()) add_copies(model.copies, own.ids, own.k, worker.with_copies);
     worker.work.unfilled += finish_answers(model, query.stretch * model.projection.radius, own);
     worker.work.remotest = std::max(worker.work.remotest, query.remoteness);
+    if (shortlists_.is_crowded(slot)) worker.work.crowded.push_back(batch_start_ + order_[slot]);
     if (own.remoteness) *own.remoteness = query.remoteness;
   }
 }
@@ -195,8 +196,8 @@ Work Search::in_batches(size_t count, size_t largest, int threads, RunBatch run_
   workers_.resize(std::max<size_t>(workers_.size(), team.size()));
   for (Worker& worker : workers_) worker.work = {};
   for (size_t batch = 0; batch < batches; ++batch) {
-    const size_t begin = count * batch / batches, end = count * (batch + 1) / batches;
-    run_batch(begin, end - begin, team);
+    batch_start_ = count * batch / batches;
+    run_batch(batch_start_, count * (batch + 1) / batches - batch_start_, team);
   }
   Work total;
   for (int number = 0; number < team.size(); ++number) total.add(workers_[number].work);

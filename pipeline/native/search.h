@@ -49,6 +49,7 @@ class Search {
   void open_shortlists(size_t begin, size_t end, const Plan& plan);
   void choose_further_lists(const Model& model, size_t begin, size_t end, const Plan& plan);
 
+  size_t batch_start_ = 0;
   std::vector<Worker> workers_;
   FlatScan flat_;
   Visits visits_;

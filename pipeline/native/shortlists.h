@@ -69,6 +69,12 @@ class Shortlists {
   float tighten(size_t query);
   Candidates close(size_t query);
 
+  // Whether a closed shortlist had room for less than half of its margin.
+  bool is_crowded(size_t number) const {
+    const Query& query = queries_[number];
+    return query.count == max_size_ && query.scan.threshold < query.pivot + query.margin / 2;
+  }
+
   // What a scan needs of a query. Its threshold may be a moment old, which only lets more through.
   void prepare_scan(size_t query, float offset, ScanQuery& into) const {
     ScanQuery& from = queries_[query].scan;

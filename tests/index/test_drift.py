@@ -25,16 +25,12 @@ def test_a_new_topic_is_found_as_well_as_the_first(metric, new_rows, batches, tm
     assert recall(np.concatenate([old, new]), queries, ids, metric) >= 0.99
 
 
-def test_a_tight_new_cluster_among_the_old_rows_is_found_as_after_one_add():
+def test_a_tight_new_cluster_among_the_old_rows_is_found():
     """Its rows are near a centroid, so only a trial can tell that the codes are too coarse."""
     old, new, queries = old_and_new(0, 900)
     new, queries = (old[0] + 0.02 * rows for rows in (new, queries))
-    base = np.concatenate([old, new])
-    later, at_once = (
-        recall(base, queries, built(*parts).search(queries, 10)[1])
-        for parts in ([old, new], [base])
-    )
-    assert later >= max(at_once - 0.01, 0.85)
+    ids = built(old, new).search(queries, 10)[1]
+    assert recall(np.concatenate([old, new]), queries, ids) >= 0.99
 
 
 def test_batches_sorted_by_class_are_all_found():

@@ -70,6 +70,7 @@ class Work:
     unfilled: int
     scan_s: float
     remotest: float
+    crowded: list[int]
 
 class GraphSource:
     def __init__(self, kernel: str, projection: Projection, rows: Bytes, dtype: str, /) -> None: ...

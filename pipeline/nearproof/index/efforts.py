@@ -89,6 +89,8 @@ def search(
     if choice.plan is None:
         return runner.search_flat(queries, k), None
     found = runner.search_fully(queries, k, choice.plan)
+    if choice.kept_recall and found.work.crowded:
+        _make_room(runner, queries, found, choice.plan)
     # Chance alone can make this share of a batch unusual. It is over 1 for a few queries.
     tolerated = 2 * UNUSUAL_SHARE + 1.5 / math.sqrt(len(queries) or 1)
     if found.work.remotest <= (tuned_on.rare if tolerated >= 1 else tuned_on.usual):
@@ -107,6 +109,23 @@ def search(
         again = _looking_further(runner, queries[far], first, choice.plan, choice.kept_recall)
         found.distances[far], found.ids[far] = again.distances, again.ids
     return found, None
+
+
+def _make_room(runner: PlanRunner, queries: Floats, found: SearchResult, plan: Plan) -> None:
+    """Searches again for the queries in `found` whose shortlists were crowded, until none is.
+
+    They lie in a cluster too tight for the codes, so all its rows have to be reranked.
+    """
+    k, again, numbers = found.ids.shape[1], found, np.arange(len(queries))
+    while len(numbers := numbers[again.work.crowded]):
+        wider = runner.fitted(plan.with_room(_WIDER), k)
+        if wider.max_shortlist == plan.max_shortlist or runner.full_cost(wider) > runner.flat_cost(
+            k
+        ):
+            again = runner.search_flat(queries[numbers], k)
+        else:
+            plan, again = wider, runner.search_fully(queries[numbers], k, wider)
+        found.distances[numbers], found.ids[numbers] = again.distances, again.ids
 
 
 def _looking_further(
