@@ -12,7 +12,6 @@ from nearproof import api
 from nearproof.cli import main
 from nearproof.errors import InputError
 from nearproof.progress import silent
-from nearproof.runs.kind import load_task
 from nearproof.tools.matrix.file import load_matrix
 from nearproof.tools.matrix.job import run_job
 
@@ -64,18 +63,6 @@ def test_patterns_tiers_and_settings_multiply(home):
     assert list(jobs) == [f"sift1m-{t}/{row}" for t in ("balanced", "low_latency") for row in rows]
     last = list(jobs.values())[-1]
     assert (last.settings, last.requirements) == ({"nlist": 64, "mode": "a"}, ("x==1",))
-
-
-def test_runs_in_the_numbered_folders_of_the_first_release_are_found(home):
-    record = json.loads(
-        (Path(__file__).parents[1] / "reference/records/sift1m/run.json").read_text()
-    )
-    record["rules"] = load_task("sift1m").with_tier("high_recall").model_dump(by_alias=True)
-    (home / "out/sift1m+2/default").mkdir(parents=True)
-    (home / "out/sift1m+2/default/run.json").write_text(json.dumps(record))
-    text = "tasks: [sift1m, {task: sift1m, tier: %s}]"
-    assert list(folders_of(home, text % "high_recall"))[1] == "sift1m+2/default"
-    assert list(folders_of(home, text % "low_latency"))[1] == "sift1m-low_latency/default"
 
 
 @pytest.mark.parametrize("is_quoted", [True, False])

@@ -1,8 +1,7 @@
 """The matrix file, and the jobs that it stands for."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -14,7 +13,6 @@ from nearproof.errors import InputError
 from nearproof.paths import expand_home
 from nearproof.runs.kind import find_kind, load_task
 from nearproof.runs.request import DEFAULT, Request
-from nearproof.runs.stored import load_runs
 from nearproof.spec.adapters import is_adapter
 from nearproof.spec.document import Model, read_mapping, validate
 from nearproof.spec.limits import Overrides
@@ -78,12 +76,11 @@ def load_matrix(path: Path, out: Path) -> list[Request]:
     columns = [(column, tier) for column in matrix.tasks for tier in column.tier]
     if sum(len(column.submissions or matrix.submissions) for column, _ in columns) > MAX_JOBS:
         raise InputError(f"{path} has over {MAX_JOBS:,} jobs")
-    jobs = list[Request]()
+    jobs, parents = list[Request](), Counter[str]()
     try:
-        requests = [_request(column, tier, home) for column, tier in columns]
-        parents = _column_folders(requests, out.absolute())
-        for (column, _), (request, task), parent in zip(columns, requests, parents, strict=True):
-            taken = Counter[str]()
+        for column, tier in columns:
+            request, task = _request(column, tier, home)
+            parent, taken = out.absolute() / _column_name(task, request, parents), Counter[str]()
             for row in column.submissions or matrix.submissions:
                 for name, job in _jobs(row, request, home, task):
                     jobs.append(replace(job, out=parent / claim(name, taken)))
@@ -94,27 +91,11 @@ def load_matrix(path: Path, out: Path) -> list[Request]:
     return jobs
 
 
-def _column_folders(columns: Sequence[tuple[Request, Task]], out: Path) -> Iterator[Path]:
-    """Release 0.1.0 only numbered the columns of a task. Its runs stay where they are."""
-    names, numbers = Counter[str](), Counter[str]()
-    folders = [out / _column_name(task, request, names) for request, task in columns]
-    for folder, (_, task) in zip(folders, columns, strict=True):
-        numbered = out / claim(task.name, numbers)
-        is_old = not folder.exists() and numbered not in folders and _holds_runs_of(numbered, task)
-        yield numbered if is_old else folder
-
-
 def _column_name(task: Task, request: Request, taken: Counter[str]) -> str:
     name = "-".join([task.name, *[Path(request.tier or "").stem] * bool(request.tier)])
     if taken[name] and request.dataset:
         name += f"-{Path(request.dataset).stem}"
     return claim(name, taken)
-
-
-def _holds_runs_of(folder: Path, task: Task) -> bool:
-    with suppress(InputError):
-        return all(run.task == task for run in load_runs([folder]))
-    return False
 
 
 def _jobs(row: _Row, request: Request, home: Path, task: Task) -> Iterator[tuple[str, Request]]:
