@@ -63,7 +63,7 @@ class Withheld:
             self.found.add(holder.relative_to(self._root) if is_inside else name)
             return True
         with suppress(OSError):  # copying it will say why it cannot be read
-            if path.is_file() and path.suffix != ".py" and self._is_data(path):
+            if path.is_file() and self._is_data(path):
                 self.found.add(name)
                 return True
         return False
@@ -80,6 +80,8 @@ class Withheld:
             return False
         if any(_ends(path) == _ends(original) for original in self._originals.get(size, ())):
             return True
+        if path.suffix == ".py":  # the entry cannot run without its code
+            return False
         if is_hdf5(path):
             with suppress(InputError):
                 return inspect_hdf5(path, self._holds_data)
