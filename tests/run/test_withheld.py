@@ -85,11 +85,12 @@ def test_the_files_of_a_datasets_folder_are_known_by_their_bytes(tmp_path):
     for folder in (data, source):
         (folder / "LICENSE").write_text("public")
     (source / "link").symlink_to(data)
+    (source / "above").symlink_to(tmp_path)
     (source / "labels.py").write_text("secret")
     withheld = Withheld(source, [data, data / "heldout"])
     snapshot(source, tmp_path / "copy", [], is_ignored=withheld)
     assert [path.name for path in (tmp_path / "copy").iterdir()] == ["LICENSE"]
-    assert withheld.found == {Path("labels"), Path("labels.py"), Path("link")}
+    assert withheld.found == set(map(Path, ["above", "labels", "labels.py", "link"]))
 
 
 @pytest.fixture

@@ -62,8 +62,10 @@ class Withheld:
             is_inside = holder != path and holder.is_relative_to(self._root)
             self.found.add(holder.relative_to(self._root) if is_inside else name)
             return True
+        leads_out = not path.is_relative_to(self._root)
+        leads_to_data = leads_out and any(path in each.parents for each in self._data)
         with suppress(OSError):  # copying it will say why it cannot be read
-            if path.is_file() and self._is_data(path):
+            if leads_to_data or (path.is_file() and self._is_data(path)):
                 self.found.add(name)
                 return True
         return False
