@@ -1,7 +1,6 @@
 """run.json: the verdict of a run, its measurements, and what a rerun needs."""
 
 import platform
-import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +12,7 @@ from pydantic import BaseModel, JsonValue, model_validator
 from nearproof import __version__
 from nearproof.data.cache import atomic_write
 from nearproof.display.console import params_text
+from nearproof.runs.cpu_name import cpu_name
 from nearproof.sandbox.guest.cgroup import read_text
 from nearproof.sandbox.outcome import StageRecord, Status
 from nearproof.spec.task import Flavour
@@ -97,14 +97,13 @@ class MachineRecord(BaseModel, frozen=True):
 
     @classmethod
     def here(cls, cpus: int, memory_bytes: int) -> "MachineRecord":
-        model = re.search(r"model name\s*: (.*)", read_text(Path("/proc/cpuinfo")))
         versions = {
             "nearproof": __version__,
             "python": platform.python_version(),
             "numpy": np.__version__,
             "linux": platform.release(),
         }
-        cpu = model[1] if model else platform.machine()
+        cpu = cpu_name(read_text(Path("/proc/cpuinfo")))
         return cls(cpu=cpu, cpus=cpus, memory_bytes=memory_bytes, versions=versions)
 
 
