@@ -11,7 +11,7 @@ vectors: mapped
 limits:
   cpus: 8
   memory: 16g
-  storage: 34g  # as much as the data file
+  storage: 34.2g  # as much as the data file
   build_timeout: 12h
   search_timeout: 12h
   total_timeout: 12h

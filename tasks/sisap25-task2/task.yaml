@@ -12,7 +12,7 @@ timed: container
 limits:
   cpus: 8
   memory: 16g
-  storage: 4.3g  # as much as the data file
+  storage: 7.4g  # as much as the data file, which holds more than the vectors
   build_timeout: 12h
   search_timeout: 12h
   total_timeout: 12h
