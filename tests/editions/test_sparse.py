@@ -1,16 +1,21 @@
 """Sparse rows: their files, their truth, and a run on them."""
 
 import json
+import runpy
+import sys
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+import yaml
+from packaging.requirements import Requirement
 from scipy import sparse
 
 from nearproof.data import load_dataset, vectors
 from nearproof.data.exact import exact_neighbours
 from nearproof.errors import InputError
+from nearproof.paths import PROJECT
 
 RANDOM = np.random.default_rng(0)
 BASE = sparse.random_array((600, 200), density=0.1, rng=RANDOM, dtype=np.float32).tolil()
@@ -134,6 +139,16 @@ def test_the_baseline_is_exact_and_is_rechecked(run, nearproof, tmp_path):
     assert (ran.probes[0]["recall"], ran.recheck["recall"]) == (1, 1)
     assert ran.probes[0]["recall_2026"] == pytest.approx(29 / 30)
     nearproof("validate", ran.out / "results", "--task=sisap26-task3", dataset, "--strict")
+
+
+def test_without_seismic_the_default_says_what_it_needs(monkeypatch):
+    folder = PROJECT / "tasks/sisap26-task3/submission"
+    (line,) = yaml.safe_load((folder / "submission.yaml").read_text())["requirements"]
+    wanted = Requirement(line).marker.evaluate
+    assert wanted({"platform_machine": "x86_64"}) and not wanted({"platform_machine": "aarch64"})
+    monkeypatch.setitem(sys.modules, "seismic", None)
+    with pytest.raises(ImportError, match=r"only for x86-64 Linux.*Rust.*sparse-exact"):
+        runpy.run_path(str(folder / "index.py"))
 
 
 def test_remembered_answers_do_not_count(run, tmp_path):

@@ -1,7 +1,15 @@
 """Seismic, by Bruch, Nardini, Rulli and Venturini, behind a submission's methods."""
 
 import numpy as np
-import seismic
+
+try:
+    import seismic
+except ModuleNotFoundError:
+    raise ImportError(
+        "The default entry needs Seismic (pyseismic-lsr), which has wheels only for x86-64 Linux "
+        "with Python up to 3.11. Elsewhere, compile it with Rust, install it beside nearproof and "
+        "give --runner local. --submission sparse-exact runs anywhere."
+    ) from None
 
 BLOCK_ROWS = 50_000
 SHORT_ROW = 100
