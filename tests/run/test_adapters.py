@@ -4,10 +4,13 @@ import json
 import textwrap
 from pathlib import Path
 
+import h5py
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from nearproof.cli import main
+from nearproof.data.locate import vibe_word
 from nearproof.errors import InputError
 from nearproof.spec.adapters import load_adapter
 
@@ -182,3 +185,33 @@ def test_options_that_do_not_apply_are_refused(run, submit, tmp_path):
     result = CliRunner().invoke(main, words)
     assert result.exit_code == 2 and "takes no --requirement" in result.output
     assert not Path(tmp_path / "m").exists()
+
+
+@pytest.mark.parametrize(
+    ("metric", "declared", "length", "sections", "section", "told"),
+    [
+        ("cosine", "normalized", 1, ["cosine", "normalized"], "normalized", "normalized"),
+        ("cosine", "cosine", 1, ["normalized", "cosine"], "cosine", "cosine"),
+        ("cosine", "angular", 3, ["normalized", "any"], "any", "cosine"),
+        ("cosine", None, 1, ["cosine", "normalized"], "normalized", "normalized"),
+        ("cosine", None, 3, ["normalized", "cosine"], "cosine", "cosine"),
+        ("cosine", "normalized", 1, ["cosine", "any"], "any", "normalized"),
+        ("cosine", "normalized", 1, ["ip", "cosine"], "cosine", "cosine"),
+        ("ip", "normalized", 1, ["cosine", "ip", "normalized"], "normalized", "normalized"),
+        ("ip", "cosine", 3, ["ip"], "ip", "ip"),
+        ("ip", None, 1, ["normalized", "ip"], "ip", "ip"),
+        ("l2", "normalized", 1, ["normalized", "any"], "any", "euclidean"),
+    ],
+)
+def test_the_data_chooses_vibes_section(
+    checkout, tmp_path, metric, declared, length, sections, section, told
+):
+    folder, data = checkout("vibe"), tmp_path / "data.h5"
+    entry = {"name": "scan", "module": "vibe.algorithms.scan", "run_groups": {"base": {}}}
+    config = {"float": {each: [{**entry, "constructor": each}] for each in sections}}
+    (folder / "config.yml").write_text(json.dumps(config))
+    with h5py.File(data, "w") as file:
+        file["train"] = length * np.eye(8, dtype=np.float32)
+        file.attrs.update({"distance": declared} if declared else {})
+    settings = load_adapter(folder, None, metric, 30, vibe_word(str(data), metric))[0].settings
+    assert (settings["constructor"], settings["metric"]) == (section, told)

@@ -11,10 +11,10 @@ from nearproof.data.bigann import plain_name
 from nearproof.data.catalog import CATALOG, Needs, find_name, gold_name
 from nearproof.data.config import CONFIG, config_at, read_config
 from nearproof.data.formats import Location, Matrix, matrix_keys, open_matrix
-from nearproof.data.metrics import declared_distance, lacking, metric_named
+from nearproof.data.metrics import cosine_word, declared_distance, lacking, metric_named
 from nearproof.data.prepare import require_vectors
 from nearproof.errors import InputError
-from nearproof.progress import Progress
+from nearproof.progress import Progress, silent
 
 EXACT = "exact"
 
@@ -86,6 +86,13 @@ def locate(dataset: str, queries: str | None, truth: str | None, progress: Progr
     )
     declared = _declared_distance(origin.base.path)
     return Found(origin.name, origin.label, size_of(base), base, query_matrix, truth_at, declared)
+
+
+def vibe_word(dataset: str | None, metric: str) -> str | None:
+    """The `cosine_word` of a user's dataset. No named one declares any, so nothing is fetched."""
+    if not dataset or find_name(dataset):
+        return None
+    return cosine_word(open_base(find_origin(dataset, Needs(), silent).base), metric)
 
 
 def label_of(file: Path) -> str:

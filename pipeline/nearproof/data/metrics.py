@@ -13,9 +13,10 @@ from nearproof.progress import Progress
 
 TaskMetric = Literal["l2", "ip", "cosine"]
 
+_NORMALIZED = ("normalized", "normalised")
 _WORDS: dict[TaskMetric, tuple[str, ...]] = {
     "l2": ("euclidean", "l2"),
-    "cosine": ("angular", "cosine", "cos", "normalized", "normalised"),
+    "cosine": ("angular", "cosine", "cos", *_NORMALIZED),
     "ip": ("ip", "dot", "dot_product", "inner_product", "mips"),
 }
 """The first of each is the one that `declared_distance` gives."""
@@ -42,6 +43,20 @@ def declared_distance(path: Path) -> str | None:
     """One of "euclidean", "angular" and "ip", or the file's own word for a metric that we lack."""
     word = inspect_hdf5(path, _declared_word) if is_hdf5(path) else None
     return _WORDS[metric][0] if (metric := metric_named(word)) else word
+
+
+def cosine_word(base: Matrix, metric: str) -> str | None:
+    """VIBE's word for these vectors, if they are searched by their cosine.
+
+    Its files declare "normalized" for rows of unit length, and "cosine" for any others.
+    """
+    path = base.location.path
+    word = inspect_hdf5(path, _declared_word) if is_hdf5(path) else None
+    if word and metric_named(word) == "cosine":
+        return "normalized" if word.lower() in _NORMALIZED else "cosine"
+    if metric == "cosine":
+        return "normalized" if looks_unit(base) else "cosine"
+    return None
 
 
 def needs_scaling(

@@ -23,8 +23,6 @@ class Entry(Adapted):
     package = Path(__file__).parent
 """
 MAX_COMBINATIONS = 10_000
-_METRICS = {"l2": ["euclidean"], "cosine": ["angular"], "ip": ["angular"]}
-_VIBE_METRICS = {"l2": ["euclidean"], "cosine": ["normalized", "cosine"], "ip": ["ip"]}
 _ONLY_ANGULAR = (
     "ann-benchmarks has no dot product, so the adapter was told `angular`. "
     "That is the same only for base vectors of unit length."
@@ -53,6 +51,17 @@ class _Algorithm(BaseModel):
     @property
     def is_vibe(self) -> bool:
         return self.singularity_image is not None or self.module.startswith("vibe.")
+
+    def words_for(self, metric: str, data_word: str | None) -> list[str]:
+        """The sections that suit the task, the best first."""
+        if metric == "l2":
+            return ["euclidean"]
+        if not self.is_vibe:
+            return ["angular"]
+        if metric == "ip" and not data_word:
+            return ["ip"]
+        # A stage gets unit vectors here, so all three words ask for the same neighbours.
+        return [data_word or "normalized", "normalized", "cosine", *["ip"] * (metric == "ip")]
 
     def builds(self) -> list[tuple[_Arguments, list[_Arguments]]]:
         """Each build's own arguments, with those of its searches."""
@@ -89,11 +98,11 @@ def is_adapter(path: Path) -> bool:
 
 
 def load_adapter(
-    path: Path, choice: str | None, metric: str, most_probes: int
+    path: Path, choice: str | None, metric: str, most_probes: int, data_word: str | None = None
 ) -> tuple[Submission, Path, list[str]]:
     """Returns the submission, the checkout's Python package that it runs in, and notes.
 
-    `choice` is NAME or NAME:N.
+    `choice` is NAME or NAME:N. `data_word` is "normalized" or "cosine", if the data says which.
     """
     folder = _folder_of(path)
     with as_yaml_reads_it():
@@ -102,7 +111,7 @@ def load_adapter(
     if not colon or not number.isdecimal():
         name, number = choice or "", "1"
     try:
-        algorithm, its_metric = _choose(sections, name, metric)
+        algorithm, its_metric = _choose(sections, name, metric, data_word)
         builds = algorithm.builds()
         if not 1 <= float(number) <= len(builds):
             raise InputError(f"{algorithm.name} has the build settings 1 to {len(builds)}")
@@ -140,17 +149,19 @@ def _folder_of(path: Path) -> Path:
 
 
 def _choose(
-    sections: dict[str, list[_Algorithm]], name: str, metric: str
+    sections: dict[str, list[_Algorithm]], name: str, metric: str, data_word: str | None
 ) -> tuple[_Algorithm, str]:
-    """An entry under the metric's own word comes before one under `any`."""
-    fitting: dict[str, tuple[_Algorithm, str]] = {}
-    for section, algorithms in sorted(sections.items(), key=lambda item: item[0] == "any"):
+    """An entry under the best word comes first, then one under `any`, then the other words."""
+    ranked = []
+    for section, algorithms in sections.items():
         for algorithm in algorithms:
-            words = (_VIBE_METRICS if algorithm.is_vibe else _METRICS)[metric]
-            if section in (*words, "any"):
-                fitting.setdefault(
-                    algorithm.name, (algorithm, words[0] if section == "any" else section)
-                )
+            best, *others = algorithm.words_for(metric, data_word)
+            if section in (order := [best, "any", *others]):
+                told = best if section == "any" else section
+                ranked.append((order.index(section), algorithm, told))
+    fitting: dict[str, tuple[_Algorithm, str]] = {}
+    for _, algorithm, told in sorted(ranked, key=lambda entry: entry[0]):
+        fitting.setdefault(algorithm.name, (algorithm, told))
     if not fitting:
         raise InputError(f"it has no entry for the metric {metric}, only for {', '.join(sections)}")
     enabled = [key for key, (algorithm, _) in fitting.items() if not algorithm.disabled]
