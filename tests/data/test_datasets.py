@@ -331,6 +331,24 @@ def test_bytes_are_read_only_as_the_type_that_is_named():
             np.testing.assert_array_equal(file["emb"], expected)
 
 
+def test_bfloat16_is_offered_and_read():
+    rows = (BASE - 64) * 2**20  # 7 bits each, and beyond float16
+    with pytest.raises(InputError, match=r"base\.bin:float16 or base\.bin:bfloat16"):
+        load(big_ann("base.bin", rows.view(np.uint16)[:, 1::2]))
+    stored = h5py.h5t.IEEE_F32LE.copy()
+    stored.set_fields(15, 7, 8, 0, 7)
+    stored.set_precision(16)
+    stored.set_size(2)
+    with h5py.File("base.h5", "w") as file:
+        h5py.h5d.create(file.id, b"emb", stored, h5py.h5s.create_simple(rows.shape))
+        file["emb"][:] = rows
+    for name in ("base.bin:bfloat16", "base.h5"):
+        dataset = load(name, npy("far.npy", (QUERIES - 64) * 2**20))
+        np.testing.assert_array_equal(mapped(dataset.base), rows)
+        np.testing.assert_array_equal(dataset.truth.ids[:, :10], TRUTH)
+        assert load(*astuple(dataset.source)).hashes == dataset.hashes
+
+
 @pytest.mark.parametrize("announced", [2000, 10**9])
 def test_a_cropped_file_is_read_whether_or_not_its_header_was_mended(announced):
     name = raw("base.1B.fbin.crop_nb_2000", struct.pack("<II", announced, 12) + BASE.tobytes())

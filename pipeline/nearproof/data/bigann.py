@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nearproof.data.vectors import VectorFile
+from nearproof.data.vectors import Array, VectorFile
 from nearproof.errors import InputError
 
 SUFFIXES = {
@@ -19,11 +19,11 @@ SUFFIXES = {
     ".i8bin": "int8",
     ".ibin": "int32",
 }
-TYPES = (*SUFFIXES.values(), "float64")
+TYPES = (*SUFFIXES.values(), "float64", "bfloat16")
 _HEADER_BYTES = 8
 _ID_AND_DISTANCE_BYTES = 8
 _CROP = re.compile(r"\.crop_nb_(\d+)$")
-_OPEN_TYPES = {1: ("uint8", "int8"), 2: ("float16",)}
+_OPEN_TYPES = {1: ("uint8", "int8"), 2: ("float16", "bfloat16")}
 _SAMPLE_VALUES = 1 << 16
 
 
@@ -34,6 +34,12 @@ class BinFile:
     """`values` are ids, and their distances follow them."""
     note: str | None = None
     """Says which type was taken, if nobody named one."""
+    is_bfloat16: bool = False
+    """NumPy lacks that type, so `values` are its bits."""
+
+    def widened(self, start: int, stop: int) -> Array:
+        """Rows of bfloat16, which is the upper half of a float32."""
+        return (self.values.block(start, stop).astype(np.uint32) << 16).view(np.float32)
 
 
 def plain_name(path: Path) -> Path:
@@ -61,13 +67,14 @@ def open_bin(path: Path, named_type: str | None, *, ids: bool) -> BinFile | None
     if value_bytes == _ID_AND_DISTANCE_BYTES and named_type in (None, "int32"):
         return BinFile(holding("int32"), is_truth=True)  # Some are published as .fbin.
     if dtype:
-        if value_bytes != np.dtype(dtype).itemsize:
-            needed = _HEADER_BYTES + rows * holding(dtype).stride_bytes
+        values = holding("uint16" if dtype == "bfloat16" else dtype)
+        if value_bytes != np.dtype(values.dtype).itemsize:
+            needed = _HEADER_BYTES + rows * values.stride_bytes
             raise InputError(
                 f"{path} is truncated or not {named_type or suffix}: its header announces {rows:,} "
                 f"x {dim:,} {dtype}, which takes {needed:,} bytes, and it has {size:,}."
             )
-        return BinFile(holding(dtype))
+        return BinFile(values, is_bfloat16=dtype == "bfloat16")
     if value_bytes == 4:
         if ids:
             return BinFile(holding("int32"))

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from nearproof.data.cache import atomic_write, cache_name, cache_path
+from nearproof.data.cache import atomic_write, cache_name, cache_path, stored_arrays
 from nearproof.data.prepare import content_hash
 from nearproof.data.sparse import is_sparse, packed
 from nearproof.data.vectors import Array, Metric, VectorFile
@@ -31,11 +31,9 @@ class Checkpoint:
 
     def resume(self) -> tuple[int, Array, Array]:
         """The rows done, and the ids and distances found. A place not filled is -1, at infinity."""
-        try:
-            with np.load(self._path) as stored:
-                return int(stored["rows"]), stored["ids"], stored["distances"]
-        except FileNotFoundError:
-            return 0, np.full(self._shape, -1, np.int64), np.full(self._shape, np.inf)
+        if stored := stored_arrays(self._path):
+            return int(stored["rows"]), stored["ids"], stored["distances"]
+        return 0, np.full(self._shape, -1, np.int64), np.full(self._shape, np.inf)
 
     def reached(self, rows: int, ids: Array, distances: Array) -> None:
         """Saves now and then. Raises `MachineError` if the vectors have changed."""

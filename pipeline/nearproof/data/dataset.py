@@ -25,6 +25,7 @@ from nearproof.data.prepare import (
     read_queries,
     require_density,
 )
+from nearproof.data.rounding import Rounding
 from nearproof.data.sparse_prepare import sparse_hash
 from nearproof.data.truth import Truth, UnfitTruth, cached_truth, read_truth, verify_truth
 from nearproof.data.vectors import Array, Metric, VectorFile
@@ -107,13 +108,16 @@ def load_dataset(
 
         scaled = needs_scaling(found.base, metric, found.declared_distance, progress)
         notes = [*found.base.notes, *found.queries.notes, *metric_notes(found, metric, scaled)]
-        query_rows = read_queries(found.queries, normalise=scaled or metric == "cosine")
+        is_cosine = scaled or metric == "cosine"
+        query_rows = read_queries(found.queries, normalise=is_cosine)
         base, base_hash = prepare_base(found.base, normalise=scaled, progress=progress)
         hash_of = sparse_hash if found.base.nonzeros else content_hash
         hashes = {"base": base_hash, "queries": hash_of([query_rows])}
         is_copy = base.path != found.base.location.path
         watch = Watch.start(base.path) if is_copy else found.base.unchanged()
-        question = _Question(base, watch, query_rows, hashes, searched_as(metric), k, progress)
+        given = found.base, found.queries
+        rounding = Rounding(base, query_rows, searched_as(metric), k, *given, is_cosine, progress)
+        question = _Question(rounding, watch, hashes)
         try:
             answers = question.verified(found.truth) if found.truth else question.computed(exact)
         except UnfitTruth as unfit:
@@ -126,12 +130,13 @@ def load_dataset(
                 "The dataset's own ground truth is for another metric or k, and was not used."
             )
             answers = question.computed(exact)
+        rounding.require_digits(answers)
 
     return Dataset(
         label=found.label,
         size=found.size,
         is_demo=found.name is not None and CATALOG[found.name].is_demo,
-        metric=question.metric,
+        metric=rounding.metric,
         k=k,
         base=base,
         queries=query_rows,
@@ -150,35 +155,36 @@ def load_dataset(
 class _Question:
     """All that ground truth depends on. `watch` keeps that of changed vectors out of the cache."""
 
-    base: VectorFile
+    vectors: Rounding
     watch: Watch
-    queries: Array
     hashes: Mapping[str, str]
-    metric: Metric
-    k: int
-    progress: Progress
 
     def verified(self, location: Location) -> Truth:
-        watch = Watch.start(location.path)
+        watch, of = Watch.start(location.path), self.vectors
 
         def verify() -> Truth:
             with self.watch, watch:
-                claim = read_truth(location, self.k)
-                return verify_truth(claim, self.base, self.queries, self.metric, self.progress)
+                claim = read_truth(location, of.k)
+                of.check_sample()
+                question = of.base, of.queries, of.metric, of.progress
+                return verify_truth(claim, *question, errors=of.errors)
 
-        name = cache_name(self.hashes, self.metric, self.k, stamp(location.path), location.key)
-        return cached_truth(name, verify)
+        return cached_truth(self._name(stamp(location.path), location.key), verify)
 
     def computed(self, exact: Callable[..., tuple[Array, Array]]) -> Truth:
-        width = min(self.k + truths.SPARE_COLUMNS, self.base.rows)
+        of = self.vectors
+        width = min(of.k + truths.SPARE_COLUMNS, of.base.rows)
 
         def compute() -> Truth:
             with self.watch:
-                return Truth(
-                    *exact(self.base, self.queries, width, self.metric, progress=self.progress)
-                )
+                found = exact(of.base, of.queries, width, of.metric, progress=of.progress)
+                return of.mended(Truth(*found))
 
-        return cached_truth(cache_name(self.hashes, self.metric, self.k), compute)
+        return cached_truth(self._name(), compute)
+
+    def _name(self, *more: object) -> str:
+        of = self.vectors
+        return cache_name(self.hashes, of.metric, of.k, of.sources, *more)
 
 
 def metric_notes(found: Found, metric: TaskMetric, scaled: bool) -> Iterator[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearproof.data.checkpoint import Checkpoint
 from nearproof.data.sparse import SparseRows, is_sparse
-from nearproof.data.vectors import Array, Metric, VectorFile, block_rows, paired_distances
+from nearproof.data.vectors import Array, Metric, Rows, VectorFile, block_rows, paired_distances
 from nearproof.progress import Progress, silent
 
 _QUERIES_AT_ONCE = 256
@@ -17,7 +17,7 @@ _WORST_BYTES_PER_PAIR = 96  # When every row of a block is a candidate for every
 
 
 def exact_neighbours(
-    base: VectorFile,
+    base: Rows,
     queries: Array,
     width: int,
     metric: Metric,
@@ -40,7 +40,8 @@ def exact_neighbours(
         1, memory_bytes // (_QUERIES_AT_ONCE * _WORST_BYTES_PER_PAIR + 24 * base.values_per_row)
     )
     for start in range(done, base.rows, step):
-        block = base.block(start, start + step).astype(np.float32)
+        block = base.block(start, start + step)
+        block = block.astype(np.promote_types(block.dtype, np.float32), copy=False)
         screen = _SparseScreen(block) if is_sparse(block) else _Screen(block, metric)
         for first in range(0, len(queries), _QUERIES_AT_ONCE):
             part = slice(first, first + _QUERIES_AT_ONCE)
@@ -69,10 +70,12 @@ class _Screen:
         self.block, self.metric, self.is_l2 = block, metric, metric == "l2"
         # Far from the origin, |x|² - 2 q·x would cancel away its digits.
         self.centre = block.mean(axis=0) if self.is_l2 else np.float32(0)
-        self.rows = block - self.centre
+        self.rows = (block - self.centre).astype(np.float32, copy=False)
         self.squares = np.einsum("ij,ij->i", self.rows, self.rows)
-        self.longest = np.sqrt(float(self.squares.max()))
-        self.rounding = (block.shape[1] + 8) * float(np.finfo(np.float32).eps)
+        terms, float32 = block.shape[1] + 8, np.finfo(np.float32)
+        self.rounding = terms * float(float32.eps)
+        self.underflow = 4 * terms * float(float32.smallest_normal)
+        self.longest = np.sqrt(float(self.squares.max()) + self.underflow)
 
     def measured(self, queries: Array, limits: Array, width: int) -> tuple[Array, ...]:
         """The `candidates`, and their distances."""
@@ -81,7 +84,7 @@ class _Screen:
 
     def candidates(self, queries: Array, limits: Array, width: int) -> tuple[Array, ...]:
         """The (query, row) pairs that may be within `limits` and among the `width` nearest."""
-        queries = queries - self.centre
+        queries = (queries - self.centre).astype(np.float32, copy=False)
         squares = np.einsum("ij,ij->i", queries, queries, dtype=np.float64)
         if self.is_l2:
             scores = (-2 * queries) @ self.rows.T
@@ -90,7 +93,7 @@ class _Screen:
         else:
             scores = -queries @ self.rows.T
             bounds, error = limits - 1, np.sqrt(squares) * self.longest
-        error *= self.rounding
+        error = error * self.rounding + self.underflow
         if np.isinf(limits[0]) and len(self.rows) >= width:
             bounds = np.partition(scores, width - 1, axis=1)[:, width - 1] + error
         within = scores <= (bounds + error).astype(np.float32)[:, None]

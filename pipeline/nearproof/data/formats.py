@@ -189,7 +189,8 @@ def _open_hdf5_matrix(location: Location, usual_keys: Sequence[str]) -> Matrix:
         if dataset.id.get_storage_size() == 0:
             raise InputError(f"{matrix.location} was created but never written.")
         offset = dataset.id.get_offset()  # None when chunked, and counts the user block.
-        if offset is None:
+        is_widened = dataset.id.get_type().get_size() != dataset.dtype.itemsize  # as bfloat16 is
+        if offset is None or is_widened:
             return replace(matrix, chunk_rows=dataset.chunks[0] if dataset.chunks else 1)
         plain = _with_plain_rows(matrix, offset)
         has_company = any(other.ndim for other in datasets.values())
@@ -247,6 +248,8 @@ def _open_big_ann(location: Location, ids: bool) -> Matrix:
             "is not that of a big-ann or DiskANN file."
         )
     values = found.values
+    if found.is_bfloat16:
+        return _matrix(location, (values.rows, values.dim), np.dtype(np.float32), found.widened)
     matrix = _matrix(location, (values.rows, values.dim), np.dtype(values.dtype), values.block)
     notes = (found.note,) if found.note else ()
     return replace(matrix, alone=values, is_truth=found.is_truth, notes=notes)

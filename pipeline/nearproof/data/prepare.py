@@ -32,6 +32,8 @@ MAX_QUERY_VALUES = 2**30
 _MOUNTABLE_DTYPES = ("float32", "float16", "uint8", "int8")
 _UNIT_TOLERANCE = 0.01
 _FLOAT32_UNIT_TOLERANCE = 1e-6
+_LEAST_FLOAT32 = float(np.finfo(np.float32).smallest_normal)
+_LEAST_TO_SCALE = 1e-150  # Its square is still a float64.
 _MAX_READ_BLOCKS = 64
 
 
@@ -121,7 +123,7 @@ def is_unit(matrix: Matrix, progress: Progress) -> bool:
     """Whether every row has unit length, to the precision of its type."""
     if matrix.dtype.kind != "f" or not looks_unit(matrix):
         return False
-    tolerance = max(float(np.finfo(matrix.dtype).eps), _FLOAT32_UNIT_TOLERANCE)
+    tolerance = unit_tolerance(matrix.dtype.name)
 
     def measure() -> str:
         blocks = _checked_blocks(matrix, progress, f"Measuring {matrix.location.path.name}")
@@ -131,6 +133,16 @@ def is_unit(matrix: Matrix, progress: Progress) -> bool:
     with matrix.unchanged():
         name = cache_name(stamp(matrix.location.path), matrix.location.key)
         return remembered("unit", name, measure) == str(True)
+
+
+def unit_tolerance(dtype: str) -> float:
+    return max(float(np.finfo(dtype).eps), _FLOAT32_UNIT_TOLERANCE)
+
+
+def unit_rows(rows: Array) -> Array:
+    """In float64. A row of zeros stays as it is."""
+    lengths = np.linalg.norm(rows.astype(float), axis=1, keepdims=True)
+    return np.asarray(rows / np.where(lengths > 0, lengths, 1))
 
 
 def require_vectors(matrix: Matrix) -> None:
@@ -179,10 +191,14 @@ def _checked_blocks(
                 f"{matrix.location}: row {start + row:,}, column {column} (from 0) is "
                 f"{block[row, column]}. Expected finite values, at most {MAX_VALUE:g} in size."
             )
-        if normalise:
-            lengths = np.linalg.norm(block.astype(float), axis=1, keepdims=True)
-            block = block / np.where(lengths > 0, lengths, 1)
-        yield block
+        if block.dtype.kind == "f" and block.itemsize > 4:
+            sizes, least = np.abs(block).max(1), _LEAST_TO_SCALE if normalise else _LEAST_FLOAT32
+            if len(tiny := np.flatnonzero((sizes > 0) & (sizes < least))):
+                raise InputError(
+                    f"{matrix.location}: row {start + tiny[0]:,} (from 0) is not zero, and all its "
+                    f"values are under {least:.2g} in size. Multiply the vectors by a constant."
+                )
+        yield unit_rows(block) if normalise else block
         progress(what, start + len(block), matrix.rows)
 
 

@@ -1,17 +1,18 @@
 """Ground truth: read from a file and verified against the vectors, or computed, and cached."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from math import ceil, comb
 from pathlib import PurePosixPath
 
 import numpy as np
 
 from nearproof.data import vectors
-from nearproof.data.cache import atomic_write, cache_path
+from nearproof.data.cache import atomic_write, cache_path, stored_arrays
 from nearproof.data.formats import Location, matrix_keys, open_matrix
 from nearproof.data.prepare import MAX_QUERY_VALUES
 from nearproof.data.sparse import is_sparse
-from nearproof.data.vectors import Array, Metric, VectorFile, distance_scale, distances_to
+from nearproof.data.vectors import TIE, Array, Metric, VectorFile, distances_to, spread, tie_margins
 from nearproof.errors import InputError
 from nearproof.progress import Progress
 
@@ -20,8 +21,11 @@ SPARE_COLUMNS = 20
 """Neighbours kept beyond the k-th, so that ties with it are known without reading any vector."""
 
 _DISTANCE_KEYS = {"knns": "dists", "neighbors": "distances"}
-_TOLERANCE = 1e-3  # Gold files of float16 vectors may have been made before the rounding.
-_STORED_TOLERANCE = 1e-5  # Coarser distances would make ties of what is not tied.
+_TOLERANCES = {"l2": 1e-3, "ip": 5e-3}
+"""For `tie_margins`. Gold files of float16 vectors may have been made before the rounding."""
+_MOST_WRONG = 0.05
+"""The share of a file that may be wrong by less than that, as rounding errs only now and then."""
+_VERSION = 2  # Of what a cached truth has been through.
 _LISTS_CHECKED = 64
 _QUERIES_CHALLENGED = 1024
 _BLOCKS_CHALLENGING = 16
@@ -55,10 +59,10 @@ def read_truth(location: Location, k: int) -> TruthFile:
         raise InputError(f"{location} holds {matrix.dtype}, expected the neighbours' integer ids.")
     if matrix.rows * matrix.dim > MAX_QUERY_VALUES:
         raise InputError(f"{location} holds over {MAX_QUERY_VALUES:,} ids, the limit for truth.")
-    if matrix.dim < k:
-        raise UnfitTruth(f"{location} lists {matrix.dim} neighbours a query, and k is {k}.")
-    width = k + SPARE_COLUMNS
-    ids = matrix.block(0, matrix.rows)[:, :width].astype(np.int64)
+    ids = without_padding(matrix.block(0, matrix.rows), k + SPARE_COLUMNS)
+    if (width := ids.shape[1]) < k:
+        padded = "" if width == matrix.dim else " before its padding begins"
+        raise UnfitTruth(f"{location} lists {width} neighbours a query{padded}, and k is {k}.")
     key = PurePosixPath(location.key or "none")
     key = key.with_name(_DISTANCE_KEYS.get(key.name, "distances"))
     if str(key) in matrix_keys(location.path):
@@ -68,6 +72,21 @@ def read_truth(location: Location, k: int) -> TruthFile:
     return TruthFile(location, ids, None)
 
 
+def without_padding(lists: Array, most_columns: int) -> Array:
+    """The first columns as int64, up to where the shortest list ends.
+
+    Padding is -1, or that as an unsigned type holds it, or the zeros of a file that counts from 1.
+    """
+    ids = lists[:, : most_columns + 1]
+    is_blank = (ids < 0) | (ids == max(np.iinfo(ids.dtype).max, np.iinfo(np.int32).max))
+    blanks, zeros = (
+        int(np.logical_and.accumulate(each[:, ::-1], axis=1).sum(axis=1).max())
+        for each in (is_blank, ids == 0)
+    )
+    padding = max(blanks, zeros if zeros > 1 else 0)  # One zero may be a row's id.
+    return ids[:, : min(most_columns, ids.shape[1] - padding)].astype(np.int64)
+
+
 def verify_truth(
     claim: TruthFile,
     base: VectorFile,
@@ -75,10 +94,12 @@ def verify_truth(
     metric: Metric,
     progress: Progress,
     own_rows: Array | None = None,
+    errors: Array | float = 0,
 ) -> Truth:
     """Finds whether the ids count from 0 or 1, and checks samples of them against the vectors.
 
     `own_rows` are the queries' row numbers, if they are rows. A list may leave its own row out.
+    `errors` are those of `Rounding`, by which the vectors may contradict a right file.
     """
 
     def query(place: int) -> str:
@@ -92,41 +113,48 @@ def verify_truth(
 
     if len(claim.ids) != len(queries):
         raise unfit(f"it has {len(claim.ids):,} rows for {len(queries):,} queries")
-    low, high = int(claim.ids.min()), int(claim.ids.max())
+    listed = claim.ids[:, : base.rows]  # Any more can only be padding.
+    low, high = int(listed.min()), int(listed.max())
     firsts = [first for first in (0, 1) if first <= low and high < base.rows + first]
     if not firsts:
         raise unfit(f"its ids run from {low:,} to {high:,}, and there are {base.rows:,} vectors")
-    if len(repeats := np.flatnonzero(has_repeats(claim.ids))):
+    if len(repeats := np.flatnonzero(has_repeats(listed))):
         raise unfit(f"it lists an id twice for {query(repeats[0])}")
 
-    sample = _spread(len(queries), _LISTS_CHECKED)
-    measured = {
-        f: distances_to(base, queries[sample], claim.ids[sample] - f, metric) for f in firsts
-    }
-    first = min(firsts, key=lambda first: measured[first].mean())
-    ids, actual = claim.ids - first, measured[first]
-    scale = distance_scale(actual, metric)
-    farthest_so_far = np.maximum.accumulate(actual, axis=1)
-    if len(wrong := np.argwhere(actual + _TOLERANCE * scale < farthest_so_far)):
-        raise unfit(f"the neighbours of {query(sample[wrong[0, 0]])} are not in order of distance")
-    known = ids if own_rows is None else np.column_stack([own_rows, ids])
-    if missed := _find_missed_neighbour(known, base, queries, metric):
-        raise unfit(f"row {missed[1]:,} is nearer to {query(missed[0])} than rows that it lists")
+    errors = np.broadcast_to(errors, (len(queries), 1))
 
-    if claim.distances is not None and np.isfinite(claim.distances).all():
-        # Stored distances spare reading every neighbour's row. They may be squares or similarities.
-        converted = np.sqrt(np.abs(claim.distances)) if metric == "l2" else 1 - claim.distances
-        for stored in (claim.distances, converted):
-            if np.all(np.abs(stored[sample] - actual) <= _STORED_TOLERANCE * scale):
-                return Truth(ids, stored)
+    def limits(sample: Array, distances: Array) -> tuple[Array, Array]:
+        """Under the first, a row is nearer. Under the second, no rounding can explain that."""
+        tie, tolerance = (
+            tie_margins(distances, base, queries[sample], metric, share)
+            for share in (TIE, _TOLERANCES[metric])
+        )
+        return distances - tie, distances - tolerance - errors[sample]
+
+    sample = spread(len(queries), _LISTS_CHECKED)
+    measured = {f: distances_to(base, queries[sample], listed[sample] - f, metric) for f in firsts}
+    first = min(firsts, key=lambda first: measured[first].mean())
+    ids, actual = listed - first, measured[first]
+    nearer, clearly = limits(sample, actual)
+    is_wrong = (actual < np.maximum.accumulate(clearly, axis=1)).any(axis=1)
+    swapped = np.triu(actual[:, None, :] < nearer[:, :, None]).sum(axis=(1, 2))
+    if is_wrong.any() or swapped.mean() > _MOST_WRONG * comb(ids.shape[1], 2):
+        worst = sample[(is_wrong if is_wrong.any() else swapped).argmax()]
+        raise unfit(f"the neighbours of {query(worst)} are not in order of distance")
+
+    sample = spread(len(queries), _QUERIES_CHALLENGED)
+    known = ids[sample] if own_rows is None else np.column_stack([own_rows, ids])[sample]
+    last = distances_to(base, queries[sample], known[:, -1:], metric)
+    if missed := _find_missed(known, base, queries[sample], metric, *limits(sample, last)):
+        place, row = missed
+        raise unfit(f"row {row:,} is nearer to {query(sample[place])} than rows that it lists")
     return Truth(ids, distances_to(base, queries, ids, metric, progress))
 
 
 def cached_truth(name: str, make: Callable[[], Truth]) -> Truth:
-    path = cache_path("truth", f"{name}.npz")
-    if path.exists():
-        with np.load(path) as stored:
-            return Truth(stored["ids"], stored["distances"])
+    path = cache_path("truth", f"{name}-{_VERSION}.npz")
+    if stored := stored_arrays(path):
+        return Truth(stored["ids"], stored["distances"])
     truth = make()
     with atomic_write(path) as file:
         np.savez(file, ids=truth.ids, distances=truth.distances)
@@ -139,37 +167,41 @@ def has_repeats(ids: Array) -> Array:
     return np.asarray(((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any(axis=1))
 
 
-def _spread(count: int, at_most: int) -> Array:
-    return np.unique(np.linspace(0, count - 1, at_most).astype(np.int64))
-
-
-def _find_missed_neighbour(
-    ids: Array, base: VectorFile, queries: Array, metric: Metric
+def _find_missed(
+    ids: Array, base: VectorFile, queries: Array, metric: Metric, nearer: Array, clearly: Array
 ) -> tuple[int, int] | None:
-    """Looks all over the file for a (query, row) that the lists should hold and do not.
+    """A (query, row) that the lists lack, if it is `clearly` nearer or many others are `nearer`.
 
     This is what exposes the gold file of a smaller size, whose every entry is right in itself.
     """
-    sample = _spread(len(queries), _QUERIES_CHALLENGED)
-    limits = distances_to(base, queries[sample], ids[sample, -1:], metric)
-    limits -= _TOLERANCE * distance_scale(limits, metric)
-    chosen, length = (
-        queries[sample].astype(float),
-        min(512, vectors.block_rows(base.values_per_row), base.rows),
-    )
-    centre = chosen.mean(axis=0) if metric == "l2" else 0
-    chosen = chosen - centre
-    for start in _spread(base.rows - length + 1, _BLOCKS_CHALLENGING):
+    counts, seen, example = np.zeros(len(ids)), 0, None
+    for start, distances in _sampled_distances(base, queries, metric):
+        owners, columns = np.nonzero((ids >= start) & (ids < start + distances.shape[1]))
+        distances[owners, ids[owners, columns] - start] = np.inf
+        for limits in (clearly, nearer):
+            if len(missed := np.argwhere(distances < limits)):
+                example = int(missed[0, 0]), start + int(missed[0, 1])
+                if limits is clearly:
+                    return example
+        counts += (distances < nearer).sum(axis=1)
+        seen += distances.shape[1]
+    shares = np.minimum(1, counts * base.rows / seen / ids.shape[1])
+    return example if shares.mean() > _MOST_WRONG else None
+
+
+def _sampled_distances(
+    base: VectorFile, queries: Array, metric: Metric
+) -> Iterator[tuple[int, Array]]:
+    """Blocks from all over the file: the first row, and each query's distances, rounded up."""
+    length = min(512, vectors.block_rows(base.values_per_row))
+    centre = base.centre if metric == "l2" else 0
+    queries = queries.astype(float) - centre
+    for start in length * spread(ceil(base.rows / length), _BLOCKS_CHALLENGING):
         rows = base.block(start, start + length).astype(float) - centre
-        dots = chosen @ rows.T
+        dots = queries @ rows.T
         dots = dots.toarray() if is_sparse(rows) else dots
         if metric == "l2":
-            squares = (chosen**2).sum(axis=1)[:, None] + (rows**2).sum(axis=1)
-            nearer = squares * (1 + 1e-12) - 2 * dots < limits**2
+            squares = (queries**2).sum(axis=1)[:, None] + (rows**2).sum(axis=1)
+            yield int(start), np.sqrt(squares * (1 + (base.dim + 8) * 1e-15) - 2 * dots)
         else:
-            nearer = 1 - dots < limits
-        owners, columns = np.nonzero((ids[sample] >= start) & (ids[sample] < start + length))
-        nearer[owners, ids[sample[owners], columns] - start] = False
-        if len(missed := np.argwhere(nearer)):
-            return int(sample[missed[0, 0]]), int(start + missed[0, 1])
-    return None
+            yield int(start), 1 - dots

@@ -15,7 +15,15 @@ from nearproof.data.formats import Location, Matrix, matrix_keys, open_matrix
 from nearproof.data.locate import EXACT, Found, Origin, find_origin, open_base, size_of
 from nearproof.data.metrics import TaskMetric, declared_distance, needs_scaling, searched_as
 from nearproof.data.prepare import prepare_base, require_density
-from nearproof.data.truth import SPARE_COLUMNS, TruthFile, UnfitTruth, cached_truth, verify_truth
+from nearproof.data.rounding import Rounding
+from nearproof.data.truth import (
+    SPARE_COLUMNS,
+    TruthFile,
+    UnfitTruth,
+    cached_truth,
+    verify_truth,
+    without_padding,
+)
 from nearproof.data.vectors import Array, Metric
 from nearproof.data.watch import Watch
 from nearproof.errors import InputError
@@ -96,13 +104,15 @@ def load_graph(
         scaled = needs_scaling(matrix, metric, declared, progress)
         notes = [*matrix.notes, *metric_notes(found, metric, scaled)]
         base, base_hash = prepare_base(matrix, normalise=scaled, progress=progress)
-    sample = _Sample(base, base_hash, searched_as(metric), k, progress)
+    is_cosine = scaled or metric == "cosine"
+    sample = _Sample(base, base_hash, searched_as(metric), k, matrix, is_cosine, progress)
     try:
         answers, listed = (
             sample.verified(listed_at) if listed_at else (sample.computed(exact), None)
         )
     except UnfitTruth as unfit:
         raise InputError(f"{unfit} To judge a sample of rows, pass --truth {EXACT}.") from None
+    sample.rounding.require_digits(answers)
     if not listed and len(sample.rows) < base.rows:
         notes.append(
             f"Recall is estimated from {len(sample.rows):,} rows that were drawn in secret."
@@ -146,7 +156,14 @@ class _Sample:
     """It is drawn once for a machine's cache, which no stage sees, so its truth can be kept."""
 
     def __init__(
-        self, base: VectorFile, base_hash: str, metric: Metric, k: int, progress: Progress
+        self,
+        base: VectorFile,
+        base_hash: str,
+        metric: Metric,
+        k: int,
+        given: Matrix,
+        is_cosine: bool,
+        progress: Progress,
     ) -> None:
         self._base, self.metric, self._k, self._progress = base, metric, k, progress
         self._watch = Watch.start(base.path)
@@ -154,14 +171,17 @@ class _Sample:
         count = min(SAMPLE_ROWS, base.rows)
         self.rows = np.sort(np.random.default_rng(int(secret, 16)).choice(base.rows, count, False))
         self.vectors = base.take(self.rows).astype(np.float32)
-        self._name = base_hash, secret, count, metric, k
+        self.rounding = Rounding(
+            base, self.vectors, metric, k + 1, given, given, is_cosine, progress, self.rows
+        )
+        self._name = base_hash, secret, count, metric, k, self.rounding.sources
         self._width = min(k + 1 + SPARE_COLUMNS, base.rows)
 
     def computed(self, exact: Callable[..., tuple[Array, Array]]) -> Truth:
         def compute() -> Truth:
             with self._watch:
                 question = self._base, self.vectors, self._width, self.metric
-                return Truth(*exact(*question, progress=self._progress))
+                return self.rounding.mended(Truth(*exact(*question, progress=self._progress)))
 
         return cached_truth(cache_name(self._name), compute)
 
@@ -172,19 +192,25 @@ class _Sample:
         if matrix.rows != rows:
             raise UnfitTruth(f"{matrix.location} has {matrix.rows:,} rows for {rows:,} vectors.")
 
+        def require_k(others: int) -> None:
+            if others < self._k:
+                raise UnfitTruth(
+                    f"{matrix.location} lists {others} other rows each, and k is {self._k}."
+                )
+
         def verify() -> Truth:
             with self._watch:
-                claim = TruthFile(matrix.location, self._listed_for_sample(matrix), None)
+                ids = without_padding(self._listed_for_sample(matrix), self._width)
+                require_k(ids.shape[1])
+                self.rounding.check_sample()
+                claim = TruthFile(matrix.location, ids, None)
                 question = self._base, self.vectors, self.metric, self._progress
-                return verify_truth(claim, *question, own_rows=self.rows)
+                return verify_truth(claim, *question, self.rows, self.rounding.errors)
 
         truth = cached_truth(
             cache_name(self._name, stamp(location.path), matrix.location.key), verify
         )
-        if (others := _of_others(truth, self.rows).ids.shape[1]) < self._k:
-            raise UnfitTruth(
-                f"{matrix.location} lists {others} other rows each, and k is {self._k}."
-            )
+        require_k(_of_others(truth, self.rows).ids.shape[1])
         stored = matrix.block(self.rows[0], self.rows[0] + 1)[0, 0]
         return truth, ListedGraph(matrix, int(stored) - int(truth.ids[0, 0]))
 
@@ -192,5 +218,5 @@ class _Sample:
         parts = []
         for block in row_blocks(matrix.rows, matrix.dim):
             wanted = self.rows[(self.rows >= block.start) & (self.rows < block.stop)]
-            parts.append(matrix.block(block.start, block.stop)[wanted - block.start, : self._width])
-        return np.concatenate(parts).astype(np.int64)
+            parts.append(matrix.block(block.start, block.stop)[wanted - block.start])
+        return np.concatenate(parts)
