@@ -25,12 +25,17 @@ jobs:
         with:
           fetch-depth: 2 # the merge commit, and the base that it is compared with
           persist-credentials: false
-      - run: make install
+      - name: Install the base branch's nearproof
+        run: |
+          git worktree add --detach "$RUNNER_TEMP/base" HEAD^
+          make --directory "$RUNNER_TEMP/base" install
       - name: Reproduce what changed
-        run: PATH=$PWD/.venv/bin:$PATH .github/reproduce-changed HEAD^ runs
+        run: |
+          PATH=$RUNNER_TEMP/base/.venv/bin:$PATH
+          "$RUNNER_TEMP/base/.github/reproduce-changed" HEAD^ "$RUNNER_TEMP/runs"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
           name: report
-          path: runs/report.*
+          path: ${{ runner.temp }}/runs/report.*
           if-no-files-found: ignore

@@ -9,6 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import yaml
 from click.testing import CliRunner
 
 from nearproof.cli import main
@@ -217,31 +218,66 @@ def test_strangers_text_is_code_in_the_summary():
     assert "\n    a|`<b>\\n: x\\n# [link](y)\n" in summary
 
 
-def test_a_pull_request_reruns_only_what_it_changes_and_fails_on_a_false_claim(runs):
-    def commit():
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for command in (["init"], ["add", "."], [*identity, "commit", "--message", "test"]):
-            subprocess.run(["git", *command], check=True, capture_output=True)
+def commit():
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init"], ["add", "."], [*identity, "commit", "--message", "test"]):
+        subprocess.run(["git", *command], check=True, capture_output=True)
 
+
+@pytest.fixture
+def check_pull_request(runs, tmp_path_factory):
+    """Commits a base. The function commits the rest, and runs the workflow's own commands."""
+    temp = tmp_path_factory.mktemp("runner")
     runs.rename("submissions")
     Path("reference/data").rename("data")
-    commit()
-    Path("submissions/laion-task3").rename("submissions/my $entry")
-    edit(Path("submissions/my $entry"), lambda r: r["probes"][3].update(recall=0.99))
-    commit()
-    Path("nearproof").write_text(f'#!/bin/sh\nexec "{sys.executable}" -P -m nearproof "$@"')
-    Path("nearproof").chmod(0o755)
-    path = f"{Path.cwd()}:{os.environ['PATH']}"
-    result = subprocess.run(
-        [ROOT / ".github/reproduce-changed", "HEAD^", "out", "--runner", "local"],
-        env=os.environ | {"GITHUB_STEP_SUMMARY": "summary.md", "PATH": path},
+    shutil.copytree(ROOT / ".github", ".github")
+    Path("judge").write_text(
+        '#!/bin/sh\nverb=$1; shift; [ $verb = report ] || set -- --runner local "$@"\n'
+        f'exec "{sys.executable}" -P -m nearproof $verb "$@"'
     )
-    summary = Path("summary.md").read_text()
-    assert result.returncode == 1
+    Path("Makefile").write_text("install: ; install -D judge .venv/bin/nearproof")
+    commit()
+
+    def check():
+        commit()
+        workflow = yaml.safe_load((ROOT / ".github/workflows/reproduce.yml").read_text())
+        script = "\n".join(step.get("run", "") for step in workflow["jobs"]["reproduce"]["steps"])
+        variables = {"GITHUB_STEP_SUMMARY": "summary.md", "RUNNER_TEMP": str(temp)}
+        status = subprocess.run(["bash", "-ec", script], env=os.environ | variables).returncode
+        return status, Path("summary.md").read_text(), temp / "runs"
+
+    return check
+
+
+def test_a_pull_request_reruns_only_what_it_changes_and_is_judged_by_its_base(check_pull_request):
+    Path("submissions/laion-task3").rename("submissions/my $entry")
+    rules = load_task("laion-task3").model_dump(mode="json", by_alias=True)
+    edit(Path("submissions/my $entry"), lambda r: r.update(rules=rules))
+    edit(Path("submissions/my $entry"), lambda r: r["probes"][3].update(recall=0.99))
+    for program in ("judge", "Makefile", ".github/reproduce-changed"):
+        Path(program).write_text("#!/bin/sh\ninstall:\n\texit 0")
+
+    status, summary, out = check_pull_request()
+
+    assert status == 1
     assert "| `submissions/my $entry` | `laion-task3` | `DIFFERS` |" in summary
     assert "Probe 4's recall was 0.9900" in summary
     assert summary.count("| `submissions/") == 1
-    assert Path("out/report.html").exists()
+    assert (out / "report.html").exists()
+
+
+def test_a_pull_request_brings_no_rules_of_its_own(check_pull_request, capfd):
+    edit(Path("submissions/laion-task1"), lambda r: r["rules"]["scoring"].update(recall_gate=0.1))
+    edit(Path("submissions/laion-task2"), lambda r: r["rules"].update(name="mine"))
+    shutil.copytree(ROOT / "tasks/sift1m", "tasks/mine")
+    shutil.copytree(ROOT / "tasks/sift1m", "mine")
+
+    status, summary, _ = check_pull_request()
+
+    assert status == 2
+    assert "its rules are not those of nearproof's laion-task1" in summary
+    assert "its task, mine, is not one of nearproof's own" in summary
+    assert "there is no task 'mine'" in capfd.readouterr().err
 
 
 def test_a_stored_run_is_reproduced_with_yaml_that_a_new_run_would_refuse(runs):

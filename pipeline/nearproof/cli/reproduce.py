@@ -21,6 +21,7 @@ _APPENDED = click.File("a", encoding="utf-8", lazy=False)
 @option("--queries", "PATH[:KEY]", "Where its queries are now.")
 @option("--truth", "PATH[:KEY]", "Where its ground truth is now.")
 @option("--audit", "PATH", "An organiser's verdict on how a transform was made.", _FILE)
+@option("--built-in-rules", "", "Refuse a run whose rules are not those of a built-in task.")
 @click.option("--runner", type=RUNNER_NAMES, default="docker", help="local has no sandbox.")
 @option("--out", "DIR", "The rerun's folder, or a folder of them. Default: runs/TASK-TIME.", FOLDER)
 @option("--summary", "PATH", "Append the outcome to this file, in Markdown.", _APPENDED)
@@ -33,7 +34,7 @@ def reproduce(runs: tuple[Path, ...], tolerance: float, out: Path | None, **give
     from nearproof.display.console import make_console, show_progress
     from nearproof.runs.stored import load_runs
     from nearproof.sandbox.engines import choose_runner
-    from nearproof.tools.reproduce.compare import Comparison
+    from nearproof.tools.reproduce.compare import Comparison, require_builtin_rules
     from nearproof.tools.reproduce.output import as_markdown, show_outcomes
     from nearproof.tools.reproduce.rerun import rerun
 
@@ -43,6 +44,8 @@ def reproduce(runs: tuple[Path, ...], tolerance: float, out: Path | None, **give
     for number, run in enumerate(stored, 1):
         folder = out / f"{number}-{run.task.name}" if out and len(stored) > 1 else out
         try:
+            if given["built_in_rules"]:
+                require_builtin_rules(run.task)
             with show_progress() as progress:
                 again = rerun(run, given, folder, chosen, progress, given["audit"])
             outcomes[run.folder] = Comparison(run, again, tolerance)

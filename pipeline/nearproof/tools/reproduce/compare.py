@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from nearproof.errors import InputError
 from nearproof.runs.kind import load_task
 from nearproof.runs.stored import StoredRun
 from nearproof.spec.task import Task, builtin_tasks
@@ -72,6 +73,16 @@ class Comparison:
         yield from self.before.kind.caveats(old, new)
         if len({(run.machine.cpu, run.machine.cpus, run.runner) for run in (old, new)}) > 1:
             yield "The machine or the runner is another, so the time ratios say little."
+
+
+def require_builtin_rules(task: Task) -> None:
+    if task.name not in builtin_tasks():
+        raise InputError(f"its task, {task.name}, is not one of nearproof's own.")
+    if changed := _changed_rules(task):
+        raise InputError(
+            f"its rules are not those of nearproof's {task.name}: see {', '.join(changed)}. "
+            "Run it again under today's rules."
+        )
 
 
 def _ratio(now: float | None, then: float | None) -> float | None:
