@@ -21,12 +21,13 @@ def test_a_small_host_gives_what_it_has_and_says_so():
     assert "32 GiB, and this host has 8 GiB" in limits.notes[1]
 
 
-@pytest.mark.parametrize("has_gpus", [False, True])
-def test_a_gpu_is_given_or_its_lack_is_noted(has_gpus):
-    task = load_task("multilingual").limits
-    limits = resolve_limits(task, Host(64, 512 * GIB, has_gpus), Overrides())
-    assert limits.gpus == has_gpus
-    assert ("allows 1 GPU, and this run has none" in " ".join(limits.notes)) != has_gpus
+@pytest.mark.parametrize(("here", "given", "noted"), [(0, 0, "none"), (1, 1, "1"), (3, 2, None)])
+def test_gpus_are_given_or_their_lack_is_noted(here, given, noted):
+    task = TASK1.model_copy(update={"gpus": 2})
+    limits = resolve_limits(task, Host(64, 512 * GIB, here), Overrides())
+    assert limits.gpus == given
+    expected = [f"The task allows 2 GPUs, and this run has {noted}"] if noted else []
+    assert [note.partition(".")[0] for note in limits.notes] == expected
 
 
 def test_a_task_without_limits_gets_the_whole_host():

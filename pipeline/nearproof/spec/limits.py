@@ -35,7 +35,7 @@ class Host:
 
     cpus: int
     memory_bytes: int
-    gpus: bool = False
+    gpus: int = 0
     stage_groups: tuple[int, ...] | None = None
     """The caller's other groups that a stage keeps, or None if it can read all that we can."""
 
@@ -91,10 +91,11 @@ def resolve_limits(
         raise InputError(f"a limit of {cpus:g} CPUs cannot be set: give at least {MIN_CPUS}")
     if cpus > host.cpus:
         notes.append(f"The limit is {cpus:g} CPUs, and this host gives {host.cpus}.")
-    if task.gpus and not host.gpus:
+    if task.gpus > host.gpus:
         notes.append(
-            f"The task allows {task.gpus} GPU{'s' * (task.gpus > 1)}, and this run has none. "
-            "Docker needs its `nvidia` runtime to give one, and Apptainer needs `nvidia-smi`."
+            f"The task allows {task.gpus} GPU{'s' * (task.gpus > 1)}, and this run has "
+            f"{host.gpus or 'none'}. `nvidia-smi` has to list them, and Docker needs its `nvidia` "
+            "runtime."
         )
 
     memory = overrides.memory_bytes or task.memory_bytes
@@ -130,7 +131,7 @@ def resolve_limits(
         build_timeout_s=overrides.timeout_s or task.build_timeout_s,
         search_timeout_s=overrides.timeout_s or task.search_timeout_s,
         total_timeout_s=None if overrides.timeout_s else task.total_timeout_s,
-        gpus=task.gpus if host.gpus else 0,
+        gpus=min(task.gpus, host.gpus),
         memory_is_rule=memory is not None,
         host_is_short=allowed > host.memory_bytes,
         notes=tuple(notes),

@@ -7,6 +7,7 @@ from typing import Any
 
 from docker import DockerClient
 
+from nearproof.sandbox.engines.gpus import count_gpus
 from nearproof.sandbox.engines.local import usable_cpus
 from nearproof.spec.limits import Host
 
@@ -23,7 +24,7 @@ class Traits:
     """Of `cpu` and `cpuset`, those that it can set limits with."""
     cpus: int
     memory_bytes: int
-    has_gpus: bool
+    gpus: int
 
     @property
     def is_rootless(self) -> bool:
@@ -54,7 +55,7 @@ class Traits:
 
     @property
     def host(self) -> Host:
-        return Host(len(self.usable_cpus), self.memory_bytes, self.has_gpus, tuple(self.groups))
+        return Host(len(self.usable_cpus), self.memory_bytes, self.gpus, tuple(self.groups))
 
     def security_options(self) -> dict[str, Any]:
         options = ["no-new-privileges"]
@@ -85,7 +86,7 @@ def read_traits(client: DockerClient) -> Traits:
         controllers=_podman_controllers(client) if is_podman else controllers,
         cpus=info["NCPU"],
         memory_bytes=info["MemTotal"],
-        has_gpus="nvidia" in info.get("Runtimes", ()),
+        gpus=count_gpus() if "nvidia" in info.get("Runtimes", ()) else 0,
     )
 
 
