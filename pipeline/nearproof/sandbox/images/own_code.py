@@ -15,10 +15,12 @@ _ARCHIVE = "requirements/own-code.tar"
 _TOOLCHAIN_STAGE = "FROM toolchain AS submission\n"
 _FINAL_STAGE = "FROM plain AS with-requirements\n"
 # Debian 12's `cargo` is too old for most crates, and its `cargo-web` is kept current.
+# The cached layer's package lists may name versions that the mirror has since dropped.
 _RUST = (
     "RUN export DEBIAN_FRONTEND=noninteractive; "
-    "apt-get install --yes --no-install-recommends cargo-web "
-    "|| apt-get install --yes --no-install-recommends cargo\n"
+    "apt-get update -o Acquire::Languages=none --error-on=any "
+    "&& { apt-get install --yes --no-install-recommends cargo-web "
+    "|| apt-get install --yes --no-install-recommends cargo; }\n"
 )
 _SETTINGS = "[ ! -f /pip/cert.pem ] || export CARGO_HTTP_CAINFO=/pip/cert.pem"
 # The stages take on /opt/venv only if its requirements.txt is not empty.
