@@ -1,7 +1,8 @@
 # The image that every stage runs in. `nearproof run` builds it for you: see docs/install.md.
 #
 # It keeps to what the classic builder knows, which has no secret mounts. So the compiler and the
-# user's pip settings live in build stages, and the image copies only what those produced.
+# user's pip settings live in build stages, and the image copies only what those produced. Logins
+# are in no layer: /pip/logins.sh reads them from a build argument (sandbox/images/network.py).
 #
 # That builder also runs every stage up to its target, so the costly ones come last. A plain
 # `docker build` runs them all. nearproof sends the engine that the host has compiled, and stops at
@@ -29,7 +30,8 @@ COPY requirements/pip /pip
 COPY requirements/runtime.txt /requirements/
 # The root is read-only at run time, so Python could never cache its bytecode there.
 # SciPy's tests are a third of all the files, and each file slows every later step.
-RUN PIP_CONFIG_FILE=/pip/pip.conf /opt/venv/bin/python "$(echo /usr/share/python-wheels/pip-*.whl)/pip" install \
+RUN [ ! -f /pip/logins.sh ] || . /pip/logins.sh; \
+    PIP_CONFIG_FILE=/pip/pip.conf /opt/venv/bin/python "$(echo /usr/share/python-wheels/pip-*.whl)/pip" install \
         --no-cache-dir --disable-pip-version-check --no-compile --require-hashes \
         --target /opt/dependencies --requirement /requirements/runtime.txt \
     && find /opt/dependencies/scipy -name tests -prune -exec rm -r {} + \
@@ -63,6 +65,7 @@ COPY requirements/build.txt /requirements/
 RUN apt-get update -o Acquire::Languages=none --error-on=any \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends g++ libpython3-dev make python3-venv \
     && python3 -m venv /opt/tools \
+    && { [ ! -f /pip/logins.sh ] || . /pip/logins.sh; } \
     && pip install --require-hashes --no-compile --requirement /requirements/build.txt
 
 

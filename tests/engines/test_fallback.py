@@ -68,6 +68,13 @@ def test_a_matrix_and_a_rerun_never_fall_back(command):
     assert (result.exit_code, "there is no docker" in result.output) == (3, True)
 
 
+def test_a_cluster_is_told_to_use_docker(monkeypatch):
+    sent = []
+    monkeypatch.setattr("nearproof.cli.matrix.run_jobs", lambda *given: sent.extend(given[1:3]))
+    CliRunner().invoke(main, ["run", "--matrix=matrix.yaml", "--cluster=local:1"])
+    assert sent == ["local:1", "docker"]
+
+
 def test_python_refuses_it_too():
     with pytest.raises(MachineError, match="--runner local"):
         api.run("sift1m", "theirs")

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from nearproof.errors import MachineError
+from nearproof.errors import InputError, MachineError
 from nearproof.progress import silent
 from nearproof.sandbox.images import base
 
@@ -34,7 +34,7 @@ def root_archive():
 
 @pytest.fixture
 def registry(root_archive):
-    """The address of a registry whose one image is `present:1`."""
+    """The address of a registry with the image `present:1`, and `cut:1` whose layer is damaged."""
     kind = "application/vnd.docker."
     layer = gzip.compress(root_archive)
     root = {"type": "layers", "diff_ids": [sha256(root_archive)]}
@@ -53,6 +53,8 @@ def registry(root_archive):
     listing = json.dumps(manifest).encode()
     pages = {f"/v2/present/blobs/{sha256(blob)}": blob for blob in (config, layer)}
     pages |= {f"/v2/present/manifests/{name}": listing for name in ("1", sha256(listing))}
+    pages |= {f"/v2/cut/manifests/{name}": listing for name in ("1", sha256(listing))}
+    pages |= {f"/v2/cut/blobs/{sha256(config)}": config, f"/v2/cut/blobs/{sha256(layer)}": b"cut"}
     pages["/v2/"] = b"{}"
 
     class Handler(BaseHTTPRequestHandler):
@@ -123,11 +125,24 @@ def test_without_a_registry_the_base_is_made_here_once(engine, mmdebstrap, root_
     made = base.ensure_base(engine, lambda what, *_: said.append(what))
 
     assert made.attrs["RootFS"]["Layers"] == [sha256(root_archive)]
-    assert "No registry answers" in said[-1]
+    assert "Making a base image" in said[-1]
     assert base.ensure_base(engine, silent).id == made.id
 
 
 def test_a_failed_bootstrap_gives_its_cause_and_a_way_out(engine, mmdebstrap):
     mmdebstrap("echo 'E: no mirror' >&2; exit 1")
-    with pytest.raises(MachineError, match=r"(?s)E: no mirror.*docker load"):
+    with pytest.raises(MachineError, match=r"(?s)pulled \(.*404.*E: no mirror.*docker load"):
+        base.ensure_base(engine, silent)
+
+
+def test_a_pull_that_fails_midway_quotes_the_engine(engine, registry, monkeypatch):
+    monkeypatch.setenv(base.BASE_VARIABLE, f"{registry}/cut:1")
+    with pytest.raises(MachineError, match=r"could not pull: .*verification failed"):
+        base.ensure_base(engine, silent)
+
+
+def test_a_mirrors_login_is_not_built_into_the_base(engine, registry, mmdebstrap, monkeypatch):
+    mmdebstrap("exit 1")
+    monkeypatch.setenv(base.MIRROR_VARIABLE, f"http://ann:hunter2@{registry}/debian")
+    with pytest.raises(InputError, match="holds a login"):
         base.ensure_base(engine, silent)

@@ -104,7 +104,7 @@ def metadata(engine, image):
 
 
 def test_a_proxy_reaches_the_build_and_stays_out_of_the_image(engine, plain, monkeypatch):
-    # A first proxy makes the engine repeat every step, so one short step stands in for ours.
+    # One short step stands in for ours.
     # Docker keeps a proxy only for a Dockerfile that names it.
     assert b"_proxy" not in context.read_sources([])["Dockerfile"].lower()
     step = f"RUN env | grep -i proxy > /seen # {uuid.uuid4().hex}"

@@ -8,6 +8,7 @@ import docker
 import pytest
 
 from nearproof.errors import InputError, MachineError
+from nearproof.paths import PROJECT
 from nearproof.progress import silent
 from nearproof.sandbox.images.base import ensure_base
 from nearproof.sandbox.images.own import build_own_image
@@ -57,6 +58,12 @@ def test_a_frontend_that_cannot_be_pulled_gives_way_to_the_engines_own(build):
         assert build(f"{syntax}FROM scratch\nCOPY --chmod=700 script /") == "/built"
         with pytest.raises(MachineError, match="`# syntax=` line could not be pulled"):
             build(f"{syntax}FROM scratch\nCOPY --of-the-future script /")
+
+
+@pytest.mark.usefixtures("buildkit")
+def test_an_export_that_was_edited_may_use_buildkits_syntax(build):
+    first_line = (PROJECT / "Dockerfile").read_text().partition("\n")[0]
+    assert build(f"{first_line}\n{MOUNTS}") == "/built"
 
 
 def test_an_image_may_be_named_by_its_id(build, engine):

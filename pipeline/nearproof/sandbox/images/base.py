@@ -10,8 +10,9 @@ from docker import DockerClient
 from docker.errors import APIError, ImageNotFound
 from docker.models.images import Image as DockerImage
 
-from nearproof.errors import MachineError
+from nearproof.errors import InputError, MachineError
 from nearproof.progress import Progress
+from nearproof.sandbox.logins import without_logins
 
 _SUITE = "bookworm"
 PULLED_BASE = f"debian:{_SUITE}-slim"
@@ -29,20 +30,39 @@ def ensure_base(client: DockerClient, progress: Progress) -> DockerImage:
 
     name = named or PULLED_BASE
     progress(f"Pulling {name}", 0, None)
-    try:
-        return client.images.pull(name)
-    except APIError as error:
-        if named:
-            raise MachineError(
-                f"{BASE_VARIABLE} names {named}, which the engine does not have and could not "
-                f"pull: {error.explanation}"
-            ) from error
+    refusal = _pull(client, name)
+    if refusal is None:
+        return client.images.get(name)
+    if named:
+        raise MachineError(
+            f"{BASE_VARIABLE} names {named}, which the engine does not have and could not "
+            f"pull: {refusal}"
+        )
 
-    progress("No registry answers: making a base image from Debian's packages", 0, None)
+    unpulled = f"{name} could not be pulled ({refusal})"
+    progress(f"Making a base image from Debian's packages, since {unpulled}", 0, None)
     with tempfile.TemporaryDirectory(prefix="nearproof-base-") as folder:
-        repository, tag = LOCAL_BASE.split(":")
-        client.api.import_image_from_file(str(_bootstrap(Path(folder))), repository, tag)
+        try:
+            archive = _bootstrap(Path(folder))
+        except (OSError, subprocess.CalledProcessError) as error:
+            said = str(error) if isinstance(error, OSError) else error.stderr
+            cause = "\n".join(said.splitlines()[-8:])
+            raise MachineError(
+                f"{unpulled}, and no base image could be made here:\n{cause}\n"
+                f"Bring a Debian image with `docker load` and name it in {BASE_VARIABLE}, name a "
+                f"package mirror in {MIRROR_VARIABLE}, or use --runner local."
+            ) from error
+        client.api.import_image_from_file(str(archive), *LOCAL_BASE.split(":"))
     return client.images.get(LOCAL_BASE)
+
+
+def _pull(client: DockerClient, name: str) -> str | None:
+    """Returns the engine's words if it fails. `images.pull` drops those that come mid-stream."""
+    try:
+        events = client.api.pull(name, stream=True, decode=True)
+        return next((str(event["error"]) for event in events if "error" in event), None)
+    except APIError as error:
+        return str(error.explanation)
 
 
 def find_image(client: DockerClient, name: str) -> DockerImage | None:
@@ -55,9 +75,14 @@ def find_image(client: DockerClient, name: str) -> DockerImage | None:
 
 def _bootstrap(folder: Path) -> Path:
     """Write the archive of a minimal Debian system into `folder`."""
+    mirror = os.environ.get(MIRROR_VARIABLE, "").split()
+    if any(without_logins(url) != url for url in mirror):
+        raise InputError(
+            f"{MIRROR_VARIABLE} holds a login, which every entry could read in the image. "
+            "Name a mirror that needs none, or bring a Debian image with `docker load`."
+        )
     tool = shutil.which("mmdebstrap") or _borrow_mmdebstrap(folder)
     archive = folder / "root.tar"
-    mirror = os.environ.get(MIRROR_VARIABLE, "").split()
     # The hook empties apt's cache after every install, as Debian's own images do.
     clean = 'DPkg::Post-Invoke { "rm -f /var/cache/apt/archives/*.deb /var/cache/apt/*.bin"; };'
     hook = f"--customize-hook=echo '{clean}' > \"$1/etc/apt/apt.conf.d/clean\""
@@ -77,14 +102,6 @@ def _borrow_mmdebstrap(folder: Path) -> Path:
 
 
 def _run(folder: Path, *command: str | Path, check: bool = True) -> None:
-    try:
-        subprocess.run(
-            command, cwd=folder, check=check, capture_output=True, text=True, errors="replace"
-        )
-    except (OSError, subprocess.CalledProcessError) as error:
-        cause = error if isinstance(error, OSError) else "\n".join(error.stderr.splitlines()[-8:])
-        raise MachineError(
-            f"{PULLED_BASE} could not be pulled, and no base image could be made here:\n{cause}\n"
-            f"Bring a Debian image with `docker load` and name it in {BASE_VARIABLE}, name a "
-            f"package mirror in {MIRROR_VARIABLE}, or use --runner local."
-        ) from error
+    subprocess.run(
+        command, cwd=folder, check=check, capture_output=True, text=True, errors="replace"
+    )

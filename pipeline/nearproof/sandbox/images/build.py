@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from docker import DockerClient
 from docker.errors import DockerException
@@ -21,6 +22,7 @@ from nearproof.sandbox.images.log import BuildFailure, run_build
 from nearproof.sandbox.images.network import build_network
 from nearproof.sandbox.images.own_code import FAILED_COMMAND_STATUS, sources_with
 from nearproof.sandbox.images.prebuilt import read_prebuilt
+from nearproof.sandbox.logins import ADVICE
 from nearproof.spec.own_code import OwnCode
 
 _WAITING = "Waiting for another run's image"
@@ -136,14 +138,21 @@ def _build(
     client: DockerClient, tag: str | None, base_id: str, recipe: _Recipe, progress: Progress
 ) -> None:
     network = build_network()
+    advice = ""
     with tempfile.TemporaryFile() as context:
         write_archive(context, {**recipe.sources, **network.files})
-        options = network.build_options(BASE_IMAGE=base_id) | {"target": recipe.target}
+        build = partial(run_build, client, context, "Building the image", progress)
         try:
-            run_build(client, context, "Building the image", progress, tag=tag, **options)
+            if network.logins:
+                # Our own downloads go first, with the logins. The rest finds them in the cache.
+                ours = "dependencies" if recipe.target in ("libraries", "plain") else "toolchain"
+                build(target=ours, **network.build_options(BASE_IMAGE=base_id, **network.logins))
+                advice = f"\n{ADVICE}"
+            build(tag=tag, target=recipe.target, **network.build_options(BASE_IMAGE=base_id))
         except BuildFailure as failure:
             if failure.status == _FOREIGN_ENGINE_STATUS and recipe.target:
                 raise _ForeignEngine from None
+            log = failure.log + advice
             if failure.status in _SUBMISSIONS_FAULTS and not failure.disk_is_full:
-                raise InputError(f"{_SUBMISSIONS_FAULTS[failure.status]}\n{failure.log}") from None
-            raise MachineError(f"The image could not be built. {failure}\n{failure.log}") from None
+                raise InputError(f"{_SUBMISSIONS_FAULTS[failure.status]}\n{log}") from None
+            raise MachineError(f"The image could not be built. {failure}\n{log}") from None

@@ -15,6 +15,8 @@ from docker import DockerClient
 
 from nearproof.progress import Progress
 from nearproof.sandbox.images.log import BuildFailure, BuildLog
+from nearproof.sandbox.images.registries import command_environment
+from nearproof.sandbox.logins import are_shared
 
 _STEP = re.compile(r"#\d+ \[(?:\S+ +)?(\d+)/(\d+)\] (.*)")
 _FRONTEND_FAILED = re.compile(r"^ > resolve image config for ", re.MULTILINE)
@@ -40,8 +42,11 @@ def run_buildkit(
 ) -> str:
     """As `run_build`. Raises `NoBuildKit` where this machine has none to call."""
     log = BuildLog(what, progress)
-    # The arguments' values go by the environment, because a proxy's may hold a password.
-    environment = {**_environment_for(client), **buildargs}
+    # Values that may hold a password go by the environment, which `ps` does not show.
+    by_name = buildargs if are_shared() else {}
+    arguments = (
+        name if name in by_name else f"{name}={value}" for name, value in buildargs.items()
+    )
     with (
         tempfile.TemporaryDirectory(prefix="nearproof-") as folder,
         _recognisable(context) as archive,
@@ -50,7 +55,7 @@ def run_buildkit(
         command = [
             *("docker", "build", "--progress=plain", f"--iidfile={id_file}"),
             *(f"--file={dockerfile}", f"--network={network_mode or 'default'}"),
-            *(f"--build-arg={name}" for name in buildargs),
+            *(f"--build-arg={argument}" for argument in arguments),
             "-",
         ]
         try:
@@ -59,7 +64,7 @@ def run_buildkit(
                 stdin=archive,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=environment,
+                env={**_environment_for(client, Path(folder)), **by_name},
                 errors="replace",
             )
         except FileNotFoundError:
@@ -98,9 +103,9 @@ def _recognisable(context: IO[bytes]) -> Iterator[IO[bytes]]:
         yield archive
 
 
-def _environment_for(client: DockerClient) -> dict[str, str]:
+def _environment_for(client: DockerClient, folder: Path) -> dict[str, str]:
     """Leads the command to the client's engine, and to no builder that keeps images elsewhere."""
-    environment = {**os.environ, "DOCKER_BUILDKIT": "1"}
+    environment = command_environment(folder) | {"DOCKER_BUILDKIT": "1"}
     environment.pop("BUILDX_BUILDER", None)
     if path := getattr(client.api.get_adapter(client.api.base_url), "socket_path", None):
         environment.pop("DOCKER_CONTEXT", None)

@@ -8,6 +8,8 @@ from docker import DockerClient
 from docker.errors import APIError
 
 from nearproof.progress import Progress
+from nearproof.sandbox.images.registries import no_registry_logins
+from nearproof.sandbox.logins import without_logins_in
 
 _STEP = re.compile(r"Step (\d+)/(\d+) ?: ?(.*)", re.IGNORECASE)
 _CONTROL_CODES = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -19,7 +21,7 @@ class BuildFailure(Exception):
     """`log` is the end of the failed step's output, and `status` that step's exit status."""
 
     def __init__(self, message: str, log: str = "", status: int | None = None) -> None:
-        super().__init__(" ".join(message.split()))
+        super().__init__(without_logins_in(" ".join(message.split())))
         self.log, self.status = log, status
         self.disk_is_full = "no space left on device" in f"{message} {log}".lower()
 
@@ -44,7 +46,8 @@ class BuildLog:
         self._progress(*self._step)
 
     def add(self, text: str) -> None:
-        self._lines.extend(line for line in plain_lines(text) if "--->" not in line)
+        lines = plain_lines(without_logins_in(text))
+        self._lines.extend(line for line in lines if "--->" not in line)
         self._progress(*self._step)
 
 
@@ -66,9 +69,16 @@ def run_build(
     image_id = ""
     context.seek(0)
     try:
-        for event in client.api.build(
-            fileobj=context, custom_context=True, forcerm=True, decode=True, **options
-        ):
+        with no_registry_logins(client):
+            events = client.api.build(
+                fileobj=context,
+                custom_context=True,
+                forcerm=True,
+                decode=True,
+                use_config_proxy=False,
+                **options,
+            )
+        for event in events:
             if failure := event.get("errorDetail"):
                 said = _STATUS.search(failure["message"])  # Podman gives no code
                 status = failure.get("code") or (int(said[1]) if said else None)

@@ -4,7 +4,7 @@ import io
 import re
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -21,12 +21,15 @@ from nearproof.sandbox.images.buildkit import NoBuildKit, NoFrontend, run_buildk
 from nearproof.sandbox.images.context import write_archive
 from nearproof.sandbox.images.log import BuildFailure, run_build
 from nearproof.sandbox.images.network import build_network
+from nearproof.sandbox.logins import ADVICE, are_shared
 from nearproof.sandbox.runner import ImageDefaults
 
 _BUILDING = "Building the entry's image"
 _ASKS_FOR_BASE = re.compile(rf"^ARG BASE_IMAGE={re.escape(PULLED_BASE)}\s*$", re.MULTILINE)
 _ASKS_FOR_PIP = re.compile(r"^COPY requirements/pip ", re.MULTILINE)
+# BuildKit would seek such an image in a registry.
 _FROM_AN_ID = re.compile(r"^\s*FROM\s+(sha256:)?[0-9a-f]{12,64}(\s|$)", re.MULTILINE | re.I)
+_REFUSED = re.compile(r"access denied|unauthorized|authorization failed|no basic auth", re.I)
 _SYNTAX_LINE = re.compile(r"^[ \t]*#[ \t]*syntax[ \t]*=.*\n", re.MULTILINE | re.IGNORECASE)
 
 
@@ -58,9 +61,11 @@ def build_own_image(
             options = network.build_options(**arguments)
             return builder(client, context, _BUILDING, progress, dockerfile=dockerfile, **options)
 
-    with _blaming(InputError):
-        if knows_buildkit or _is_for_the_classic_builder(text, arguments):
+    with _blaming(InputError, lacked_logins=bool(network.logins)):
+        if knows_buildkit or _FROM_AN_ID.search(f"{text}\nFROM {arguments.get('BASE_IMAGE')}"):
             theirs = build(run_build, text)
+        elif text.startswith((PROJECT / "Dockerfile").read_text().partition("\n")[0]):
+            theirs = _as_an_export(build, text)
         else:
             theirs = _with_buildkit_if_there(build, text)
 
@@ -79,10 +84,14 @@ def build_own_image(
     return image_id, ImageDefaults(entrypoint, environment, cwd, user, ours.id)
 
 
-def _is_for_the_classic_builder(text: str, arguments: Mapping[str, str]) -> bool:
-    """An export's layers are in that builder's cache. BuildKit would seek an id in a registry."""
-    is_export = text.startswith((PROJECT / "Dockerfile").read_text().partition("\n")[0])
-    return is_export or bool(_FROM_AN_ID.search(f"{text}\nFROM {arguments.get('BASE_IMAGE')}"))
+def _as_an_export(build: Callable[[Callable[..., str], str], str], text: str) -> str:
+    """Its layers are in the classic builder's cache, but its owner may have added newer syntax."""
+    try:
+        return build(run_build, text)
+    except BuildFailure as failure:
+        if failure.status:
+            raise
+    return _with_buildkit_if_there(build, text)
 
 
 def _with_buildkit_if_there(build: Callable[[Callable[..., str], str], str], text: str) -> str:
@@ -106,17 +115,19 @@ def _with_buildkit_if_there(build: Callable[[Callable[..., str], str], str], tex
                 f"BuildKit is missing, since {missing}. Install Docker's command with buildx, "
                 f"because the classic builder fails on some valid Dockerfiles. It said: {failure}"
             )
-            if failure.status or "file not found in build context" in said:
+            if failure.status or "file not found in build context" in said or _REFUSED.search(said):
                 raise BuildFailure(said, failure.log) from None
             raise MachineError(f"The entry cannot be built here. {said}") from None
 
 
 @contextmanager
-def _blaming(blamed: type[Exception]) -> Iterator[None]:
+def _blaming(blamed: type[Exception], lacked_logins: bool = False) -> Iterator[None]:
     try:
         yield
     except BuildFailure as failure:
         message = f"The entry's Dockerfile does not build. {failure}\n{failure.log}"
+        if lacked_logins or (_REFUSED.search(message) and not are_shared()):
+            message += f"\n{ADVICE}"
         raise (MachineError if failure.disk_is_full else blamed)(message) from None
 
 
