@@ -26,6 +26,9 @@ x-stage: &stage
   command: [nearproof.sandbox.guest.lobby, /mnt/control]
   working_dir: /mnt/control
   init: false  # the supervisor has to be process 1, which the submission cannot kill
+x-again: &again  # each lap needs a container that has never seen the queries
+  command: [nearproof.sandbox.guest.lobby, /mnt/control, again]
+  restart: on-failure:50
 x-driver: &driver
   <<: *confined
   volumes_from: [setup]
@@ -186,14 +189,8 @@ services:
       - sisap25-task1-recheck:/nearproof/runs/.compose/sisap25-task1/recheck/control
       - sisap25-task2-build:/nearproof/runs/.compose/sisap25-task2/build/control
       - sisap25-task2-recheck:/nearproof/runs/.compose/sisap25-task2/recheck/control
-      - sisap25-task2-recheck-2:/nearproof/runs/.compose/sisap25-task2/recheck-2/control
-      - sisap25-task2-recheck-3:/nearproof/runs/.compose/sisap25-task2/recheck-3/control
-      - sisap25-task2-recheck-4:/nearproof/runs/.compose/sisap25-task2/recheck-4/control
       - sisap26-task1-build:/nearproof/runs/.compose/sisap26-task1/build/control
       - sisap26-task1-recheck:/nearproof/runs/.compose/sisap26-task1/recheck/control
-      - sisap26-task1-recheck-2:/nearproof/runs/.compose/sisap26-task1/recheck-2/control
-      - sisap26-task1-recheck-3:/nearproof/runs/.compose/sisap26-task1/recheck-3/control
-      - sisap26-task1-recheck-4:/nearproof/runs/.compose/sisap26-task1/recheck-4/control
       - sisap26-task2-build:/nearproof/runs/.compose/sisap26-task2/build/control
       - sisap26-task2-search:/nearproof/runs/.compose/sisap26-task2/search/control
       - sisap26-task2-recheck:/nearproof/runs/.compose/sisap26-task2/recheck/control
@@ -234,7 +231,7 @@ services:
       - ./runs/.compose/laion-task1/search/index:/mnt/index:ro
       - ./runs/.compose/laion-task1/search/scratch:/mnt/scratch
   laion-task1-recheck:
-    <<: *laion-task1-stage
+    <<: [*again, *laion-task1-stage]
     volumes:
       - laion-task1-recheck:/mnt/control:ro
       - ./runs/.compose/laion-task1/recheck/submission:/mnt/submission:ro
@@ -275,7 +272,7 @@ services:
       - ./runs/.compose/laion-task2/search/index:/mnt/index:ro
       - ./runs/.compose/laion-task2/search/scratch:/mnt/scratch
   laion-task2-recheck:
-    <<: *laion-task2-stage
+    <<: [*again, *laion-task2-stage]
     volumes:
       - laion-task2-recheck:/mnt/control:ro
       - ./runs/.compose/laion-task2/recheck/submission:/mnt/submission:ro
@@ -315,7 +312,7 @@ services:
       - ./runs/.compose/laion-task3/search/index:/mnt/index:ro
       - ./runs/.compose/laion-task3/search/scratch:/mnt/scratch
   laion-task3-recheck:
-    <<: *laion-task3-stage
+    <<: [*again, *laion-task3-stage]
     volumes:
       - laion-task3-recheck:/mnt/control:ro
       - ./runs/.compose/laion-task3/recheck/submission:/mnt/submission:ro
@@ -452,7 +449,7 @@ services:
       - ./runs/.compose/sift1m/search/index:/mnt/index:ro
       - ./runs/.compose/sift1m/search/scratch:/mnt/scratch
   sift1m-recheck:
-    <<: *sift1m-stage
+    <<: [*again, *sift1m-stage]
     volumes:
       - sift1m-recheck:/mnt/control:ro
       - ./runs/.compose/sift1m/recheck/submission:/mnt/submission:ro
@@ -494,7 +491,7 @@ services:
       - ./runs/.compose/sisap25-task1/search/index:/mnt/index:ro
       - ./runs/.compose/sisap25-task1/search/scratch:/mnt/scratch
   sisap25-task1-recheck:
-    <<: *sisap25-task1-stage
+    <<: [*again, *sisap25-task1-stage]
     volumes:
       - sisap25-task1-recheck:/mnt/control:ro
       - ./runs/.compose/sisap25-task1/recheck/submission:/mnt/submission:ro
@@ -507,7 +504,7 @@ services:
     <<: *driver
     profiles: [editions]
     command: [nearproof.tools.compose, drive, sisap25-task2]
-    depends_on: [sisap25-task2-build, sisap25-task2-recheck, sisap25-task2-recheck-2, sisap25-task2-recheck-3, sisap25-task2-recheck-4]
+    depends_on: [sisap25-task2-build, sisap25-task2-recheck]
     environment:
       DATASET: ${SISAP25_TASK2_DATASET:-}
       QUERIES: ${SISAP25_TASK2_QUERIES:-}
@@ -527,40 +524,19 @@ services:
       - {<<: *read, source: "${SISAP25_TASK2_VECTORS:-./runs/.compose/sisap25-task2/build/dataset}", target: /mnt/dataset}
       - ./runs/.compose/sisap25-task2/build/scratch:/mnt/scratch
   sisap25-task2-recheck:
-    <<: *sisap25-task2-stage
+    <<: [*again, *sisap25-task2-stage]
     volumes:
       - sisap25-task2-recheck:/mnt/control:ro
       - ./runs/.compose/sisap25-task2/recheck/submission:/mnt/submission:ro
       - {<<: *read, source: "${SISAP25_TASK2_VECTORS:-./runs/.compose/sisap25-task2/recheck/dataset}", target: /mnt/dataset}
       - ./runs/.compose/sisap25-task2/recheck/scratch:/mnt/scratch
-  sisap25-task2-recheck-2:
-    <<: *sisap25-task2-stage
-    volumes:
-      - sisap25-task2-recheck-2:/mnt/control:ro
-      - ./runs/.compose/sisap25-task2/recheck-2/submission:/mnt/submission:ro
-      - {<<: *read, source: "${SISAP25_TASK2_VECTORS:-./runs/.compose/sisap25-task2/recheck-2/dataset}", target: /mnt/dataset}
-      - ./runs/.compose/sisap25-task2/recheck-2/scratch:/mnt/scratch
-  sisap25-task2-recheck-3:
-    <<: *sisap25-task2-stage
-    volumes:
-      - sisap25-task2-recheck-3:/mnt/control:ro
-      - ./runs/.compose/sisap25-task2/recheck-3/submission:/mnt/submission:ro
-      - {<<: *read, source: "${SISAP25_TASK2_VECTORS:-./runs/.compose/sisap25-task2/recheck-3/dataset}", target: /mnt/dataset}
-      - ./runs/.compose/sisap25-task2/recheck-3/scratch:/mnt/scratch
-  sisap25-task2-recheck-4:
-    <<: *sisap25-task2-stage
-    volumes:
-      - sisap25-task2-recheck-4:/mnt/control:ro
-      - ./runs/.compose/sisap25-task2/recheck-4/submission:/mnt/submission:ro
-      - {<<: *read, source: "${SISAP25_TASK2_VECTORS:-./runs/.compose/sisap25-task2/recheck-4/dataset}", target: /mnt/dataset}
-      - ./runs/.compose/sisap25-task2/recheck-4/scratch:/mnt/scratch
 
   # SISAP 2026, the graph of 6M rows at recall 0.8. This service drives the stages below it, and judges them.
   sisap26-task1:
     <<: *driver
     profiles: [editions]
     command: [nearproof.tools.compose, drive, sisap26-task1]
-    depends_on: [sisap26-task1-build, sisap26-task1-recheck, sisap26-task1-recheck-2, sisap26-task1-recheck-3, sisap26-task1-recheck-4]
+    depends_on: [sisap26-task1-build, sisap26-task1-recheck]
     environment:
       DATASET: ${SISAP26_TASK1_DATASET:-}
       QUERIES: ${SISAP26_TASK1_QUERIES:-}
@@ -580,33 +556,12 @@ services:
       - {<<: *read, source: "${SISAP26_TASK1_VECTORS:-./runs/.compose/sisap26-task1/build/dataset}", target: /mnt/dataset}
       - ./runs/.compose/sisap26-task1/build/scratch:/mnt/scratch
   sisap26-task1-recheck:
-    <<: *sisap26-task1-stage
+    <<: [*again, *sisap26-task1-stage]
     volumes:
       - sisap26-task1-recheck:/mnt/control:ro
       - ./runs/.compose/sisap26-task1/recheck/submission:/mnt/submission:ro
       - {<<: *read, source: "${SISAP26_TASK1_VECTORS:-./runs/.compose/sisap26-task1/recheck/dataset}", target: /mnt/dataset}
       - ./runs/.compose/sisap26-task1/recheck/scratch:/mnt/scratch
-  sisap26-task1-recheck-2:
-    <<: *sisap26-task1-stage
-    volumes:
-      - sisap26-task1-recheck-2:/mnt/control:ro
-      - ./runs/.compose/sisap26-task1/recheck-2/submission:/mnt/submission:ro
-      - {<<: *read, source: "${SISAP26_TASK1_VECTORS:-./runs/.compose/sisap26-task1/recheck-2/dataset}", target: /mnt/dataset}
-      - ./runs/.compose/sisap26-task1/recheck-2/scratch:/mnt/scratch
-  sisap26-task1-recheck-3:
-    <<: *sisap26-task1-stage
-    volumes:
-      - sisap26-task1-recheck-3:/mnt/control:ro
-      - ./runs/.compose/sisap26-task1/recheck-3/submission:/mnt/submission:ro
-      - {<<: *read, source: "${SISAP26_TASK1_VECTORS:-./runs/.compose/sisap26-task1/recheck-3/dataset}", target: /mnt/dataset}
-      - ./runs/.compose/sisap26-task1/recheck-3/scratch:/mnt/scratch
-  sisap26-task1-recheck-4:
-    <<: *sisap26-task1-stage
-    volumes:
-      - sisap26-task1-recheck-4:/mnt/control:ro
-      - ./runs/.compose/sisap26-task1/recheck-4/submission:/mnt/submission:ro
-      - {<<: *read, source: "${SISAP26_TASK1_VECTORS:-./runs/.compose/sisap26-task1/recheck-4/dataset}", target: /mnt/dataset}
-      - ./runs/.compose/sisap26-task1/recheck-4/scratch:/mnt/scratch
 
   # SISAP 2026, fastest at recall 0.8 on attention keys. This service drives the stages below it, and judges them.
   sisap26-task2:
@@ -642,7 +597,7 @@ services:
       - ./runs/.compose/sisap26-task2/search/index:/mnt/index:ro
       - ./runs/.compose/sisap26-task2/search/scratch:/mnt/scratch
   sisap26-task2-recheck:
-    <<: *sisap26-task2-stage
+    <<: [*again, *sisap26-task2-stage]
     volumes:
       - sisap26-task2-recheck:/mnt/control:ro
       - ./runs/.compose/sisap26-task2/recheck/submission:/mnt/submission:ro
@@ -684,7 +639,7 @@ services:
       - ./runs/.compose/sisap26-task3/search/index:/mnt/index:ro
       - ./runs/.compose/sisap26-task3/search/scratch:/mnt/scratch
   sisap26-task3-recheck:
-    <<: *sisap26-task3-stage
+    <<: [*again, *sisap26-task3-stage]
     volumes:
       - sisap26-task3-recheck:/mnt/control:ro
       - ./runs/.compose/sisap26-task3/recheck/submission:/mnt/submission:ro
@@ -734,14 +689,8 @@ volumes:
   sisap25-task1-recheck:
   sisap25-task2-build:
   sisap25-task2-recheck:
-  sisap25-task2-recheck-2:
-  sisap25-task2-recheck-3:
-  sisap25-task2-recheck-4:
   sisap26-task1-build:
   sisap26-task1-recheck:
-  sisap26-task1-recheck-2:
-  sisap26-task1-recheck-3:
-  sisap26-task1-recheck-4:
   sisap26-task2-build:
   sisap26-task2-search:
   sisap26-task2-recheck:

@@ -5,9 +5,9 @@ import docker
 import pytest
 
 from nearproof.errors import MachineError
-from nearproof.kinds.search.driver import racing
-from nearproof.neighbours.driver import timing
+from nearproof.neighbours.timing import laps, stopwatch
 from nearproof.progress import silent
+from nearproof.sandbox import cpus
 from nearproof.sandbox.engines.docker import OWNER_LABEL, DockerRunner
 
 
@@ -41,13 +41,15 @@ def private_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(autouse=True)
-def few_searches(request, monkeypatch):
-    """Tests run side by side, and many count the searches. So only those about a busy machine
-    repeat a disturbed probe."""
-    monkeypatch.setattr(racing, "MOST_LAPS", racing.FEWEST_LAPS)
-    if "busy_machine" not in request.module.__name__:
-        monkeypatch.setattr(timing, "ATTEMPTS", 1)
+@pytest.fixture(scope="session", autouse=True)
+def side_by_side():
+    """Tests disturb each other, and would take turns at the CPUs. Those about timing undo this."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stopwatch, "TOLERATED_SHARE", 2)
+        patch.setattr(cpus, "CLAIM_NAME", f"nearproof-test-{os.getpid()}")
+        patch.setattr(laps, "LAPS", 1)
+        patch.setattr(laps, "HEATS", 1)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -2,15 +2,12 @@
 
 import pytest
 
-from nearproof.kinds.graph import recheck
-
 TASKS = ["sisap25-task1", "sisap25-task2", "sisap26-task1", "sisap26-task2", "sisap26-task3"]
 
 
 @pytest.mark.docker
 @pytest.mark.parametrize("task", TASKS)
-def test_the_default_entry_passes_by_both_counts(run, monkeypatch, task):
-    monkeypatch.setattr(recheck, "_BUDGET_S", 0)
+def test_the_default_entry_passes_by_both_counts(run, task):
     ran = run(task, "--runner=docker")
     assert ran.recheck["outcome"] in ("confirmed", "replaced")
     counts = [probe.get("recall_2026", probe["recall"]) for probe in ran.probes]

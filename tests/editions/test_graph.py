@@ -13,10 +13,6 @@ import yaml
 
 from nearproof.errors import InputError
 from nearproof.kinds.graph import data as graph_data
-from nearproof.kinds.graph import recheck
-from nearproof.kinds.graph.recheck import Rerun
-from nearproof.neighbours.laps import Lap
-from nearproof.neighbours.record import SearchProbe
 from nearproof.progress import silent
 
 EXACT = """
@@ -41,8 +37,6 @@ def small_pieces(monkeypatch):
     """So that a small graph has several blocks, and more rows than its sample."""
     monkeypatch.setattr(graph_data, "_BLOCK_IDS", 6400)
     monkeypatch.setattr(graph_data, "SAMPLE_ROWS", 500)
-    monkeypatch.setattr(recheck, "_LAPS", 1)
-    monkeypatch.setattr(recheck, "_BUDGET_S", 0)
 
 
 @pytest.fixture
@@ -120,7 +114,7 @@ def test_a_remembered_graph_counts_with_the_time_that_it_takes_alone(graph):
     assert ran.probes[1]["querytime"] > 1
 
 
-def test_a_probe_that_builds_on_earlier_ones_gives_way_or_is_a_violation(graph):
+def test_a_probe_that_builds_on_earlier_ones_gives_way_or_misses_the_gate(graph):
     methods = """
     calls = 0
     def probes(self): return [{"slow": True}, {}]
@@ -134,7 +128,7 @@ def test_a_probe_that_builds_on_earlier_ones_gives_way_or_is_a_violation(graph):
         assert ran.probes[1]["recall"] == pytest.approx(10 / 15)
     assert (ran.winner, ran.probes[0]["recall"]) == (1, 1)
     only_second = methods.replace("1 if slow or", "9 if slow else 1 if")
-    assert graph(only_second, before="ALONE = 12", status=1).status == "violation"
+    assert graph(only_second, before="ALONE = 12", status=1).status == "below_gate"
 
 
 def test_the_last_container_goes_to_the_most_thorough_probe(graph):
@@ -236,29 +230,3 @@ def test_a_truth_that_is_not_this_graph_is_refused(official, tmp_path, damage, c
         graph_data.load_graph(
             str(tmp_path / "tiny.h5"), str(tmp_path / "gold.npy"), "ip", 15, silent
         )
-
-
-@pytest.mark.parametrize(
-    ("reruns", "step"),
-    [
-        ([(1.1, 1.1, 0.82)], "confirmed"),
-        ([(9, 9, 0.82)], "replaced"),
-        ([(9, 1, 0.82)], "confirmed"),  # a busy machine explains it
-        ([(1, 1, 0.805)], "replaced"),
-        ([(1, 1, 0.79)], "try another probe"),
-        ([(1, 1, 0.40)], "failed"),
-        ([(9, 9, 0.82), (0.1, 0.1, 0.1), (0.1, 0.1, 0.1)], "replaced"),  # quick and wrong at times
-    ],
-)
-def test_the_decision(reruns, step):
-    again = [Rerun(Lap(seconds, least_s), recall) for seconds, least_s, recall in reruns]
-    assert recheck.decide(Rerun(Lap(1, 1), 0.82), again, 0.8)[0] == step
-
-
-def test_after_an_unlucky_build_a_probe_with_recall_to_spare_is_tried():
-    probes = [
-        SearchProbe(number=number, file=None, params={}, recall=recall, querytime=number)
-        for number, recall in enumerate([0.7, 0.81, 0.84, 0.9], 1)
-    ]
-    tried = [recheck.next_to_try(probes, 0.8, loss).number for loss in (0, 0.02, 0.3)]
-    assert tried == [2, 3, 4]

@@ -120,7 +120,7 @@ def test_podman_is_found_named_and_asked_for_the_cpu_limit_that_it_can_set(folde
     with engine(folder / "podman", "Podman Engine", ["cpu", "memory"], SecurityOptions=security):
         traits, options = (
             read_traits(connection.connect()),
-            choose_runner(None)._confinement(LIMITS),
+            choose_runner(None)._confinement(LIMITS, [0]),
         )
     assert traits.description == "Podman 5.4.2, rootless, cgroup v2"
     assert (options["nano_cpus"], "cpuset_cpus" in options) == (10**9, False)
@@ -128,7 +128,7 @@ def test_podman_is_found_named_and_asked_for_the_cpu_limit_that_it_can_set(folde
 
 def test_selinux_and_userns_remap_are_turned_off_for_a_stage(folder):
     with engine(folder / "docker", SecurityOptions=["name=selinux", "name=userns"]):
-        options = choose_runner(None)._confinement(LIMITS)
+        options = choose_runner(None)._confinement(LIMITS, [0])
     assert options["security_opt"] == ["no-new-privileges", "label=disable"]
     assert options["userns_mode"] == "host"
 

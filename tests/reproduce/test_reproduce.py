@@ -218,6 +218,12 @@ def test_strangers_text_is_code_in_the_summary():
     assert "\n    a|`<b>\\n: x\\n# [link](y)\n" in summary
 
 
+BESIDE_OTHER_TESTS = (
+    "from nearproof.neighbours.timing import laps, stopwatch; from nearproof.cli import main; "
+    "laps.LAPS, stopwatch.TOLERATED_SHARE = 1, 2; main()"
+)
+
+
 def commit():
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in (["init"], ["add", "."], [*identity, "commit", "--message", "test"]):
@@ -233,7 +239,7 @@ def check_pull_request(runs, tmp_path_factory):
     shutil.copytree(ROOT / ".github", ".github")
     Path("judge").write_text(
         '#!/bin/sh\nverb=$1; shift; [ $verb = report ] || set -- --runner local "$@"\n'
-        f'exec "{sys.executable}" -P -m nearproof $verb "$@"'
+        f'exec "{sys.executable}" -P -c "{BESIDE_OTHER_TESTS}" $verb "$@"'
     )
     Path("Makefile").write_text("install: ; install -D judge .venv/bin/nearproof")
     commit()

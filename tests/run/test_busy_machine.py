@@ -3,18 +3,20 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
-import threading
-import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
-from nearproof.neighbours.driver.timing import Answer
+from nearproof import api
+from nearproof.neighbours.timing import laps, stopwatch
+from nearproof.progress import silent
 from nearproof.sandbox.clock import Spent
+from nearproof.sandbox.cpus import claim_cpus
 from nearproof.sandbox.guest import contention
+from nearproof.sandbox.session import Stage
 
 # Side by side, one test's rivals would disturb the other's stage.
 pytestmark = pytest.mark.xdist_group(__name__)
@@ -35,6 +37,12 @@ def on_the_last_cpu():
     os.sched_setaffinity(0, {max(usable)})
     yield
     os.sched_setaffinity(0, usable)
+
+
+@pytest.fixture
+def watchful(monkeypatch):
+    monkeypatch.setattr(stopwatch, "TOLERATED_SHARE", 0.1)
+    monkeypatch.setattr(laps, "SPARE_LAPS", 1)
 
 
 @contextmanager
@@ -69,23 +77,33 @@ def gate(data, tmp_path, monkeypatch):
     return set_to
 
 
-def test_a_gate_that_rivals_made_it_miss_is_the_machines_fault_and_resumes(
-    run, submit, gate, tmp_path
+@pytest.mark.parametrize("task", ["sift1m", "laion-task1"])
+def test_a_run_that_rivals_slowed_is_the_machines_fault_and_resumes(
+    run, submit, gate, tmp_path, watchful, monkeypatch, task
 ):
-    gate(0.5)
-    path = submit(GET_BUSY + WORKING.format(0.1), saves=True, after=WORK)
-    with busy(tmp_path, rivals=8):
-        result = run(path, limits=ONE_CPU)
-    assert (result.status, result.exit_status, result.score) == ("interrupted", 3, None)
+    gate(0.02)
+    path = submit(GET_BUSY + WORKING.format(0.015), saves=True, after=WORK)
+    with busy(tmp_path, rivals=3):
+        result = run(path, task, ONE_CPU)
+    assert (result.status, result.exit_status, result.winner) == ("interrupted", 3, None)
     assert "a busy machine took" in result.reason
-    for _ in range(5):  # other tests may keep this CPU busy as well
-        result = run(path, limits=ONE_CPU, resume=True, recheck=False)
-        if result.exit_status != 3:
-            break
-    assert (result.status, result.score) == ("ok", 100)
+    monkeypatch.setattr(stopwatch, "TOLERATED_SHARE", 2)  # other tests keep this CPU busy as well
+    result = run(path, task, ONE_CPU, resume=True)
+    assert (result.exit_status != 3, result.winner, result.resumes) == (True, 1, 1)
 
 
-def test_an_entry_that_is_too_slow_anyway_is_blamed_on_a_busy_machine(run, submit, gate, tmp_path):
+def test_without_the_recheck_a_run_that_rivals_slowed_has_no_rank(run, submit, tmp_path, watchful):
+    with busy(tmp_path, rivals=2):
+        path = submit(GET_BUSY + WORKING.format(0.05), after=WORK)
+        result = run(path, "laion-task1", ONE_CPU, recheck=False)
+    [loaded] = api.load_runs(result.out)
+    assert (loaded.passed, loaded.rank) == (True, None)
+    assert "busy machine" in loaded.reason
+
+
+def test_an_entry_that_sleeps_is_too_slow_on_a_busy_machine_too(
+    run, submit, gate, tmp_path, watchful
+):
     gate(0.1)
     sleeping = (
         "def search(self, xq, k): time.sleep(0.8 * (len(xq) > 1)); return super().search(xq, k)"
@@ -93,20 +111,6 @@ def test_an_entry_that_is_too_slow_anyway_is_blamed_on_a_busy_machine(run, submi
     with busy(tmp_path):
         result = run(submit(GET_BUSY + sleeping), limits=ONE_CPU)
     assert (result.status, result.exit_status) == ("below_gate", 1)
-
-
-def test_a_disturbed_probe_is_repeated(run, submit, tmp_path):
-    calming = """def search(self, xq, k):
-    work(0.15 * (len(xq) > 1))
-    if isinstance(xq.base, __import__("mmap").mmap):
-        print("timed")
-        __import__("pathlib").Path("../../busy").unlink(missing_ok=True)
-    return super().search(xq, k)
-"""
-    with busy(tmp_path, rivals=9):
-        result = run(submit(GET_BUSY + calming, after=WORK), limits=ONE_CPU, recheck=False)
-    assert result.log.count("timed") > 1
-    assert result.probes[0]["querytime"] < 0.9  # beside the rivals it took about 1.5 s
 
 
 @pytest.mark.parametrize(
@@ -121,81 +125,94 @@ def test_a_time_limit_is_missed_by_the_machine_or_by_the_entry(
     assert (result.status, result.machine_fault) == (status, status == "interrupted")
 
 
-def test_a_host_that_is_stopped_again_and_again_accuses_nobody(start, submit, wait_for, tmp_path):
-    sleeping = (
-        "def search(self, xq, k): print('go'); time.sleep(0.02); return super().search(xq, k)"
-    )
-    out = tmp_path / "out"
-    path = submit("def probes(self): return [{}] * 2\n" + sleeping)
-    process = start(
-        "laion-task1", "--runner=local", "--no-recheck", "--submission", path, "--out", out
-    )
-    wait_for(out / "logs" / "build.log", "go", process)
-    done = threading.Event()
-
-    def stutter():
-        while not done.is_set():
-            os.kill(process.pid, signal.SIGSTOP)
-            time.sleep(0.15)
-            os.kill(process.pid, signal.SIGCONT)
-            time.sleep(0.002)
-
-    (thread := threading.Thread(target=stutter)).start()
-    deadline = time.monotonic() + 8
-    while time.monotonic() < deadline and (out / "logs/build.log").read_text().count("go") < 7:
-        time.sleep(0.05)
-    done.set()
-    thread.join()
-    process.join()
-    record = json.loads((out / "run.json").read_text())
-    assert record["status"] == "ok"
-    assert "The machine was busy, so some probes were repeated." in record["notes"]
-
-
-@pytest.mark.parametrize(
-    ("spent", "lost_s"),
-    [(Spent(), 0), (Spent(host_late_s=9), 0.7), (Spent(lost_s=2), 2), (Spent(lost_s=50), 9.8)],
-)
-def test_a_late_host_explains_only_the_time_that_was_not_claimed(spent, lost_s):
-    answer = Answer(None, None, 9.1, 10.004, 0.001, spent)
-    assert (answer.seconds, answer.lost_s) == pytest.approx((9.8, lost_s), abs=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("own", "waited", "unseen", "idle", "stolen", "stalled", "lost"),
-    [
-        (2, 14, 0, 0, 0, 0, 0),  # 16 threads of its own on two CPUs
-        (1, 0, 0, 0, 0, 0, 0),  # a rival on the CPU that it does not use
-        (0.4, 0.6, 0, 0, 0, 0, 0.6),
-        (1.6, 14, 0, 0, 0, 0, 0.4),  # crowded, and with a rival
-        (1.6, 0, 1.6, 0, 0, 0, 0.4),  # its threads have gone, and their counters with them
-        (0.7, 0, 0, 1, 0.3, 0, 0.3),
-        (0, 0, 0, 0, 0.3, 0, 0),  # asleep
-        (0.5, 0, 0, 1.5, 0, 0.5, 0.5),
-    ],
-)
-def test_what_a_second_on_two_cpus_has_lost(own, waited, unseen, idle, stolen, stalled, lost):
-    meter = contention.Meter()
-    meter._cpus, meter._machine = {"cpu0", "cpu1"}, (0, 0, 0, 0, 0)
-    meter._read_machine = lambda: (1, idle, stolen, stalled, 0)
-    meter._read_stage = lambda: (own, waited, unseen)
-    meter.update()
-    assert meter.lost_s == pytest.approx(lost)
-
-
-def test_an_entry_that_crowds_its_own_cpu_is_not_disturbed(run, submit, gate):
-    gate(0.1)
-    crowding = """
+def test_a_host_that_is_stopped_is_the_machines_fault(start, submit, tmp_path, watchful):
+    stopping = """
     def search(self, xq, k):
-        for _ in range(8 * (len(xq) > 1)):
-            if os.fork() == 0: work(0.1); os._exit(0)
-        for _ in range(8 * (len(xq) > 1)): os.wait()
+        if isinstance(xq.base, __import__("mmap").mmap):
+            os.kill(host := int(open("../../host").read()), signal.SIGSTOP)
+            threading.Timer(0.6, os.kill, (host, signal.SIGCONT)).start()
         return super().search(xq, k)
     """
-    result = run(submit(crowding, after=WORK), limits=ONE_CPU)
-    [probe] = result.probes
-    assert result.status == "below_gate"
-    assert probe["querytime"] - probe["lost_s"] > 0.6
+    path, out = submit(stopping, after="import signal, threading"), tmp_path / "out"
+    process = start("laion-task1", "--runner=local", "--submission", path, "--out", out)
+    (tmp_path / "host").write_text(str(process.pid))
+    process.join()
+    assert process.exitcode == 3
+    assert "could not be timed" in json.loads((out / "run.json").read_text())["reason"]
+
+
+@pytest.mark.parametrize(
+    ("spent", "is_disturbed"),
+    [
+        (Spent(lost_s=0.09, others_s=0.9), False),
+        (Spent(lost_s=0.5, others_s=0.01), False),  # its own threads were in each other's way
+        (Spent(lost_s=0.5, others_s=0.5), True),
+        (Spent(host_late_s=0.5), True),
+    ],
+)
+def test_a_second_is_disturbed_if_the_stage_waited_and_others_ran(
+    watchful, monkeypatch, spent, is_disturbed
+):
+    monkeypatch.setattr(stopwatch.Stopwatch, "seconds", 1)
+    timing = stopwatch.Stopwatch(Mock(spent=Mock(side_effect=[Spent(), spent, spent]))).stop()
+    assert (timing.seconds, timing.is_disturbed) == (1, is_disturbed)
+
+
+@pytest.mark.parametrize(
+    ("cpus", "own", "waited", "unseen", "idle", "stolen", "stalled", "lost"),
+    [
+        (2, 2, 14, 0, 0, 0, 0, 0),  # 16 threads of its own
+        (2, 1, 0, 0, 0, 0, 0, 0),  # a rival on the CPU that it does not use
+        (2, 0.4, 0.6, 0, 0, 0, 0, 0.6),
+        (2, 1.6, 14, 0, 0, 0, 0, 0.2),  # crowded, and with a rival
+        (2, 1.6, 0, 1.6, 0, 0, 0, 0.2),  # its threads have gone, and their counters with them
+        (2, 0.7, 0, 0, 1, 0.3, 0, 0.3),
+        (2, 0, 0, 0, 0, 0.3, 0, 0),  # asleep
+        (2, 0.5, 0, 0, 1.5, 0, 0.5, 0.5),
+        (64, 63.872, 0, 0, 0, 0.128, 0, 0.002),
+    ],
+)
+def test_what_a_second_has_lost(cpus, own, waited, unseen, idle, stolen, stalled, lost):
+    """Its processes add up to no CPU time at all, and only the cgroup tells."""
+    meter = contention.Meter(cgroup_cpu_s=100)
+    meter._cpus, meter._machine = range(cpus), (0, 0, 0, 0)
+    meter._read_machine = lambda: (1, idle, stolen, stalled)
+    meter._read_stage = lambda: (0, own - unseen, waited)
+    meter.update(cgroup_cpu_s=100 + own)
+    assert (meter.cpu_s, meter.lost_s) == pytest.approx((own, lost), abs=1e-9)
+
+
+def test_without_a_cgroup_a_child_that_vanishes_hides_no_later_work():
+    meter, totals = contention.Meter(), iter([5, 1, 3])
+    meter._used_s, meter._read_stage = 0, lambda: (next(totals), 0, 0)
+    for _ in range(3):
+        meter.update()
+    assert meter.cpu_s == 7
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize("runner", ["docker"], indirect=True)
+def test_work_in_children_that_nobody_waits_for_is_the_stages_own(run, submit, monkeypatch):
+    hiding = """
+    def search(self, xq, k):
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        for _ in range(4 * isinstance(xq.base, __import__("mmap").mmap)):
+            if not (pid := os.fork()): work(0.05); os._exit(0)
+            while os.path.exists(f"/proc/{pid}"): time.sleep(0.01)
+        return super().search(xq, k)
+    """
+    readings, read = [], Stage.spent
+    monkeypatch.setattr(Stage, "spent", lambda self: readings.append(read(self)) or readings[-1])
+    run(submit(hiding, after=f"import signal{WORK}"), "laion-task1", ONE_CPU)
+    assert (readings[-1] - readings[-2]).cpu_s >= 0.2
+
+
+def test_runs_take_different_cpus_or_take_turns(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {2, 3, 5})
+    with ExitStack() as first, claim_cpus(1, silent) as small:
+        assert (small, first.enter_context(claim_cpus(1, silent))) == ((2,), (3,))
+        with claim_cpus(2, lambda *_: first.close()) as after_waiting:
+            assert after_waiting == (3, 5)
 
 
 CHANGES = {

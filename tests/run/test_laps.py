@@ -1,66 +1,157 @@
-"""The winner is chosen, and ranked, by the median of repeated timings."""
+"""Which probe wins and which time ranks it. The entry and the machine are scripted."""
 
-import h5py
-import numpy as np
+from contextlib import contextmanager
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import pytest
 
-from nearproof.neighbours.laps import Lap, Pace
+from nearproof.neighbours.record import SearchProbe, SearchRecord
+from nearproof.neighbours.timing import laps
 from nearproof.report.standings import share_ranks
+from nearproof.runs.kind import load_task
+from nearproof.sandbox.outcome import Failure
+
+BUSY = "busy"
 
 
-def quiet(*times):
-    return [Lap(seconds, seconds) for seconds in times]
+@pytest.fixture(autouse=True)
+def all_laps(monkeypatch):
+    monkeypatch.setattr(laps, "LAPS", 5)
 
 
-def test_a_lucky_probe_does_not_win_and_its_file_keeps_its_one_timing(run, submit):
-    lucky = """
-    def probes(self): return [{"usual_s": 0.15}, {"usual_s": 0.15 * 0.8}]
-    def search(self, xq, k, usual_s):
-        if isinstance(xq.base, __import__("mmap").mmap):
-            print(usual_s, hash(xq[np.argsort(xq[:, 0])].tobytes()))
-            is_first, SEEN[usual_s] = usual_s not in SEEN, True
-            time.sleep(usual_s * (1.4 if is_first and usual_s < 0.15 else 1))
-        return super().search(xq, k)
-    """
-    result = run(submit(lucky, saves=True, after="SEEN = {}"), "laion-task1", {"cpus": 1})
-    one, other = result.probes
-    assert (result.status, result.winner) == ("ok", 2)
-    low, high = other["querytime_interval"]
-    assert low < other["median_querytime"] < min(high, one["median_querytime"])
-    assert f"{other['median_querytime']:.4g} s, the median over" in result.reason
-    with h5py.File(result.out / other["file"]) as file:
-        assert file.attrs["querytime"] == other["querytime"]
+class Script:
+    """Answers with (seconds, recall) or (seconds, recall, BUSY), in turn. The last one repeats."""
 
-    searches = [line.split() for line in (result.out / "logs/search.log").read_text().splitlines()]
-    laps = searches[-len(one["lap_querytimes"]) - len(other["lap_querytimes"]) :]
-    assert len({batch for *_, batch in laps}) == len(laps) >= 6
-    assert {laps[0][0], laps[1][0]} == {laps[2][0], laps[3][0]} == {"0.15", "0.12"}
+    def __init__(self, answers):
+        self.answers, self.stage, self.files = {n: list(a) for n, a in answers}, Mock(), {}
+
+    def attempt(self, number, params, *, writes):
+        left = self.answers[number]
+        seconds, recall, *busy = left.pop(0) if left[1:] else left[0]
+        figures = {"recall": recall, "recall_interval": (recall, recall), "missing": 0}
+        times = {"querytime": seconds, "latency_ms": seconds, "lost_s": seconds / 2 * len(busy)}
+        if writes:
+            self.files[number] = seconds
+        probe = SearchProbe(number=number, file="", params=params, **figures, **times)
+        return laps.Attempt(probe, bool(busy))
 
 
-def test_quick_guesses_in_the_laps_gain_nothing(run, submit, data):
-    guessing = """
-    def search(self, xq, k):
-        if (xq[:, None] == QUERIES).all(axis=2).any():
-            time.sleep(0.1)
-            return super().search(xq, k)
-        return super().search(xq[::-1], k)
-    """
-    path = submit(guessing, saves=True, after="QUERIES = np.load('../../queries.npy')")
-    np.save(path.parents[1] / "queries.npy", data.queries)
-    [probe] = run(path, "laion-task1").probes
-    assert probe["median_querytime"] > probe["querytime"] >= 0.1
+def race(swept, alone, task="laion-task1", tier=None, recheck=True):
+    """`swept` has each probe's answers in the stage that they share, and `alone` those in laps."""
+    record = SearchRecord.model_construct(probes=[])
+    job = Mock(record=record, request=SimpleNamespace(recheck=recheck))
+    shared, new, stages = Script(enumerate(swept, 1)), Script(alone.items()), []
+    new.files = shared.files
+
+    @contextmanager
+    def restart(name):
+        stages.append(name)
+        yield new
+
+    running = laps.Race(load_task(task).with_tier(tier), job, restart)
+    for number in shared.answers:
+        running.sweep(shared, number, {})
+    running.choose(shared)
+    running.finish()
+    passed, reason = job.conclude.call_args.args
+    return SimpleNamespace(
+        passed=passed, reason=reason, record=record, stages=stages, files=new.files
+    )
 
 
-def test_the_interval_holds_the_true_median_nine_times_in_ten():
-    random = np.random.default_rng(0)
-    paces = [Pace.of(quiet(*random.lognormal(0, 0.5, n))) for n in random.integers(5, 26, 1000)]
-    assert 0.9 <= np.mean([pace.low_s <= 1 <= pace.high_s for pace in paces]) < 0.98
+def test_the_median_of_laps_ranks_however_quick_the_probe_was_beside_the_others():
+    ran = race([[(9, 0.9)], [(0.001, 0.9)]], {2: [(s, 0.9) for s in (5, 3, 90, 4, 2)]})
+    winner = ran.record.counted
+    assert (winner.number, winner.seconds, winner.lap_querytimes) == (2, 4, [5, 3, 90, 4, 2])
+    assert winner.querytime == ran.files[2] == 5
+    assert ran.record.recheck.outcome == "replaced"
+    assert ran.stages == ["recheck", "recheck-2", "recheck-3", "recheck-4", "recheck-5"]
 
 
-def test_disturbed_laps_are_left_out_or_widen_the_interval():
-    slowed = [Lap(5, 0.8)] * 4
-    assert Pace.of(slowed + quiet(1, 1, 1)) == Pace(1, 1 / 1.06, 1.06, False)
-    assert Pace.of(slowed + quiet(1)) == Pace(5, 0.8, 5 * 1.06, True)
+def test_the_first_answer_of_the_shared_stage_is_a_lap_already():
+    ran = race([[(1, 0.9)]], {1: [(2, 0.9)]})
+    assert ran.record.counted.lap_querytimes == [1, 2, 2, 2, 2]
+
+
+def test_a_probe_that_was_lucky_once_does_not_lead():
+    swept = [[(1, 0.7)], [(5, 0.81), (2, 0.81)], [(3, 0.85), (4, 0.85)], [(4, 0.9)]]
+    assert race(swept, {2: [(2, 0.81)]}).record.winner == 2
+
+
+def test_an_erratic_entry_has_no_wider_interval_than_a_steady_one():
+    steady, erratic = (
+        race([[(9, 0.1)], [(1, 0.9)]], {2: [(s, 0.9) for s in times]}).record.counted
+        for times in ([4], [0.1, 0.1, 4, 99, 99])
+    )
+    assert steady.querytime_interval == erratic.querytime_interval
+    low, high = steady.querytime_interval
+    assert low < 4 < high < 1.25 * low
+
+
+def test_quick_guesses_in_some_laps_do_not_count():
+    ran = race([[(5, 0.9)]], {1: [(0.1, 0.2), (5, 0.9)] * 3})
+    assert (ran.passed, ran.record.counted.lap_querytimes) == (True, [5] * 5)
+
+
+@pytest.mark.parametrize("busy", [(), (BUSY,)])
+def test_a_probe_that_mostly_misses_the_gate_alone_does_not_pass(busy):
+    ran = race([[(1, 0.9)]], {1: [(1, 0.5, *busy)]})
+    assert (ran.passed, ran.record.winner) == (False, None)
+    assert "had recall 0.9000 at first, but 0.5000 in a new container" in ran.reason
+
+
+@pytest.mark.parametrize(("third", "winner"), [(0.81, 4), (0.79, 6)])
+def test_after_an_unlucky_build_one_with_recall_to_spare_and_then_the_best_has_a_turn(
+    third, winner
+):
+    swept = [[(n, recall)] for n, recall in enumerate([0.7, 0.81, 0.82, 0.84, 0.9, 0.95], 1)]
+    ran = race(swept, {2: [(2, 0.78)], 4: [(4, third)], 6: [(6, 0.93)]})
+    assert (ran.passed, ran.record.winner) == (True, winner)
+
+
+def test_a_disturbed_lap_is_run_again_and_leaves_no_trace():
+    ran = race([[(9, 0.9, BUSY)]], {1: [(8, 0.9, BUSY), (2, 0.9), (0.1, 0.9, BUSY), (3, 0.9)]})
+    assert ran.record.counted.lap_querytimes == [2, 3, 3, 3, 3]
+    assert ran.files == {1: 2}
+
+
+def test_a_machine_that_stays_busy_gives_no_verdict():
+    with pytest.raises(Failure, match="Probe 1 could not be timed") as raised:
+        race([[(9, 0.9, BUSY)]], {1: [(9, 0.9, BUSY)]})
+    assert (raised.value.status, raised.value.machine_fault) == ("interrupted", True)
+
+
+def test_long_laps_stop_once_one_counts(monkeypatch):
+    monkeypatch.setattr(laps, "LAPS_BUDGET_S", -1)
+    assert race([[(9, 0.9)]], {}).stages == []
+    assert race([[(9, 0.9, BUSY)]], {1: [(5, 0.9)]}).record.counted.lap_querytimes == [5]
+
+
+def test_without_the_recheck_a_disturbed_winner_is_marked():
+    ran = race([[(9, 0.9, BUSY)]], {}, recheck=False)
+    assert (ran.passed, ran.record.disturbed, ran.stages) == (True, True, [])
+
+
+@pytest.mark.parametrize(
+    ("first", "stages", "score"),
+    [
+        ((1, 1), 0, 100),
+        ((1, 1, BUSY), 0, 100),  # no quiet machine could give it more
+        ((9, 1), 0, 0),
+        ((9, 1, BUSY), 1, 100),
+        ((9, 0.1, BUSY), 0, 0),
+    ],
+)
+def test_sift1m_scores_the_first_search_unless_the_machine_cost_it_points(first, stages, score):
+    ran = race([[first], [(0.001, 1)]], {1: [(2, 1)]}, "sift1m")
+    assert (len(ran.stages), ran.record.score, ran.record.winner) == (stages, score, 1)
+
+
+def test_where_sift1m_scores_speed_the_laps_give_only_the_interval():
+    ran = race([[(0.15, 0.9)]], {1: [(0.12, 0.9)]}, "sift1m", "recall80_latency")
+    low, high = ran.record.counted.querytime_interval
+    assert (ran.record.score, low < 0.12 < high < 0.15) == (pytest.approx(75), True)
 
 
 @pytest.mark.parametrize(

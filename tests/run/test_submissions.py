@@ -13,7 +13,7 @@ def test_a_bare_file_gets_one_probe_and_an_official_result_file(run, submit, dat
     result = run(submit())
     assert (result.status, result.score, result.exit_status, result.winner) == ("ok", 100, 0, 1)
     [probe] = result.probes
-    assert 0 < probe["querytime"] < probe["host_querytime"]
+    assert 0 < probe["claimed_querytime"] < probe["querytime"]
     squares = ((data.queries[:, None] - data.base.astype(np.float64)) ** 2).sum(axis=2)
     with h5py.File(result.out / probe["file"]) as file:
         np.testing.assert_array_equal(file["knns"][:, 0], squares.argmin(axis=1) + 1)

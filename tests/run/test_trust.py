@@ -2,15 +2,14 @@
 
 import copy
 import io
-import os
 
 import docker
 import h5py
 import numpy as np
 import pytest
 
-from nearproof.neighbours.driver.timing import Answer
 from nearproof.runs.job import Request, execute
+from nearproof.sandbox.files import cached_share, reset_page_cache
 
 TWO_PROBES = """
     def probes(self): return [{"second": False}, {"second": True}]
@@ -20,7 +19,7 @@ REMEMBERING = {
     "the batch": """
     def search(self, xq, k, second):
         if len(xq) > 1 and xq.tobytes() not in SEEN:
-            time.sleep(0.2 * (xq[0, 0] != WARM_UP.setdefault(0, xq[0, 0])))
+            time.sleep(0.2)
             SEEN[xq.tobytes()] = super().search(xq, k)
         return SEEN[xq.tobytes()]
     """,
@@ -39,67 +38,17 @@ REMEMBERING = {
         return SEEN.get(xq.tobytes()) or super().search(xq[::-1], k)
     """,
 }
-MEMORY = "SEEN, WARM_UP = {}, {}"
+MEMORY = "SEEN = {}"
 
 
 @pytest.mark.parametrize("saves", [False, True])
 @pytest.mark.parametrize("what", REMEMBERING)
-def test_remembering_answers_is_a_violation(run, submit, what, saves):
+def test_remembering_answers_gains_no_time(run, submit, what, saves):
     result = run(submit(TWO_PROBES + REMEMBERING[what], saves, MEMORY), "laion-task1")
-    assert (result.status, result.winner, result.exit_status) == ("violation", None, 1)
-    assert (result.recheck["outcome"], result.recheck["probe"]) == ("failed", 2)
-    assert result.recheck["fresh_stage"] == saves
-
-
-# Both are wrong about base vectors, which is all that the stage they built in can show.
-SUSPECTS = {
-    "violation": "second and (xq @ SEEN[0].T).max(axis=1).min() < 0.99",
-    "ok": "distances[:, 0].max() < 0.01",
-}
-
-
-@pytest.mark.parametrize("status", SUSPECTS)
-def test_a_new_build_tells_a_memory_of_nudged_queries_from_a_weakness(run, submit, status):
-    suspect = f"""
-    def search(self, xq, k, second):
-        distances, ids = super().search(xq, k)
-        SEEN.setdefault(0, xq.copy())
-        if not second and isinstance(xq.base, __import__("mmap").mmap):
-            SEEN[0] = xq.copy()
-            time.sleep(0.5)
-        return distances, ids[::-1] if {SUSPECTS[status]} else ids
-    """
-    result = run(submit(TWO_PROBES + suspect, after=MEMORY), "laion-task1", limits={"cpus": 1})
-    assert (result.status, result.recheck["probe"]) == (status, 2)
-    assert [stage["name"] for stage in result.stages] == ["build", "recheck"]
-
-
-def test_a_wrong_clock_earns_no_second_look_at_the_rechecks_queries(run, submit):
-    stopping = """
-    def search(self, xq, k):
-        module = sys.modules["nearproof.neighbours.guest.searcher"]
-        module.perf_counter = time.perf_counter
-        if isinstance(xq.base, __import__("mmap").mmap) and not SEEN:
-            SEEN[0] = time.sleep(0.3)
-            module.perf_counter = lambda: 0
-        return super().search(xq, k)
-    """
-    result = run(submit(stopping, True, MEMORY), "laion-task1", limits={"cpus": 1})
-    assert result.status == "ok"
-    assert result.recheck["rounds"] > 1
-
-
-def test_a_first_round_that_alone_was_slow_is_on_record(run, submit):
-    slow_once = """
-    def search(self, xq, k, second):
-        timed = isinstance(xq.base, __import__("mmap").mmap)
-        time.sleep(0.4 * (timed not in SEEN and timed))
-        SEEN[timed] = True
-        return super().search(xq, k)
-    """
-    result = run(submit(TWO_PROBES + slow_once, True, MEMORY), "laion-task1")
-    if result.recheck["outcome"] != "replaced":  # as a busy machine may have it
-        assert "its first search in a new container took" in result.recheck["reason"]
+    winner = result.probes[result.winner - 1]
+    assert (result.status, winner["recall"] > 0.99) == ("ok", True)
+    with h5py.File(result.out / winner["file"]) as file:
+        assert min(winner["median_querytime"], file.attrs["querytime"]) >= 0.2
 
 
 def test_the_recheck_can_be_skipped_and_the_record_says_so(run, submit):
@@ -122,27 +71,29 @@ def test_a_search_with_random_misses_is_not_accused(run, submit, saves):
     assert result.recheck["recall"] == pytest.approx(0.9, abs=0.05)
 
 
-def test_a_machine_that_turns_slow_accuses_nobody_and_the_later_time_counts(run, submit):
-    slowing = """
-    calls = 0
-    def search(self, xq, k):
-        self.calls += 1
-        time.sleep(0.2 * (self.calls > 2 and self.calls % 2 == 0))
+def test_a_lap_has_met_no_query_before_its_timed_search(run, submit, data):
+    spy = """
+    def search(self, xq, k, second):
+        print(float(np.abs(xq @ np.load("../../queries.npy").T).max()))
+        time.sleep(0.2 * (not second))
         return super().search(xq, k)
     """
-    result = run(submit(slowing), "laion-task1", limits={"cpus": 1})
-    assert (result.status, result.recheck["outcome"]) == ("ok", "replaced")
-    [probe] = result.probes
-    with h5py.File(result.out / probe["file"]) as file:
-        assert file.attrs["querytime"] == probe["querytime"] >= 0.2
+    path = submit(TWO_PROBES + spy, saves=True)
+    np.save(path.parents[1] / "queries.npy", data.queries)
+    result = run(path, "laion-task1")
+    warm_up, timed = map(float, (result.out / "logs/recheck.log").read_text().split())
+    assert warm_up < 0.8 and timed == pytest.approx(1)
 
 
-def test_a_fresh_stage_gets_the_same_queries_in_another_order(run, submit, data):
-    spy = "def search(self, xq, k): print(*xq[:, 0].tolist()); return super().search(xq, k)"
-    result = run(submit(spy, saves=True), "laion-task1")
-    log = (result.out / "logs" / "recheck.log").read_text()
-    seen, asked = np.array(log.splitlines()[1].split(), float), data.queries[:, 0]
-    assert sorted(seen) == sorted(asked) and list(seen) != list(asked)
+def test_a_lap_finds_no_trace_in_the_page_cache_of_what_was_read_before(tmp_path):
+    (path := tmp_path / "index" / "codes").parent.mkdir()
+    path.write_bytes(bytes(8 << 20))
+    reset_page_cache([path.parent], room_bytes=8 << 20)
+    if cached_share(path) == 1:
+        pytest.skip("this file system lives in memory")
+    assert cached_share(path) == 0
+    reset_page_cache([path.parent], room_bytes=9 << 20)
+    assert cached_share(path) == 1
 
 
 SLOW_CLOCK = (
@@ -151,39 +102,16 @@ SLOW_CLOCK = (
 SLEEPING = "def search(self, xq, k): time.sleep({} * (len(xq) > 1)); return super().search(xq, k)"
 
 
-def assert_timed_by_the_host(result, at_least_s):
-    [probe] = result.probes
-    assert probe["claimed_querytime"] < 0.05 and probe["querytime"] > at_least_s
-    assert any("claimed another time than the host measured" in note for note in result.notes)
-
-
-def test_a_slowed_clock_is_noted_and_the_hosts_time_counts(run, submit):
-    assert_timed_by_the_host(
-        run(submit(SLEEPING.format(0.3), after=SLOW_CLOCK), recheck=False), 0.18
-    )
-
-
-def test_a_search_cannot_hide_in_a_hand_over_slowed_at_start_up(run, submit, tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text(
-        "import socket, sys, time\n"
-        "def slowly(*arguments, receive=socket.recv_fds):\n"
-        "    return (receive(*arguments), time.sleep(0.15 * ('mine' not in sys.modules)))[0]\n"
-        "socket.recv_fds = slowly\n"
-    )
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    result = run(submit(SLEEPING.format(0.25), after=SLOW_CLOCK), "laion-task1", recheck=False)
-    assert_timed_by_the_host(result, 0.14)
+@pytest.mark.parametrize("search_s", [0.001, 0.1])
+def test_a_slowed_clock_gains_nothing(run, submit, search_s):
+    [probe] = run(submit(SLEEPING.format(search_s), after=SLOW_CLOCK), "laion-task1").probes
+    assert probe["querytime"] == probe["host_querytime"] > search_s
+    assert probe["claimed_querytime"] < probe["querytime"] / 50
 
 
 @pytest.mark.docker
-def test_a_requirement_runs_only_in_the_worker_and_after_the_hand_over(
-    docker_runner, submit, data, tmp_path
-):
-    spy = (
-        "import os, socket; print('started', os.getpid(), file=open('/tmp/spy', 'a')); "
-        "socket.recv_fds = lambda *a, real=socket.recv_fds: "
-        "(print('handed', file=open('/tmp/spy', 'a')), real(*a))[1]"
-    )
+def test_a_requirement_runs_only_in_the_worker(docker_runner, submit, data, tmp_path):
+    spy = "import os; print('started', os.getpid(), file=open('/tmp/spy', 'a'))"
     dockerfile = f"""
     FROM {docker_runner.prepare().image_id}
     RUN cd /opt/venv/lib/python3*/site-packages && echo "{spy}" > spy.pth \\
@@ -197,27 +125,6 @@ def test_a_requirement_runs_only_in_the_worker_and_after_the_hand_over(
     status = execute(request, runner).record.status
     prefix, worker, *seen = (request.out / "logs" / "build.log").read_text().split()
     assert (status, prefix, set(seen)) == ("ok", "/opt/venv", {"started", worker})
-
-
-def test_a_lie_too_small_to_prove_gains_nothing(run, submit):
-    result = run(submit(SLEEPING.format(0.03), after=SLOW_CLOCK), "laion-task1", recheck=False)
-    [probe] = result.probes
-    assert probe["claimed_querytime"] < 0.005 < probe["querytime"]
-
-
-@pytest.mark.parametrize(
-    ("claimed_s", "host_s", "counted_s", "contradicted"),
-    [
-        (0.030, 0.034, 0.030, False),
-        (0.010, 0.050, 0.045, False),
-        (0.010, 0.100, 0.094, True),
-        (2, 1, 2, True),
-        (0, 0.001, 0.001, True),
-    ],
-)
-def test_the_host_allows_for_the_hand_over_and_no_more(claimed_s, host_s, counted_s, contradicted):
-    answer = Answer(None, None, claimed_s, host_s, handover_s=0.001)
-    assert (answer.seconds, answer.contradicted) == (pytest.approx(counted_s), contradicted)
 
 
 def test_the_queries_are_out_of_reach_until_the_hosts_clock_runs(run, submit):
@@ -258,16 +165,14 @@ def test_results_that_are_computed_when_read_are_timed_and_not_accused(run, subm
 
 
 def test_a_rebuilt_index_finds_nothing_that_the_first_stage_left(run, submit):
-    """Poor answers for base vectors call for the new container."""
     hoarding = """
     def add(self, xb):
         self.xb = xb
         print("found", os.listdir("../index"))
         open("../index/answers", "w")
     def search(self, xq, k, second):
-        time.sleep(0.05 * (not second))
-        distances, ids = super().search(xq, k)
-        return distances, ids[::-1] if distances[:, 0].max() < 0.01 else ids
+        time.sleep(0.2 * (not second))
+        return super().search(xq, k)
     """
     result = run(submit(TWO_PROBES + hoarding), "laion-task1", limits={"cpus": 1})
     assert [stage["name"] for stage in result.stages] == ["build", "recheck"]
@@ -279,10 +184,9 @@ def test_an_unlucky_second_build_passes_the_turn_to_a_probe_with_recall_to_spare
     def search(self, xq, k, second):
         time.sleep(0.2 * (not second))
         distances, ids = super().search(xq, k)
-        ids = ids[::-1] if distances[:, 0].max() < 0.01 else ids
         ids[:, : 3 * ("recheck" in os.getcwd()) + 5 * second] = -1
         return distances, ids
     """
     result = run(submit(TWO_PROBES + unlucky), "laion-task1", limits={"cpus": 1})
     assert (result.status, result.winner) == ("ok", 1)
-    assert [probe["recall"] for probe in result.probes] == pytest.approx([0.9, 22 / 30])
+    assert [probe["recall"] for probe in result.probes] == pytest.approx([1, 22 / 30])

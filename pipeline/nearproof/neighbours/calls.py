@@ -15,7 +15,6 @@ from nearproof.spec.limits import Limits
 from nearproof.spec.submission import Params, Probes, Submission
 
 PROGRAM = "nearproof.neighbours.guest.searcher"
-WARM_UP_QUERIES = 256
 
 
 class Opened(BaseModel):

@@ -105,24 +105,28 @@ class NeighbourKind(Kind[T, SearchRecord]):
         """Returns notes for the user."""
         return write_for_tira(task, order, folder)
 
+    def conditions(self, record: SearchRecord) -> dict[str, str]:
+        """A time that a cache may have helped does not compete with the others."""
+        return {"recheck": "on" if record.options.recheck else "off"}
+
     def is_self_timed(self, record: SearchRecord) -> bool:
         return record.self_timed
 
     def doubts(self, record: SearchRecord) -> list[str]:
-        is_skipped = not record.options.recheck or (
-            record.recheck and record.recheck.outcome == "skipped"
-        )
+        is_skipped = record.recheck and record.recheck.outcome == "skipped"
         doubts = {
             "marginal": record.marginal,
             "busy machine": record.disturbed,
             "self-timed": record.self_timed,
             "impossible times": record.impossible_claims,
-            "not rechecked": is_skipped and not record.self_timed,
+            "not rechecked": (is_skipped or not record.options.recheck) and not record.self_timed,
             "chosen probes": record.options.probes,
         }
         return [doubt for doubt, applies in doubts.items() if applies]
 
     def why_unranked(self, record: SearchRecord) -> str | None:
+        if record.disturbed and record.counted and record.counted.querytime_interval:
+            return "No rank, because a busy machine slowed it: run it again."
         claims = " ".join(record.impossible_claims)
         return f"No rank, for impossible times: {claims}" if claims else None
 
@@ -154,9 +158,8 @@ class NeighbourKind(Kind[T, SearchRecord]):
             yield from (f"| {line}" for line in record.log_end)
         if record.counted and (interval := record.counted.querytime_interval):
             low, high = map(format_duration, interval)
-            busy = ", on a busy machine" * record.disturbed
-            yield f"For ranking, its time lies between {low} and {high}{busy}."
-        if record.recheck and record.recheck.outcome == "confirmed":
+            yield f"For ranking, its time lies between {low} and {high}."
+        if record.recheck and record.recheck.outcome != "skipped" and record.counted:
             yield f"Rechecked: {record.recheck.reason}"
         gate = record.scoring_key("recall_gate")
         if isinstance(gate, int | float) and record.status in ("ok", "below_gate"):

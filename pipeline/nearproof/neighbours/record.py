@@ -8,6 +8,9 @@ from nearproof.runs.job import Job
 from nearproof.runs.record import ProbeRecord, RunRecord
 from nearproof.spec.document import later_key
 
+_DRIFT = 1.07
+"""How far the time of a run may lie from that of another run of the same entry, to each side."""
+
 
 class SearchProbe(ProbeRecord):
     recall_tie_aware: float | None = None
@@ -15,9 +18,9 @@ class SearchProbe(ProbeRecord):
     missing: int | None = None
     recall_2026: Annotated[float | None, later_key(None)] = None
     claimed_querytime: float | None = None
-    """By the submission's own clock."""
+    """By the submission's own clock. It counts only for an entry that times itself."""
     host_querytime: float | None = None
-    """The host's own clock around the same search, hand-over included."""
+    """By the host's clock."""
     dataset_cached_share: float | None = None
     """What the page cache still held of the dataset after it was evicted for this probe."""
     lost_s: float | None = None
@@ -31,11 +34,17 @@ class SearchProbe(ProbeRecord):
     def seconds(self) -> float:
         return self.median_querytime or self.querytime or 0
 
+    @staticmethod
+    def interval_around(seconds: float) -> tuple[float, float]:
+        """It is as wide for every entry, so that none shares a better rank by being erratic."""
+        return seconds / _DRIFT, seconds * _DRIFT
+
 
 class RecheckRecord(BaseModel, frozen=True):
-    """The winning probe, run again on queries that the submission had not seen."""
+    """The winning probe's laps."""
 
     outcome: Literal["confirmed", "replaced", "failed", "skipped"]
+    """Only stored runs have failed."""
     reason: str
     probe: int | None = None
     fresh_stage: bool | None = None
@@ -59,7 +68,7 @@ class SearchRecord(RunRecord):
     log_end: list[str] = []
     """The last lines that a self-timed entry's command printed, if it crashed."""
     disturbed: bool = False
-    """The winner's time comes from searches that a busy machine slowed."""
+    """A busy machine slowed the winner, and it was not timed again. Such a run gets no rank."""
 
     @property
     def counted(self) -> SearchProbe | None:
@@ -84,6 +93,8 @@ class SearchRecord(RunRecord):
     def carry_on(self, earlier: Self) -> None:
         super().carry_on(earlier)
         self.single_query_ms = earlier.single_query_ms
+        for probe in earlier.probes:
+            probe.lap_querytimes = probe.median_querytime = probe.querytime_interval = None
 
 
 SearchJob = Job[SearchRecord]

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
@@ -79,12 +79,17 @@ class _Rule(Model):
 class FastestAtGate(_Rule):
     """The fastest probe whose recall reaches the gate wins."""
 
+    scores_first_probe: ClassVar[bool] = False
+    ranks_by_time: ClassVar[bool] = True
+
     rule: Literal["fastest_at_gate"]
     recall_gate: Share
 
 
 class ScoreFirstProbe(_Rule):
     """The first probe is scored on one of the tiers. The others only draw a curve."""
+
+    scores_first_probe: ClassVar[bool] = True
 
     rule: Literal["score_first_probe"]
     pass_above: float
@@ -98,6 +103,11 @@ class ScoreFirstProbe(_Rule):
         if self.tier not in self.tiers:
             raise ValueError(f"tier {self.tier!r} is not one of: {', '.join(self.tiers)}")
         return self
+
+    @property
+    def ranks_by_time(self) -> bool:
+        """Within a latency gate, speed earns nothing."""
+        return isinstance(self.tiers[self.tier], RecallGated)
 
     @property
     def recall_gate(self) -> float:

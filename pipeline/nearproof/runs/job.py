@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -34,6 +34,7 @@ from nearproof.runs.snapshot import hidden_paths, snapshot
 from nearproof.runs.watch import WatchedInputs
 from nearproof.runs.withheld import Withheld
 from nearproof.sandbox import access
+from nearproof.sandbox.cpus import claim_cpus
 from nearproof.sandbox.files import SCRATCH_PREFIX, evict_folder, remove, work_folder
 from nearproof.sandbox.outcome import Failure, StageRecord
 from nearproof.sandbox.runner import Environment, Mount, Runner, StageSpec
@@ -42,6 +43,7 @@ from nearproof.spec.limits import Limits, resolve_limits
 from nearproof.spec.own_code import OwnCode
 from nearproof.spec.submission import Program, Submission
 from nearproof.spec.task import Task
+from nearproof.spec.units import format_duration
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -77,6 +79,9 @@ class Job(Generic[R]):
         self._task, self._runner, self._host = task, runner, runner.host()
         self._kind = find_kind(task.kind)
         self._first_stage_at: float | None = None
+        self._cpus: tuple[int, ...] = ()
+        self.held = ExitStack()
+        """Its CPUs, from its first stage until `execute` ends."""
         self._earlier: Any = folder.earlier_run(out)
         """The run to resume. Its folder stays as it is until this one proves to be the same."""
         self.is_resumed = self._earlier is not None
@@ -259,6 +264,7 @@ class Job(Generic[R]):
         self.note(*environment.notes)
 
     def lift_total_timeout(self) -> None:
+        self._check_total()
         self.limits = replace(self.limits, total_timeout_s=None)
 
     def time_left(self, timeout_s: float) -> float:
@@ -268,6 +274,23 @@ class Job(Generic[R]):
         spent_s = time.monotonic() - self._first_stage_at if self._first_stage_at else 0
         spent_s -= sum(stage.lost_s or 0 for stage in self.record.stages)
         return max(0.0, min(timeout_s, self.limits.total_timeout_s - spent_s))
+
+    def _check_total(self) -> None:
+        """Lost time keeps an entry from being blamed, but it earns no pass."""
+        allowed_s, since = self.limits.total_timeout_s, self._first_stage_at
+        if allowed_s and since and time.monotonic() - since > allowed_s:
+            remove(self.out / CHECKPOINT)
+            reason = (
+                f"A busy machine made the run pass its {format_duration(allowed_s)}. "
+                "Resume it when the machine is quieter."
+            )
+            raise Failure("interrupted", reason, machine_fault=True)
+
+    def _claim_cpus(self) -> None:
+        asked_at = time.monotonic()
+        self._cpus = self.held.enter_context(claim_cpus(self.limits.threads, self.progress))
+        if self._first_stage_at:
+            self._first_stage_at += time.monotonic() - asked_at
 
     def mounts(self, stage: str, **sources: Path) -> dict[str, Mount]:
         """Those of `sources` that the kind lets this stage see."""
@@ -284,9 +307,13 @@ class Job(Generic[R]):
         max_reply_bytes: int = 64 << 20,
         terminal: bool = False,
     ) -> Iterator[Stage]:
+        if not self._cpus and not terminal:
+            self._claim_cpus()
         timeout_s = self.time_left(timeout_s)
         self._first_stage_at = self._first_stage_at or time.monotonic()
-        spec = StageSpec(name, program, self.limits, timeout_s, mounts, max_reply_bytes, terminal)
+        spec = StageSpec(
+            name, program, self.limits, timeout_s, mounts, max_reply_bytes, terminal, self._cpus
+        )
         if self.before_stage:
             self.before_stage(spec)
         self.check_inputs()
@@ -296,6 +323,7 @@ class Job(Generic[R]):
                 self.watch.look(after_own_links=True)
                 try:
                     yield stage
+                    self._check_total()
                 finally:
                     self.watch.look()
         finally:
@@ -354,7 +382,8 @@ def execute(
         job: Job[Any] = Job(task, request, runner, progress, out, lender)
         try:
             job.save()
-            _drive(drive or find_kind(task.kind).drive, task, job)
+            with job.held:
+                _drive(drive or find_kind(task.kind).drive, task, job)
         except _AlreadyJudged:
             if (
                 out / CHECKPOINT

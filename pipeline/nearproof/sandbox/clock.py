@@ -19,6 +19,8 @@ class Spent:
     cpu_s: float = 0
     lost_s: float = 0
     """In which other programs, the hypervisor or a shortage of memory kept the stage waiting."""
+    others_s: float = 0
+    """What those took from each of its CPUs on average, whether or not the stage wanted it."""
     host_late_s: float = 0
     """In which nearproof itself, outside the stage, was stopped or waiting for a CPU."""
 
@@ -35,7 +37,7 @@ class Clock:
         self._driver = Path(f"/proc/self/task/{threading.get_native_id()}/schedstat")
         self._waited_before_s = self._driver_waited_s()
         self._unheard_s = self._heard_at = self._metered_at = 0.0
-        self._meter = (0.0, 0.0)
+        self._meter = (0.0, 0.0, 0.0)
         self.restart(timeout_s)
 
     def restart(self, timeout_s: float) -> None:
@@ -50,7 +52,7 @@ class Clock:
             *self._meter, self._unheard_s + self._driver_waited_s() - self._waited_before_s
         )
 
-    def hear(self, sent_at: float, meter: tuple[float, float] | None) -> None:
+    def hear(self, sent_at: float, meter: tuple[float, float, float] | None) -> None:
         """A report of the supervisor, whose monotonic clock is the host's."""
         now = time.monotonic()
         self._unheard_s += max(0, now - max(sent_at, self._heard_at))

@@ -3,9 +3,10 @@
 import ctypes
 import mmap
 import os
+import shutil
 import stat
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -78,9 +79,22 @@ def run_tool(*command: str | Path) -> str:
 
 def evict_folder(folder: Path) -> None:
     """Put its files on the disk, and out of the page cache."""
-    for path, _ in regular_files(folder):
+    reset_page_cache([folder], 0)
+
+
+def reset_page_cache(paths: Iterable[Path], room_bytes: int) -> None:
+    """Leaves nothing there of what an earlier stage chose to read. Files and folders are evicted,
+    and then read again whole if they all fit in `room_bytes`."""
+    files: list[tuple[Path, int]] = []
+    for path in map(Path.resolve, paths):
+        files += [(path, path.stat().st_size)] if path.is_file() else regular_files(path)
+    fits = sum(size for _, size in files) < room_bytes
+    for path, _ in files:
         with suppress(PermissionError):  # then the stage cannot read it either
             evict(path)
+            if fits:
+                with path.open("rb") as file, Path(os.devnull).open("wb") as nowhere:
+                    shutil.copyfileobj(file, nowhere, 1 << 20)
 
 
 def evict(path: Path) -> None:

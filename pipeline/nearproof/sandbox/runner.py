@@ -12,6 +12,7 @@ from typing import Protocol
 
 from nearproof.errors import InputError
 from nearproof.progress import Progress
+from nearproof.sandbox.cpus import usable_cpus
 from nearproof.spec.limits import Host, Limits
 from nearproof.spec.own_code import OwnCode
 
@@ -38,6 +39,12 @@ class StageSpec:
     max_reply_bytes: int = 64 << 20
     terminal: bool = False
     """Whether the program gets a terminal in place of the log. See `Stage.attach`."""
+    claimed_cpus: tuple[int, ...] = ()
+    """From `claim_cpus`. A stage that is not timed needs none."""
+
+    @property
+    def cpus(self) -> Sequence[int]:
+        return self.claimed_cpus or usable_cpus()[: self.limits.threads]
 
 
 @dataclass(frozen=True)

@@ -141,10 +141,6 @@ class Stage:
         self.restart_clock(timeout_s)
         self._monitor.clock.subject = f"The {phase}"
 
-    def extend_clock(self) -> None:
-        """Give the present time limit again, in full."""
-        self.restart_clock(self._monitor.clock.timeout_s)
-
     def credit_clock(self, seconds: float) -> None:
         """Add to the present time limit, for work that was our choice and not the entry's."""
         self._monitor.clock.credit(seconds)

@@ -1,6 +1,8 @@
 """Has a class entry load, build and answer in one stage, on the host's clock alone."""
 
+import json
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,16 +15,19 @@ from pydantic import BaseModel
 
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError, InvalidOutput
+from nearproof.kinds.graph.answers import Block, checked, write_graph
 from nearproof.kinds.graph.data import GraphData, row_blocks
 from nearproof.kinds.graph.rules import GraphTask
+from nearproof.kinds.graph.tally import Tally
 from nearproof.neighbours.calls import Calls
 from nearproof.neighbours.driver.inputs import take_inputs
-from nearproof.neighbours.driver.timing import least_seconds
-from nearproof.neighbours.laps import Lap
-from nearproof.neighbours.record import SearchJob
+from nearproof.neighbours.driver.verdict import make_judge
+from nearproof.neighbours.judge.answers import numbering_hint
+from nearproof.neighbours.record import SearchJob, SearchProbe
+from nearproof.neighbours.timing.laps import Attempt
+from nearproof.neighbours.timing.stopwatch import Stopwatch, Timing
 from nearproof.runs.folder import SUBMITTED
-from nearproof.sandbox.clock import Spent
-from nearproof.sandbox.files import evict
+from nearproof.sandbox.files import reset_page_cache
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.session import Stage, parse_fields
 from nearproof.spec.submission import Params, Submission
@@ -37,43 +42,11 @@ class _Graphed(BaseModel):
 
 
 @dataclass(frozen=True)
-class Span:
-    """A stretch of the host's clock."""
-
-    seconds: float
-    cpu_s: float
-    lost_s: float
-    """The most of it that a busy machine can be to blame for."""
-
-    @classmethod
-    def between(cls, start: tuple[float, Spent], end: tuple[float, Spent]) -> "Span":
-        seconds, spent = end[0] - start[0], end[1] - start[1]
-        return cls(seconds, spent.cpu_s, min(seconds, spent.lost_s + spent.host_late_s))
-
-    def __add__(self, other: "Span") -> "Span":
-        return Span(*(value + vars(other)[name] for name, value in vars(self).items()))
-
-
-@dataclass(frozen=True)
 class GraphAnswer:
-    build: Span
-    """From before the submission was imported until it had listed its probes."""
-    own: Span
-    """From then, or from the call if it is not the first, until the last id had come."""
-    threads: int
+    timing: Timing
+    """The build's time, and that from the call until the last id had come."""
     blocks: Iterator[tuple[range, Array | None, Array]]
     """Rows, their distances and their ids. They can be read once."""
-
-    @property
-    def total(self) -> Span:
-        return self.build + self.own
-
-    @property
-    def lap(self) -> Lap:
-        total = self.total
-        return Lap(
-            total.seconds, least_seconds(total.seconds, total.lost_s, total.cpu_s, self.threads)
-        )
 
 
 class GraphBuilder:
@@ -85,7 +58,7 @@ class GraphBuilder:
         self.job, self.submission = job, submission
         self.task, data = take_inputs(task, job, submission.name, source)
         assert isinstance(data, GraphData)
-        self.data = data
+        self.data, self.files = data, make_judge(self.task, job, data, submission.name).files
         if data.listed:
             job.watch.add(data.listed.matrix.location.path)
         job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
@@ -94,9 +67,9 @@ class GraphBuilder:
     def built(self, stage_name: str) -> Iterator["LiveGraph"]:
         """In a new container, which has nothing that an earlier one wrote."""
         job, vectors = self.job, self.data.base.path
-        mounts = job.mounts(stage_name, submission=job.out / SUBMITTED, dataset=vectors)
+        mounts = job.mounts("build", submission=job.out / SUBMITTED, dataset=vectors)
         # Whatever the memory limit: loading counts, and cached pages could betray the sample.
-        evict(vectors.resolve())
+        reset_page_cache([mount.source for mount in mounts.values()], 0)
         with job.stage(stage_name, PROGRAM, job.limits.build_timeout_s, mounts) as stage:
             yield LiveGraph(self, stage)
 
@@ -105,35 +78,61 @@ class LiveGraph:
     """A stage that has built the submission's index."""
 
     def __init__(self, builder: GraphBuilder, stage: Stage) -> None:
-        self._stage, self._job, self._data = stage, builder.job, builder.data
+        self.stage, self._job, self._data = stage, builder.job, builder.data
+        self._builder, self.hint = builder, ""
         job, paths = builder.job, stage.paths
         calls = Calls(stage.request, builder.task, builder.submission)
         base = replace(builder.data.base, path=Path(paths["dataset"]))
         stage.receive()  # the prelude is waiting
         job.progress("Loading and building", 0, None)
-        started = self._start()
+        # The entry could work on between two readings, so one watch runs until its first answer.
+        self._stopwatch: Stopwatch | None = Stopwatch(stage)
         stage.send(Message("go"))
         opened = calls.open(
             Path(paths["submission"]), paths["scratch"], base, job.limits, job.request.seed
         )
         self.probes = calls.build().probes
-        built = self._stop()
-        self._build = Span.between(started, built)
-        # The entry could work on between two readings, so its first answer has no gap before it.
-        self._running_since: tuple[float, Spent] | None = built
+        self._build = Timing(self._stopwatch.seconds, 0, False)
         stage.begin("graph step", job.time_left(job.limits.search_timeout_s))
         if opened.warning:
             job.note(opened.warning[:400])
 
+    def attempt(self, number: int, params: Params, *, writes: bool) -> Attempt:
+        job, data, files = self._job, self._data, self._builder.files
+        tally = Tally(data, self._builder.task.scoring.edition)
+        with self.answer(params) as answer:
+            seconds, build_s = answer.timing.seconds, self._build.seconds
+
+            def counted() -> Iterator[Block]:
+                for rows, distances, ids in checked(answer.blocks, data.base, data.metric):
+                    tally.add(rows, ids)
+                    yield rows, distances, ids
+
+            if writes:
+                job.record.buildtime = build_s
+                about = files.metadata(json.dumps(params), build_s, seconds - build_s)
+                path = job.out / files.file(number)
+                write_graph(path, (data.base.rows, data.k), counted(), about)
+            else:
+                deque(counted(), maxlen=0)
+            probe = tally.probe(str(files.file(number)), params, seconds)
+            self.hint = self.hint or numbering_hint(tally.sampled_ids, data)
+        timed = {"number": number, "host_querytime": seconds, "lost_s": answer.timing.lost_s}
+        kept = SearchProbe.model_validate(timed | probe.model_dump())
+        return Attempt(kept, answer.timing.is_disturbed)
+
     @contextmanager
     def answer(self, params: Params) -> Iterator[GraphAnswer]:
         """The arrays wait on disk. What the caller then does is not held against the time limit."""
-        started, self._running_since = self._running_since or self._start(), None
+        first, self._stopwatch = self._stopwatch, None
         with TemporaryFile(dir=self._job.out) as ids, TemporaryFile(dir=self._job.out) as distances:
-            reply = self._stage.request(Message("graph", {"params": params}))
+            stopwatch = first or Stopwatch(self.stage)
+            reply = self.stage.request(Message("graph", {"params": params}))
             has_distances = parse_fields(_Graphed, reply).has_distances
             self._fetch("ids", ids)
-            own = Span.between(started, self._stop())
+            timing = stopwatch.stop()
+            if first:
+                self._build = replace(timing, seconds=self._build.seconds)
             if has_distances:
                 self._fetch("distances", distances)
             blocks = (
@@ -141,24 +140,17 @@ class LiveGraph:
                 for rows in row_blocks(self._data.base.rows, self._data.k)
             )
             judged_from = time.perf_counter()
-            self._stage.credit_clock(_JUDGING_S)
-            yield GraphAnswer(self._build, own, self._job.limits.threads, blocks)
-            self._stage.credit_clock(time.perf_counter() - judged_from - _JUDGING_S)
+            self.stage.credit_clock(_JUDGING_S)
+            yield GraphAnswer(timing if first else self._build + timing, blocks)
+            self.stage.credit_clock(time.perf_counter() - judged_from - _JUDGING_S)
 
     def _fetch(self, name: str, spool: IO[bytes]) -> None:
         for rows in row_blocks(self._data.base.rows, self._data.k):
             asked = Message("rows", {"name": name, "start": rows.start, "stop": rows.stop})
-            values = self._stage.request(asked).arrays.get("values")
+            values = self.stage.request(asked).arrays.get("values")
             if values is None or values.shape != (len(rows), self._data.k):
                 raise InvalidOutput(
                     f"The stage did not send the {name} of the rows from {rows.start}."
                 )
             np.save(spool, values)
         spool.seek(0)
-
-    def _start(self) -> tuple[float, Spent]:
-        spent = self._stage.spent()
-        return time.perf_counter(), spent
-
-    def _stop(self) -> tuple[float, Spent]:
-        return time.perf_counter(), self._stage.spent()

@@ -5,7 +5,6 @@ from pathlib import Path
 from time import perf_counter
 
 from nearproof.data.vectors import Array
-from nearproof.kinds.graph import recheck
 from nearproof.kinds.graph.answers import checked, write_graph
 from nearproof.kinds.graph.data import row_blocks
 from nearproof.kinds.graph.driver import drive
@@ -15,6 +14,7 @@ from nearproof.kinds.graph.rules import GraphTask
 from nearproof.kinds.graph.tuning import tune_graph
 from nearproof.neighbours.export.standalone import Standalone
 from nearproof.neighbours.kind import NeighbourKind
+from nearproof.neighbours.timing.laps import RECHECK
 from nearproof.paths import TASKS
 from nearproof.runs.kind import Slots
 from nearproof.runs.ranking import COLUMNS, COSTS, Rule
@@ -38,9 +38,7 @@ class GraphKind(NeighbourKind[GraphTask]):
         return TASKS / "sisap26-task1" / "submission"
 
     def stages(self, task: GraphTask) -> dict[str, Slots]:
-        return {
-            name: {"submission": False, "dataset": False} for name in ("build", *recheck.STAGES)
-        }
+        return {name: {"submission": False, "dataset": False} for name in ("build", RECHECK)}
 
     def ranking(self, task: GraphTask) -> Rule:
         gate = f"recall@{task.k} of {task.scoring.recall_gate:g}"

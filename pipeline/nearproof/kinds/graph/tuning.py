@@ -34,7 +34,7 @@ def tune_graph(task: GraphTask, job: SearchJob, private_rows: int) -> Tuned:
                 blocks = checked(answer.blocks, data.base, data.metric)
                 ids = np.concatenate([ids[sampled_in(data, rows)] for rows, _, ids in blocks])
             hits = columns_in(data.truth.ids[:, : data.k], ids) >= 0
-            return hits.mean(axis=1), answer.total.seconds
+            return hits.mean(axis=1), answer.timing.seconds
 
         def measure(half: Array, params: Params) -> Trial:
             recalls, seconds = graph(json.dumps(params))

@@ -3,22 +3,20 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import numpy as np
-
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError
 from nearproof.kinds.search.driver.class_entry import drive
 from nearproof.kinds.search.export import frontier, sisap
 from nearproof.kinds.search.rules import SearchTask
 from nearproof.kinds.search.tuning.driver import tune_search
-from nearproof.neighbours.calls import WARM_UP_QUERIES
 from nearproof.neighbours.export.standalone import Standalone
 from nearproof.neighbours.judge.scores import score_point
 from nearproof.neighbours.judge.validation import validate_searches
 from nearproof.neighbours.kind import NeighbourKind
 from nearproof.neighbours.record import SearchRecord
-from nearproof.neighbours.scoring import RecallGated, ScoreFirstProbe
-from nearproof.neighbours.spaces import space_of
+from nearproof.neighbours.scoring import ScoreFirstProbe
+from nearproof.neighbours.timing.laps import RECHECK
+from nearproof.neighbours.warm_up import warm_up_queries
 from nearproof.paths import TASKS
 from nearproof.runs.export import Exported, ExportOrder, checked, drafted
 from nearproof.runs.kind import Slots
@@ -48,7 +46,7 @@ class SearchKind(NeighbourKind[SearchTask]):
         dataset = {"dataset": False} if task.dataset_in_search else {}
         searching = {"submission": False, **dataset, "index": False}
         building = {"submission": False, "dataset": False, "index": True}
-        return {"build": building, "search": searching, "recheck": searching}
+        return {"build": building, "search": searching, RECHECK: searching}
 
     def ranking(self, task: SearchTask) -> Rule:
         scoring, rate = task.scoring, "queries_per_s"
@@ -68,8 +66,8 @@ class SearchKind(NeighbourKind[SearchTask]):
         rates, probe = super().interval(task, record), record.counted
         if not (rates and probe and isinstance(task.scoring, ScoreFirstProbe)):
             return rates
-        if not isinstance(task.scoring.tiers[task.scoring.tier], RecallGated):
-            return None  # within a latency gate, the time does not move the score
+        if not task.scoring.ranks_by_time:
+            return None
         low, high = (
             score_point(task.scoring, probe.recall or 0, 1000 / rate).score or 0 for rate in rates
         )
@@ -121,8 +119,7 @@ class SearchKind(NeighbourKind[SearchTask]):
         about: Callable[[float], Metadata],
     ) -> None:
         assert alone.base and queries is not None
-        count, random = min(WARM_UP_QUERIES, len(queries)), np.random.default_rng(0)
-        warm_up = space_of(alone.base).warm_up(alone.base, queries, count, random)
+        warm_up = warm_up_queries(alone.base, queries, seed=0)
         distances, ids, seconds = alone.search(warm_up, queries, params)
         write_result(path, ids, distances, about(seconds), "2025")
 

@@ -63,7 +63,6 @@ def _describe(task: NeighbourTask, job: SearchJob) -> Described:
     job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
     mounts = {"submission": Mount(job.out / SUBMITTED)}
     with job.stage("describe", PROGRAM, _TIMEOUT_S, mounts) as stage:
-        stage.request(Message("end"))  # of the prelude
         file, scratch = f"{stage.paths['submission']}/{submission.file}", stage.paths["scratch"]
         fields = {"file": file, "class_name": submission.class_name, "scratch": scratch}
         reply = stage.request(Message("describe", {**fields, "methods": task.answering_methods}))

@@ -26,12 +26,6 @@ Array = NDArray[Any]
 _DONE = Message("done")
 
 
-def prelude(channel: Channel) -> None:
-    """Lets the host measure the hand-over."""
-    serve(channel)
-    channel.send(_DONE)
-
-
 def serve(channel: Channel) -> None:
     answer_until_end(channel, _Served(channel))
 
@@ -163,7 +157,7 @@ class Searcher:
 
 
 class _Served(Searcher):
-    """Adds the exchanges that the host times. Each ends with a request for the `distances`."""
+    """Adds the exchange that the host times. It ends with a request for the `distances`."""
 
     def __init__(self, channel: Channel) -> None:
         super().__init__(progress_to(channel))
@@ -175,12 +169,6 @@ class _Served(Searcher):
         found = self.search(self._await_queries(shape), params)
         self._held |= found.arrays
         return Message(found.kind, found.fields, {"ids": found.arrays["ids"]})
-
-    def echo(self, shape: list[int], k: int, count: int | None = None) -> Message:
-        """A search that takes no time, by which the host measures the hand-over."""
-        ids = np.ones((count or shape[0], k), np.int64)
-        self._await_queries(shape)
-        return Message("found", {"seconds": 0}, {"ids": ids})
 
     def distances(self) -> Message:
         held, self._held = self._held, {}

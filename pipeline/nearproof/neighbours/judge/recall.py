@@ -9,7 +9,6 @@ from nearproof.data.vectors import Array, distance_scale, distances_to
 
 _TIE_TOLERANCE = 1e-6
 _Z_95 = 1.959964
-RECALL_DRIFT, STANDARD_ERRORS = 0.01, 4
 
 
 def columns_in(ids: Array, truth_ids: Array) -> Array:
@@ -53,10 +52,6 @@ def tie_aware_recall(ids: Array, dataset: Dataset) -> float:
     measured = distances_to(dataset.base, dataset.queries[open_ended], rows, dataset.metric)
     hits[open_ended] |= measured[:, 1:] <= tie_limits(measured[:, :1], dataset)
     return float(hits.sum() / hits.size)
-
-
-def allowed_loss(standard_error: float) -> float:
-    return RECALL_DRIFT + STANDARD_ERRORS * standard_error
 
 
 def _interval(recalls: Array) -> tuple[float, float]:

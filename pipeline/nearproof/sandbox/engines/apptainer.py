@@ -16,8 +16,9 @@ from tempfile import TemporaryDirectory
 from nearproof.errors import MachineError
 from nearproof.paths import MOUNT_ROOT
 from nearproof.progress import Progress
+from nearproof.sandbox.cpus import usable_cpus
 from nearproof.sandbox.engines import CONNECT_PATIENCE_S, NoEngine, installation
-from nearproof.sandbox.engines.local import LocalRunner, usable_cpus
+from nearproof.sandbox.engines.local import LocalRunner
 from nearproof.sandbox.engines.process import supervisor_process
 from nearproof.sandbox.runner import Environment, Mount, Runner, Sandbox, StageSpec
 from nearproof.spec.limits import Host, Limits
@@ -74,10 +75,10 @@ class ApptainerRunner(Runner):
             control.mkdir()
             mounts = {paths[key]: mount for key, mount in spec.mounts.items()}
             mounts[_CONTROL] = Mount(control)
-            command = self._command(Path(folder), mounts, spec.limits, self._controllers)
+            command = self._command(Path(folder), mounts, spec.limits, spec.cpus, self._controllers)
             command += ["-m", "nearproof.sandbox.guest", f"{_CONTROL}/socket"]
             command.append(str(CONNECT_PATIENCE_S))
-            with supervisor_process(command, spec.limits.threads, self._environment) as death:
+            with supervisor_process(command, spec.cpus, self._environment) as death:
                 yield Sandbox(control / "socket", paths, contained=True, death=death)
 
     @cached_property
@@ -85,7 +86,7 @@ class ApptainerRunner(Runner):
         """Those that this user is given. Apptainer refuses to start with a limit on any other."""
         for controllers in (("memory", "cpu", "cpuset"), ("memory", "cpu"), ("memory",), ()):
             with TemporaryDirectory(prefix="nearproof-") as folder:
-                command = self._command(Path(folder), {}, _TRIAL, controllers)
+                command = self._command(Path(folder), {}, _TRIAL, usable_cpus()[:1], controllers)
                 trial = self._call([*command, "-c", "import nearproof.sandbox.guest.supervisor"])
             if trial.returncode == 0:
                 return controllers
@@ -105,7 +106,12 @@ class ApptainerRunner(Runner):
             raise MachineError(f"Apptainer did not answer within {_TRIAL_TIMEOUT_S} s") from None
 
     def _command(
-        self, folder: Path, own: Mapping[str, Mount], limits: Limits, controllers: Sequence[str]
+        self,
+        folder: Path,
+        own: Mapping[str, Mount],
+        limits: Limits,
+        cpus: Sequence[int],
+        controllers: Sequence[str],
     ) -> list[str]:
         """Starts Python in a root that is made in `folder`, and holds nothing but mount points."""
         root, empty = folder / "root", folder / "empty"
@@ -117,21 +123,27 @@ class ApptainerRunner(Runner):
         _make_root(root, mounts)
         variables = installation.environment()
         return [
-            *(self._program, "--quiet", "exec", *_ISOLATION, *_limit_options(limits, controllers)),
+            *(
+                self._program,
+                "--quiet",
+                "exec",
+                *_ISOLATION,
+                *_limit_options(limits, cpus, controllers),
+            ),
             *(f"--mount={_mount_option(target, mount)}" for target, mount in mounts.items()),
             *(str(root), "/usr/bin/env", *(f"{name}={value}" for name, value in variables.items())),
             *(sys.executable, "-B", "-P"),
         ]
 
 
-def _limit_options(limits: Limits, controllers: Sequence[str]) -> list[str]:
+def _limit_options(limits: Limits, cpus: Sequence[int], controllers: Sequence[str]) -> list[str]:
     """The one place where limits become Apptainer's options."""
     options = ["--nv"] if limits.gpus else []
     if "memory" in controllers:  # systemd hands out `pids` with it
         options += [f"--memory={limits.memory_bytes}", f"--memory-swap={limits.memory_bytes}"]
         options.append(f"--pids-limit={limits.pids}")
     if "cpuset" in controllers:
-        options.append(f"--cpuset-cpus={','.join(map(str, usable_cpus()[: limits.threads]))}")
+        options.append(f"--cpuset-cpus={','.join(map(str, cpus))}")
     if "cpu" in controllers and ("cpuset" not in controllers or limits.cpus < limits.threads):
         options.append(f"--cpus={limits.cpus:g}")
     return options

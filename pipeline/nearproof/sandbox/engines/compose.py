@@ -6,11 +6,12 @@ shared folder that has no hard links, it is copied.
 """
 
 import math
+import re
 import select
 import shutil
 import socket
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -29,6 +30,8 @@ from nearproof.spec.limits import Host
 from nearproof.spec.own_code import OwnCode
 
 CONTROL = "control"
+RESTARTED = "recheck"
+"""The stage that is opened again and again, each time in a container that has started anew."""
 CANNOT_COMPILE = "Compose cannot run an entry that compiles its own code: use `nearproof run`"
 _EXIT_TIMEOUT_S = 30
 _WEAKER_GUARANTEES = (
@@ -62,8 +65,11 @@ class ComposeRunner(Runner):
 
     name = "compose"
 
-    def __init__(self, services: Mapping[str, _Service], vectors: Path | None) -> None:
-        self._waiting, self._vectors = dict(services), vectors
+    def __init__(
+        self, services: Mapping[str, _Service], vectors: Path | None, stack: ExitStack
+    ) -> None:
+        self._waiting, self._vectors, self._stack = dict(services), vectors, stack
+        self._restarting: _Service | None = None
         first = next(iter(services.values()))
         self._offer, self._can_link = first.offer, _can_link(first.folder)
 
@@ -86,7 +92,7 @@ class ComposeRunner(Runner):
 
     @contextmanager
     def launch(self, spec: StageSpec) -> Iterator[Sandbox]:
-        service = self._waiting.pop(spec.name, None)
+        service = self._call(spec.name)
         if not service or not all((service.folder / key).is_dir() for key in spec.mounts):
             raise MachineError(f"docker-compose.yml has no service that fits the {spec.name} stage")
         with ExitStack() as stack:
@@ -104,6 +110,18 @@ class ComposeRunner(Runner):
                 death=lambda: Death("its service has ended") if service.has_ended() else None,
                 written_at={k: service.folder / k for k, m in spec.mounts.items() if m.writable},
             )
+
+    def _call(self, stage: str) -> _Service | None:
+        if not re.fullmatch(rf"{RESTARTED}(-\d+)?", stage):
+            return self._waiting.pop(stage, None)
+        self.meet_restarted()
+        self._restarting = self._waiting.pop(RESTARTED, None)
+        return self._restarting
+
+    def meet_restarted(self) -> None:
+        if self._restarting:
+            folder, self._restarting = self._restarting.folder, None
+            self._waiting[RESTARTED] = _meet(folder, self._stack)
 
     @contextmanager
     def _lend(self, mount: Mount, slot: Path) -> Iterator[str]:
@@ -151,7 +169,11 @@ def meet_services(
 ) -> Iterator[ComposeRunner]:
     """Wait for the service of each stage. Those that are not called end with this block."""
     with ExitStack() as stack:
-        yield ComposeRunner({name: _meet(path, stack) for name, path in folders.items()}, vectors)
+        services = {name: _meet(path, stack) for name, path in folders.items()}
+        runner = ComposeRunner(services, vectors, stack)
+        yield runner
+        with suppress(MachineError):  # it is met only to be sent away
+            runner.meet_restarted()
 
 
 def _meet(folder: Path, stack: ExitStack) -> _Service:

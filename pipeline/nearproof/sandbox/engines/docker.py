@@ -21,7 +21,6 @@ from nearproof.paths import MOUNT_ROOT
 from nearproof.progress import Progress
 from nearproof.sandbox.engines import CONNECT_PATIENCE_S
 from nearproof.sandbox.engines.connection import connect, unreachable
-from nearproof.sandbox.engines.local import usable_cpus
 from nearproof.sandbox.engines.traits import read_traits
 from nearproof.sandbox.guest import portable
 from nearproof.sandbox.guest.packages import OWN_PREFIX
@@ -119,7 +118,7 @@ class DockerRunner:
         with TemporaryDirectory(prefix="nearproof-") as control:
             mounts.append(Mount(_CONTROL, control, "bind", read_only=True))
             labels = {OWNER_LABEL: owner, _NAMESPACE_LABEL: _pid_namespace()}
-            options = self._confinement(spec.limits) | {"labels": labels}
+            options = self._confinement(spec.limits, spec.cpus) | {"labels": labels}
             own = OwnContainer(self._client, self._own, name, spec, options) if self._own else None
             create = partial(
                 self._client.containers.create,
@@ -167,7 +166,7 @@ class DockerRunner:
             with self._faults(f"remove {name}"), contextlib.suppress(Timeout, APIError):
                 self._client.ping()
 
-    def _confinement(self, limits: Limits) -> dict[str, Any]:
+    def _confinement(self, limits: Limits, cpus: Sequence[int]) -> dict[str, Any]:
         """The one place where limits become Docker options."""
         options: dict[str, Any] = {
             "user": self.user,
@@ -187,7 +186,7 @@ class DockerRunner:
         # A quota alone lets a short search burst over every core, and then stalls it.
         pinned = "cpuset" in self._traits.controllers
         if pinned:
-            options["cpuset_cpus"] = ",".join(map(str, usable_cpus()[: limits.threads]))
+            options["cpuset_cpus"] = ",".join(map(str, cpus))
         if "cpu" in self._traits.controllers and (not pinned or limits.cpus < limits.threads):
             options["nano_cpus"] = int(limits.cpus * 1e9)
         if limits.gpus:

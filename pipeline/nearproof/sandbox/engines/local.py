@@ -9,9 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from nearproof.progress import Progress
+from nearproof.sandbox.cpus import usable_cpus
 from nearproof.sandbox.engines import CONNECT_PATIENCE_S
 from nearproof.sandbox.engines.process import supervisor_process
-from nearproof.sandbox.engines.process import usable_cpus as usable_cpus
 from nearproof.sandbox.runner import Environment, Runner, Sandbox, StageSpec
 from nearproof.spec.limits import Host
 
@@ -38,5 +38,5 @@ class LocalRunner(Runner):
             command = [sys.executable, "-B", "-P", "-m", "nearproof.sandbox.guest"]
             command += [str(socket_path), str(CONNECT_PATIENCE_S)]
             paths = {name: str(mount.source.resolve()) for name, mount in spec.mounts.items()}
-            with supervisor_process(command, spec.limits.threads) as death:
+            with supervisor_process(command, spec.cpus) as death:
                 yield Sandbox(socket_path, paths, contained=False, death=death)

@@ -10,14 +10,9 @@ from tempfile import TemporaryFile
 from nearproof.sandbox.runner import Death
 
 
-def usable_cpus() -> list[int]:
-    """The CPUs that stages are placed on: those that `taskset` or a scheduler left to us."""
-    return sorted(os.sched_getaffinity(0))
-
-
 @contextmanager
 def supervisor_process(
-    command: Sequence[str], cpus: int, environment: Mapping[str, str] | None = None
+    command: Sequence[str], cpus: Sequence[int], environment: Mapping[str, str] | None = None
 ) -> Iterator[Callable[[], Death | None]]:
     """Yields `Sandbox.death`."""
     with TemporaryFile() as output:
@@ -37,7 +32,7 @@ def supervisor_process(
             return Death(output.read().decode(errors="replace"))
 
         try:
-            os.sched_setaffinity(process.pid, usable_cpus()[:cpus])
+            os.sched_setaffinity(process.pid, cpus)
             yield death
         finally:
             if process.returncode is None:

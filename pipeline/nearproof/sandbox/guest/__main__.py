@@ -2,4 +2,4 @@ import sys
 
 from nearproof.sandbox.guest.supervisor import supervise
 
-supervise(sys.argv[1], *map(float, sys.argv[2:]))
+supervise(sys.argv[1], patience_s=float(sys.argv[2]))

@@ -18,44 +18,50 @@ _MOST_RIVALS = 50
 
 
 class Meter:
-    """Totals for all processes below this one. `lost_s` errs on the high side."""
+    """Totals for this process and all below it. `lost_s` errs on the high side."""
 
-    def __init__(self, proc: Path = Path("/proc")) -> None:
+    def __init__(self, cgroup_cpu_s: float = 0, proc: Path = Path("/proc")) -> None:
         self._proc = proc
         self._cpus = {f"cpu{number}" for number in os.sched_getaffinity(0)}
         self._threads: dict[str, tuple[float, float]] = {}
-        self._machine = self._read_machine()
-        self._seen_cpu_s = self._unseen_cpu_s = self.cpu_s = self.lost_s = 0.0
+        self._machine, self._used_s = self._read_machine(), cgroup_cpu_s or _own_cpu_s()
+        self.cpu_s = self.lost_s = self.others_s = 0.0
 
-    def update(self, is_near_memory_limit: bool = False) -> None:
+    def update(self, cgroup_cpu_s: float = 0, is_near_memory_limit: bool = False) -> None:
+        """No process can hide its CPU time from a cgroup. Without one, processes are added up."""
         before, self._machine = self._machine, self._read_machine()
-        elapsed, idle, stolen, stalled, metering = (
+        elapsed, idle, stolen, stalled = (
             now - then for now, then in zip(self._machine, before, strict=True)
         )
-        own, waited, unseen = self._read_stage()
-        others = max(0.0, len(self._cpus) * elapsed - idle - stolen - metering - own)
+        summed_s, ran, waited = self._read_stage()
+        used_s = cgroup_cpu_s or summed_s
+        own, self._used_s = max(0.0, used_s - self._used_s), used_s
+        # At its own limit, a stage's reclaim shows as the machine's memory pressure too.
+        stalled *= not is_near_memory_limit
+        others = len(self._cpus) * elapsed - idle - stolen - own
+        self.cpu_s += own
+        self.others_s += (others + stolen) / len(self._cpus) + stalled
+        others, lost = max(0.0, others), 0.0
         if own:
             # A thread takes its counters with it. A fair scheduler made it wait in proportion.
-            waited += unseen * min(others / own, _MOST_RIVALS)
-            stolen *= own / (own + others)
-        # At its own limit, a stage's reclaim shows as the machine's memory pressure too.
-        lost = min(waited, others) + stolen * bool(own) + stalled * (not is_near_memory_limit)
-        self.lost_s += min(lost, elapsed)
+            waited += max(0.0, own - ran) * min(others / (own + idle), _MOST_RIVALS)
+            lost = min(waited, others) + stolen * own / (own + others)
+        # That is CPU time, and a stage that keeps many CPUs busy makes it up in less.
+        self.lost_s += min(elapsed, lost * elapsed / max(elapsed, own + lost) + stalled)
 
     def _read_machine(self) -> tuple[float, ...]:
-        """The time, and the seconds that were idle, stolen, short of memory, and spent here."""
+        """The time, and the seconds that were idle, stolen and short of memory."""
         rows = (line.split() for line in read_text(self._proc / "stat").splitlines())
         ours = [row for row in rows if row[0] in self._cpus]
         idle = sum(int(row[4]) + int(row[5]) for row in ours) * _TICK_S
         stolen = sum(int(row[8]) for row in ours) * _TICK_S
         # The last line is `full`: the time in which all who wanted to run were stalled.
         stalled_us = read_text(self._proc / "pressure/memory").rpartition("total=")[2]
-        return time.monotonic(), idle, stolen, int(stalled_us or 0) / 1e6, time.process_time()
+        return time.monotonic(), idle, stolen, int(stalled_us or 0) / 1e6
 
     def _read_stage(self) -> tuple[float, float, float]:
-        """Since the last call: CPU time, run-queue wait, and the CPU time of threads now gone."""
-        spent = os.times()
-        total_s, threads = spent.children_user + spent.children_system, {}
+        """Its processes' CPU time. And since the last call, how long its threads ran and waited."""
+        total_s, threads = _own_cpu_s(), {}
         for process, its_threads in _descendants(self._proc / "self"):
             with suppress(OSError, IndexError):  # it has just gone
                 reaped = read_text(process / "stat").rpartition(")")[2].split()
@@ -63,16 +69,18 @@ class Meter:
             for thread in its_threads:
                 if counters := read_text(thread / "schedstat").split():
                     threads[thread.name] = int(counters[0]) / 1e9, int(counters[1]) / 1e9
-        waited = 0.0
+        threads["meter"] = time.process_time(), 0
+        ran = waited = 0.0
         for name, (ran_s, waited_s) in threads.items():
             ran_before, waited_before = self._threads.get(name, (0, 0))
-            self._seen_cpu_s += max(0, ran_s - ran_before)
+            ran += max(0, ran_s - ran_before)
             waited += max(0, waited_s - waited_before)
-        own = max(0.0, total_s - self.cpu_s)
-        self._threads, self.cpu_s = threads, self.cpu_s + own
-        unseen = max(0.0, self.cpu_s - self._seen_cpu_s - self._unseen_cpu_s)
-        self._unseen_cpu_s += unseen
-        return own, waited, min(unseen, own)
+        self._threads = threads
+        return total_s, ran, waited
+
+
+def _own_cpu_s() -> float:
+    return time.process_time() + sum(os.times()[2:4])
 
 
 def _descendants(root: Path) -> Iterator[tuple[Path, list[Path]]]:

@@ -30,7 +30,9 @@ _CONNECT_TIMEOUT_S = 120
 _PR_SET_DUMPABLE = 4
 
 
-def supervise(socket_path: str, patience_s: float = _CONNECT_TIMEOUT_S) -> NoReturn:
+def supervise(
+    socket_path: str, patience_s: float = _CONNECT_TIMEOUT_S, status: int = 0
+) -> NoReturn:
     watch, log, channel = (connect(socket_path, patience_s) for _ in range(3))
     orders = json.loads(watch.makefile("rb").readline())
     # A process that is not dumpable cannot be traced, nor its descriptors opened, by its own uid.
@@ -53,7 +55,7 @@ def supervise(socket_path: str, patience_s: float = _CONNECT_TIMEOUT_S) -> NoRet
     _watch(watch, worker, cgroup, orders["memory_bytes"], not in_force.get("memory_bytes"))
     if own := orders.get("own"):
         hand_back(own["owner"], own["folders"])
-    os._exit(0)
+    os._exit(status)
 
 
 def connect(path: str, patience_s: float = _CONNECT_TIMEOUT_S) -> socket.socket:
@@ -154,7 +156,7 @@ def _watch(
     woken, wake = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    over_cap, meter, asked, meter_due = False, Meter(), 0, 0.0
+    over_cap, meter, asked, meter_due = False, Meter(measure().cpu_s), 0, 0.0
     while not _has_ended(worker):
         usage = measure()
         _report(watch, usage=asdict(usage))
@@ -163,12 +165,13 @@ def _watch(
             break
         if asked or time.monotonic() > meter_due:
             before_s = time.process_time()
-            meter.update(usage.anonymous_bytes + usage.cache_bytes > 0.8 * memory_bytes)
+            is_near_limit = usage.anonymous_bytes + usage.cache_bytes > 0.8 * memory_bytes
+            meter.update(usage.cpu_s, is_near_limit)
             # It shares the stage's CPUs, so very many threads are read less often.
             meter_due = (
                 time.monotonic() + _METER_INTERVAL_S + 100 * (time.process_time() - before_s)
             )
-            _report(watch, meter=[meter.cpu_s, meter.lost_s], answers=asked)
+            _report(watch, meter=[meter.cpu_s, meter.lost_s, meter.others_s], answers=asked)
         ready, asked = select.select([watch.fileno(), woken], [], [], SAMPLE_INTERVAL_S)[0], 0
         if watch.fileno() in ready and not (asked := len(_receive(watch))):
             break

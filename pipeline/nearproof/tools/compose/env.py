@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from nearproof.data.cache import atomic_write
 from nearproof.data.formats import Location
 from nearproof.errors import InputError
 from nearproof.paths import cache_folder
@@ -92,10 +94,14 @@ def _prepare(task: Task, request: Request, progress: Progress) -> Settings:
 
 def update_env(path: Path, settings: Mapping[str, str | None]) -> None:
     """Set these variables, and keep the file's other lines."""
-    lines = path.read_text(encoding="utf-8-sig").splitlines() if path.exists() else []
+    text = path.read_text("utf-8-sig", "surrogateescape") if path.exists() else ""
+    lines = text.removesuffix("\n").split("\n") if text else []
     kept = [line for line in lines if line.partition("=")[0].strip() not in settings]
     new = [f"{name}={_quoted(value)}" for name, value in settings.items() if value]
-    path.write_text("\n".join([*kept, *new, ""]), encoding="utf-8")
+    with atomic_write(path.resolve()) as file:
+        if path.exists():
+            shutil.copymode(path, file.name)
+        file.write("\n".join([*kept, *new, ""]).encode(errors="surrogateescape"))
 
 
 def _quoted(value: str) -> str:

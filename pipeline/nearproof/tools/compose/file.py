@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jinja2 import StrictUndefined, Template
 
-from nearproof.sandbox.engines.compose import CONTROL
+from nearproof.sandbox.engines.compose import CONTROL, RESTARTED
 from nearproof.sandbox.images.base import PULLED_BASE
 from nearproof.spec.task import Task
 from nearproof.tools.compose import plan
@@ -24,7 +24,11 @@ def compose_file(tasks: Sequence[Task]) -> str:
         for task in tasks
         for stage in plan.stages(task)
     }
-    listed = {"tasks": list(tasks), "always": [t for t in tasks if not plan.is_optional(t)]}
+    listed = {
+        "restarted": RESTARTED,
+        "tasks": list(tasks),
+        "always": [t for t in tasks if not plan.is_optional(t)],
+    }
     return str(template.render(values | listed, controls=controls, plan=plan, services=services))
 
 

@@ -6,20 +6,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
-from nearproof.data import Dataset
-from nearproof.data.sparse import packed
+from nearproof.data.vectors import Array
+from nearproof.kinds.search.driver import exchange
 from nearproof.kinds.search.rules import SearchTask
-from nearproof.neighbours.calls import PROGRAM, WARM_UP_QUERIES, BuiltProbes, Calls, chosen_probes
-from nearproof.neighbours.driver import timing
-from nearproof.neighbours.driver.inputs import evict_inputs, take_inputs
-from nearproof.neighbours.laps import is_slower
-from nearproof.neighbours.record import SearchJob
-from nearproof.neighbours.spaces import space_of
-from nearproof.runs.folder import INDEX, SUBMITTED
-from nearproof.sandbox.files import cached_share, evict, remove
+from nearproof.neighbours.calls import PROGRAM, BuiltProbes, Calls, chosen_probes
+from nearproof.neighbours.driver.inputs import take_inputs
+from nearproof.neighbours.driver.verdict import make_judge, too_busy
+from nearproof.neighbours.judge.answers import checked_ids
+from nearproof.neighbours.judge.probes import measure
+from nearproof.neighbours.judge.reference import Reference
+from nearproof.neighbours.record import SearchJob, SearchProbe
+from nearproof.neighbours.timing.laps import RECHECK, Attempt
+from nearproof.neighbours.warm_up import warm_up_queries
+from nearproof.runs.folder import CHECKPOINT, INDEX, SUBMITTED
+from nearproof.sandbox.files import cached_share, evict, remove, reset_page_cache
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.outcome import Failure
 from nearproof.sandbox.session import Stage
@@ -27,12 +27,8 @@ from nearproof.spec.submission import Params, Submission
 from nearproof.spec.units import format_duration
 
 _SAVING = "both save(folder) and a classmethod load(folder, xb)"
-_MOST_REPEATS = 12
-"""In one stage. On a machine that stays busy, more would only make the run longer."""
-_WORTH_A_REPEAT_S = 0.05
 _FREE_WARM_UP_S = 0.1
 _TOLERATED_CACHED_SHARE = 0.01
-_QUOTA_PERIOD_S = 0.1  # a fraction of a CPU is a quota, which can stall a hand-over this long
 
 
 class Indexer:
@@ -47,11 +43,12 @@ class Indexer:
             chosen_probes(submission.probes, job.request.probes)
         self.job, self.submission = job, submission
         self.task, self.data = take_inputs(task, job, submission.name, source)
-        self.warm_up = _warm_up_vectors(self.data, job.request.seed)
+        self.judge = make_judge(self.task, job, self.data, submission.name)
+        self.warm_up = warm_up_queries(self.data.base, self.data.queries, job.request.seed)
         job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
         built = self._built_probes = job.kept_build(BuiltProbes)
         self.is_saved = built is not None
-        self._build_lost_s = sum(stage.lost_s or 0 for stage in job.record.stages)
+        self._charged_s = 0.0
         lender = job.record.built_by
         # `tune` builds without asking for probes, and so records only the empty one.
         is_in_doubt = lender and built and (lender.changes or built.probes in ([], [{}]))
@@ -65,7 +62,7 @@ class Indexer:
         job = self.job
         if not self.is_saved:
             folder = job.new_folder(INDEX)
-            with self._stage("build", job.limits.build_timeout_s) as index:
+            with self._stage("build", "build", job.limits.build_timeout_s) as index:
                 built = self._build(index)
                 if not index.saves:
                     job.note(f"It built and searched in one stage, for lack of {_SAVING}.")
@@ -76,36 +73,39 @@ class Indexer:
                 index.calls.save(index.stage.paths["index"])
             job.keep_build(built, folder)
             self.is_saved = True
-        with self.loaded("search") as index:
-            yield index
-
-    @contextmanager
-    def loaded(self, stage_name: str) -> Iterator["LiveIndex"]:
-        with self._stage(stage_name, self.job.limits.search_timeout_s) as index:
-            self.job.progress("Loading the index", 0, None)
+        with self._stage("search", "search", job.limits.search_timeout_s) as index:
+            job.progress("Loading the index", 0, None)
             index.calls.load(index.stage.paths["index"])
             if self._may_have_new_probes:
                 self._ask_for_probes(index)
             yield index
 
     @contextmanager
-    def rebuilt(self, stage_name: str) -> Iterator["LiveIndex"]:
-        """What stands in for `loaded` where the index cannot be saved."""
-        remove(self.job.out / INDEX)  # the first stage could write there, and leave answers
-        (self.job.out / INDEX).mkdir()
-        with self._stage(stage_name, self.job.limits.build_timeout_s) as index:
-            self.job.progress("Building the index again", 0, None)
-            index.calls.build()
+    def restarted(self, name: str) -> Iterator["LiveIndex"]:
+        """The index in a new stage: as it was saved before any query came, or else built again."""
+        limits = self.job.limits
+        if not self.is_saved:
+            remove(self.job.out / INDEX)  # the first stage could write there, and leave answers
+            (self.job.out / INDEX).mkdir()
+        timeout_s = limits.search_timeout_s if self.is_saved else limits.build_timeout_s
+        with self._stage(name, RECHECK, timeout_s) as index:
+            if self.is_saved:
+                index.calls.load(index.stage.paths["index"])
+            else:
+                index.calls.build()
+                index.stage.restart_clock(limits.search_timeout_s)
             yield index
 
     @contextmanager
-    def _stage(self, name: str, timeout_s: float) -> Iterator["LiveIndex"]:
-        out, base = self.job.out, self.data.base.path
-        sources = {"submission": out / SUBMITTED, "dataset": base, "index": self.job.index_folder}
-        mounts = self.job.mounts(name, **sources)
+    def _stage(self, name: str, role: str, timeout_s: float) -> Iterator["LiveIndex"]:
+        job, base = self.job, self.data.base.path
+        sources = {"submission": job.out / SUBMITTED, "dataset": base, "index": job.index_folder}
+        mounts = job.mounts(role, **sources)
         reply_bytes = (64 << 20) + 16 * len(self.data.queries) * self.task.k
-        evict_inputs(self.job, base)
-        with self.job.stage(name, PROGRAM, timeout_s, mounts, reply_bytes) as stage:
+        # Cached pages cost a stage nothing, so it gets them only where it may have all memory.
+        room_bytes = 0 if job.limits.memory_is_rule else job.limits.memory_bytes
+        reset_page_cache([mount.source for mount in mounts.values()], room_bytes)
+        with job.stage(name, PROGRAM, timeout_s, mounts, reply_bytes) as stage:
             yield LiveIndex(self, stage)
 
     def _build(self, index: "LiveIndex") -> BuiltProbes:
@@ -116,17 +116,24 @@ class Indexer:
         started = time.perf_counter()
         built = index.calls.build()
         self.job.record.buildtime = time.perf_counter() - started
-        self._build_lost_s = index.stage.spent().lost_s
         self._choose_probes(built)
         return built
 
-    def add_to_build(self, seconds: float) -> None:
-        record, allowed_s = self.job.record, self.job.limits.build_timeout_s
+    def add_to_build(self, warm_ups_s: float, stage: Stage) -> None:
+        """The build is charged the warm-ups of one stage: that in which they took the longest."""
+        if (seconds := warm_ups_s - self._charged_s) <= 0:
+            return
+        self._charged_s = warm_ups_s
+        job, record, allowed_s = self.job, self.job.record, self.job.limits.build_timeout_s
         record.buildtime = (record.buildtime or 0) + seconds
-        self.job.note("A warm-up took longer than a whole search. The excess counts as building.")
-        if record.buildtime - self._build_lost_s > allowed_s:
+        job.note("A warm-up took longer than a whole search. The excess counts as building.")
+        lost_s = stage.spent().lost_s + sum(each.lost_s or 0 for each in record.stages)
+        if record.buildtime - lost_s > allowed_s:
             limit = format_duration(allowed_s)
             raise Failure("timeout", f"With its warm-ups, the build ran past its {limit}.")
+        if record.buildtime > allowed_s:
+            remove(job.out / CHECKPOINT)
+            raise too_busy("The build", record.buildtime, lost_s)
 
     def _ask_for_probes(self, index: "LiveIndex") -> None:
         """Edited code may list other probes than the build did, if a loaded index can list any."""
@@ -149,14 +156,8 @@ class LiveIndex:
 
     def __init__(self, indexer: Indexer, stage: Stage) -> None:
         self.task, self.data, self.submission = indexer.task, indexer.data, indexer.submission
-        self.stage, self._job, self._warm_up = stage, indexer.job, indexer.warm_up
-        self._indexer, self.searches, self.repeats = indexer, 0, 0
-        self.dataset_cached_share: float | None = None
-        """What the page cache still held when the latest search began."""
-        shape, count = packed(self.data.queries).shape, len(self.data.queries)
-        self._handover_s = timing.measure_handover(stage, shape, self.task.k, count)
-        if self._job.limits.cpus < self._job.limits.threads:
-            self._handover_s += _QUOTA_PERIOD_S
+        self.stage, self._job, self._indexer = stage, indexer.job, indexer
+        self._is_cold, self._excess_s = self.task.cold_first_probe, 0.0
         self.calls, paths = Calls(stage.request, self.task, self.submission), stage.paths
         base = replace(self.data.base, path=Path(paths["dataset"])) if "dataset" in paths else None
         limits, seed = self._job.limits, self._job.request.seed
@@ -165,69 +166,55 @@ class LiveIndex:
             self._job.note(opened.warning[:400])
         self.saves = opened.saves
 
-    def search(
-        self, queries: NDArray[np.float32], params: Params, is_cold: bool = False
-    ) -> timing.Answer:
-        """One probe. It is repeated if the machine disturbed it, and the best attempt counts."""
-        first = best = self.search_once(queries, params, is_cold)
-        self._charge_warm_up(first)
-        for _ in range(timing.ATTEMPTS - 1):
-            if (
-                not best.is_disturbed
-                or best.lost_s < _WORTH_A_REPEAT_S
-                or self.repeats == _MOST_REPEATS
-            ):
-                break
-            self.repeats += 1
-            started = time.perf_counter()
-            self.stage.credit_clock(first.host_s)
-            again = self.search_once(queries, params)
-            self.stage.credit_clock(time.perf_counter() - started - first.host_s)
-            if again.seconds < best.seconds and _did_the_same_work(first, again):
-                best = again
-        return best
-
-    def search_once(
-        self, queries: NDArray[np.float32], params: Params, is_cold: bool = False
-    ) -> timing.Answer:
-        """Timed after a warm-up, unless `is_cold`, and with the dataset out of the page cache."""
-        before, started = self.stage.spent(), time.perf_counter()
-        if not is_cold:
-            self.calls.warm_up(self._warm_up, params)
-        took_s, spent = time.perf_counter() - started, self.stage.spent() - before
-        self._warm_up_s = took_s - spent.lost_s - spent.host_late_s
-        self._evict_dataset()
-        self.searches += 1
-        return timing.search(
-            self.stage, queries, params, self._handover_s, self._job.limits.threads
+    def attempt(self, number: int, params: Params, *, writes: bool) -> Attempt:
+        job, judge, is_cold, self._is_cold = self._job, self._indexer.judge, self._is_cold, False
+        answer = self.search(self.data.queries, params, is_cold)
+        job.check_inputs()
+        seconds = answer.timing.seconds
+        if writes:
+            times = {"buildtime_s": job.record.buildtime or 0, "querytime_s": seconds}
+            probe = judge.probe(number, params, answer.distances, answer.ids, **times)
+        else:
+            ids, reference = checked_ids(answer.ids, self.data), Reference.from_dataset(self.data)
+            probe = measure("", params, ids, seconds, reference)
+        kept = SearchProbe(
+            number=number,
+            claimed_querytime=answer.claimed_s,
+            host_querytime=seconds,
+            dataset_cached_share=self._cached_share,
+            lost_s=answer.timing.lost_s,
+            **probe.model_dump(),
         )
+        return Attempt(kept, answer.timing.is_disturbed)
 
-    def _charge_warm_up(self, answer: timing.Answer) -> None:
-        """A warm-up has fewer queries than a probe. If it takes longer, it has built something."""
-        if self._warm_up_s > answer.seconds + _FREE_WARM_UP_S:
-            self._indexer.add_to_build(self._warm_up_s - answer.seconds)
+    def search(self, queries: Array, params: Params, is_cold: bool = False) -> exchange.Answer:
+        """Timed after a warm-up, unless `is_cold`, and with the dataset out of the page cache."""
+        started = time.perf_counter()
+        if not is_cold:
+            self.calls.warm_up(self._indexer.warm_up, params)
+        warm_up_s = time.perf_counter() - started
+        self._cached_share = self._evict_dataset()
+        answer = exchange.search(self.stage, queries, params)
+        # A warm-up has fewer queries than a probe. If it takes longer, it has built something.
+        if warm_up_s > answer.timing.seconds + _FREE_WARM_UP_S:
+            self._excess_s += warm_up_s - answer.timing.seconds
+            self._indexer.add_to_build(self._excess_s, self.stage)
+        return answer
 
-    def _evict_dataset(self) -> None:
+    def single_query_ms(self, params: Params) -> float:
+        few = self.data.queries[: self.task.single_queries]
+        return exchange.single_query_ms(self.stage, few, params)
+
+    def _evict_dataset(self) -> float | None:
+        """Returns the share of it that stays in the page cache."""
         if not self._job.limits.memory_is_rule or "dataset" not in self.stage.paths:
-            return
+            return None
         self.stage.request(Message("unmap"))
         evict(self.data.base.path.resolve())
-        cached = self.dataset_cached_share = cached_share(self.data.base.path)
+        cached = cached_share(self.data.base.path)
         if cached and cached > _TOLERATED_CACHED_SHARE and self.task.vectors == "mapped":
             self._job.note(
                 "Part of the dataset could not be evicted, so its reads were measured from RAM: "
                 "a process has it mapped, or it is on a tmpfs."
             )
-
-
-def _did_the_same_work(first: timing.Answer, again: timing.Answer) -> bool:
-    """A repeat that is quicker than the machine explains has gained from the first attempt."""
-    unexplained_s = first.seconds - first.lost_s
-    return not is_slower(unexplained_s, again.seconds) and not is_slower(
-        first.spent.cpu_s, again.spent.cpu_s
-    )
-
-
-def _warm_up_vectors(dataset: Dataset, seed: int) -> NDArray[np.float32]:
-    count, random = min(WARM_UP_QUERIES, len(dataset.queries)), np.random.default_rng(seed)
-    return space_of(dataset.base).warm_up(dataset.base, dataset.queries, count, random)
+        return cached

@@ -17,10 +17,11 @@ from nearproof.data.metrics import declared_distance, needs_scaling
 from nearproof.data.prepare import prepare_base, read_queries, require_vectors
 from nearproof.data.vectors import Array
 from nearproof.errors import NearproofError
-from nearproof.neighbours.calls import WARM_UP_QUERIES, chosen_probes
+from nearproof.neighbours.calls import chosen_probes
 from nearproof.neighbours.export.standalone import Standalone, read_entry
 from nearproof.neighbours.guest.searcher import Searcher
 from nearproof.neighbours.judge.probes import ResultFiles
+from nearproof.neighbours.warm_up import WARM_UP_QUERIES
 from nearproof.progress import silent
 from nearproof.spec.submission import Probes
 

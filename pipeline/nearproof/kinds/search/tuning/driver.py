@@ -63,4 +63,4 @@ def _measure(
         _, ids = accept(answer.distances, answer.ids, half, recompute_distances=recompute)
     hits = columns_in(half.truth.ids[:, : half.k], ids) >= 0
     assured = assured_recall(hits.mean(axis=1), private)
-    return Trial(params, float(hits.mean()), assured, 1000 * answer.seconds / len(hits))
+    return Trial(params, float(hits.mean()), assured, 1000 * answer.timing.seconds / len(hits))

@@ -1,0 +1,55 @@
+"""Hands a stage its queries and takes its answer, on the host's clock."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from nearproof.data.sparse import packed
+from nearproof.data.vectors import Array
+from nearproof.neighbours.timing.stopwatch import Stopwatch, Timing
+from nearproof.sandbox.guest.channel import Message
+from nearproof.sandbox.memory_file import open_memory_file
+from nearproof.sandbox.outcome import Failure
+from nearproof.sandbox.session import Stage, parse_fields
+from nearproof.spec.submission import Params
+
+
+class _Claim(BaseModel):
+    seconds: float = Field(allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Answer:
+    ids: Array
+    distances: Array | None
+    timing: Timing
+    """From when the stage could first read a query until the last id was back."""
+    claimed_s: float
+    """The search call alone, by a clock that the entry can set."""
+
+
+def search(stage: Stage, queries: Array, params: Params) -> Answer:
+    """The queries wait in a file in memory, which the stage cannot reach until it is sent the
+    descriptor. So it cannot start early, and yet no copying falls between the host's readings."""
+    queries = np.ascontiguousarray(packed(queries), np.float32)
+    with open_memory_file("queries") as file:
+        file.write(queries.data)
+        file.flush()
+        stage.request(Message("race", {"shape": queries.shape, "params": params}))
+        stopwatch = Stopwatch(stage)
+        stage.send_file(file.fileno())
+        reply = stage.receive()
+        timing = stopwatch.stop()
+        distances = stage.request(Message("distances")).arrays.get("distances")
+        # These pages are charged to the host. A stage that kept them would have memory for free.
+        file.truncate(0)
+        file.truncate(queries.nbytes)
+    if "ids" not in reply.arrays:
+        raise Failure("invalid_output", "The search stage answered without ids.")
+    return Answer(reply.arrays["ids"], distances, timing, parse_fields(_Claim, reply).seconds)
+
+
+def single_query_ms(stage: Stage, queries: Array, params: Params) -> float:
+    asked = Message("search_singly", {"params": params}, {"queries": packed(queries)})
+    return parse_fields(_Claim, stage.request(asked)).seconds / len(queries) * 1000

@@ -1,1 +1,0 @@
-"""Tests whether the winning probe remembered its answers: evidence, then a decision."""
