@@ -42,7 +42,7 @@ BUILD_AND_SEARCH = """
     [
         ("mapped", (45_000, 768), np.float16, 64 * MIB, 54),
         ("whole", (50_000, 256), np.float32, 48 * MIB, 256),
-        ("in parts", (80_000, 128), np.float32, 80 * MIB, 256),
+        ("in parts", (80_000, 128), np.float32, 96 * MIB, 256),
         ("graph", (60_000, 128), np.float32, 80 * MIB, 256),
     ],
 )

@@ -45,7 +45,7 @@ def test_the_saved_bytes_do_not_depend_on_our_threads_or_on_those_of_blas(
 def test_a_later_add_that_one_thread_has_room_for_is_not_refused_on_many():
     parts, queries = np.split(clustered(24_000, 128), [14_000]), clustered(50, 128, seed=1)
     one, many = (
-        built(*parts, memory_bytes=52 << 20, threads=threads, recall=0.7).search(queries, 10)
+        built(*parts, memory_bytes=64 << 20, threads=threads, recall=0.7).search(queries, 10)
         for threads in (1, 256)
     )
     assert_same(many, one)

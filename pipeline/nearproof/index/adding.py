@@ -86,7 +86,8 @@ def _has_room_to_train(built: Built, more: Vectors, purpose: Purpose) -> bool:
     # Arrays grow by a quarter more than they have to, and the old ones live until the new stand.
     needed = nbytes(built) + rows * row_bytes * 5 // 4 + purpose.working_bytes
     threads = 1 + int(min(purpose.kept_thread_bytes / THREAD_BYTES, MAX_THREADS))
-    needed += block_bytes(rows, purpose.dim, threads)
+    # The allocator has also kept about a block's worth of what the last training freed.
+    needed += block_bytes(rows, purpose.dim, threads) + block_bytes(codes.rows, purpose.dim)
     if (spare := purpose.spare_bytes(needed)) < 0:
         raise InputError(
             f"Adding {len(more):,} vectors takes about {needed:,} bytes, and memory_bytes is "
