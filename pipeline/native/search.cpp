@@ -80,7 +80,8 @@ void Search::open_shortlists(size_t begin, size_t end, const Plan& plan) {
 }
 
 // What the nearest list held shows how far it is worth looking.
-void Search::choose_further_lists(const Model& model, size_t begin, size_t end, const Plan& plan) {
+void Search::choose_further_lists(const Model& model, size_t begin, size_t end, const Plan& plan,
+                                  int k) {
   const size_t stride = others_.stride;
   const auto fetch = [&](size_t slot) {
     prefetch_start(&others_.lists[order_[slot] * stride], stride);
@@ -99,10 +100,12 @@ void Search::choose_further_lists(const Model& model, size_t begin, size_t end, 
       }
     };
     if (model.projection.plain_dot) {
+      // The pivot allows for rows that are met twice. One list has none, so k of its rows will do.
+      const float bound = kth < FLT_MAX ? kth : shortlists_.worst(slot, k);
       // A list's vectors beat its centroid by a share of its spread at most.
       const float share = 2 * model.projection.radius * plan.probe_radius;
       keep([&](uint32_t list, float offset) {
-        return !(offset - share * model.spreads[list] > kth);
+        return !(offset - share * model.spreads[list] > bound);
       });
     } else {
       const float scale = prepared.distance_scale;
@@ -149,7 +152,7 @@ void Search::run_batch(const Model& model, const Plan& plan, const float* vector
   team.share(count, team.grain(count, 16, 128), [&](size_t begin, size_t end, int number) {
     open_shortlists(begin, end, plan);
     sweep(begin, end, number, false);
-    choose_further_lists(model, begin, end, plan);
+    choose_further_lists(model, begin, end, plan, answers.k);
   });
   visits_.group(further_.by_query(count), model.lists.count, team);
   const bool shared = team.size() > 1;

@@ -47,7 +47,7 @@ class Search {
   void finish(const Model& model, size_t begin, size_t end, const Answers& answers, Worker& worker);
   void record_route(const Model& model, size_t query, Candidates route);
   void open_shortlists(size_t begin, size_t end, const Plan& plan);
-  void choose_further_lists(const Model& model, size_t begin, size_t end, const Plan& plan);
+  void choose_further_lists(const Model& model, size_t begin, size_t end, const Plan& plan, int k);
 
   size_t batch_start_ = 0;
   std::vector<Worker> workers_;

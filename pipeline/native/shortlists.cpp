@@ -92,6 +92,11 @@ float Shortlists::tighten(size_t number) {
   return query.pivot;
 }
 
+float Shortlists::worst(size_t query, int fewest) const {
+  const Candidates held = candidates(query);
+  return held.count < fewest ? FLT_MAX : *std::max_element(held.scores, held.scores + held.count);
+}
+
 Candidates Shortlists::close(size_t query) {
   trim(query, true);
   return candidates(query);

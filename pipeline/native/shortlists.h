@@ -69,6 +69,9 @@ class Shortlists {
   float tighten(size_t query);
   Candidates close(size_t query);
 
+  // The worst score of a query that has at least `fewest` candidates, or else the largest float.
+  float worst(size_t query, int fewest) const;
+
   // Whether a closed shortlist had room for less than half of its margin.
   bool is_crowded(size_t number) const {
     const Query& query = queries_[number];
