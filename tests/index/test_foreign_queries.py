@@ -49,7 +49,7 @@ def test_a_few_short_keys_that_win_every_product_are_found_in_a_few_lists(seed):
     index, base, _, queries = case("attention with sinks", seed)
     effort = 3 * index.effort_for(0.9)  # it is not tuned for such queries
     assert recall(base, queries, index.search(queries, K, effort)[1], "ip") >= 0.85
-    assert index.profile(queries, K, effort).scanned < 0.3 * ROWS * len(queries)
+    assert index.profile(queries, K, effort).scanned < 0.1 * ROWS * len(queries)
 
 
 @every_kind
@@ -112,8 +112,12 @@ def test_an_index_without_originals_can_be_tuned():
     base, queries = pictures_and_captions(np.random.default_rng(2), 6000, 600)
     index = built(base, metric="ip", recall=0.5, originals=False)
     index.tune(queries[:300])
-    ids = index.search(queries[300:], 10, index.effort_for(0.5))[1]
-    assert recall(base, queries[300:], ids, "ip") >= 0.47  # two standard errors under 0.5
+    efforts = {wanted: index.effort_for(wanted) for wanted in (0.5, 0.7)}
+    for wanted, effort in efforts.items():
+        ids = index.search(queries[300:], 10, effort)[1]
+        assert recall(base, queries[300:], ids, "ip") >= wanted
+    index.tune(queries[:300])
+    assert index.effort_for(0.7) == pytest.approx(efforts[0.7]), "it was discounted twice"
 
 
 @pytest.mark.parametrize(

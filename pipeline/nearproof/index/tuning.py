@@ -21,6 +21,7 @@ from nearproof.index.workers import Workers
 
 _FEWEST_ROWS_TO_CALIBRATE = 1000
 _LEAST_MARGIN = 0.004
+_NEARLY_ALL = 0.98
 _MOST_NEAR_COPIES = 64
 _NEAR_COPY_GAP = 10
 """The first true neighbour's squared distance is this many times that of the last near copy."""
@@ -91,9 +92,10 @@ def tuned(built: Built, sample: Floats, purpose: Purpose, workers: Workers) -> B
         truth = runner.search_flat(sample, k).ids
     else:
         truth = runner.search(sample, k, exhaustive_plan(runner.has_tails)).ids
-    ladder = _ladder(runner, sample, truth, purpose, workers, standard_errors=2)
+    least_top = 0 if built.originals else _NEARLY_ALL
+    ladder = _ladder(runner, sample, truth, purpose, workers, 2, least_top)
     if not built.originals:
-        # The codes are no more right about these queries than they were about the last.
+        # Finding all of the codes' best is worth no more recall than was ever measured on them.
         best = built.ladder.rungs[-1].recall / max(ladder.rungs[-1].recall, 1e-9)
         rungs = (replace(rung, recall=min(best, 1) * rung.recall) for rung in ladder.rungs)
         ladder = replace(ladder, rungs=tuple(rungs))
@@ -107,6 +109,7 @@ def _ladder(
     purpose: Purpose,
     workers: Workers,
     standard_errors: float,
+    least_top: float = 0,
 ) -> Ladder:
     in_memory = runner.has_originals and not runner.reads_file
     # Without tails, the originals are what reranks. With them, exact distances are a luxury,
@@ -120,7 +123,7 @@ def _ladder(
         start = replace(start, margin=_LEAST_MARGIN, rerank_margin=_LEAST_MARGIN, exact=False)
     elif runner.has_corrections:
         start = replace(start, margin=_LEAST_MARGIN, refine=True)
-    top_recall = 1 - (1 - purpose.recall) / 3
+    top_recall = max(1 - (1 - purpose.recall) / 3, least_top)
     goal = top_recall, workers.progress, standard_errors
     return calibrate(runner, queries, truth, runner.costs, start, *goal)
 
