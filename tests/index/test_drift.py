@@ -5,7 +5,7 @@ import pytest
 
 from nearproof import Index
 from nearproof.index import RecallWarning
-from tests.index.reference import built, recall, topics
+from tests.index.reference import built, recall, topics, unit
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -25,12 +25,20 @@ def test_a_new_topic_is_found_as_well_as_the_first(metric, new_rows, batches, tm
     assert recall(np.concatenate([old, new]), queries, ids, metric) >= 0.99
 
 
-def test_a_tight_new_cluster_among_the_old_rows_is_found():
-    """Its rows are near a centroid, so only a trial can tell that the codes are too coarse."""
+@pytest.mark.parametrize(
+    ("metric", "width", "adds"), [("l2", 0.02, 2), ("l2", 0.02, 1), ("cosine", 0.05, 1)]
+)
+def test_a_tight_cluster_among_the_other_rows_is_found(metric, width, adds):
+    """Its rows are near a centroid, and the codes are too coarse to tell them apart."""
     old, new, queries = old_and_new(0, 900)
-    new, queries = (old[0] + 0.02 * rows for rows in (new, queries))
-    ids = built(old, new).search(queries, 10)[1]
-    assert recall(np.concatenate([old, new]), queries, ids) >= 0.99
+    new, queries = (old[0] + width * rows for rows in (new, queries))
+    base = np.concatenate([old, new])
+    index = built(*([old, new] if adds == 2 else [base]), metric=metric)
+    in_a_batch = index.search(np.concatenate([old[1:200], queries]), 10)[1][-len(queries) :]
+    one_by_one = np.array([index.search(query, 10)[1] for query in queries])
+    if metric == "cosine":
+        base, queries = (unit(rows.astype(np.float64)) for rows in (base, queries))
+    assert min(recall(base, queries, ids) for ids in (in_a_batch, one_by_one)) >= 0.99
 
 
 def test_batches_sorted_by_class_are_all_found():

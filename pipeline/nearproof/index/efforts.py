@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nearproof.errors import InputError
 from nearproof.index.arrays import Floats
@@ -88,9 +89,10 @@ def search(
     """The answers, and what the user has to be warned of."""
     if choice.plan is None:
         return runner.search_flat(queries, k), None
-    found = runner.search_fully(queries, k, choice.plan)
-    if choice.kept_recall and found.work.crowded:
-        _make_room(runner, queries, found, choice.plan)
+    if choice.kept_recall:
+        found = _with_room(runner, queries, k, choice.plan)
+    else:
+        found = runner.search_fully(queries, k, choice.plan)
     # Chance alone can make this share of a batch unusual. It is over 1 for a few queries.
     tolerated = 2 * UNUSUAL_SHARE + 1.5 / math.sqrt(len(queries) or 1)
     if found.work.remotest <= (tuned_on.rare if tolerated >= 1 else tuned_on.usual):
@@ -111,13 +113,15 @@ def search(
     return found, None
 
 
-def _make_room(runner: PlanRunner, queries: Floats, found: SearchResult, plan: Plan) -> None:
-    """Searches again for the queries in `found` whose shortlists were crowded, until none is.
+def _with_room(runner: PlanRunner, queries: Floats, k: int, plan: Plan) -> SearchResult:
+    """Searches, and then again for the queries whose shortlists were crowded, until none is.
 
     They lie in a cluster too tight for the codes, so all its rows have to be reranked.
     """
-    k, again, numbers = found.ids.shape[1], found, np.arange(len(queries))
-    while len(numbers := numbers[again.work.crowded]):
+    found = again = runner.search_fully(queries, k, plan)
+    numbers: NDArray[np.int64] | None = None
+    while crowded := again.work.crowded:
+        numbers = np.array(crowded) if numbers is None else numbers[crowded]
         wider = runner.fitted(plan.with_room(_WIDER), k)
         if wider.max_shortlist == plan.max_shortlist or runner.full_cost(wider) > runner.flat_cost(
             k
@@ -126,6 +130,7 @@ def _make_room(runner: PlanRunner, queries: Floats, found: SearchResult, plan: P
         else:
             plan, again = wider, runner.search_fully(queries[numbers], k, wider)
         found.distances[numbers], found.ids[numbers] = again.distances, again.ids
+    return found
 
 
 def _looking_further(
@@ -139,7 +144,7 @@ def _looking_further(
         wider = runner.fitted(replace(plan.widened(_WIDER), refine=runner.has_tails), k)
         is_last = runner.full_cost(wider) > runner.flat_cost(k) or runner.exhausts(wider, k)
         asked = queries[some]
-        better = runner.search_flat(asked, k) if is_last else runner.search_fully(asked, k, wider)
+        better = runner.search_flat(asked, k) if is_last else _with_room(runner, asked, k, wider)
         if len(some) == len(queries) and is_last:
             return better
         if (distances <= better.distances[:, -1:]).mean() >= recall:
@@ -149,4 +154,4 @@ def _looking_further(
         plan, distances = wider, better.distances
     if len(some) == len(queries):
         return better
-    return found if plan is first_plan else runner.search_fully(queries, k, plan)
+    return found if plan is first_plan else _with_room(runner, queries, k, plan)
