@@ -148,13 +148,7 @@ def test_the_last_container_goes_to_the_most_thorough_probe(graph):
     ("answer", "cause"),
     [
         ("self.nearest(self.xb, k + 1)", "expected (1500, 15): leave out the row itself"),
-        ("self.nearest(self.xb, k)", "Row 0 of the graph lists itself"),
-        (
-            "d, np.where(np.arange(1500)[:, None] == 1234, 1500, i)",
-            "Row 1234 of the graph has an id",
-        ),
         ("d, i[:, [0] * k]", "lists an id twice"),
-        ("1 - d, i", "descending distances"),
         ("i, d", "in that order"),
     ],
 )

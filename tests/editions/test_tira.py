@@ -7,11 +7,14 @@ import sys
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 import yaml
 
 from nearproof.data import load_dataset
+from nearproof.data.formats import own_datasets
 from nearproof.errors import InputError
+from nearproof.neighbours.driver.official import dataset_file, truth_file
 from nearproof.neighbours.driver.tira import input_file
 from nearproof.neighbours.rules import load_neighbour_task
 from nearproof.progress import silent
@@ -28,7 +31,10 @@ config = json.load(open(description))
 with h5py.File(path) as file:
     keys = []
     file.visit(keys.append)
-    print("sees", *keys, "as", os.getuid(), "in", os.getcwd(), os.environ["TIRA_OUTPUT_DIR"])
+    print("sees", *keys, "as", os.getuid(), "in", os.getcwd(), os.getenv("TIRA_OUTPUT_DIR"))
+    truth = config["gt_I"]
+    truth = file[truth if isinstance(truth, str) else "/".join(truth)][()]
+    print("different answers:", len(np.unique(truth, axis=0)))
     base, queries = file[config["data"]][()], file[config.get("queries", "train")][()]
 dots = queries @ base.T
 ids = np.argsort(-dots, axis=1)[:, : config["k"] + ("queries" not in config)]
@@ -56,7 +62,7 @@ def test_a_line_runs_as_on_tira_and_sees_no_truth(run, official, docker_runner, 
     ran = run(task, official.option, "--submission=mine", "--runner=docker")
     log = (ran.out / "logs/search.log").read_text()
     assert "train as 1234 in /app /tira-data/output" in log
-    assert not [word for word in ("knn", "answers", "held") if word in log]
+    assert "held" not in log and "different answers: 1\n" in log
     assert ran.probes[0]["recall"] == 1
     times = {
         "sisap26-task1": 0.005,
@@ -88,6 +94,74 @@ def test_a_graph_entry_cannot_ask_for_the_secret_rows(nearproof):
     Path("submission.yaml").write_text(json.dumps(manifest))
     said = nearproof("run", "sisap26-task1", "--submission=.", "--runner=local", status=2)
     assert "has none but its rows" in said
+
+
+def loaded(task, official):
+    rules = load_neighbour_task(task)
+    return rules, rules.load(str(official.folder), progress=silent)
+
+
+def arrays_in(path):
+    with h5py.File(path) as file:
+        return {key: dataset[()] for key, dataset in own_datasets(file).items()}
+
+
+@pytest.mark.parametrize(
+    ("task", "shapes"),
+    [
+        ("sisap25-task1", dict.fromkeys(("test", "otest", "itest"), (200, 100))),
+        ("sisap25-task2", {"allknn": (1500, 32), "otest": (100, 100), "itest": (100, 100)}),
+    ],
+)
+def test_every_official_array_is_in_its_place_and_holds_no_answer(official, task, shapes):
+    rules, data = loaded(task, official)
+    mounted = arrays_in(dataset_file(rules, data, False, silent))
+    np.testing.assert_array_equal(mounted["emb"], official.base)
+    for arrays in (mounted, arrays_in(input_file(rules, data, silent))):
+        np.testing.assert_array_equal(arrays["train"], official.base)
+        queries = official.queries if rules.has_queries else official.base[:100]
+        np.testing.assert_array_equal(arrays["otest/queries"], queries)
+        for group, shape in shapes.items():
+            assert arrays[f"{group}/knns"].shape == arrays[f"{group}/dists"].shape == shape
+            assert (arrays[f"{group}/knns"] == np.arange(shape[1]) + 1).all()
+            assert not arrays[f"{group}/dists"].any()
+    gold, (group, shape) = arrays_in(truth_file(rules, data, silent)), next(iter(shapes.items()))
+    assert gold["knns"].shape == gold[f"{group}/dists"].shape == shape
+    assert (gold["knns"] == np.arange(shape[1]) + 1).all()
+
+
+def test_a_cached_input_that_was_cut_short_is_made_again(official):
+    rules, data = loaded("sisap26-task2", official)
+    path = input_file(rules, data, silent)
+    whole = {file: file.read_bytes() for file in path.parent.iterdir()}
+    assert len(whole) == 2
+    for file, content in whole.items():
+        file.write_bytes(content[: len(content) // 2])
+        assert input_file(rules, data, silent) == path
+        assert file.read_bytes() == content
+
+
+def test_a_build_of_its_own_finds_no_queries(official):
+    path = dataset_file(*loaded("sisap25-task1", official), True, silent)
+    assert arrays_in(path).keys() == {"train", "emb"}
+
+
+@pytest.mark.docker
+def test_an_entry_of_2025_finds_its_files_where_it_mounts_them(run, official, docker_runner):
+    image = docker_runner.prepare("sift1m", (), silent).image_id
+    config = {"data": "train", "queries": "otest/queries", "gt_I": "otest/knns", "k": 30}
+    Path("mine").mkdir()
+    Path("mine/config.json").write_text(json.dumps(config | {"dataset_name": "d", "task": "t"}))
+    Path("mine/a.py").write_text(f'{PROGRAM}assert len(h5py.File("gold.h5")["knns"]) == 200')
+    manifest = {
+        "name": "flat",
+        "dockerfile_inline": f"FROM {image}\nWORKDIR /app\nCOPY . .\nUSER 1234\nENTRYPOINT []",
+        "command": ["python", "a.py", "data/pubmed.h5", "config.json", "{results}"],
+        "mounts": {"dataset": "/app/data/pubmed.h5", "truth": "/app/gold.h5"},
+    }
+    Path("mine/submission.yaml").write_text(json.dumps(manifest))
+    ran = run("sisap25-task1", official.option, "--submission=mine", "--runner=docker")
+    assert ran.probes[0]["recall"] == 1
 
 
 def test_sparse_input_has_the_official_layout():

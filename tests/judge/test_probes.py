@@ -90,24 +90,37 @@ def with_one(array, value):
     ("spoil", "reason"),
     [
         (lambda d, i: (d.T, i.T), r"\(30, 50\), expected .* \(50, 30\): drop the transpose"),
-        (lambda d, i: (d[:, :9], i), r"distances of shape \(50, 9\)"),
         (lambda d, i: (i, d), "in that order"),
         (lambda d, i: (i, np.rint(1000 * d)), "in that order"),
         (lambda d, i: (np.float32(i), np.rint(1000 * d)), "in that order"),
         (lambda d, i: (d, i + 0.5), "not whole numbers"),
-        (lambda d, i: (d, with_one(np.float32(i), np.inf)), "not whole numbers"),
-        (lambda d, i: (d, with_one(np.float32(i), 1000)), "id 1000 for query 4"),
-        (lambda d, i: (d, with_one(i, 1000)), "id 1000 for query 4"),
-        (lambda d, i: (d, with_one(i, -2)), "id -2 for query 4"),
         (lambda d, i: (d, with_one(i, i[4, 9])), "same id twice for query 4"),
-        (lambda d, i: (with_one(d, np.nan), i), "distance nan for query 4"),
-        (lambda d, i: (1 - d, i), "return 1 - dot"),
     ],
 )
 def test_an_invalid_answer_is_named_and_not_written(laion, spoil, reason):
     with pytest.raises(InvalidOutput, match=reason):
         judge(laion.dataset, *spoil(laion.distances[:, :30], laion.ids[:, :30]))
     assert not Path("results-task2").exists()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda d: 1 - d, lambda d: d[:, :9], lambda d: with_one(d, np.nan), lambda d: d[:, ::-1]],
+    ids=["similarities", "too few", "nan", "descending"],
+)
+def test_distances_that_no_file_may_hold_are_replaced_by_the_true_ones(laion, spoil):
+    probe = judge(laion.dataset, spoil(laion.distances[:, :30]), laion.ids[:, 29::-1])
+    assert probe.recall == 1
+    with h5py.File(probe.file) as file:
+        np.testing.assert_array_equal(file["knns"], laion.ids[:, :30] + 1)
+        np.testing.assert_allclose(file["dists"], laion.distances[:, :30], atol=1e-6)
+
+
+@pytest.mark.parametrize("no_row", [1000, -2, 2**62, np.float32("inf"), np.float32("nan")])
+def test_an_id_that_names_no_row_is_one_miss(laion, no_row):
+    ids = with_one(laion.ids[:, :30].astype(type(no_row)), no_row)
+    probe = judge(laion.dataset, None, ids)
+    assert (probe.recall, probe.missing) == (1499 / 1500, 1)
 
 
 def test_sift_distances_are_the_hosts_own_and_a_tie_counts_only_as_tie_aware(laion):

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 from nearproof.neighbours.judge import reading
+from nearproof.neighbours.judge.reference import Reference
+from nearproof.neighbours.judge.validation import validate_files
+from nearproof.neighbours.rules import load_neighbour_task
 
 METADATA = {
     "algo": "a",
@@ -28,7 +31,8 @@ def write(laion):
             file.attrs.update(attributes)
             file.update(datasets)
             for key, array in arrays.items():
-                file[key] = changes.get(key, np.asarray)(array)
+                if (changed := changes.get(key, np.asarray)(array)) is not None:
+                    file[key] = changed
 
     return write
 
@@ -61,7 +65,8 @@ def put(value, column=5):
 ERRORS = {
     "from 0": ({"knns": lambda a: a - 1}, "ids_from_0"),
     "transposed": ({"knns": np.transpose, "dists": np.transpose}, "transposed"),
-    "extra columns": ({"knns": lambda a: np.hstack([a, a])}, "wrong_k"),
+    "extra columns": (dict.fromkeys(("knns", "dists"), lambda a: np.hstack([a, a])), "wrong_k"),
+    "too few columns": ({"knns": lambda a: a[:, :29]}, "wrong_k"),
     "fewer queries": ({"knns": lambda a: a[:40]}, "wrong_query_count"),
     "float ids": ({"knns": np.float32}, "type"),
     "duplicate": ({"knns": put(lambda a: a[7, 4])}, "duplicate_ids"),
@@ -77,6 +82,9 @@ ERRORS = {
     "farthest first": ({"dists": np.fliplr, "knns": np.fliplr}, "distance_order"),
     "unsorted similarities": ({"dists": lambda a: put(0)(1 - a)}, "distance_order"),
     "distances between codes": ({"dists": lambda a: np.rint(512 * a)}, "wrong_distances"),
+    "no distances": ({"dists": lambda a: None}, "missing_array"),
+    "text for distances": ({"dists": lambda a: a.astype("S4")}, "type"),
+    "one distance a query": ({"dists": lambda a: a[:, :1]}, "wrong_k"),
     "negated": ({"dists": lambda a: a - 1}, "wrong_distances"),
     "zeros": ({"dists": np.zeros_like}, "wrong_distances"),
     "no metadata": ({"attributes": {}, "datasets": {}}, "metadata"),
@@ -85,16 +93,26 @@ ERRORS = {
     "size as a number": ({"attributes": METADATA | {"size": 1000}}, "metadata"),
     "only a time": ({key: {"querytime": 2.0} for key in ("attributes", "datasets")}, "metadata"),
     "all but a time": ({"attributes": {"dataset": "d", "task": "t"}, "datasets": {}}, "metadata"),
-    "no time": ({"attributes": METADATA | {"querytime": np.nan}}, "metadata"),
+    "no time": (
+        dict.fromkeys(("attributes", "datasets"), METADATA | {"querytime": np.nan}),
+        "metadata",
+    ),
+    "a time of 0": (
+        {"attributes": METADATA | {"querytime": 0}, "datasets": METADATA | {"querytime": 0}},
+        "metadata",
+    ),
+    "a time as text": ({"attributes": METADATA | {"querytime": "2.0"}}, "metadata"),
     "two times": ({"attributes": METADATA | {"querytime": 0.1}}, "metadata"),
 }
-TOLERATED = {
-    "similarities",
-    "distances between codes",
-    "negated",
-    "extra attribute",
-    "fixed-length text",
-    "size as a number",
+ALWAYS_REFUSED = {
+    "transposed",
+    "too few columns",
+    "fewer queries",
+    "duplicate",
+    "no metadata",
+    "all but a time",
+    "no time",
+    "a time of 0",
 }
 WARNINGS = {
     "padded with 0": ({"knns": put(0, -1), "dists": put(np.inf, -1)}, "padding"),
@@ -108,24 +126,73 @@ WARNINGS = {
 }
 
 
-@pytest.mark.parametrize("options", [(), ("--dataset", "clip-n=1K.h5")], ids=["truth", "vectors"])
+@pytest.mark.parametrize("has_vectors", [False, True], ids=["truth", "vectors"])
 @pytest.mark.parametrize("case", ERRORS | WARNINGS)
-def test_each_fault_is_named_alone_and_only_an_error_fails(write, validate, case, options):
+def test_each_fault_is_named_alone_and_few_fail_unless_strict(write, laion, case, has_vectors):
     changes, kind = (ERRORS | WARNINGS)[case]
     write(**changes)
-    report = validate(*options, "--strict")
-    assert faults(report) == {("error" if case in ERRORS else "warning", kind)}
-    assert report["verdict"]["passed"] == (case in WARNINGS)
-    report, passes = validate(*options), case in WARNINGS or case in TOLERATED
-    assert faults(report) == {("warning" if passes else "error", kind)}
-    assert report["verdict"]["passed"] == passes
+    reference = (
+        Reference.from_dataset(laion.dataset)
+        if has_vectors
+        else Reference.from_truth_file(laion.gold, "ip", 30)
+    )
+    scoring = load_neighbour_task("laion-task1").scoring
+    for strict, refused in ((True, ERRORS), (False, ALWAYS_REFUSED)):
+        report = validate_files([Path("entry/a.h5")], reference, scoring, strict=strict)
+        [file] = report.files
+        assert {fault.kind for fault in file.faults} == {kind}
+        assert file.is_valid == (case not in refused)
+        assert report.verdict.passed == (file.is_valid and case != "from 0")
+        if report.verdict.passed:
+            assert file.probe.recall in (0.9, 1349 / 1500) and file.probe.querytime == 2
+
+
+def test_distances_that_cannot_be_unpacked_cost_nothing(write, validate, laion):
+    write(dists=lambda _: None)
+    with h5py.File("entry/a.h5", "r+") as file:
+        dists = file.create_dataset("dists", (50, 30), "f4", chunks=(50, 30), compression="gzip")
+        dists.id.write_direct_chunk((0, 0), b"not gzip")
+    report = validate()
+    assert (faults(report), report["verdict"]["passed"]) == ({("warning", "unreadable")}, True)
+
+
+def test_more_columns_raise_no_recall(write, laion):
+    reference = Reference.from_dataset(laion.dataset)
+
+    def judged(task, columns):
+        write(knns=lambda _: laion.ids[:, columns] + 1)
+        scoring = load_neighbour_task(task).scoring
+        return validate_files([Path("entry/a.h5")], reference, scoring).files[0].probe
+
+    assert judged("sisap25-task1", slice(59, None, -1)).recall == 0
+    one_more = judged("sisap26-task2", [99, *range(1, 31)])
+    assert (one_more.recall, one_more.recall_2026) == (29 / 30, 1)
+    assert judged("sisap26-task2", slice(32)) is None  # as that year's evaluator refuses it
+
+
+def test_a_bad_file_is_skipped_and_cannot_win(write, validate):
+    fast = METADATA | {"querytime": 0.1}
+    write("1.h5", fast, fast, knns=put(lambda a: a[7, 4]))
+    write("2.h5")
+    verdict = validate()["verdict"]
+    assert (verdict["passed"], verdict["winner"]) == (True, 1)
+    assert verdict["reason"].startswith("Probe 2 ")
+    assert not validate("--strict")["verdict"]["passed"]
+
+
+def test_where_the_first_probe_is_scored_no_other_takes_its_place(write, laion):
+    write("1.h5", knns=np.transpose)
+    write("2.h5")
+    paths, scoring = sorted(Path("entry").iterdir()), load_neighbour_task("sift1m").scoring
+    verdict = validate_files(paths, Reference.from_dataset(laion.dataset), scoring).verdict
+    assert verdict.reason == "Files with errors: 1 of 2."
 
 
 def findings(report):
     return " ".join(fault["finding"] for fault in report["files"][0]["faults"])
 
 
-def test_the_form_of_the_2024_example_passes_and_says_who_would_object(write, validate, laion):
+def test_the_form_of_the_2024_example_passes(write, validate, laion):
     datasets = {key: value for key, value in METADATA.items() if key != "data"}
     write(
         attributes={},
@@ -135,15 +202,12 @@ def test_the_form_of_the_2024_example_passes_and_says_who_would_object(write, va
     )
     report = validate()
     assert (report["verdict"]["passed"], report["files"][0]["probe"]["recall"]) == (True, 1)
-    assert "the 2023 and 2024 example evaluators would read it" in findings(report)
-    assert "2024 final evaluator would need the attributes algo, params," in findings(report)
-    assert "2026 evaluators would need the attributes dataset, task." in findings(report)
     strictly = validate("--strict")
     assert not strictly["verdict"]["passed"]
     assert "The metadata lacks data." in findings(strictly)
 
 
-def test_the_form_of_the_2026_baseline_passes_and_says_who_would_object(write, validate, laion):
+def test_the_form_of_the_2026_baseline_passes(write, validate, laion):
     attributes = {key: value for key, value in METADATA.items() if key not in ("data", "size")}
     attributes |= {"dataset": "small", "task": "task2", "optimtime": 0.0}
     write(
@@ -154,9 +218,7 @@ def test_the_form_of_the_2026_baseline_passes_and_says_who_would_object(write, v
     )
     report = validate()
     assert (report["verdict"]["passed"], report["files"][0]["probe"]["recall"]) == (True, 1)
-    assert "the 2024 final and 2026 evaluators would read it" in findings(report)
-    assert "2025 Python evaluator would crash on the extra attribute optimtime." in findings(report)
-    assert "as similarities do. The rules forbid that, but no official" in findings(report)
+    assert "crash on the extra attributes optimtime." in findings(report)
     assert faults(validate("--strict")) == {("error", "metadata"), ("error", "distance_order")}
 
 
@@ -186,17 +248,19 @@ def test_padding_in_place_of_a_true_neighbour_lowers_the_recall(write, validate)
     assert validate()["files"][0]["probe"]["recall"] == 1349 / 1500
 
 
-def test_a_31st_probe_is_refused(write, validate):
+def test_a_31st_probe_is_left_out(write, validate):
     for number in range(31):
-        write(f"{number}.h5")
+        timed = METADATA | {"querytime": 31.0 - number}
+        write(f"{number}.h5", timed, timed)
     report = validate()
     assert (faults(report, 29), faults(report, 30)) == (set(), {("error", "too_many_probes")})
+    assert report["verdict"]["winner"] == 29
 
 
 def test_without_the_vectors_the_size_bounds_the_ids(write, validate):
     Path("clip-n=1K.h5").unlink()
     write(knns=put(5000))
-    assert faults(validate()) == {("error", "id_out_of_range")}
+    assert faults(validate()) == {("warning", "id_out_of_range")}
 
 
 @pytest.mark.parametrize("link", ["external link", "soft link", "virtual", "external storage"])

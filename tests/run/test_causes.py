@@ -37,7 +37,7 @@ def test_a_search_that_dies_in_the_build_s_container_is_called_the_search(run, s
         (
             "laion-task1",
             "np.vstack([np.arange(3971, 4001), ids[1:] + 1])",
-            "invalid_output",
+            "below_gate",
             "subtract 1",
         ),
     ],

@@ -134,11 +134,18 @@ def test_a_time_that_cannot_be_true_is_shown_with_the_verdict(entry, data, tmp_p
         ("cp good.h5 {results}; seq 30; exit 137", "crashed", 1, "status 137", []),
         ("ln -s /app/good.h5 {results}; ln -s .. {results}/up", "invalid_output", 0, "wrote 0", []),
         (
-            "cp good.h5 linked.h5 {results}",
+            "cp linked.h5 {results}",
             "invalid_output",
-            1,
+            0,
             "linked.h5: There is no dataset",
             ["linked.h5"],
+        ),
+        (
+            "cp linked.h5 {results}/0.h5; for n in $(seq 31); do cp good.h5 {results}/$n.h5; done",
+            "ok",
+            30,
+            "Probe 1 is the fastest",
+            ["0.h5", "31.h5"],
         ),
     ],
 )
@@ -149,7 +156,7 @@ def test_an_entry_gets_the_same_verdicts_as_a_class(
     assert (result.status, len(result.probes)) == (status, probes)
     assert reason in result.reason
     assert len(list(result.out.glob("results*/**/*.h5"))) == probes
-    assert [path.name for path in result.out.glob("written/*")] == kept
+    assert sorted(path.name for path in result.out.glob("written/*")) == kept
     assert result.log_end == [str(n) for n in range(11, 31) if status == "crashed"]
 
 

@@ -14,19 +14,27 @@ from nearproof.data.watch import Watch
 from nearproof.data.writing import write_arrays
 from nearproof.progress import Progress, silent
 
+Matrices = Mapping[str, VectorFile | Array]
+
 
 def write_matrices(
     path: Path,
-    matrices: Mapping[str, VectorFile | Array],
+    matrices: Matrices,
     aliases: Mapping[str, str] | None = None,
     progress: Progress = silent,
+    others: Mapping[str, Array] | None = None,
 ) -> None:
-    """A sparse one becomes a group, as SISAP 2026 has it. `aliases` are further keys for some."""
-    layouts: dict[str, tuple[tuple[int, ...], str]] = {}
+    """A sparse one becomes a group, as SISAP 2026 has it. `aliases` are further keys for some.
+
+    `others` are dense arrays that are no vectors, and keep their type.
+    """
+    others = others or {}
+    layouts = {key: (array.shape, array.dtype.name) for key, array in others.items()}
+    size_bytes = sum(array.nbytes for array in others.values())
     sparse_shapes = {}
     for key, matrix in matrices.items():
         if isinstance(matrix, VectorFile):
-            require_space(path, matrix.rows * matrix.stride_bytes, "A copy of the vectors")
+            size_bytes += matrix.rows * matrix.stride_bytes
             shape, dtype = (matrix.rows, matrix.dim), matrix.dtype
             nonzeros = matrix.nonzeros if isinstance(matrix, SparseFile) else None
         else:
@@ -39,6 +47,7 @@ def write_matrices(
         layouts[f"{key}/indptr"] = (shape[0] + 1,), "int64"
         layouts[f"{key}/indices"] = (nonzeros,), "int32"
         layouts[f"{key}/data"] = (nonzeros,), "float32"
+    require_space(path, size_bytes, "A copy of the data")
 
     def describe(file: h5py.File) -> None:
         for key, shape in sparse_shapes.items():
@@ -50,12 +59,16 @@ def write_matrices(
         _as_arrays(key, _blocks(matrix, progress))
         if key in sparse_shapes
         else ({key: block} for block in _blocks(matrix, progress))
-        for key, matrix in matrices.items()
+        for key, matrix in {**matrices, **others}.items()
     )
     write_arrays(path, layouts, chain.from_iterable(blocks), describe)
 
 
 def _blocks(matrix: VectorFile | Array, progress: Progress) -> Iterator[Array]:
+    if isinstance(matrix, np.ndarray):  # it may be a broadcast one, and larger than memory
+        step = block_rows(matrix.shape[1])
+        yield from (matrix[start : start + step] for start in range(0, len(matrix), step))
+        return
     if not isinstance(matrix, VectorFile):
         yield matrix
         return

@@ -18,7 +18,7 @@ from nearproof.spec.task import MAX_PROBES
 
 MANIFEST = "submission.yaml"
 Params = dict[str, JsonValue]
-Placeholder = Literal["dataset", "queries", "index", "results"]
+Placeholder = Literal["dataset", "queries", "truth", "index", "results"]
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # ${name} is a shell's
 _OWN_MOUNTS = f"{MOUNT_ROOT}/control", f"{MOUNT_ROOT}/scratch"
 _RESERVED = "/dev", "/proc", "/sys", "/.nearproof", *_OWN_MOUNTS
@@ -194,7 +194,7 @@ class Program(_Manifest):
     @property
     def places(self) -> dict[str, str]:
         """Where each placeholder's file or folder lies in the container."""
-        files = {name: f"{MOUNT_ROOT}/{name}.h5" for name in ("dataset", "queries")}
+        files = {name: f"{MOUNT_ROOT}/{name}.h5" for name in ("dataset", "queries", "truth")}
         folders = {name: f"{MOUNT_ROOT}/{name}" for name in ("index", "results")}
         return files | folders | {str(name): place for name, place in self.mounts.items()}
 

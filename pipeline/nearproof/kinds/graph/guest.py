@@ -62,10 +62,7 @@ class Grapher(Searcher):
 
 def _shaped(result: object, method: str, shape: tuple[int, int]) -> dict[str, Array]:
     arrays = answer_arrays(result, method)
-    for name, array in arrays.items():
-        if array.shape != shape:
-            hint = ": leave out the row itself" * (array.shape == (shape[0], shape[1] + 1))
-            raise InvalidOutput(
-                f"{method} returned {name} of shape {array.shape}, expected {shape}{hint}"
-            )
-    return arrays
+    if (found := arrays["ids"].shape) != shape:
+        hint = ": leave out the row itself" * (found == (shape[0], shape[1] + 1))
+        raise InvalidOutput(f"{method} returned ids of shape {found}, expected {shape}{hint}")
+    return {name: array for name, array in arrays.items() if array.shape == shape}

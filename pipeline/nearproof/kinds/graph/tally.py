@@ -22,7 +22,8 @@ class Tally:
 
     def add(self, rows: range, ids: Array) -> None:
         data, k, numbers = self._data, self._data.k, np.arange(rows.start, rows.stop)
-        others = without_self(ids, numbers, k)
+        others = only_others(ids, rows)
+        others = np.take_along_axis(others, counted_columns(others, k), 1)
         self._missing += int((others == PADDING).sum())
         self._sampled.append(others[sampled_in(data, rows)])
         if not data.listed:
@@ -59,6 +60,16 @@ class Tally:
             missing=self._missing,
             recall_2026=None if self._hits_2026 is None else self._hits_2026 / wanted,
         )
+
+
+def only_others(ids: Array, rows: range) -> Array:
+    """With padding in place of each row's own id, which some entries pad with."""
+    return np.where(ids == np.array(rows)[:, None], PADDING, ids)
+
+
+def counted_columns(others: Array, k: int) -> Array:
+    """For each row, the columns of its first k ids, and of padding only where it has too few."""
+    return np.argsort(others == PADDING, axis=1, kind="stable")[:, :k]
 
 
 def sampled_in(data: GraphData, rows: range) -> Array:

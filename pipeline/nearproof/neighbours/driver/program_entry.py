@@ -11,12 +11,17 @@ from nearproof.data import Dataset
 from nearproof.data.prepare import as_sisap_file
 from nearproof.data.sisap_file import write_matrices
 from nearproof.errors import InputError
-from nearproof.neighbours.driver import tira
+from nearproof.neighbours.driver import official, tira
 from nearproof.neighbours.driver.claims import Witnessed, check_claims, sum_up_claims
 from nearproof.neighbours.driver.inputs import evict_inputs, take_inputs
 from nearproof.neighbours.driver.verdict import conclude, conclude_on_container, make_judge
 from nearproof.neighbours.driver.written import SUFFIXES, Counter, new_results_folder, tidy
-from nearproof.neighbours.judge.validation import Validate, natural_order, validate_searches
+from nearproof.neighbours.judge.validation import (
+    Validate,
+    is_refused,
+    natural_order,
+    validate_searches,
+)
 from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.runs.dockerignore import dockerignored
@@ -39,6 +44,7 @@ _SELF_TIMED = {
 _TIMED_WHOLE = "Each probe's time is that of the whole container, by the host's clock, taken once."
 _ONE_COMMAND = "With one command, the entry can read the queries while it builds."
 _INLINE_DOCKERFILE = ".nearproof-Dockerfile"
+_MOST_FILES_READ, _MOST_ERRORS_NOTED = 4 * MAX_PROBES, 10
 _QUOTED_LINES, _QUOTED_BYTES = 20, 16 << 10
 
 
@@ -107,7 +113,11 @@ class _ProgramRun:
             self.vectors = tira.input_file(task, data, job.progress)
             self.places = {"dataset": tira.INPUT, "results": tira.OUTPUT}
         else:
-            self.vectors = as_sisap_file(data.base, job.progress)
+            self.vectors = (
+                official.dataset_file(task, data, bool(program.build_command), job.progress)
+                if task.scoring.edition
+                else as_sisap_file(data.base, job.progress)
+            )
             self.places = {key: fill(place, self.values) for key, place in program.places.items()}
 
     def run(self) -> None:
@@ -138,6 +148,9 @@ class _ProgramRun:
     def _stage(
         self, name: str, words: Sequence[str], timeout_s: float, mounts: Mapping[str, Mount]
     ) -> None:
+        if self.program.mentions("truth"):
+            blank = official.truth_file(self.task, self.data, self.job.progress)
+            mounts = {**mounts, "truth": Mount(blank)}
         placed = {key: Mount(m.source, m.writable, self.places[key]) for key, m in mounts.items()}
         evict_inputs(self.job, self.vectors)
         what, progress = f"Running the entry's {name} command", self.job.progress
@@ -212,20 +225,21 @@ class _ProgramRun:
         unlock(results)
         found = (path for path, _ in regular_files(results) if path.suffix in SUFFIXES)
         paths = sorted(found, key=natural_order)
-        most = self.task.scoring.max_probes
-        if not 0 < len(paths) <= most:
-            reason = f"The entry wrote {len(paths)} .h5 files into its results folder, expected "
-            raise Failure("invalid_output", f"{reason}1 to {most}; links do not count.")
+        if not paths:
+            reason = "The entry wrote 0 .h5 files into its results folder; links do not count."
+            raise Failure("invalid_output", reason)
+        del paths[_MOST_FILES_READ:]
         if self.program.tira and any(path.parent != results for path in paths):
             job.note("TIRA takes only result files that lie directly in $outputDir. Some do not.")
         files = self.validate(self.task, paths, self.data, job.request.strict).files
-        errors = []
-        for number, (path, file) in enumerate(zip(paths, files, strict=True), 1):
-            name = f"{Path(file.file).name:.100}"
+        errors: list[str] = []
+        warnings: dict[tuple[str, str], str] = {}
+        for path, file in zip(paths, files, strict=True):
+            name, number = f"{Path(file.file).name:.100}", len(job.record.probes) + 1
             errors += [f"{name}: {error}" for error in file.errors]
             for fault in file.faults:
-                if fault.severity == "warning" and (number == 1 or fault not in files[0].faults):
-                    job.note(f"{name}: {fault.finding}")
+                if fault.severity == "warning":  # once, though each file has its own figures
+                    warnings.setdefault((fault.kind, fault.fix), f"{name}: {fault.finding}")
             if file.is_valid and file.probe:
                 target = job.out / self.judge.file(number)
                 target.parent.mkdir(parents=True, exist_ok=True)
@@ -235,9 +249,11 @@ class _ProgramRun:
                 probe.claimed_querytime = probe.querytime
                 probe.host_querytime = job.record.stages[-1].wall_s
                 job.record.probes.append(probe)
-        if errors:
-            job.note(*errors[1:10])
+        job.note(*warnings.values())
+        if is_refused(files, self.task.scoring, job.request.strict):
+            job.note(*errors[1:_MOST_ERRORS_NOTED])
             raise Failure("invalid_output", errors[0])
+        job.note(*(f"Not scored: {error}" for error in errors[:_MOST_ERRORS_NOTED]))
 
 
 def _last_lines(log: Path) -> list[str]:

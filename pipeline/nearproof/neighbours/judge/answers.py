@@ -1,4 +1,7 @@
-"""Checks what a submission's `search` returned, and puts it in the form of a result file."""
+"""Checks what a submission's `search` returned, and puts it in the form of a result file.
+
+Only the ids are judged, as by the official evaluators.
+"""
 
 import numpy as np
 
@@ -20,11 +23,19 @@ def accept(
     if _are_swapped(distances, ids, dataset):
         raise InvalidOutput(f"search returned its ids in place of the distances: {_ORDER_HINT}.")
     ids = checked_ids(ids, dataset)
-    if recompute_distances or distances is None:
+    if recompute_distances or (distances := usable(distances, ids)) is None:
         distances = _true_distances(ids, dataset)
-    else:
-        distances = _checked_distances(distances, ids)
     return ascending(distances, ids)
+
+
+def usable(distances: Array | None, ids: Array) -> Array | None:
+    """As float32, or None if they cannot stand in a result file, as similarities cannot."""
+    if distances is None or distances.shape != ids.shape or distances.dtype.kind not in "fiu":
+        return None
+    with np.errstate(over="ignore"):
+        distances, listed = distances.astype(np.float32), ids != PADDING
+    is_sound = np.isfinite(distances[listed]).all() and not is_descending(distances, listed)
+    return distances if is_sound else None
 
 
 def ascending(distances: Array, ids: Array) -> tuple[Array, Array]:
@@ -53,24 +64,37 @@ def _true_distances(ids: Array, dataset: Dataset) -> Array:
     return np.where(columns < 0, measured, np.take_along_axis(dataset.truth.distances, columns, 1))
 
 
+def as_rows(ids: Array, rows: int, first: int = 0) -> Array:
+    """As int64 from 0, where `ids` count from `first`. Whatever names no row becomes padding."""
+    wide = ids.astype(float)
+    is_row = (wide >= first) & (wide < rows + first) & (wide == np.trunc(wide))
+    return np.where(is_row, wide - first, PADDING).astype(np.int64)
+
+
+def returned_rows(ids: Array, rows: int, method: str) -> Array:
+    """As `as_rows`, but raises `InvalidOutput` if what that method returned cannot be ids."""
+    returned = f"{method} returned ids of type {ids.dtype.name}"
+    if ids.dtype.kind not in "fiu":
+        raise InvalidOutput(f"{returned}, expected integers.")
+    if ids.dtype.kind == "f":
+        if not _are_whole(ids[np.isfinite(ids)]):
+            raise InvalidOutput(f"{returned} that are not whole numbers: {_ORDER_HINT}.")
+        if rows - 1 > (highest := 2 ** (np.finfo(ids.dtype).nmant + 1)):
+            raise InvalidOutput(
+                f"{returned}, which rounds those above {highest:,}, and there are {rows:,} rows: "
+                "return integers."
+            )
+    return as_rows(ids, rows)
+
+
 def checked_ids(ids: Array, dataset: Dataset) -> Array:
     """As int64, with -1 for padding."""
-    rows = dataset.base.rows
-    _check_shape("ids", ids, (len(dataset.queries), dataset.k))
-    if ids.dtype.kind == "f":
-        _check_float_ids(ids, rows)
-    elif ids.dtype.kind not in "iu":
-        raise InvalidOutput(f"search returned ids of type {ids.dtype}, expected integers.")
-    if ids.dtype.kind == "u" and np.iinfo(ids.dtype).max >= rows:
-        # -1 as an unsigned type holds it.
-        ids = np.where(ids == np.iinfo(ids.dtype).max, PADDING, ids.astype(np.int64))
-    ids = ids.astype(np.int64)
-    if len(outside := np.argwhere((ids < PADDING) | (ids >= rows))):
-        query, column = outside[0]
+    if ids.shape != (shape := (len(dataset.queries), dataset.k)):
+        hint = ": drop the transpose" if ids.shape == shape[::-1] else ""
         raise InvalidOutput(
-            f"search returned id {ids[query, column]} for query {query}, expected ids from 0 to "
-            f"{rows - 1}, or -1 for none. {numbering_hint(ids, dataset)}".rstrip()
+            f"search returned ids of shape {ids.shape}, expected (queries, k) = {shape}{hint}."
         )
+    ids = returned_rows(ids, dataset.base.rows, "search")
     if len(repeats := np.flatnonzero(has_repeats(ids))):
         raise InvalidOutput(
             f"search returned the same id twice for query {repeats[0]}: "
@@ -84,8 +108,7 @@ def numbering_hint(ids: Array, dataset: Dataset) -> str:
 
     def recall(shift: int) -> float:
         moved = np.where(ids == PADDING, PADDING, ids + shift)
-        known = np.where((moved >= 0) & (moved < dataset.base.rows), moved, PADDING)
-        return strict_recall(known, dataset.truth.ids, dataset.k)[0]
+        return strict_recall(as_rows(moved, dataset.base.rows), dataset.truth.ids, dataset.k)[0]
 
     as_given = recall(0)
     for shift, fix in ((-1, "subtract 1"), (1, "add 1")):
@@ -95,21 +118,7 @@ def numbering_hint(ids: Array, dataset: Dataset) -> str:
 
 
 def _are_whole(values: Array) -> bool:
-    """Whether they can be cast to int64 with no loss."""
-    return bool(np.all((np.abs(values.astype(float)) < 2**63) & (values == np.trunc(values))))
-
-
-def _check_float_ids(ids: Array, rows: int) -> None:
-    if not _are_whole(ids):
-        raise InvalidOutput(
-            f"search returned ids of type {ids.dtype.name} that are not whole numbers: "
-            f"{_ORDER_HINT}."
-        )
-    if rows - 1 > (highest := 2 ** (np.finfo(ids.dtype).nmant + 1)):
-        raise InvalidOutput(
-            f"search returned ids of type {ids.dtype.name}, which rounds those above {highest:,}, "
-            f"and there are {rows:,} rows: return integers."
-        )
+    return bool(np.all(values == np.trunc(values)))
 
 
 def _are_swapped(distances: Array | None, ids: Array, dataset: Dataset) -> bool:
@@ -121,37 +130,6 @@ def _are_swapped(distances: Array | None, ids: Array, dataset: Dataset) -> bool:
         return False
 
     def recall(values: Array) -> float:
-        wide = values.astype(float)
-        rows = np.where((wide >= 0) & (wide < dataset.base.rows), wide, PADDING).astype(np.int64)
-        return strict_recall(rows, dataset.truth.ids, k)[0]
+        return strict_recall(as_rows(values, dataset.base.rows), dataset.truth.ids, k)[0]
 
     return recall(distances) > recall(ids) + _CHANCE_RECALL
-
-
-def _checked_distances(distances: Array, ids: Array) -> Array:
-    _check_shape("distances", distances, ids.shape)
-    if (dtype := distances.dtype).kind not in "fiu":
-        raise InvalidOutput(f"search returned distances of type {dtype}, expected floats.")
-    listed = ids != PADDING
-    with np.errstate(over="ignore"):
-        distances = distances.astype(np.float32)
-    if len(broken := np.argwhere(listed & ~np.isfinite(distances))):
-        query, column = broken[0]
-        raise InvalidOutput(
-            f"search returned the distance {distances[query, column]} for query {query}, "
-            "expected a finite number."
-        )
-    if is_descending(distances, listed):
-        raise InvalidOutput(
-            "search returned descending distances, expected the nearest first: "
-            "if they are dot products, return 1 - dot."
-        )
-    return distances
-
-
-def _check_shape(name: str, array: Array, shape: tuple[int, ...]) -> None:
-    if array.shape != shape:
-        hint = ": drop the transpose" if array.shape == shape[::-1] else ""
-        raise InvalidOutput(
-            f"search returned {name} of shape {array.shape}, expected (queries, k) = {shape}{hint}."
-        )

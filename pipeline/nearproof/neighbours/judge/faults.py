@@ -1,5 +1,6 @@
 """What can be wrong with a result file."""
 
+from collections.abc import Iterable
 from typing import Literal, Self
 
 from pydantic import BaseModel
@@ -39,3 +40,8 @@ class Fault(BaseModel, frozen=True):
     @classmethod
     def warning(cls, kind: FaultKind, finding: str, fix: str) -> Self:
         return cls(severity="warning", kind=kind, finding=finding, fix=fix)
+
+
+def unless_strict(faults: Iterable[Fault], strict: bool) -> list[Fault]:
+    """For breaches of the written rules that do not stop the official evaluators' scoring."""
+    return [f if strict else f.model_copy(update={"severity": "warning"}) for f in faults]

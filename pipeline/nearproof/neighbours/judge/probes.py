@@ -119,7 +119,10 @@ def measure(
     reference: Reference,
     edition: int | None = None,
 ) -> Probe:
-    recall, interval = strict_recall(ids, reference.ids, reference.k)
+    """Of more than k columns the first k count, but the evaluator of 2026 takes the last."""
+    k = reference.k
+    ids, last = ids[:, :k], ids[:, -k:]
+    recall, interval = strict_recall(ids, reference.ids, k)
     dataset = None if has_repeats(ids).any() else reference.dataset
     return Probe(
         file=file,
@@ -130,7 +133,7 @@ def measure(
         querytime=querytime_s,
         latency_ms=1000 * querytime_s / len(ids),
         missing=int((ids == PADDING).sum()),
-        recall_2026=recall_2026(ids, reference.ids, reference.k) if edition == 2026 else None,
+        recall_2026=recall_2026(last, reference.ids, k) if edition == 2026 else None,
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -13,22 +14,21 @@ from nearproof.data.apart import LibraryFault, read_apart
 from nearproof.data.formats import open_hdf5, own_datasets
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError
-from nearproof.neighbours.judge.evaluators import tolerate
-from nearproof.neighbours.judge.faults import Fault
+from nearproof.neighbours.judge.faults import Fault, unless_strict
 from nearproof.runs.results import METADATA_KEYS
 
 _TIMES = ("buildtime", "querytime")
 _TIMEOUT_S = 60
 _MAX_METADATA_BYTES = 1 << 20
 _SPARE_CHUNK_BYTES = 64 << 20
-_ARRAY_KINDS = {"knns": "iu", "dists": "fiu"}
+_ARRAY_TYPES = {"knns": "int32", "dists": "float32"}
 _SECONDS = "Write the seconds that it took, as one number."
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class ResultFile:
-    """The arrays as stored. Each is None where a fault says why it could not be read."""
+    """The arrays as stored, up to column k + 1. Each is None where a fault says why."""
 
     faults: tuple[Fault, ...]
     knns: Array | None = None
@@ -38,9 +38,17 @@ class ResultFile:
     size: str = ""
 
 
-def read_result(path: Path, shape: tuple[int, int], *, strict: bool = False) -> ResultFile:
-    """`shape` is (queries, k). Unless `strict`, metadata passes if some evaluator would read it."""
-    found = inspect_result(path, lambda file: _read(file, shape, strict))
+def read_result(
+    path: Path, shape: tuple[int, int], *, strict: bool = False, edition: int | None = None
+) -> ResultFile:
+    """`shape` is (queries, k)."""
+
+    def read(file: h5py.File) -> ResultFile:
+        arrays, about = Arrays(file, shape, strict, edition), read_metadata(file, strict)
+        knns, dists = arrays.rows(range(shape[0])) if arrays.has_ids else (None, None)
+        return replace(about, faults=(*arrays.faults, *about.faults), knns=knns, dists=dists)
+
+    found = inspect_result(path, read)
     return ResultFile((found,)) if isinstance(found, Fault) else found
 
 
@@ -67,74 +75,110 @@ def _unreadable(cause: str) -> Fault:
     return Fault.error("unreadable", f"It cannot be read: {_plain(cause)}.", fix)
 
 
-def _read(file: h5py.File, shape: tuple[int, int], strict: bool) -> ResultFile:
-    datasets = own_datasets(file)
-    faults, about = array_faults(datasets, shape), read_metadata(file, strict)
-    knns, dists = (None if key in faults else datasets[key][()] for key in _ARRAY_KINDS)
-    return replace(about, faults=(*faults.values(), *about.faults), knns=knns, dists=dists)
+class Arrays:
+    """A file's `knns` and `dists`. `faults` says what is wrong with their form."""
+
+    def __init__(
+        self,
+        file: h5py.File,
+        shape: tuple[int, int],
+        strict: bool,
+        edition: int | None,
+        *,
+        is_graph: bool = False,
+    ) -> None:
+        datasets, (queries, k) = own_datasets(file), shape
+        self._knns, self._dists = datasets.get("knns"), datasets.get("dists")
+        self._strict, self._columns = strict, slice(k + 1)
+        found: tuple[int, ...] = getattr(self._knns, "shape", None) or ()
+        columns = found[1] if len(found) == 2 and found[0] == queries else k
+        # The evaluator of 2026 takes k or k + 1 columns, and the earlier ones any more than k.
+        stored = queries, columns if k < columns and (edition != 2026 or columns == k + 1) else k
+        fault = _array_fault("knns", self._knns, stored, k + 1)
+        self.has_ids, self.faults = not fault, [fault] if fault else []
+        if fault:
+            return
+        if columns > k + is_graph:
+            finding = f"knns has {columns:,} columns, and only the first {k} neighbours count."
+            self._breach(Fault.error("wrong_k", finding, f"Write {k} columns."))
+        if datasets["knns"].dtype.kind == "f":
+            finding = f"knns holds {datasets['knns'].dtype}."
+            self._breach(Fault.error("type", finding, "Write it as int32."))
+        if fault := _array_fault("dists", self._dists, stored, k + 1):
+            self._without_distances(fault)
+
+    def rows(self, rows: range) -> tuple[Array, Array | None]:
+        """Their ids and distances, as stored."""
+        assert self._knns is not None
+        part, dists = (slice(rows.start, rows.stop), self._columns), None
+        try:
+            dists = None if self._dists is None else self._dists[part]
+        except OSError as error:
+            finding = f"dists cannot be read: {_plain(str(error))}."
+            self._without_distances(Fault.error("unreadable", finding, "Write it uncompressed."))
+        return self._knns[part], dists
+
+    def _without_distances(self, fault: Fault) -> None:
+        self._dists = None
+        self._breach(fault)
+
+    def _breach(self, fault: Fault) -> None:
+        self.faults += unless_strict([fault], self._strict)
 
 
-def array_faults(datasets: dict[str, h5py.Dataset], shape: tuple[int, int]) -> dict[str, Fault]:
-    """For each of the two arrays that must not be read."""
-    found = {k: _array_fault(k, datasets.get(k), kinds, shape) for k, kinds in _ARRAY_KINDS.items()}
-    return {key: fault for key, fault in found.items() if fault}
-
-
-def read_metadata(file: h5py.File, strict: bool, *, counts_build: bool = False) -> ResultFile:
-    """With `counts_build`, the time that is returned is the sum of the two, and either may be 0."""
-    datasets = own_datasets(file)
+def read_metadata(
+    file: h5py.File, strict: bool, *, counts_build: bool = False, needs_time: bool = True
+) -> ResultFile:
+    """With `counts_build`, the time is the sum of the two, and either may be 0 or left out."""
     known = {key for keys in METADATA_KEYS.values() for key in keys}
     as_attributes = {key: file.attrs[key] for key in known if key in file.attrs}
     as_datasets = {
         key: dataset[()]
-        for key, dataset in datasets.items()
-        if key in known and dataset.shape == () and dataset.nbytes <= _MAX_METADATA_BYTES
+        for key, dataset in own_datasets(file).items()
+        if key in known and dataset.shape in ((), (1,)) and dataset.nbytes <= _MAX_METADATA_BYTES
     }
     values, names = as_datasets | as_attributes, [str(_plain(name)) for name in file.attrs]
-    of_form = list(_metadata_faults(names, as_attributes, as_datasets))
-    # The rank rests on querytime, whoever would read the file without it.
-    if not strict and "querytime" in values and any(each.severity == "error" for each in of_form):
-        warning = tolerate(dict.fromkeys(names) | as_attributes, as_datasets)
-        of_form = [warning] if warning else of_form
-    faults, seconds = of_form, _seconds(values.get("querytime"))
-    if counts_build and seconds is not None:
-        built_s = _seconds(values.get("buildtime"))
-        seconds = None if built_s is None else seconds + built_s
-        if built_s is None and not any(
-            "buildtime" in f.finding and f.severity == "error" for f in faults
-        ):
-            faults.append(
-                Fault.error("metadata", "It has no buildtime, which counts here.", _SECONDS)
-            )
-    if "querytime" in values:
-        faults += _time_faults("querytime", values["querytime"], as_datasets, seconds != 0)
+    faults = unless_strict(_metadata_faults(names, as_attributes, as_datasets), strict)
+    ranked_by, times = _TIMES if counts_build else ("querytime",), {}
+    for key in ranked_by:
+        copies = (_seconds(each.get(key)) for each in (as_attributes, as_datasets))
+        if sound := [seconds for seconds in copies if seconds is not None]:
+            times[key] = max(sound)
+    total_s: float | None = sum(times.values())
+    # A time of 0 would win, and so might one that is in part negative or unreadable.
+    unknown = [key for key in ranked_by if key in values.keys() - times.keys() or not total_s]
+    if unknown and needs_time:
+        value = f"{_plain(values[unknown[0]])!r:.60}" if unknown[0] in values else "missing"
+        finding = f"The rank rests on {unknown[0]}, which is {value}."
+        faults, total_s = [Fault.error("metadata", finding, _SECONDS), *faults], None
     params, size = (str(_plain(values.get(key, ""))) for key in ("params", "size"))
-    return ResultFile(tuple(faults), None, None, seconds, params, size)
+    return ResultFile(tuple(faults), None, None, total_s, params, size)
 
 
 def _array_fault(
-    key: str, dataset: h5py.Dataset | None, kinds: str, shape: tuple[int, int]
+    key: str, dataset: h5py.Dataset | None, shape: tuple[int, int], read: int
 ) -> Fault | None:
+    """Why it must not be read, up to the column `read`."""
     if dataset is None:
         fix = "Store it in the file itself: links, virtual and external datasets are not followed."
         return Fault.error("missing_array", f"There is no dataset {key} at the root.", fix)
-    if dataset.dtype.kind not in kinds:
-        fix = f"Write it as {'float32' if 'f' in kinds else 'int32'}."
+    if dataset.dtype.kind not in "fiu":
+        fix = f"Write it as {_ARRAY_TYPES[key]}."
         return Fault.error("type", f"{key} holds {dataset.dtype}.", fix)
+    queries, k = shape
     if dataset.shape != shape:
-        (queries, k), finding = shape, f"{key} has shape {dataset.shape}, expected {shape}."
+        finding = f"{key} has shape {dataset.shape}, expected {shape}."
         if dataset.shape == (k, queries):
             fix = "Julia's k x queries is (queries, k) in h5py: drop the transpose."
             return Fault.error("transposed", finding, fix)
         if dataset.ndim and dataset.shape[0] == queries:
-            fix = f"Write {k} columns: more inflate some evaluators' recall, fewer crash them."
-            return Fault.error("wrong_k", finding, fix)
+            return Fault.error("wrong_k", finding, f"Write {k} columns.")
         fix = "Answer each query once, in order, and check that the truth is for the same queries."
         return Fault.error("wrong_query_count", finding, fix)
     # HDF5 unpacks a whole chunk to read any of it, and a tiny file can declare one of gigabytes.
     chunk_bytes = math.prod(dataset.chunks or ()) * dataset.dtype.itemsize
-    if chunk_bytes > dataset.nbytes + _SPARE_CHUNK_BYTES:
-        finding = f"{key} is stored in chunks of {chunk_bytes:,} bytes, far more than it holds."
+    if chunk_bytes > queries * min(k, read) * dataset.dtype.itemsize + _SPARE_CHUNK_BYTES:
+        finding = f"{key} is stored in chunks of {chunk_bytes:,} bytes, far more than is needed."
         return Fault.error("unreadable", finding, "Write it without chunks.")
     return None
 
@@ -154,7 +198,7 @@ def _metadata_faults(
         finding = f"The 2023 and 2025 evaluators crash on the extra attributes {_listed(extra)}."
         yield Fault.error("metadata", finding, "Move them into a group.")
     if fixed := [key for key in present if isinstance(as_attributes.get(key), bytes)]:
-        finding = f"Python evaluators skip a file with fixed-length text in {_listed(fixed)}."
+        finding = f"Some Python evaluators skip a file with fixed-length text in {_listed(fixed)}."
         yield Fault.error("metadata", finding, "Write variable-length strings: in h5py, a str.")
     if lone := [key for key in present if key not in as_attributes]:
         finding = f"Python evaluators read attributes, and there is none for {_listed(lone)}."
@@ -164,22 +208,15 @@ def _metadata_faults(
         yield Fault.warning("metadata", finding, "Write each as a scalar root dataset too.")
 
     for key in present:
-        if key == "buildtime":
-            yield from _time_faults(key, values[key], as_datasets)
-        elif key not in _TIMES and not isinstance(values[key], str | bytes):
-            finding = f"{key} is {_plain(values[key])!r:.60}, expected text."
-            yield Fault.error("metadata", finding, "Write a string.")
-
-
-def _time_faults(
-    key: str, value: object, as_datasets: dict[str, object], may_be_0: bool = True
-) -> Iterator[Fault]:
-    shown, seconds = f"{_plain(value)!r:.60}", _seconds(value)
-    if seconds is None or (seconds == 0 and not may_be_0):
-        yield Fault.error("metadata", f"{key} is {shown}.", _SECONDS)
-    elif key in as_datasets and not _is_close(_seconds(as_datasets[key]), seconds):
-        finding = f"{key} is {shown} as an attribute, and something else as a dataset."
-        yield Fault.error("metadata", finding, "Write the same value to both.")
+        shown = f"{key} is {_plain(values[key])!r:.60}"
+        if key not in _TIMES:
+            if not isinstance(values[key], str | bytes):
+                yield Fault.error("metadata", f"{shown}, expected text.", "Write a string.")
+        elif not isinstance(values[key], np.number) or (seconds := _seconds(values[key])) is None:
+            yield Fault.error("metadata", f"{shown}, expected a number.", _SECONDS)
+        elif key in as_datasets and not _is_close(_seconds(as_datasets[key]), seconds):
+            finding = f"{shown} as an attribute, and something else as a dataset."
+            yield Fault.error("metadata", finding, "Write the same value to both.")
 
 
 def _plain(value: object) -> object:
@@ -191,8 +228,10 @@ def _plain(value: object) -> object:
 
 
 def _seconds(value: object) -> float | None:
-    if isinstance(value, np.floating | np.integer) and 0 <= value < math.inf:
-        return float(value)
+    """The organisers also read a number that is given as text, or in an array of one."""
+    with suppress(TypeError, ValueError):
+        if 0 <= (seconds := float(np.asarray(value).item())) < math.inf:
+            return seconds
     return None
 
 

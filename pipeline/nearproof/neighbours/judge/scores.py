@@ -79,9 +79,11 @@ def _missed_gates(scoring: ScoreFirstProbe, recall: float, latency_ms: float) ->
 def _fastest_at_gate(gate: float, probes: Sequence[Probe], numbers: Sequence[int]) -> Verdict:
     at_gate = [index for index, probe in enumerate(probes) if probe.recall >= gate]
     if not at_gate:
-        best = max(probe.recall for probe in probes)
-        shown = min(best, gate - 1e-4)  # Never rounded up to the gate that it missed.
+        best = max(probes, key=lambda probe: probe.recall)
+        shown = min(best.recall, gate - 1e-4)  # Never rounded up to the gate that it missed.
         reason = f"No probe reached recall {gate:g}: the best had {shown:.4f}."
+        if best.missing:
+            reason += f" {best.missing:,} of its ids were padding, or no row that counts."
         return Verdict(passed=False, reason=reason)
     winner = min(at_gate, key=lambda index: probes[index].querytime)
     probe = probes[winner]

@@ -1,4 +1,7 @@
-"""Judges anyone's result files, and names each fault with its fix."""
+"""Judges anyone's result files, and names each fault with its fix.
+
+What the official evaluators score is scored, unless that would favour the entry.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -12,16 +15,15 @@ from nearproof.data.locate import rows_in
 from nearproof.data.truth import has_repeats
 from nearproof.data.vectors import Array, distances_to
 from nearproof.errors import InputError
-from nearproof.neighbours.judge.answers import PADDING, is_descending, steps
-from nearproof.neighbours.judge.faults import Fault
+from nearproof.neighbours.judge.answers import PADDING, as_rows, is_descending, steps
+from nearproof.neighbours.judge.faults import Fault, unless_strict
 from nearproof.neighbours.judge.probes import Probe, measure
 from nearproof.neighbours.judge.reading import read_result
 from nearproof.neighbours.judge.recall import columns_in, strict_recall
 from nearproof.neighbours.judge.reference import Reference
 from nearproof.neighbours.judge.scores import Verdict, by_2026_evaluator, decide
 from nearproof.neighbours.rules import NeighbourTask
-from nearproof.neighbours.scoring import Scoring
-from nearproof.runs.results import ids_from_0
+from nearproof.neighbours.scoring import ScoreFirstProbe, Scoring
 from nearproof.spec.submission import Params
 
 _QUERIES_MEASURED = 100
@@ -75,12 +77,10 @@ def validate_files(
 ) -> Validation:
     """Takes the files as the probes of one entry, in the order given.
 
-    Unless `strict`, a departure from the rules that an official evaluator allows is a warning.
+    Only if `strict` is every breach of the written rules an error, and every error fatal.
     """
-    files = [
-        _check(path, number, reference, scoring, strict) for number, path in enumerate(paths, 1)
-    ]
-    return conclude_on_files(files, scoring, reference.notes)
+    files = [_check(path, reference, scoring, strict) for path in paths]
+    return conclude_on_files(files, scoring, reference.notes, strict)
 
 
 def validate_searches(
@@ -90,68 +90,75 @@ def validate_searches(
 
 
 def conclude_on_files(
-    files: Sequence[CheckedFile], scoring: Scoring, notes: Sequence[str]
+    checked: Sequence[CheckedFile], scoring: Scoring, notes: Sequence[str], strict: bool
 ) -> Validation:
-    if faulty := sum(not file.is_valid for file in files):
+    files = list(checked)
+    valid = [index for index, file in enumerate(files) if file.is_valid]
+    for index in valid[scoring.max_probes :]:
+        finding = f"It is beyond the {scoring.max_probes} probes that an entry may have."
+        surplus = Fault.error("too_many_probes", finding, "Validate one run, and keep fewer.")
+        files[index] = files[index].model_copy(update={"faults": (*files[index].faults, surplus)})
+    if is_refused(files, scoring, strict):
+        faulty = sum(not file.is_valid for file in files)
         verdict = Verdict(passed=False, reason=f"Files with errors: {faulty} of {len(files)}.")
     else:
-        probes = [file.probe for file in files if file.probe]
-        verdict = decide(scoring, probes)
-        figures = [(n, p.recall_2026, p.querytime) for n, p in enumerate(probes, 1)]
+        probes = {n: file.probe for n, file in enumerate(files, 1) if file.is_valid and file.probe}
+        verdict = decide(scoring, list(probes.values()), list(probes))
+        if verdict.winner is not None:
+            verdict = verdict.model_copy(update={"winner": valid[verdict.winner]})
+        figures = [(number, p.recall_2026, p.querytime) for number, p in probes.items()]
         notes = [*notes, *by_2026_evaluator(scoring.recall_gate, figures)]
     return Validation(files=tuple(files), notes=tuple(notes), verdict=verdict)
 
 
-def _check(
-    path: Path, number: int, reference: Reference, scoring: Scoring, strict: bool
-) -> CheckedFile:
-    result = read_result(path, (len(reference.ids), reference.k), strict=strict)
+def is_refused(files: Sequence[CheckedFile], scoring: Scoring, strict: bool) -> bool:
+    """Whether errors leave nothing to judge. The organisers skip a bad file and score the rest."""
+    are_valid = [file.is_valid for file in files]
+    if strict:
+        return not all(are_valid)
+    return not any(are_valid[:1] if isinstance(scoring, ScoreFirstProbe) else are_valid)
+
+
+def _check(path: Path, reference: Reference, scoring: Scoring, strict: bool) -> CheckedFile:
+    k, edition = reference.k, scoring.edition
+    result = read_result(path, (len(reference.ids), k), strict=strict, edition=edition)
     faults, probe = list(result.faults), None
     name = str(path).encode(errors="replace").decode()  # JSON cannot hold what is not UTF-8.
-    faults += count_faults(number, scoring)
     if result.knns is not None:
-        stored = result.knns.astype(np.int64)
-        limit = _id_limit(reference, result.size)
-        ids = meant = _known(ids_from_0(stored), limit)
-        if from_0 := numbering_fault(stored, reference, limit):
-            faults.append(from_0)
-            meant, stored = _known(stored, limit), stored + 1
-        faults += _id_faults(stored, meant, limit)
+        stored, limit = result.knns[:, :k], _id_limit(reference, result.size)
+        from_0 = numbering_faults(stored, reference, limit, strict)
+        first = 0 if from_0 else 1
+        meant = as_rows(stored, limit, first)
+        faults += from_0 + _id_faults(stored, meant, limit, first, strict)
         if result.dists is not None:
-            faults += distance_faults(result.dists, meant, reference, scoring, strict)
+            faults += distance_faults(result.dists[:, :k], meant, reference, scoring, strict)
         if result.querytime_s is not None:
             params: Params = {"params": result.params}
-            probe = measure(name, params, ids, result.querytime_s, reference, scoring.edition)
+            ids = as_rows(result.knns, limit, 1)
+            probe = measure(name, params, ids, result.querytime_s, reference, edition)
     return CheckedFile(file=name, faults=tuple(faults), probe=probe)
 
 
-def count_faults(number: int, scoring: Scoring) -> Iterator[Fault]:
-    if number > scoring.max_probes:
-        finding = f"It is beyond the {scoring.max_probes} probes that an entry may have."
-        yield Fault.error("too_many_probes", finding, "Validate one run, and keep fewer.")
-
-
-def numbering_fault(stored: Array, reference: Reference, limit: int) -> Fault | None:
+def numbering_faults(stored: Array, reference: Reference, limit: int, strict: bool) -> list[Fault]:
     recall, from_0 = (
-        strict_recall(_known(ids, limit), reference.ids, reference.k)[0]
-        for ids in (ids_from_0(stored), stored)
+        strict_recall(as_rows(stored, limit, first), reference.ids, reference.k)[0]
+        for first in (1, 0)
     )
     finding = f"Its ids count from 0, so its recall is {recall:.4f} instead of {from_0:.4f}."
-    return (
-        Fault.error("ids_from_0", finding, "Add 1 to every id.") if from_0 > recall + 0.02 else None
-    )
+    fault = Fault.error("ids_from_0", finding, "Add 1 to every id.")
+    return unless_strict([fault] * (from_0 > recall + 0.02), strict)
 
 
 def distance_faults(
     dists: Array, ids: Array, reference: Reference, scoring: Scoring, strict: bool
 ) -> list[Fault]:
-    dists = dists.astype(float)
-    found = list(_distance_faults(dists, ids, reference))
-    if not strict and _ranks_its_ids(dists, ids, reference):
-        found = [_tolerated(fault) if fault.severity == "error" else fault for fault in found]
-    # The task's own evaluator never reads distances where nearproof recomputes them.
-    waived = {"severity": "warning"} if scoring.recompute_distances else {}
-    return [fault.model_copy(update=waived) for fault in found]
+    # A task whose distances nearproof recomputes has no rule for them.
+    is_ruled = strict and not scoring.recompute_distances
+    return unless_strict(_distance_faults(dists.astype(float), ids, reference), is_ruled)
+
+
+def is_padding(stored: Array) -> Array:
+    return np.asarray((stored == 0) | (stored == -1))
 
 
 def _id_limit(reference: Reference, size: str) -> int:
@@ -162,21 +169,23 @@ def _id_limit(reference: Reference, size: str) -> int:
     return max(min(most, 3 * (rows_in(size) or most) // 2), int(reference.ids.max()) + 1)
 
 
-def _known(ids: Array, limit: int) -> Array:
-    return np.where((ids >= 0) & (ids < limit), ids, PADDING)
-
-
-def _id_faults(stored: Array, ids: Array, limit: int) -> Iterator[Fault]:
-    if len(outside := np.argwhere((stored < -1) | (stored > limit))):
+def _id_faults(stored: Array, ids: Array, limit: int, first: int, strict: bool) -> list[Fault]:
+    faults, is_padded = [], (ids == PADDING) & is_padding(stored)
+    if len(outside := np.argwhere((ids == PADDING) & ~is_padded)):
         query, column = outside[0]
-        finding = f"Query {query} has the id {stored[query, column]}, outside 1 to {limit:,}."
-        yield Fault.error("id_out_of_range", finding, "Write row numbers of this dataset, from 1.")
+        finding = (
+            f"Query {query} has the id {stored[query, column]}, outside {first} to "
+            f"{limit - 1 + first:,}, which is a miss."
+        )
+        fix = "Write row numbers of this dataset, from 1."
+        faults += unless_strict([Fault.error("id_out_of_range", finding, fix)], strict)
     if len(repeats := np.flatnonzero(has_repeats(ids))):
         finding = f"{len(repeats):,} of the queries list an id twice, query {repeats[0]} first."
-        yield Fault.error("duplicate_ids", finding, "List each neighbour once: a repeat is a miss.")
-    if padded := int(np.isin(stored, (-1, 0)).sum()):
+        faults.append(Fault.error("duplicate_ids", finding, "List each once, and pad with 0."))
+    if padded := int(is_padded.sum()):
         finding = f"{padded:,} of the ids are padding (0 or -1), each counted as a miss."
-        yield Fault.warning("padding", finding, "Search further, until every query has k.")
+        faults.append(Fault.warning("padding", finding, "Search further, until every query has k."))
+    return faults
 
 
 def _distance_faults(dists: Array, ids: Array, reference: Reference) -> Iterator[Fault]:
@@ -189,30 +198,15 @@ def _distance_faults(dists: Array, ids: Array, reference: Reference) -> Iterator
         yield Fault.error("not_finite", finding, f"Write {wanted} for every neighbour.")
     elif is_descending(dists, listed):
         fix = f"Write {wanted}, nearest first, and not a similarity."
-        yield Fault.error("distance_order", "Its distances descend, as similarities do.", fix)
+        finding = "Its distances descend, as similarities do, or a list from the farthest."
+        yield Fault.error("distance_order", finding, fix)
     else:
         if len(falls := np.argwhere(steps(dists, listed) < -1e-6 * np.abs(dists[:, 1:]))):
             finding = f"The distances of query {numbers[falls[0, 0]]} are not ascending."
             yield Fault.error("distance_order", finding, "Sort each query's neighbours.")
-        yield from _compare_distances(*_claimed_and_true(dists, ids, reference), wanted)
-
-
-def _ranks_its_ids(dists: Array, ids: Array, reference: Reference) -> bool:
-    """Whether the values are a score of some kind, and the ids beside them start at the nearest."""
-    listed = ids != PADDING
-    values, rises = dists[listed], steps(dists, listed)
-    if not len(values) or not np.isfinite(values).all() or values.min() == values.max():
-        return False
-    rounding = 1e-6 * np.abs(dists[:, 1:])
-    if (rises < -rounding).any() and (rises > rounding).any():
-        return False
-    true_ranks = columns_in(ids, reference.ids)
-    return not is_descending(true_ranks, true_ranks >= 0)
-
-
-def _tolerated(fault: Fault) -> Fault:
-    finding = f"{fault.finding} The rules forbid that, but no official evaluator would object."
-    return Fault.warning(fault.kind, finding, fault.fix)
+        yield from _compare_distances(
+            *_claimed_and_true(dists, ids, reference), wanted, reference.metric == "l2"
+        )
 
 
 def _claimed_and_true(dists: Array, ids: Array, reference: Reference) -> tuple[Array, Array]:
@@ -229,12 +223,14 @@ def _claimed_and_true(dists: Array, ids: Array, reference: Reference) -> tuple[A
     return dists[np.isfinite(true)], true[np.isfinite(true)]
 
 
-def _compare_distances(claimed: Array, true: Array, wanted: str) -> Iterator[Fault]:
+def _compare_distances(claimed: Array, true: Array, wanted: str, is_l2: bool) -> Iterator[Fault]:
     """Estimated distances may be rough. Those of another kind, or of no kind, may not."""
     if not len(true):
         return
-    typical, error = max(np.median(np.abs(true)), 1e-3), np.median(np.abs(claimed - true))
-    if error <= 0.1 * typical:
+    typical, error = np.median(np.abs(true)), np.median(np.abs(claimed - true))
+    # Where most neighbours are copies of their query, the typical distance is rounding alone.
+    rounding = 1e-3 * np.abs(true).max() if is_l2 else 1e-4
+    if error <= max(0.1 * typical, rounding):
         return
     mistakes = {"similarities": 1 - true, "negated dot products": true - 1, "squared": true**2}
     for name, mistaken in mistakes.items():
