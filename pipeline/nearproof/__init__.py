@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from nearproof.index import Index
 
 __all__ = ["Index", "__version__"]
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 
 def __getattr__(name: str) -> Any:
