@@ -1,9 +1,8 @@
 """A run's folder: who holds it, and what an unfinished run leaves in it."""
 
-import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 
 from nearproof.data.cache import DRAFT_SUFFIX
 from nearproof.errors import InputError
+from nearproof.locks import try_folder
 from nearproof.runs.record import RUN_FILE, RunRecord
 from nearproof.runs.stored import parse_record
 from nearproof.sandbox.files import SCRATCH_PREFIX, remove
@@ -44,13 +44,8 @@ def claim(out: Path | None, task: str, resume: bool) -> Iterator[Path]:
             folder.mkdir(parents=True, exist_ok=True)
         except (FileExistsError, NotADirectoryError, PermissionError) as error:
             raise InputError(f"--out {folder} cannot be made a folder: {error.strerror}") from None
-        with ExitStack() as stack:
-            # The kernel lets go of this lock however its holder ends.
-            descriptor = os.open(folder, os.O_RDONLY)
-            stack.callback(os.close, descriptor)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+        with try_folder(folder, shared=False) as is_ours:
+            if not is_ours:
                 obstacle = "is in use by a run that is still going: give another --out"
                 continue
             taken = [name for name in _OWN_NAMES if os.path.lexists(folder / name)]

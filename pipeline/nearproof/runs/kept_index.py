@@ -1,10 +1,8 @@
 """An index that outlives its run, and a later run that searches it."""
 
-import fcntl
-import os
 import shlex
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from nearproof.data.cache import cache_name, stamp
 from nearproof.errors import InputError
+from nearproof.locks import try_folder
 from nearproof.runs.folder import CHECKPOINT, INDEX, build_facts
 from nearproof.runs.record import RUN_FILE, BuildRecord, RunRecord
 from nearproof.runs.stored import StoredRun, load_run
@@ -95,14 +94,10 @@ def lending(given: Path | None) -> Iterator[Lender | None]:
     run = _load(given.parent if is_inside else given)
     if run.record.built_by:
         run = _load(Path(run.record.built_by.run))
-    with ExitStack() as stack:
-        # While this is held, the run cannot be resumed, which would end by removing the index.
-        descriptor = os.open(run.folder, os.O_RDONLY)
-        stack.callback(os.close, descriptor)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"--index-from: the run in {run.folder} is still going") from None
+    # While this is held, the run cannot be resumed, which would end by removing the index.
+    with try_folder(run.folder, shared=True) as is_ours:
+        if not is_ours:
+            raise InputError(f"--index-from: the run in {run.folder} is still going")
         record, index = run.record, run.folder / INDEX
         is_whole = record.stages and record.data and record.submission and run.read(CHECKPOINT)
         if not is_whole or index.is_symlink() or not index.is_dir():

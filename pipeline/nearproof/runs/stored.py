@@ -1,8 +1,8 @@
 """Reads runs back from their folders, which anyone may have written."""
 
-import fcntl
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from nearproof.errors import InputError
+from nearproof.locks import try_folder
 from nearproof.runs.kind import Kind, find_kind
 from nearproof.runs.record import RUN_FILE, ProbeRecord, RunRecord
 from nearproof.spec.document import validate
@@ -46,13 +47,8 @@ class StoredRun:
         """A run holds a lock on its folder for as long as it lives."""
         if self.record.status != "interrupted":
             return False
-        descriptor = os.open(self.folder, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        finally:
-            os.close(descriptor)
+        with suppress(OSError), try_folder(self.folder, shared=True) as is_free:
+            return not is_free
         return False
 
     @property
