@@ -34,7 +34,9 @@ class Release:
         self._python, pipe = python, subprocess.PIPE
         self._worker = subprocess.Popen([python, "-P", _WORKER], stdin=pipe, stdout=pipe)
         stack.callback(self._worker.communicate)
-        self.build_s, expected = self._ask(base.place, settings, workload.queries)
+        place = {name: getattr(base.file, name) for name in ("path", "offset", "strides", "dtype")}
+        place["shape"] = base.rows.shape
+        self.build_s, expected = self._ask(place, settings, workload.queries)
         expected = min(expected, workload.base.rows)
         self._efforts = geometric_ladder(expected / EFFORT_RANGE, expected * EFFORT_RANGE)
         recall_of = partial(workload.recall, k=settings["k"])

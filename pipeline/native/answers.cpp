@@ -35,7 +35,7 @@ void add_copies(const Copies& copies, int64_t* keys, int k, std::vector<int64_t>
 bool finish_answers(const Model& model, float query_length, const Answers& answers) {
   const Metric metric = model.projection.metric();
   const bool cosine = metric == Metric::kCosine;
-  const float factor = cosine ? inverse_of(query_length) : 1;
+  const float start = cosine ? 0 : 1;
   // Between unit vectors, only rounding or an estimate can lead outside [0, 2].
   const bool unit = cosine || std::max(model.longest, query_length) <= 1 + kUnitTolerance;
   const float low = unit ? 0 : -INFINITY, high = unit ? 2 : INFINITY;
@@ -43,7 +43,7 @@ bool finish_answers(const Model& model, float query_length, const Answers& answe
   for (; at < answers.k && answers.ids[at] != kNoAnswer; ++at) {
     const float score = score_of(answers.ids[at]);
     answers.distances[at] =
-        metric == Metric::kL2 ? std::sqrt(score) : std::clamp(1 + score * factor, low, high);
+        metric == Metric::kL2 ? l2_distance(score) : std::clamp(start + score, low, high);
     answers.ids[at] = uint32_t(answers.ids[at]);
   }
   std::fill(answers.distances + at, answers.distances + answers.k, INFINITY);

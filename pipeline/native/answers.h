@@ -26,7 +26,7 @@ constexpr int64_t kNoAnswer = INT64_MAX;
 void add_copies(const Copies& copies, int64_t* keys, int k, std::vector<int64_t>& scratch);
 
 // Finishes the first query's answers, and returns whether they have a gap. The query's length
-// matters under the dot product and the cosine.
+// matters under the dot product.
 bool finish_answers(const Model& model, float query_length, const Answers& answers);
 
 }  // namespace nearproof

@@ -86,8 +86,9 @@ void project_rows(const Kernel& kernel, const Projection& projection, const uint
       kernel.to_floats(rows + row * row_bytes, dim, element, values.data());
       std::fill(values.begin() + dim, values.end(), 0.0f);
       score_offsets[row] = 0;
-      if (projection.normalises) normalise(kernel, values.data(), dim);
-      if (projection.metric() != Metric::kL2) {
+      // The root of what rounding leaves missing from a unit vector would drown a small angle.
+      const bool is_unit = projection.normalises && normalise(kernel, values.data(), dim) > 0;
+      if (projection.metric() != Metric::kL2 && !is_unit) {
         const float missing =
             projection.radius * projection.radius - dot(kernel, values.data(), values.data(), dim);
         if (!projection.plain_dot) values[dim] = std::sqrt(std::max(missing, 0.0f));

@@ -43,7 +43,7 @@ void FlatScan::code_rows(size_t begin, size_t end, Worker& worker) {
   const Kernel& kernel = *model_->kernel;
   const Projection& projection = model_->projection;
   const int dim = dim_, piece_dim = piece_dim_;
-  const bool l2 = projection.metric() == Metric::kL2;
+  const bool l2 = metric_ != Metric::kDot;
   const float* mean = projection.mean;
   float* values = worker.values.data();
   int8_t code[kLongestPiece];
@@ -76,10 +76,12 @@ void FlatScan::code_rows(size_t begin, size_t end, Worker& worker) {
 // by at most |q| |f| + |e| |rounded x|, which the scan adds to it from the start.
 void FlatScan::code_query(size_t query, Worker& worker) {
   const Kernel& kernel = *model_->kernel;
-  const float *vector = vectors_ + query * dim_, *mean = model_->projection.mean;
-  const bool l2 = model_->projection.metric() == Metric::kL2;
+  const float *vector = vectors_.values + query * dim_, *mean = model_->projection.mean;
+  const bool l2 = metric_ != Metric::kDot;
   float* values = worker.values.data();
-  for (int j = 0; j < dim_; ++j) values[j] = l2 ? vector[j] - mean[j] : vector[j];
+  std::copy_n(vector, dim_, values);
+  if (metric_ == Metric::kCosine) normalise(kernel, values, dim_);
+  for (int j = 0, count = l2 ? dim_ : 0; j < count; ++j) values[j] -= mean[j];
 
   // Each half of the product, with its share of the bound, has to stay within 16 bits (layout.h).
   const float most_error = 0.5f * std::sqrt(float(piece_dim_)), share = most_error / kSqrt2;
@@ -100,20 +102,24 @@ void FlatScan::code_query(size_t query, Worker& worker) {
     scan.offset = l2 ? quantized.squared_norm * (1 - kFloatError) : 0;
   }
   if (l2) return;
-  const float lengths =
-      std::sqrt(dot(kernel, vector, vector, dim_)) * std::sqrt(dot(kernel, mean, mean, dim_));
+  const float lengths = length_of(kernel, vector, dim_) * length_of(kernel, mean, dim_);
   queries_[query * pieces_].offset = -dot(kernel, vector, mean, dim_) - kFloatError * lengths;
 }
 
-// During the scan, a query's keys are a heap with the worst on top.
-float FlatScan::kth_score(size_t query) const {
+// The highest bound that a row may have and still beat the query's k-th. During the scan, a query's
+// keys are a heap with the worst on top.
+inline float FlatScan::limit(size_t query) const {
   const int64_t worst = answers_.ids[query * answers_.k];
-  return worst == kNoAnswer ? INFINITY : score_of(worst);
+  if (worst == kNoAnswer) return INFINITY;
+  const float kth = score_of(worst);
+  if (metric_ == Metric::kDot) return kth;
+  const float squared = std::max(metric_ == Metric::kCosine ? 2 * kth : kth, 2 * kTinySquare);
+  return drift_ == 0 ? squared : squared + drift_ * (2 * std::sqrt(squared) + drift_);
 }
 
 float FlatScan::measure(size_t query, size_t row) const {
   return model_->originals.score(*model_->kernel, vectors_ + query * dim_, original(row), dim_,
-                                 model_->projection.metric());
+                                 metric_);
 }
 
 void FlatScan::offer(size_t query, size_t row, float score) {
@@ -136,22 +142,21 @@ void FlatScan::offer(size_t query, size_t row, float score) {
 
 void FlatScan::scan_floats(size_t query, Worker& worker) {
   const Originals& originals = model_->originals;
-  const Metric metric = model_->projection.metric();
   worker.measured += chunk_rows_;
-  if (metric == Metric::kCosine || rows_.ids) {
+  if (metric_ == Metric::kCosine || rows_.ids || originals.needs_doubles(vectors_)) {
     for (size_t row = 0; row < chunk_rows_; ++row) offer(query, row, measure(query, row));
     return;
   }
   float* results = worker.results.reserve(chunk_rows_);
-  model_->kernel->distances(vectors_ + query * dim_, original(0), originals.stride_bytes,
-                            chunk_rows_, dim_, originals.element, metric, results);
-  const float sign = metric == Metric::kL2 ? 1 : -1;
-  float kth = kth_score(query);
+  model_->kernel->distances(vectors_.values + query * dim_, original(0), originals.stride_bytes,
+                            chunk_rows_, dim_, originals.element, metric_, results);
+  const float sign = metric_ == Metric::kL2 ? 1 : -1;
+  float kth = limit(query);
   for (size_t row = 0, rows = chunk_rows_; row < rows; ++row) {
     if (sign * results[row] > kth) [[likely]]
       continue;
-    offer(query, row, sign * results[row]);
-    kth = kth_score(query);
+    offer(query, row, measure(query, row));
+    kth = limit(query);
   }
 }
 
@@ -165,7 +170,7 @@ void FlatScan::scan(size_t first_query, int count, Worker& worker) {
     for (int piece = 0; piece < pieces_; ++piece) {
       for (int i = 0; i < count; ++i) {
         group[i] = queries_[(first_query + i) * pieces_ + piece];
-        group[i].threshold = kth_score(first_query + i);
+        group[i].threshold = limit(first_query + i);
       }
       const uint8_t* blocks = block(piece, first);
       kernel.scan_bytes({blocks, (rows + kBlockRows - 1) / kBlockRows, piece_dim_, group, count,
@@ -185,17 +190,26 @@ void FlatScan::scan(size_t first_query, int count, Worker& worker) {
           if (row >= rows || bounds[i][row] > kth) continue;
           offer(first_query + i, first + row, measure(first_query + i, first + row));
           ++worker.measured;
-          kth = kth_score(first_query + i);
+          kth = limit(first_query + i);
         }
       }
     }
   }
 }
 
-uint64_t FlatScan::run(const Model& model, RowSet rows, const float* vectors, size_t count,
+uint64_t FlatScan::run(const Model& model, RowSet rows, Batch vectors, size_t count,
                        const Answers& answers, Team& team) {
   model_ = &model, rows_ = rows, vectors_ = vectors, answers_ = answers;
   dim_ = model.projection.dim;
+  metric_ = model.projection.metric();
+  // Rounding to float32 moves a vector by 2^-24 of its length. Of that, kFloatError covers all but
+  // the mean's share. Normalising errs by as much for each term in a lane of the sum of squares.
+  drift_ = 0;
+  if (metric_ == Metric::kCosine) {
+    drift_ = 0x1p-24f * (dim_ / 16 + 16);
+  } else if (model.originals.needs_doubles(vectors)) {
+    drift_ = 0x1p-22f * length_of(*model.kernel, model.projection.mean, dim_);
+  }
   pieces_ = (dim_ + kLongestPiece - 1) / kLongestPiece;
   piece_dim_ = ((dim_ + pieces_ - 1) / pieces_ + 7) / 8 * 8;
   row_bytes_ = size_t(dim_) * element_bytes(model.originals.element);
@@ -221,7 +235,8 @@ uint64_t FlatScan::run(const Model& model, RowSet rows, const float* vectors, si
   const size_t grain = (team.grain(count, 4, 256) + width - 1) / width * width;
   team.share(count, grain, [&](size_t begin, size_t end, int number) {
     for (size_t query = begin; query < end; ++query) {
-      require_finite(dot(*model.kernel, vectors + query * dim_, vectors + query * dim_, dim_));
+      const float* vector = vectors.values + query * dim_;
+      require_finite(dot(*model.kernel, vector, vector, dim_));
       std::reverse(answers.from(query).ids, answers.from(query + 1).ids);
       if (coded) code_query(query, workers_[number]);
     }

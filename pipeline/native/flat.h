@@ -3,6 +3,7 @@
 // A chunk of the originals is rounded to bytes and scanned for all the queries. The scan gives a
 // lower bound of each distance, and only a row that might beat a query's k-th is measured in
 // floats. So the answers are exact, at the speed of 8-bit products and in little memory.
+// Under the cosine, the bound is of the squared distance between unit vectors.
 #pragma once
 
 #include "answers.h"
@@ -28,7 +29,7 @@ class FlatScan {
 
   // Merges these rows into the answers, which are sorted keys before and after. A row of
   // `rows.ids` may be among them already. Returns the number of rows measured in floats.
-  uint64_t run(const Model& model, RowSet rows, const float* vectors, size_t count,
+  uint64_t run(const Model& model, RowSet rows, Batch vectors, size_t count,
                const Answers& answers, Team& team);
 
  private:
@@ -50,11 +51,13 @@ class FlatScan {
   void offer(size_t query, size_t row, float score);
   uint8_t* block(int piece, size_t row) const;
   const uint8_t* original(size_t row) const;
-  float kth_score(size_t query) const;
+  float limit(size_t query) const;
 
   const Model* model_ = nullptr;
   RowSet rows_{};
-  const float* vectors_ = nullptr;
+  Batch vectors_;
+  Metric metric_ = Metric::kL2;
+  float drift_ = 0;  // how much further apart than they are two vectors may be coded
   Answers answers_{};
   int dim_ = 0, pieces_ = 0, piece_dim_ = 0;
   size_t row_bytes_ = 0, chunk_blocks_ = 0;

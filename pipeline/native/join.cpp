@@ -1,5 +1,6 @@
 #include "join.h"
 
+#include <cstring>
 #include <numeric>
 
 namespace nearproof {
@@ -28,6 +29,9 @@ void answer_pools(const Model& model, const JoinedRows& rows, const Pools& pools
   const Metric metric = model.projection.metric();
   Team(threads).share(count, kRowsTogether, [&](size_t begin, size_t end, int) {
     std::vector<float> queries(kMeasuredTogether * dim), scores(kMeasuredTogether * taken);
+    const bool is_wide = originals.element == Element::kFloat64;
+    std::vector<double> wide(is_wide ? queries.size() : 0);
+    const Batch batch(queries.data(), is_wide ? wide.data() : nullptr);
     std::vector<Originals::Request> requests;
     std::vector<int64_t> keys(taken), sorted(taken);
     for (size_t first = begin; first < end; first += kMeasuredTogether) {
@@ -39,8 +43,7 @@ void answer_pools(const Model& model, const JoinedRows& rows, const Pools& pools
         const int64_t* pool = pools[row.pool];
         for (int at = 0; at < taken && pool[at] != Pools::kFree; ++at) {
           float& score = scores[requests.size()];
-          score =
-              metric == Metric::kL2 ? std::max(score_of(pool[at]), 0.0f) : score_of(pool[at]) / 2;
+          score = metric == Metric::kL2 ? l2_score(score_of(pool[at])) : score_of(pool[at]) / 2;
           requests.push_back({rows.ids[uint32_t(pool[at])], &queries[i * dim], &score});
         }
         ends[i] = requests.size();
@@ -51,9 +54,11 @@ void answer_pools(const Model& model, const JoinedRows& rows, const Pools& pools
         prefetch_far(own.distances, own.k * sizeof(float));
       }
       const auto original = [&](size_t at) { return originals.row(rows.ids[which(at).position]); };
-      for (size_t i = 0; measured && i < together; ++i)
+      for (size_t i = 0; measured && i < together; ++i) {
         kernel.to_floats(original(first + i), dim, originals.element, &queries[i * dim]);
-      if (measured) originals.measure(kernel, dim, metric, requests);
+        if (is_wide) std::memcpy(&wide[i * dim], original(first + i), dim * sizeof(double));
+      }
+      if (measured) originals.measure(kernel, dim, metric, batch, requests);
       for (size_t i = 0, at = 0; i < together; ++i) {
         if (const size_t next = first + together + i; measured && next < end)
           prefetch_far(original(next), dim * element_bytes(originals.element));
@@ -64,7 +69,7 @@ void answer_pools(const Model& model, const JoinedRows& rows, const Pools& pools
         const Answers own = answers.from(which(first + i).answers);
         std::copy_n(sorted.begin(), own.k, own.ids);
         const float* query = &queries[i * dim];
-        const bool needs_length = measured && metric != Metric::kL2;
+        const bool needs_length = measured && metric == Metric::kDot;
         finish_answers(model, needs_length ? std::sqrt(dot(kernel, query, query, dim)) : 1, own);
       }
     }

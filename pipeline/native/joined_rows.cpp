@@ -22,14 +22,15 @@ void code_joined_rows(const Model& model, const JoinedRows& rows, size_t first_i
     }
     kernel.to_floats(model.originals.row(first_id + at), dim, model.originals.element,
                      values.data());
-    if (model.projection.normalises) normalise(kernel, values.data(), dim);
+    const bool lacks_length =
+        model.projection.normalises && normalise(kernel, values.data(), dim) == 0;
     for (int j = 0; j < dim; ++j) values[j] -= mean[j];
     int8_t* code = rows.code(positions[at]);
     const Quantized quantized = kernel.quantize(values.data(), padded, 63, kJoinHalfNorm, code);
     std::fill(code + padded, code + rows.code_bytes, 0);
     const ScanQuery scan = scan_query(code, quantized, Coding::kBytes);
-    const float bias = model.projection.metric() == Metric::kL2
-                           ? quantized.squared_norm
+    const float bias = model.projection.metric() != Metric::kDot
+                           ? quantized.squared_norm + lacks_length
                            : -2 * dot(kernel, values.data(), mean, dim) - mean_squared;
     rows.scales[positions[at]] = {scan.scale, bias, {scan.start[0], scan.start[1]}};
   }

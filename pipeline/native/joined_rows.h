@@ -7,8 +7,8 @@
 
 namespace nearproof {
 
-// Two rows score `bias + bias - 2 * scale * scale * dot(code, code)`: their squared distance, or
-// -2 times their dot product.
+// Two rows score `bias + bias - 2 * scale * scale * dot(code, code)`: their squared distance,
+// 2 - 2 times their cosine, or -2 times their dot product.
 struct RowScale {
   float scale;
   float bias;

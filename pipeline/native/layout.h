@@ -71,9 +71,10 @@ struct Tails {
 };
 
 enum class Metric { kL2, kDot, kCosine };
-enum class Element { kFloat32, kFloat16, kUint8, kInt8 };
+enum class Element { kFloat32, kFloat16, kUint8, kInt8, kFloat64 };
 
 constexpr int element_bytes(Element element) {
+  if (element == Element::kFloat64) return 8;
   return element == Element::kFloat32 ? 4 : element == Element::kFloat16 ? 2 : 1;
 }
 

@@ -64,9 +64,12 @@ struct Work {
   uint64_t measured = 0;
   uint64_t unfilled = 0;  // queries with fewer than k answers
   double scan_s = 0;
-  float remotest = 0;  // the largest remoteness of a query
+  float remotest = 0;         // the largest remoteness of a query
+  float shortest = INFINITY;  // except under L2: the least length of a query that is not zeros
   // The queries whose shortlists were full far short of their margins, in no order.
   std::vector<uint32_t> crowded;
+
+  void note_length(float length) { shortest = length > 0 && length < shortest ? length : shortest; }
 
   void add(const Work& other) {
     centroids += other.centroids, visits += other.visits, scanned += other.scanned;
@@ -74,6 +77,7 @@ struct Work {
     scan_s += other.scan_s;
     remotest = std::fmax(remotest, other.remotest);
     crowded.insert(crowded.end(), other.crowded.begin(), other.crowded.end());
+    note_length(other.shortest);
   }
 };
 

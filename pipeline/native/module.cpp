@@ -57,8 +57,15 @@ Plan plan_of(nb::handle plan) {
           attribute<bool>(plan, "exact")};
 }
 
+using Wide = std::optional<Array<const double>>;
+
+Batch batch_of(const Array<const float>& queries, const Wide& wide) {
+  return {queries.data(), wide ? wide->data() : nullptr};
+}
+
 Element element_of(const std::string& dtype) {
   if (dtype == "float32") return Element::kFloat32;
+  if (dtype == "float64") return Element::kFloat64;
   if (dtype == "float16") return Element::kFloat16;
   return dtype == "int8" ? Element::kInt8 : Element::kUint8;
 }
@@ -118,7 +125,8 @@ class Engine {
   }
 
   Work search(Array<const float> queries, nb::handle settings, Array<float> distances,
-              Array<int64_t> ids, Array<float> remoteness, int threads, size_t working_bytes) {
+              Array<int64_t> ids, Array<float> remoteness, int threads, size_t working_bytes,
+              Wide wide) {
     // Plans are frozen, and reading one is a good part of a single query's time.
     if (!settings.is(last_settings_)) {
       last_plan_ = plan_of(settings);
@@ -131,15 +139,16 @@ class Engine {
     std::unique_lock lock(mutex_, std::try_to_lock);
     Search own;
     return (lock ? search_ : own)
-        .run(model_, plan, queries.data(), queries.shape(0), answers, threads, working_bytes);
+        .run(model_, plan, batch_of(queries, wide), queries.shape(0), answers, threads,
+             working_bytes);
   }
 
   Work search_flat(Array<const float> queries, Array<float> distances, Array<int64_t> ids,
-                   int threads, size_t working_bytes) const {
+                   int threads, size_t working_bytes, Wide wide) const {
     if (!model_.originals.available()) throw std::logic_error("exact search needs the originals");
     const Answers answers{distances.data(), ids.data(), int(ids.shape(1))};
     nb::gil_scoped_release unlocked;
-    return Search().run_flat(model_, queries.data(), queries.shape(0), answers, threads,
+    return Search().run_flat(model_, batch_of(queries, wide), queries.shape(0), answers, threads,
                              working_bytes);
   }
 
@@ -192,6 +201,7 @@ Answers answers_of(const Array<float>& distances, const Array<int64_t>& ids) {
 
 void bind_graph(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> unlocked;
+  const nb::arg any;
   nb::class_<GraphSource>(module, "GraphSource")
       .def(nb::init<const std::string&, nb::object, GraphSource::Bytes, const std::string&>())
       .def("code",
@@ -210,12 +220,15 @@ void bind_graph(nb::module_& module) {
              search_joined_rows(source.model, rows, {positions.data(), positions.size()}, threads,
                                 answers_of(estimates, estimated_ids), answers_of(distances, ids));
            })
-      .def("search_flat", [](const GraphSource& source, Array<const float> queries,
-                             Array<float> distances, Array<int64_t> ids, int threads, size_t room) {
-        nb::gil_scoped_release unlocked;
-        Search().run_flat(source.model, queries.data(), queries.shape(0),
-                          answers_of(distances, ids), threads, room);
-      });
+      .def(
+          "search_flat",
+          [](const GraphSource& source, Array<const float> queries, Array<float> distances,
+             Array<int64_t> ids, int threads, size_t room, Wide wide) {
+            nb::gil_scoped_release unlocked;
+            Search().run_flat(source.model, batch_of(queries, wide), queries.shape(0),
+                              answers_of(distances, ids), threads, room);
+          },
+          any, any, any, any, any, nb::arg().none());
 
   nb::class_<Join>(module, "Join")
       .def(
@@ -329,12 +342,14 @@ NB_MODULE(_native, module) {
       .def_ro("unfilled", &Work::unfilled)
       .def_ro("scan_s", &Work::scan_s)
       .def_ro("remotest", &Work::remotest)
-      .def_ro("crowded", &Work::crowded);
+      .def_ro("crowded", &Work::crowded)
+      .def_ro("shortest", &Work::shortest);
 
+  const nb::arg any;
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<const std::string&, nb::object>())
       .def("use_memory", &Engine::use_memory)
       .def("use_file", &Engine::use_file)
-      .def("search", &Engine::search)
-      .def("search_flat", &Engine::search_flat);
+      .def("search", &Engine::search, any, any, any, any, any, any, any, nb::arg().none())
+      .def("search_flat", &Engine::search_flat, any, any, any, any, any, nb::arg().none());
 }

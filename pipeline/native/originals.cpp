@@ -5,11 +5,10 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cmath>
+#include <cstring>
 #include <system_error>
 
 #include "buffer.h"
-#include "projection.h"
 
 namespace nearproof {
 namespace {
@@ -18,6 +17,42 @@ namespace {
 // full, and their pages are all the cache that a search needs.
 constexpr size_t kReadsInFlight = 256;
 constexpr size_t kBytesPrefetched = 6144;
+// Rounding in float64 can leave this 1 - cosine between parallel vectors.
+constexpr double kParallel = 1e-30;
+
+template <class A, class B, class Term>
+double sum_over(const A* a, const B* b, int dim, Term term) {
+  // A row in a mapped file may lie at any address.
+  const auto at = []<class T>(const T* values, int j) {
+    T value;
+    std::memcpy(&value, values + j, sizeof value);
+    return double(value);
+  };
+  double sums[8] = {};
+  int j = 0;
+  for (; j + 8 <= dim; j += 8) {
+    for (int lane = 0; lane < 8; ++lane) sums[lane] += term(at(a, j + lane), at(b, j + lane));
+  }
+  double total = 0;
+  for (; j < dim; ++j) total += term(at(a, j), at(b, j));
+  return total + ((sums[0] + sums[4]) + (sums[2] + sums[6])) +
+         ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+}
+
+template <class A, class B>
+float score_of_pair(const A* query, const B* row, int dim, Metric metric) {
+  const auto product = [](double a, double b) { return a * b; };
+  if (metric == Metric::kDot) return -sum_over(query, row, dim, product);
+  const auto squared_gap = [](double a, double b) { return (a - b) * (a - b); };
+  if (metric == Metric::kL2) return l2_score(sum_over(query, row, dim, squared_gap));
+  const double query_square = sum_over(query, query, dim, product);
+  const double row_square = sum_over(row, row, dim, product);
+  if (query_square == 0 || row_square == 0) return 1;
+  const double ratio = std::sqrt(query_square / row_square);
+  const auto chord = [=](double a, double b) { return (a - ratio * b) * (a - ratio * b); };
+  const double distance = sum_over(query, row, dim, chord) / (2 * query_square);
+  return distance < kParallel ? 0 : distance;
+}
 
 }  // namespace
 
@@ -39,17 +74,23 @@ void Originals::read(size_t id, size_t bytes, void* into) const {
   }
 }
 
-float Originals::inverse_length(const Kernel& kernel, const void* row, int dim) const {
+float Originals::score_in_doubles(const Kernel& kernel, Batch query, const void* row, int dim,
+                                  Metric metric) const {
+  const auto with = [&](const auto* typed) {
+    return query.wide ? score_of_pair(query.wide, typed, dim, metric)
+                      : score_of_pair(query.values, typed, dim, metric);
+  };
+  if (element == Element::kFloat64) return with(static_cast<const double*>(row));
   float values[kMaxDim];
   kernel.to_floats(row, dim, element, values);
-  return inverse_of(std::sqrt(dot(kernel, values, values, dim)));
+  return with(values);
 }
 
-void Originals::measure(const Kernel& kernel, int dim, Metric metric,
+void Originals::measure(const Kernel& kernel, int dim, Metric metric, Batch queries,
                         std::span<Request> requests) const {
   const size_t row_bytes = size_t(dim) * element_bytes(element);
   const auto answer = [&](const Request& request, const void* row) {
-    *request.result = score(kernel, request.query, row, dim, metric);
+    *request.result = score(kernel, queries + (request.query - queries.values), row, dim, metric);
   };
   const auto place = [&](const Request& request) {
     return offset_bytes + request.id * stride_bytes;
@@ -66,7 +107,7 @@ void Originals::measure(const Kernel& kernel, int dim, Metric metric,
   }
   std::sort(requests.begin(), requests.end(),
             [](const Request& a, const Request& b) { return a.id < b.id; });
-  float row[kMaxDim];
+  double row[kMaxDim];
   look_ahead(
       0, requests.size(), kReadsInFlight, [&](size_t i) { announce(requests[i].id, 1); },
       [&](size_t i) {

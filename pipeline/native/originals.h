@@ -1,17 +1,40 @@
 // Exact distances, from the original vectors in memory or in a file.
 #pragma once
 
+#include <cmath>
 #include <span>
 
 #include "kernels/kernel.h"
 
 namespace nearproof {
 
+// Queries, row by row. Where float32 had to round them, `wide` holds them as they were given.
+struct Batch {
+  const float* values;
+  const double* wide;
+
+  Batch(const float* values = nullptr, const double* wide = nullptr) : values(values), wide(wide) {}
+  Batch operator+(size_t count) const { return {values + count, wide ? wide + count : nullptr}; }
+};
+
+// An L2 score is the squared distance. Where float32 is too coarse for that, it is a negative
+// number that rises with the distance.
+constexpr double kTinyScale = 1e-50;
+
+inline float l2_score(double squared) {
+  if (squared >= kTinySquare) return squared;
+  return squared > 1e-170 ? -kTinyScale / std::sqrt(squared) : -INFINITY;
+}
+
+inline float l2_distance(float score) {
+  return score >= 0 ? std::sqrt(score) : float(-kTinyScale / score);
+}
+
 struct Originals {
   struct Request {
     uint32_t id;
-    const float* query;
-    float* result;  // gets the score
+    const float* query;  // among the batch's values
+    float* result;       // gets the score
   };
 
   const uint8_t* memory = nullptr;
@@ -23,13 +46,17 @@ struct Originals {
   bool available() const { return memory || file >= 0; }
   const uint8_t* row(size_t id) const { return memory + id * stride_bytes; }
 
-  // The squared L2 distance, or minus the dot product. Under the cosine the row counts as a unit
-  // vector, and the query as it is.
-  float score(const Kernel& kernel, const float* query, const void* row, int dim,
-              Metric metric) const {
-    const float value = kernel.distance(query, row, dim, element, metric);
-    if (metric == Metric::kCosine) return -value * inverse_length(kernel, row, dim);
-    return metric == Metric::kL2 ? value : -value;
+  // Whether float32 would round the rows or these queries.
+  bool needs_doubles(Batch queries) const { return queries.wide || element == Element::kFloat64; }
+
+  // The L2 score, minus the dot product, or 1 - cosine, for the batch's first query.
+  float score(const Kernel& kernel, Batch query, const void* row, int dim, Metric metric) const {
+    if (!needs_doubles(query)) [[likely]] {
+      const float value = kernel.distance(query.values, row, dim, element, metric);
+      if (metric == Metric::kDot) return -value;
+      if (value >= (metric == Metric::kL2 ? kTinySquare : kSmallAngle)) return value;
+    }
+    return score_in_doubles(kernel, query, row, dim, metric);
   }
 
   // Tells the system that these rows of the file will be read soon.
@@ -39,10 +66,15 @@ struct Originals {
   void read(size_t id, size_t bytes, void* into) const;
 
   // May reorder the requests. Throws std::system_error when the file cannot be read.
-  void measure(const Kernel& kernel, int dim, Metric metric, std::span<Request> requests) const;
+  void measure(const Kernel& kernel, int dim, Metric metric, Batch queries,
+               std::span<Request> requests) const;
 
  private:
-  float inverse_length(const Kernel& kernel, const void* row, int dim) const;
+  // Under this 1 - cosine, float32 gets fewer than five digits right.
+  static constexpr float kSmallAngle = 1e-4f;
+
+  float score_in_doubles(const Kernel& kernel, Batch query, const void* row, int dim,
+                         Metric metric) const;
 };
 
 }  // namespace nearproof

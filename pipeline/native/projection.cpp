@@ -1,5 +1,6 @@
 #include "projection.h"
 
+#include <cfloat>
 #include <cmath>
 #include <stdexcept>
 
@@ -9,11 +10,22 @@ void require_finite(float squared_norm) {
   if (!(squared_norm < 1e36f)) throw std::invalid_argument("a vector is not finite");
 }
 
-void normalise(const Kernel& kernel, float* values, int dim) {
+double length_of(const Kernel& kernel, const float* values, int dim) {
   const float squared = dot(kernel, values, values, dim);
   require_finite(squared);
-  const float factor = inverse_of(std::sqrt(squared));
-  for (int j = 0; j < dim; ++j) values[j] *= factor;
+  if (squared >= kTinySquare) return std::sqrt(squared);
+  double sum = 0;
+  for (int j = 0; j < dim; ++j) sum += double(values[j]) * values[j];
+  return std::sqrt(sum);
+}
+
+double resize(const Kernel& kernel, const float* values, int dim, float wanted, float* into) {
+  const double length = length_of(kernel, values, dim), factor = length > 0 ? wanted / length : 0;
+  const auto multiply = [&](auto by) {
+    for (int j = 0; j < dim; ++j) into[j] = values[j] * by;
+  };
+  factor < FLT_MAX ? multiply(float(factor)) : multiply(factor);
+  return length;
 }
 
 Quantized Projection::centre(const Kernel& kernel, float* values, int8_t* code) const {

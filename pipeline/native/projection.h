@@ -43,11 +43,15 @@ inline float dot(const Kernel& kernel, const float* a, const float* b, int dim) 
   return kernel.distance(a, b, dim, Element::kFloat32, Metric::kDot);
 }
 
-// 0 for a vector of zeros, whose cosine with any other then is 0.
-inline float inverse_of(float length) { return length > 1e-30f ? 1 / length : 0; }
+// It is right for the shortest vectors too. Throws as `require_finite` does.
+double length_of(const Kernel& kernel, const float* values, int dim);
 
-// Scales the values to length 1.
-void normalise(const Kernel& kernel, float* values, int dim);
+// Writes the vector at the length `wanted`, and returns the length that it had. Zeros stay zeros.
+double resize(const Kernel& kernel, const float* values, int dim, float wanted, float* into);
+
+inline double normalise(const Kernel& kernel, float* values, int dim) {
+  return resize(kernel, values, dim, 1, values);
+}
 
 // Throws std::invalid_argument where sums of squares could overflow.
 void require_finite(float squared_norm);

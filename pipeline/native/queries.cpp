@@ -5,7 +5,8 @@
 
 namespace nearproof {
 
-void Queries::reset(const Model& model, size_t count, bool with_tails) {
+void Queries::reset(const Model& model, Batch vectors, size_t count, bool with_tails) {
+  vectors_ = vectors;
   model_ = &model;
   with_tails_ = with_tails;
   queries_.reserve(count);
@@ -20,14 +21,12 @@ ScanQuery Queries::centre(size_t number, const float* vector, float* centred, in
   const int dim = projection.dim;
   Query& query = queries_[number];
   query.vector = vector;
-  float factor = query.stretch = 1;
-  if (projection.metric() != Metric::kL2) {
-    const float squared = dot(kernel, vector, vector, dim);
-    require_finite(squared);
-    query.stretch = std::sqrt(squared) / projection.radius;
-    factor = inverse_of(query.stretch);
+  if (projection.metric() == Metric::kL2) {
+    query.length = 0;
+    std::copy_n(vector, dim, centred);
+  } else {
+    query.length = resize(kernel, vector, dim, projection.radius, centred);
   }
-  for (int j = 0; j < dim; ++j) centred[j] = vector[j] * factor;
   std::fill(centred + dim, centred + projection.padded_dim, 0.0f);
   if (projection.plain_dot) {
     query.squared_norm =
@@ -63,7 +62,8 @@ void Queries::quantize(size_t query, const float* projected, float* spread) {
       -code_zero(Coding::kNibbles) * (quantized.sums[0] + quantized.sums[1]);
 }
 
-void Queries::prepare(const float* vectors, size_t begin, size_t end, Buffer<float>& scratch) {
+void Queries::prepare(size_t begin, size_t end, Buffer<float>& scratch) {
+  const float* vectors = vectors_.values;
   const Model& model = *model_;
   const Kernel& kernel = *model.kernel;
   const size_t dim = model.projection.dim, padded = model.projection.padded_dim;

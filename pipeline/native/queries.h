@@ -10,7 +10,7 @@ class Queries {
  public:
   struct Query {
     const float* vector;
-    float stretch;       // its length over the model's radius, for the dot product
+    float length;        // except under L2
     float squared_norm;  // once centred: a score plus this is a squared distance
     float best_route;    // the lowest score of a list, with its handicap
     float remoteness;
@@ -23,13 +23,14 @@ class Queries {
     return sizeof(Query) + sizeof(ScanQuery) + model.lists.dim + 2 * model.tails.row_bytes;
   }
 
-  void reset(const Model& model, size_t count, bool with_tails);
+  void reset(const Model& model, Batch vectors, size_t count, bool with_tails);
 
-  // Prepares the queries from `begin` to `end`, which are those rows of `vectors`. Throws
-  // std::invalid_argument for one that is not finite.
-  void prepare(const float* vectors, size_t begin, size_t end, Buffer<float>& scratch);
+  // Prepares the queries from `begin` to `end`. Throws std::invalid_argument for one that is not
+  // finite.
+  void prepare(size_t begin, size_t end, Buffer<float>& scratch);
 
   Query& operator[](size_t query) const { return queries_[query]; }
+  Batch vectors() const { return vectors_; }
   const ScanQuery* heads() const { return heads_.data(); }
   int8_t* tail(size_t query) const { return &tail_codes_[query * 2 * model_->tails.row_bytes]; }
 
@@ -38,6 +39,7 @@ class Queries {
   void quantize(size_t query, const float* projected, float* spread);
 
   const Model* model_ = nullptr;
+  Batch vectors_;
   bool with_tails_ = false;
   Buffer<Query> queries_;
   Buffer<ScanQuery> heads_;

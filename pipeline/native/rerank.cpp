@@ -109,14 +109,18 @@ void Reranker::choose_reranked(const Model& model, const Plan& plan, const Queri
 void Reranker::write(const Model& model, const Queries::Query& query, const Pending& pending, int k,
                      int64_t* answers) {
   const Candidates& held = pending.held;
-  const bool l2 = model.projection.metric() == Metric::kL2;
+  const Metric metric = model.projection.metric();
+  const float radius = model.projection.radius;
+  const float stretch = metric == Metric::kDot ? query.length / radius : 0;
+  const auto as_measured = [&](float squared) {
+    if (metric == Metric::kDot) return (squared / 2 - radius * radius) * stretch;
+    if (metric == Metric::kL2) return l2_score(squared);
+    return query.length > 0 ? squared / 2 : 1;
+  };
   int64_t* keys = keys_.reserve(2 * held.count);
   for (int at = 0; at < held.count; ++at) {
     float score = held.scores[at];
-    if (at < pending.estimated) {
-      const float squared = score + query.squared_norm, radius = model.projection.radius;
-      score = l2 ? std::max(squared, 0.0f) : (squared / 2 - radius * radius) * query.stretch;
-    }
+    if (at < pending.estimated) score = as_measured(score + query.squared_norm);
     keys[at] = sort_key(score, held.ids[at]);
   }
   const auto sort = [&](int64_t* from, int count) {
@@ -165,7 +169,7 @@ void Reranker::run(const Model& model, const Plan& plan, const Queries& queries,
   work.measured += requests_.size();
   if (!requests_.empty())
     model.originals.measure(*model.kernel, model.projection.dim, model.projection.metric(),
-                            requests_);
+                            queries.vectors(), requests_);
   for (const Pending& pending : pending_) {
     write(model, queries[pending.query], pending, k, answers.from(pending.query).ids);
   }

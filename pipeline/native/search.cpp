@@ -120,10 +120,10 @@ void Search::choose_further_lists(const Model& model, size_t begin, size_t end, 
   });
 }
 
-void Search::run_batch(const Model& model, const Plan& plan, const float* vectors, size_t count,
+void Search::run_batch(const Model& model, const Plan& plan, Batch vectors, size_t count,
                        const Answers& answers, Team& team) {
   const Kernel& kernel = *model.kernel;
-  queries_.reset(model, count, plan.refine);
+  queries_.reset(model, vectors, count, plan.refine);
   nearest_.reset(count, 1);
   others_.reset(count, plan.widths.back());
   further_.reset(count, plan.widths.back());
@@ -133,7 +133,7 @@ void Search::run_batch(const Model& model, const Plan& plan, const float* vector
   // Queries that are routed together share the reading of the centroids.
   team.share(count, team.grain(count, 32, 240), [&](size_t begin, size_t end, int number) {
     Worker& worker = workers_[number];
-    queries_.prepare(vectors, begin, end, worker.scratch);
+    queries_.prepare(begin, end, worker.scratch);
     const std::span heads(queries_.heads() + begin, end - begin);
     worker.work.centroids += worker.router.route(kernel, model.routing, plan.widths, heads);
     for (size_t query = begin; query < end; ++query)
@@ -183,7 +183,8 @@ void Search::finish(const Model& model, size_t begin, size_t end, const Answers&
     const Queries::Query& query = queries_[order_[slot]];
     const Answers own = answers.from(order_[slot]);
     if (!model.copies.firsts.empty()) add_copies(model.copies, own.ids, own.k, worker.with_copies);
-    worker.work.unfilled += finish_answers(model, query.stretch * model.projection.radius, own);
+    worker.work.unfilled += finish_answers(model, query.length, own);
+    worker.work.note_length(query.length);
     worker.work.remotest = std::max(worker.work.remotest, query.remoteness);
     if (shortlists_.is_crowded(slot)) worker.work.crowded.push_back(batch_start_ + order_[slot]);
     if (own.remoteness) *own.remoteness = query.remoteness;
@@ -207,7 +208,7 @@ Work Search::in_batches(size_t count, size_t largest, int threads, RunBatch run_
   return total;
 }
 
-Work Search::run(const Model& model, const Plan& plan, const float* vectors, size_t count,
+Work Search::run(const Model& model, const Plan& plan, Batch vectors, size_t count,
                  Answers answers, int threads, size_t working_bytes) {
   // A visit is held in two routes, and once more by its list.
   const size_t width = plan.widths.back();
@@ -225,7 +226,7 @@ Work Search::run(const Model& model, const Plan& plan, const float* vectors, siz
   });
 }
 
-Work Search::run_flat(const Model& model, const float* vectors, size_t count, Answers answers,
+Work Search::run_flat(const Model& model, Batch vectors, size_t count, Answers answers,
                       int threads, size_t working_bytes) {
   const int dim = model.projection.dim;
   const size_t largest =
@@ -237,9 +238,9 @@ Work Search::run_flat(const Model& model, const float* vectors, size_t count, An
     work.measured +=
         flat_.run(model, {model.rows}, vectors + first * dim, size, answers.from(first), team);
     for (size_t query = first; query < first + size; ++query) {
-      const float* vector = vectors + query * dim;
-      finish_answers(model, std::sqrt(dot(*model.kernel, vector, vector, dim)),
-                     answers.from(query));
+      const float length = length_of(*model.kernel, vectors.values + query * dim, dim);
+      finish_answers(model, length, answers.from(query));
+      work.note_length(length);
     }
   });
 }

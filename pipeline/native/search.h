@@ -11,11 +11,11 @@ namespace nearproof {
 class Search {
  public:
   // Takes the queries in batches that fit into `working_bytes`.
-  Work run(const Model& model, const Plan& plan, const float* vectors, size_t count,
+  Work run(const Model& model, const Plan& plan, Batch vectors, size_t count,
            Answers answers, int threads, size_t working_bytes);
 
   // Exact search, which needs the originals.
-  Work run_flat(const Model& model, const float* vectors, size_t count, Answers answers,
+  Work run_flat(const Model& model, Batch vectors, size_t count, Answers answers,
                 int threads, size_t working_bytes);
 
  private:
@@ -40,7 +40,7 @@ class Search {
     Buffer<int> counts;
   };
 
-  void run_batch(const Model& model, const Plan& plan, const float* vectors, size_t count,
+  void run_batch(const Model& model, const Plan& plan, Batch vectors, size_t count,
                  const Answers& answers, Team& team);
   template <class RunBatch>
   Work in_batches(size_t count, size_t largest, int threads, RunBatch run_batch);

@@ -15,7 +15,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nearproof.index import Index, knn_graph
-from nearproof.index.arrays import Floats, Vectors
+from nearproof.index.arrays import Vectors
 from nearproof.index.graph import Graph
 from nearproof.index.projection import Metric
 
@@ -24,7 +24,7 @@ _METRICS: dict[str, Metric] = {"euclidean": "l2", "l2": "l2", "cosine": "cosine"
 
 @dataclass
 class _Fitted:
-    rows: Floats
+    rows: Vectors
     metric: Metric
     options: dict[str, Any]
 
@@ -76,22 +76,20 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         self._validate_params()
         samples, metric = self._checked(X, reset=True), _METRICS[self.metric]
-        # In float32, samples far from the origin would lose their differences.
-        self._origin = samples.mean(0, dtype=np.float64) * (metric == "l2")
         options = {
             "k": int(self.n_neighbors) + (self.mode == "distance"),
             "recall": float(self.recall),
             "threads": effective_n_jobs(self.n_jobs),
             "seed": int(check_random_state(self.random_state).randint(2**31 - 1)),
         }
-        self._fitted = _Fitted(self._moved(samples), metric, options)
+        self._fitted = _Fitted(np.array(samples, order="C"), metric, options)
         self.n_samples_fit_ = self._n_features_out = len(samples)
         return self
 
     def transform(self, X: ArrayLike) -> csr_matrix:
         """Shape (samples, fitted samples), with each row's entries in the order of distance."""
         check_is_fitted(self)
-        queries, k = self._moved(self._checked(X, reset=False)), self._entries_per_row()
+        queries, k = self._checked(X, reset=False), self._entries_per_row()
         effort = np.inf if self._fitted.options["recall"] == 1 else None
         return self._as_matrix(self._fitted.index.search(queries, k, effort))
 
@@ -106,14 +104,15 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             distances, ids = np.hstack([distances, others[0]]), np.hstack([ids, others[1]])
         return self._as_matrix((distances, ids))
 
-    def _checked(self, X: ArrayLike, reset: bool) -> Vectors:
-        samples: Vectors = validate_data(self, X, reset=reset, dtype=[np.float64, np.float32])
-        return samples
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_origin" in state:  # a pickle of index format 2 holds the samples less their mean
+            fitted, origin = state["_fitted"], state.pop("_origin")
+            state["_fitted"] = _Fitted(fitted.rows + origin, fitted.metric, fitted.options)
+        super().__setstate__(state)
 
-    def _moved(self, samples: Vectors) -> Floats:
-        moved = np.empty(samples.shape, np.float32)
-        np.subtract(samples, self._origin, out=moved)
-        return moved
+    def _checked(self, X: ArrayLike, reset: bool) -> Vectors:
+        samples: Vectors = validate_data(self, X, reset=reset)
+        return samples
 
     def _entries_per_row(self) -> int:
         k: int = self._fitted.options["k"]

@@ -1,4 +1,5 @@
 import os
+import pickle
 from math import inf
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 from nearproof import Index
 from nearproof.errors import InputError
-from nearproof.index import building
+from nearproof.index import RecallWarning, building, vector_file
 from nearproof.index.calibration import near_exact_neighbours
 from nearproof.index.layout import Layout
 from tests.index.reference import assert_exact, assert_same, built, clustered, recall
@@ -69,14 +70,63 @@ def test_a_loaded_index_reranks_from_the_vectors_that_it_is_given(saved, base, q
         assert_same(loaded.search(queries, 10), index.search(queries, 10))
 
 
-def test_without_its_vectors_a_loaded_index_answers_from_its_codes(saved, base, queries):
-    index = Index.load(saved[1])
-    assert index.profile(queries, 10).measured == 0
-    assert recall(base, queries, index.search(queries, 10)[1]) >= 0.7
+def test_a_loaded_index_finds_its_file_again(saved, queries):
+    index, folder = saved
+    assert_same(Index.load(folder).search(queries, 10), index.search(queries, 10))
+
+
+def test_without_its_file_it_answers_from_its_codes_and_says_so(saved, base, queries):
+    index = Index.load(saved[1], without_file=True)
+    with pytest.warns(RecallWarning, match="no vectors to rerank on"):
+        index.effort_for(0.95)
+    with pytest.warns(RecallWarning, match="not exact"):
+        assert recall(base, queries, index.search(queries, 10, inf)[1]) >= 0.7
+
+
+def change_one_value(path):
+    with path.open("r+b") as file:
+        file.seek(12 + 5 * (4 * DIM + 4))  # in a row that no spot check reads
+        file.write(np.float32(7).tobytes())
+
+
+@pytest.mark.parametrize(
+    ("harm", "is_large", "cause"),
+    [
+        (change_one_value, False, "has changed since"),
+        (change_one_value, True, "has been written to since"),
+        (lambda path: os.truncate(path, 1000), False, "has been cut short"),
+        (os.unlink, False, "is missing"),
+    ],
+)
+def test_a_file_that_is_not_as_it_was_is_refused(
+    harm, is_large, cause, base, tmp_path, monkeypatch
+):
+    if is_large:
+        monkeypatch.setattr(vector_file, "_MOST_BYTES_CHECKED", 1000)
+    rows = mapped(tmp_path / "base", base[:900])
+    os.utime(tmp_path / "base", (1, 1))
+    index = built(rows, originals="auto", recall=0.8)
+    index.save(tmp_path)
+    pickled = pickle.dumps(index)
+    reopenings = (lambda: Index.load(tmp_path), lambda: pickle.loads(pickled))
+    assert [len(reopen()) for reopen in reopenings] == [900, 900]
+    harm(tmp_path / "base")
+    for reopen in reopenings:
+        with pytest.raises(InputError, match=f"vectors from .*base, which {cause}"):
+            reopen()
+
+
+def test_a_file_that_changed_before_the_save_is_refused_too(base, tmp_path):
+    index = built(mapped(tmp_path / "base", base[:900]), originals="auto", recall=0.8)
+    change_one_value(tmp_path / "base")
+    with pytest.raises(InputError, match="has changed since"):
+        pickle.loads(pickle.dumps(index))
 
 
 def test_other_vectors_than_those_indexed_are_refused(saved, base):
-    for others in (base[:-1], base[::-1]):
+    one_changed = base.copy()
+    one_changed[5, 0] += 1
+    for others in (base[:-1], base[::-1], one_changed):
         with pytest.raises(InputError, match="xb is not the 16,000 vectors"):
             Index.load(saved[1], others)
 

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from sklearn.cluster import DBSCAN
@@ -8,6 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from nearproof.sklearn import NeighborsTransformer
 from tests.index.reference import topics
+from tests.index.write_samples import SAMPLES, sample_vectors
 
 ROWS = topics(np.random.default_rng(0), 5000, 24).astype(np.float64)
 
@@ -32,6 +35,22 @@ def test_a_large_graph_far_from_the_origin_has_its_recall():
     ours = NeighborsTransformer(n_neighbors=10, mode="connectivity").fit_transform(ROWS + 1e9)
     theirs = KNeighborsTransformer(n_neighbors=10, mode="connectivity").fit_transform(ROWS)
     assert ours.multiply(theirs).sum() / theirs.sum() >= 0.95
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+def test_one_wild_value_costs_the_other_samples_no_digit(dtype):
+    samples = np.array([[0], [1], [3], [2**55]], dtype)
+    ours = NeighborsTransformer(n_neighbors=1, recall=1)
+    for graph in (ours.fit_transform(samples), ours.transform(samples)):
+        assert graph.data[1:6:2].tolist() == [1, 1, 2]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_transformer_that_was_pickled_with_format_2_still_transforms():
+    ours = pickle.loads((SAMPLES / "format-2" / "transformer.pickle").read_bytes())
+    fitted = sample_vectors(60, 3) + 1e6
+    expected = KNeighborsTransformer().fit(fitted).transform(fitted[:9] + 0.5)
+    np.testing.assert_allclose(ours.transform(fitted[:9] + 0.5).data, expected.data, atol=1e-4)
 
 
 @pytest.mark.filterwarnings("error")

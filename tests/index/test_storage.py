@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 from math import inf
 
@@ -9,7 +10,7 @@ from nearproof import Index
 from nearproof.errors import InputError
 from nearproof.index.storage import FORMAT_VERSION
 from tests.index.reference import assert_exact, assert_same, built, clustered, recall
-from tests.index.write_samples import CONTENTS, SAMPLES
+from tests.index.write_samples import CONTENTS, FILED, MOVED, SAMPLES
 
 FILE_NAME = "index.nearproof"
 every_format = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -77,9 +78,9 @@ def test_a_later_format_is_named(path):
         Index.load(path.parent)
 
 
-@pytest.mark.parametrize("metric", CONTENTS)
-def test_a_file_with_forged_checksums_never_crashes_or_hangs(in_new_process, tmp_path, metric):
-    shutil.copy(SAMPLES / f"format-{FORMAT_VERSION}" / metric / FILE_NAME, tmp_path)
+@pytest.mark.parametrize("name", [*CONTENTS, "moved"])
+def test_a_file_with_forged_checksums_never_crashes_or_hangs(in_new_process, tmp_path, name):
+    shutil.copy(SAMPLES / f"format-{FORMAT_VERSION}" / name / FILE_NAME, tmp_path)
     [loaded] = in_new_process(
         """
         import sys
@@ -107,3 +108,29 @@ def test_the_codes_of_a_stored_sample_still_mean_the_same(version):
     distances, ids = index.search(base, 1, inf)
     assert ids[:, 0].tolist() == list(range(len(base)))
     np.testing.assert_allclose(1 - distances[:, 0], (base.astype(float) ** 2).sum(1), rtol=0.1)
+
+
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_a_stored_sample_keeps_its_frame(version):
+    index, queries = Index.load(SAMPLES / f"format-{version}" / "moved"), MOVED[:20] + 1e-20
+    assert_exact(MOVED, queries, index.search(queries, 5, inf))
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_a_stored_sample_reads_the_file_of_its_vectors(version, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder, queries = SAMPLES / f"format-{version}", FILED[:9, ::-1]
+    pickled = (folder / "filed.pickle").read_bytes()
+    np.save("vectors.npy", FILED + 1)
+    with pytest.raises(InputError, match="has changed since"):
+        pickle.loads(pickled)
+    np.save("vectors.npy", FILED)
+    for index in (pickle.loads(pickled), Index.load(folder / "filed", FILED)):
+        assert_exact(FILED, queries, index.search(queries, 5, inf))
+
+
+def test_format_2_names_no_file_so_it_asks_for_its_vectors():
+    folder = SAMPLES / "format-2" / "filed"
+    with pytest.raises(InputError, match=r"Pass them as Index.load\(folder, xb\)"):
+        Index.load(folder)
+    assert len(Index.load(folder, without_file=True)) == len(FILED)

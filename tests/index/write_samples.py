@@ -3,6 +3,9 @@
 Run it once for each new format version. A released version's samples never change.
 """
 
+import pickle
+import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -24,9 +27,30 @@ CONTENTS = {
     "l2": (sample_vectors(1000, 6), {}),
     "ip": (sample_vectors(130, 72), {"originals": False, "recall": 0.5}),
 }
+# From format 2 on, an index that left its vectors in their file. From 3 on, one with a frame.
+FILED = sample_vectors(40, 72) / np.float32(7)
+MOVED = 1e-20 * (sample_vectors(200, 3) / 7 + [1e9, 0, 0])
+
+
+def filed_index():
+    """It names its file relative to the working directory, so that it opens on any machine."""
+    np.save("vectors.npy", FILED)
+    vectors = np.load("vectors.npy", mmap_mode="r")
+    vectors.filename = "vectors.npy"
+    index = Index(72, originals="auto", recall=0.8)
+    index.add(vectors)
+    return index
+
 
 if __name__ == "__main__":
+    folder = SAMPLES.resolve() / f"format-{FORMAT_VERSION}"
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        filed_index().save(folder / "filed")
+        (folder / "filed.pickle").write_bytes(pickle.dumps(filed_index()))
+    index = Index(3)
+    index.add(MOVED)
+    index.save(folder / "moved")
     for metric, (vectors, options) in CONTENTS.items():
         index = Index(vectors.shape[1], metric, **options)
         index.add(vectors)
-        index.save(SAMPLES / f"format-{FORMAT_VERSION}" / metric)
+        index.save(folder / metric)

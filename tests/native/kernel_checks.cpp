@@ -195,7 +195,7 @@ template <class T>
 void check_distance(const Kernel& kernel, Element element, const vector<T>& row) {
   vector<float> query(row.size()), widened(row.size());
   kernel.to_floats(row.data(), row.size(), element, widened.data());
-  double squared = 0, dot = 0, dot_size = 0;
+  double squared = 0, dot = 0, dot_size = 0, query_square = 0, row_square = 0;
   for (size_t j = 0; j < row.size(); ++j) {
     const double value = element == Element::kFloat16 ? from_float16(row[j]) : row[j];
     CHECK(widened[j] == value);
@@ -203,12 +203,16 @@ void check_distance(const Kernel& kernel, Element element, const vector<T>& row)
     squared += (query[j] - value) * (query[j] - value);
     dot += query[j] * value;
     dot_size += std::abs(query[j] * value);
+    query_square += double(query[j]) * query[j], row_square += value * value;
   }
   const auto distance = [&](Metric metric) {
     return kernel.distance(query.data(), row.data(), row.size(), element, metric);
   };
   CHECK(std::abs(distance(Metric::kL2) - squared) <= 1e-5 * squared);
   CHECK(std::abs(distance(Metric::kDot) - dot) <= 1e-5 * dot_size);
+  if (row_square == 0) return;
+  const double cosine = dot / std::sqrt(query_square * row_square);
+  CHECK(std::abs(distance(Metric::kCosine) - (1 - cosine)) <= 1e-5 * (1 - cosine) + 1e-8);
 }
 
 template <class T, class Make>
@@ -279,6 +283,7 @@ void check_distances(const Kernel& kernel) {
     check_distance(kernel, Element::kFloat16, filled<uint16_t>(dim, any_byte));  // subnormal
     check_distance(kernel, Element::kUint8, filled<uint8_t>(dim, any_byte));
     check_distance(kernel, Element::kInt8, filled<int8_t>(dim, any_byte));
+    check_distance(kernel, Element::kFloat64, filled<double>(dim, any_byte));
   }
 }
 

@@ -8,6 +8,11 @@ namespace {
 
 inline Floats widen(const float* row) { return load<Floats>(row); }
 
+inline Floats widen(const double* row) {
+  typedef double Doubles __attribute__((vector_size(64)));
+  return __builtin_convertvector(load<Doubles>(row), Floats);
+}
+
 inline Floats widen(const uint8_t* row) {
 #if defined(__AVX2__)
   return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(row))));
@@ -33,11 +38,9 @@ inline Floats widen(const uint16_t* row) {
 #endif
 }
 
-template <Metric kMetric, class T>
-[[gnu::always_inline]] inline float distance_to(const float* query, const T* row, int dim) {
-  const auto term = [](Floats a, Floats b) {
-    return kMetric == Metric::kL2 ? (a - b) * (a - b) : a * b;
-  };
+// The sum of `term(query's values, row's values)`, which has to be 0 for zeros.
+template <class T, class Term>
+[[gnu::always_inline]] inline float sum_over(const float* query, const T* row, int dim, Term term) {
   Floats even{}, odd{};
   int i = 0;
   for (; i + 16 <= dim; i += 16) {
@@ -55,12 +58,42 @@ template <Metric kMetric, class T>
   return sum(even + odd);
 }
 
+template <Metric kMetric, class T>
+[[gnu::always_inline]] inline float distance_to(const float* query, const T* row, int dim) {
+  return sum_over(query, row, dim, [](Floats a, Floats b) {
+    return kMetric == Metric::kL2 ? (a - b) * (a - b) : a * b;
+  });
+}
+
+// Subtracting a cosine from 1 cancels its digits at a small angle. There the result comes from the
+// chord between the two directions, whose square is twice as much.
+template <class T>
+[[gnu::noinline]] float cosine_distance(const float* query, const T* row, int dim) {
+  Floats query_squares{}, row_squares{};
+  const float product = sum_over(query, row, dim, [&](Floats a, Floats b) {
+    query_squares += a * a, row_squares += b * b;
+    return a * b;
+  });
+  const float query_square = sum(query_squares), row_square = sum(row_squares);
+  // The square of a short chord must not underflow either.
+  constexpr float kShortest = kTinySquare * 1e6f;
+  if (query_square < kShortest || row_square < kShortest) return 0;
+  const float query_length = __builtin_sqrtf(query_square);
+  const float row_length = __builtin_sqrtf(row_square);
+  const float distance = 1 - product / (query_length * row_length);
+  if (distance > 0.125f) return distance;
+  const float ratio = query_length / row_length;
+  const auto chord = [=](Floats a, Floats b) { return (a - ratio * b) * (a - ratio * b); };
+  return sum_over(query, row, dim, chord) / (2 * query_square);
+}
+
 template <class Use>
 auto with_type(const void* row, Element element, Use use) {
   if (element == Element::kFloat32) return use(static_cast<const float*>(row));
   if (element == Element::kFloat16) return use(static_cast<const uint16_t*>(row));
+  if (element == Element::kUint8) return use(static_cast<const uint8_t*>(row));
   if (element == Element::kInt8) return use(static_cast<const int8_t*>(row));
-  return use(static_cast<const uint8_t*>(row));
+  return use(static_cast<const double*>(row));
 }
 
 inline void to_floats(const void* row, int dim, Element element, float* values) {
@@ -81,8 +114,9 @@ inline void to_floats(const void* row, int dim, Element element, float* values) 
 inline float distance(const float* query, const void* row, int dim, Element element,
                       Metric metric) {
   return with_type(row, element, [&](const auto* typed) {
-    return metric == Metric::kL2 ? distance_to<Metric::kL2>(query, typed, dim)
-                                 : distance_to<Metric::kDot>(query, typed, dim);
+    if (metric == Metric::kL2) return distance_to<Metric::kL2>(query, typed, dim);
+    if (metric == Metric::kDot) return distance_to<Metric::kDot>(query, typed, dim);
+    return cosine_distance(query, typed, dim);
   });
 }
 

@@ -29,6 +29,9 @@ static inline ScanQuery scan_query(const int8_t* code, const Quantized& quantize
   return {code, {start(0), start(1)}, quantized.scale, 0, 0, 0};
 }
 
+// A sum of squares under this may have lost terms to underflow.
+constexpr float kTinySquare = 1e-30f;
+
 constexpr int kVnniWidth = 8, kMaxScanWidth = 16;
 
 // Scores `block_count` blocks for `query_count` queries.
@@ -102,9 +105,10 @@ struct Kernel {
   // Sorts distinct keys into `sorted`, in quadratic time and without a branch.
   void (*sort_few)(const int64_t* keys, int count, int64_t* sorted);
   void (*to_floats)(const void* row, int dim, Element, float* values);
-  // The squared L2 distance, or the dot product.
+  // The squared L2 distance, the dot product, or 1 - cosine. The last is 0 if a vector is too short
+  // for float32 to square it.
   float (*distance)(const float* query, const void* row, int dim, Element, Metric);
-  // The same for `count` rows, `stride_bytes` apart.
+  // The same for `count` rows, `stride_bytes` apart, except for the cosine.
   void (*distances)(const float* query, const uint8_t* rows, size_t stride_bytes, int count,
                     int dim, Element, Metric, float* results);
   // Writes the lines of a block of bytes from `count` rows, which are from -63 to 63 and a multiple

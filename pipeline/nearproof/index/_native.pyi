@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from nearproof.index.arrays import Bytes, Floats, Ids
+from nearproof.index.arrays import Bytes, Doubles, Floats, Ids
 from nearproof.index.codes import Codes
 from nearproof.index.joined import JoinedRows
 from nearproof.index.lists import Lists
@@ -71,6 +71,7 @@ class Work:
     scan_s: float
     remotest: float
     crowded: list[int]
+    shortest: float
 
 class GraphSource:
     def __init__(self, kernel: str, projection: Projection, rows: Bytes, dtype: str, /) -> None: ...
@@ -93,6 +94,7 @@ class GraphSource:
         ids: NDArray[np.int64],
         threads: int,
         working_bytes: int,
+        wide: Doubles | None,
         /,
     ) -> None: ...
 
@@ -122,6 +124,7 @@ class Engine:
         remoteness: Floats,
         threads: int,
         working_bytes: int,
+        wide: Doubles | None,
         /,
     ) -> Work: ...
     def search_flat(
@@ -131,5 +134,6 @@ class Engine:
         ids: NDArray[np.int64],
         threads: int,
         working_bytes: int,
+        wide: Doubles | None,
         /,
     ) -> Work: ...

@@ -7,15 +7,41 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
 Bytes = NDArray[np.uint8]
 Ids = NDArray[np.uint32]
 Vectors = NDArray[Any]
 """Shape (rows, dim), of any real type, perhaps a memory map larger than RAM."""
 
-DTYPES = tuple(np.dtype(name) for name in ("uint8", "int8", "float16", "float32"))
+DTYPES = tuple(np.dtype(name) for name in ("uint8", "int8", "float16", "float32", "float64"))
 """What the engine reads, narrowest first."""
 
 _CACHE_LINE = 64
+
+
+def is_wide(dtype: np.dtype[Any]) -> bool:
+    """Whether float32 would round some values of this type."""
+    return dtype.itemsize > (4 if dtype.kind == "f" else 2)
+
+
+def is_readable(rows: Vectors) -> bool:
+    """Whether the engine can read these rows where they lie."""
+    in_place = isinstance(rows, np.ndarray) and rows.dtype in DTYPES
+    return in_place and rows.strides[0] > 0 and rows.strides[1] == rows.itemsize
+
+
+def narrowed(queries: Vectors) -> tuple[Floats, Doubles | None]:
+    """Contiguous float32 or float64 queries as float32, and as they are if that rounds them."""
+    if queries.itemsize == 4:
+        return queries, None
+    with np.errstate(over="ignore"):  # the engine refuses the infinities that result
+        values = queries.astype(np.float32)
+    return values, None if (values == queries).all() else queries
+
+
+def spot_checks(rows: int) -> NDArray[np.int64]:
+    """Rows that tell one dataset from another, without reading all of it."""
+    return np.arange(64) * (rows - 1) // 63
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[Any]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from nearproof.index.arrays import Floats, Vectors
 from nearproof.index.codes import Codes
+from nearproof.index.frame import UNMOVED, Frame
 from nearproof.index.layout import MAX_ROWS
 from nearproof.index.originals import CopiedVectors, Originals
 from nearproof.index.plans import Ladder, Remoteness
@@ -24,6 +25,8 @@ class Built:
     """Of rows like those that the lists were trained on."""
     sample_queries: Floats | None = None
     """What the user tuned on, to tune on again after the next training."""
+    frame: Frame = UNMOVED
+    """All the vectors above lie in it."""
 
     @property
     def searched_codes(self) -> Codes:

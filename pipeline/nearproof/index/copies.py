@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nearproof.index.arrays import Floats, Ids, Vectors
+from nearproof.index.arrays import Floats, Ids, Vectors, is_wide
 from nearproof.index.workers import Workers, blocks_of
 
 _SHARE_WORTH_A_PASS = 0.005
@@ -49,6 +49,9 @@ def find_copies(rows: Vectors, sample: Floats, workers: Workers) -> Copies:
     _, first_places, groups = np.unique(groups, return_index=True, return_inverse=True)
     firsts = ids[first_places][groups]
     others = ids != firsts
+    if is_wide(rows.dtype):  # they were compared in float32
+        for block in blocks_of(len(ids), rows.shape[1]):
+            others[block] &= (rows[ids[block]] == rows[firsts[block]]).all(1)
     ids, firsts = ids[others], firsts[others]
     distinct, sizes = np.unique(firsts, return_counts=True)
     return Copies(distinct, np.append(0, np.cumsum(sizes)), ids[np.argsort(firsts, kind="stable")])

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from nearproof.errors import InputError
 from nearproof.index import _native, building, efforts, joined, tuning
-from nearproof.index.arrays import DTYPES, Floats, Vectors, round_up
+from nearproof.index.arrays import Floats, Vectors, is_readable, is_wide, narrowed, round_up
 from nearproof.index.built import Built, nbytes
 from nearproof.index.layout import Purpose, dims_leaving
+from nearproof.index.originals import CopiedVectors
 from nearproof.index.projection import (
     Projection,
     centre_sample,
@@ -47,6 +48,8 @@ _LINKS = 0.38
 _DEEPEST = 1e30
 _UNIT_TOLERANCE = 1e-3
 """Rounding to float16 changes the length of a unit vector by less."""
+_SHORT = 0.1
+"""Between shorter rows, 1 - dot has too few digits left to tell a tie from a miss."""
 _HEAD_UNSEEN = 0.3
 _SEARCHED_AT_ONCE = 10_000
 
@@ -55,23 +58,31 @@ class GraphMaker:
     """What all graphs of these rows at `purpose.k` share. It reads `rows` in place.
 
     `purpose.recall` is the highest recall to be fast at. `built` is their index, if there is one.
+    Under the dot product, `queries` may take the place of the rows as the side that asks.
     """
 
     def __init__(
-        self, rows: Vectors, purpose: Purpose, workers: Workers, built: Built | None = None
+        self,
+        rows: Vectors,
+        purpose: Purpose,
+        workers: Workers,
+        built: Built | None = None,
+        queries: Vectors | None = None,
     ) -> None:
         if purpose.k >= len(rows):
             raise InputError(
                 f"Each of {len(rows):,} rows has only {len(rows) - 1:,} others, "
                 f"and k is {purpose.k:,}."
             )
-        if rows.dtype not in DTYPES or rows.strides[1] != rows.itemsize or rows.strides[0] <= 0:
+        if not is_readable(rows):
             with np.errstate(over="ignore"):
-                rows = np.ascontiguousarray(rows, np.float32)
+                rows = CopiedVectors.of(rows).rows
+        self._asking = rows if queries is None else queries
         self._rows, self._purpose, self._built = rows, purpose, built
         rng = np.random.default_rng([purpose.seed, 2])
         projection = _study(rows, purpose, workers, rng)
-        self._are_unit = abs(projection.radius - 1) < _UNIT_TOLERANCE
+        self._are_unit = queries is None and abs(projection.radius - 1) < _UNIT_TOLERANCE
+        self._are_short = purpose.metric == "ip" and projection.radius < _SHORT
         raw = rows.view(np.uint8)
         self._source = _native.GraphSource(workers.kernel, projection, raw, rows.dtype.name)
         self._joined, self._checked, self._join_bytes = None, np.empty(0, np.int64), 0
@@ -82,7 +93,8 @@ class GraphMaker:
         route_width = min(round(12 + 30 * math.log10(_strictness(purpose.recall))), 48)
         needed = len(rows) * (joined.bytes_per_row(purpose.dim, route_width) + 32 * purpose.k + 64)
         fits = self._spare_bytes() >= needed
-        if fits and purpose.k <= _LARGEST_K_TO_JOIN and not projection.plain_dot:
+        is_symmetric = queries is None and not projection.plain_dot
+        if fits and purpose.k <= _LARGEST_K_TO_JOIN and is_symmetric:
             self._join_bytes = needed
             workers = workers.within(self._spare_bytes())
             self._joined = joined.join_rows(
@@ -172,7 +184,7 @@ class GraphMaker:
 
         def shortfall() -> float:
             join.answer(sample, measured or k, distances, ids)
-            short = self._shortfall(distances, recall, standard_errors)
+            short = self._shortfall((distances, ids), recall, standard_errors)
             workers.progress("Joining the rows", max(recall - max(short, 0), 0), recall)
             return short
 
@@ -216,7 +228,7 @@ class GraphMaker:
             return _without_selves(found.distances, found.ids, numbers)
 
         effort = built.ladder.effort_for(min(recall, built.ladder.rungs[-1].recall))
-        while self._shortfall(search(self._checked)[0], recall, standard_errors) > 0:
+        while self._shortfall(search(self._checked), recall, standard_errors) > 0:
             effort *= 1.4
         return self._in_parts(search, workers)
 
@@ -224,9 +236,12 @@ class GraphMaker:
         self._built = self._built or building.build(self._rows, self._purpose, workers)
         return self._built
 
-    def _shortfall(self, distances: Floats, recall: float, standard_errors: float) -> float:
+    def _shortfall(self, found: Graph, recall: float, standard_errors: float) -> float:
         """What the sample's recall lacks, given its exact distances. A tie is no miss."""
-        each = (distances <= self._truth[0][:, -1:]).mean(1)
+        each = (found[0] <= self._truth[0][:, -1:]).mean(1)
+        if self._are_short:
+            apart = (len(self._rows) + 1) * np.arange(len(each))[:, None]
+            each = np.isin(found[1] + apart, self._truth[1] + apart).mean(1)
         # In an even sample, each row stands for those that are about as hard as the next.
         standard_error = math.sqrt(np.square(np.diff(each)).mean() / 2 / len(each))
         return float(recall - each.mean() + standard_errors * standard_error)
@@ -234,11 +249,13 @@ class GraphMaker:
     def _exact(self, numbers: NDArray[np.int64], workers: Workers) -> Graph:
         distances, ids = _empty_graph(len(numbers), self._purpose.k + 1)
         room = self._purpose.working_bytes
-        self._source.search_flat(self._queries(numbers), distances, ids, workers.threads, room)
+        values, wide = narrowed(self._queries(numbers))
+        self._source.search_flat(values, distances, ids, workers.threads, room, wide)
         return _without_selves(distances, ids, numbers)
 
-    def _queries(self, numbers: NDArray[np.int64]) -> Floats:
-        return np.ascontiguousarray(self._rows[numbers], np.float32)
+    def _queries(self, numbers: NDArray[np.int64]) -> Vectors:
+        dtype = np.float64 if is_wide(self._asking.dtype) else np.float32
+        return np.ascontiguousarray(self._asking[numbers], dtype)
 
     def _in_parts(self, find: Callable[[NDArray[np.int64]], Graph], workers: Workers) -> Graph:
         count = len(self._rows)

@@ -12,14 +12,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nearproof.errors import InputError
-from nearproof.index import adding, building, efforts, storage, tuning
+from nearproof.index import efforts, reframing, storage, tuning
 from nearproof.index.arrays import Floats, Vectors
 from nearproof.index.built import Built, nbytes
 from nearproof.index.cpus import usable_cpus
+from nearproof.index.frame import SMALLEST_PRODUCT, Frame
 from nearproof.index.graph import Graph, GraphMaker
 from nearproof.index.kernels import choose_kernel
 from nearproof.index.layout import MAX_K, MAX_ROWS, MAX_THREADS, OriginalsWish, Purpose
-from nearproof.index.originals import MappedVectors, map_again
+from nearproof.index.originals import MappedVectors
 from nearproof.index.projection import Metric, require_finite
 from nearproof.index.searcher import PlanRunner, SearchResult
 from nearproof.index.workers import start_workers
@@ -129,9 +130,9 @@ class Index:
         index is as it was. If later rows are unlike the first, the index trains again, or gives a
         `RecallWarning` where it cannot.
 
-        To tune itself, an index without originals reads `xb` in place if it is contiguous float32,
-        float16, int8 or uint8, or a memory map of such rows. Any other `xb` is copied for that
-        time, on top of `memory_bytes`.
+        To tune itself, an index without originals reads `xb` in place if it is contiguous floats,
+        int8 or uint8, or a memory map of such rows. Any other `xb`, and one that is tiny or far
+        from 0, is copied for that time, on top of `memory_bytes`.
         """
         rows = self._matrix(xb, "vectors")
         if not len(rows):
@@ -140,10 +141,10 @@ class Index:
             if len(self) + len(rows) > MAX_ROWS:
                 raise InputError(f"An index holds at most {MAX_ROWS:,} vectors.")
             if self._state:
-                built, warning = adding.extend(self._state[0], rows, self._purpose, workers)
+                built, warning = reframing.extend(self._state[0], rows, self._purpose, workers)
                 _warn(warning)
             else:
-                built = building.build(rows, self._purpose, workers)
+                built = reframing.build(rows, self._purpose, workers)
             self._adopt(built)
 
     def tune(self, sample_queries: ArrayLike) -> None:
@@ -161,9 +162,11 @@ class Index:
         count = min(len(queries), tuning.query_count(self._purpose.k))
         rng = np.random.default_rng(self._purpose.seed)
         numbers = np.sort(rng.choice(len(queries), count, replace=False))
-        sample = np.ascontiguousarray(require_finite(queries[numbers], "sample queries", numbers))
         with self._writing, start_workers(self._kernel, self._threads, self._progress) as workers:
-            self._adopt(tuning.tuned(self._ready()[0], sample, self._purpose, workers))
+            built = self._ready()[0]
+            moved = built.frame.queries(queries[numbers], self.metric, numbers)
+            sample = require_finite(moved, "sample queries", numbers)
+            self._adopt(tuning.tuned(built, sample, self._purpose, workers))
 
     def search(
         self, xq: ArrayLike, k: int, effort: float | None = None
@@ -182,7 +185,7 @@ class Index:
         """
         given = np.asanyarray(xq)
         queries = self._matrix(given[None] if given.shape == (self.dim,) else given, "queries")
-        if len(queries) <= _MOST_QUERIES_CONVERTED or _needs_no_copy(queries):
+        if len(queries) <= _MOST_QUERIES_CONVERTED or _needs_no_copy(queries, self._ready()[0]):
             found, warning = self._search(queries, k, effort, 0)
             _warn(warning)
             if given.ndim == 1:
@@ -210,7 +213,8 @@ class Index:
                 "nearproof.index.knn_graph, or see originals and memory_bytes."
             )
         rows = built.originals.rows[: built.codes.rows]
-        return self._graph(rows, k, purpose.recall if recall is None else recall, exact, built)
+        recall = purpose.recall if recall is None else recall
+        return self._graph(rows, built.frame, k, recall, exact, built)
 
     def effort_for(self, recall: float) -> float:
         """The effort that reaches `recall` at the index's `k`.
@@ -244,9 +248,14 @@ class Index:
         *,
         threads: int | None = None,
         kernel: str | None = None,
+        without_file: bool = False,
     ) -> Self:
-        """`xb` matters to an index that left its vectors in their file: it reranks from them."""
-        purpose, built = storage.load(Path(folder), None if xb is None else np.asanyarray(xb))
+        """An index that left its vectors in their file finds them there again, or refuses.
+
+        Give them as `xb` if they have moved. `without_file` makes it search on its codes alone.
+        """
+        given = None if xb is None else np.asanyarray(xb)
+        purpose, built = storage.load(Path(folder), given, without_file)
         index = cls(**vars(purpose), threads=threads, kernel=kernel)
         index._adopt(built)
         return index
@@ -267,29 +276,33 @@ class Index:
         """The saved format, so that later releases open a pickle too. `progress` is left out."""
         with self._writing:
             built = self._state[0] if self._state else None
-            originals = built and built.originals
             return {
                 "settings": vars(self._purpose) | self._as_given,
                 "saved": built and storage.to_bytes(self._purpose, built),
-                "file": originals.place if isinstance(originals, MappedVectors) else None,
             }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Index.__init__(self, **state["settings"])
         if state["saved"]:
-            vectors = map_again(**state["file"]) if state["file"] else None
-            self._adopt(storage.from_bytes(state["saved"], vectors)[1])
+            self._adopt(storage.from_bytes(state["saved"], state.get("file")))
 
     def _graph(
-        self, rows: Vectors, k: int, recall: float, exact: bool, built: Built | None
+        self, rows: Vectors, frame: Frame, k: int, recall: float, exact: bool, built: Built | None
     ) -> Graph:
+        """`rows` lie in the frame."""
         if not 0 < recall <= 1:
             raise InputError(f"recall must be above 0 and at most 1, not {recall}.")
         purpose = replace(self._purpose, k=_checked_k(k), recall=min(recall, 0.9999))
+        queries = frame.asking_rows(rows, self.metric)
         with start_workers(self._kernel, self._threads, self._progress) as workers:
-            return GraphMaker(rows, purpose, workers, built).graph(recall, workers, exact)
+            maker = GraphMaker(rows, purpose, workers, built, queries)
+            distances, ids = maker.graph(recall, workers, exact)
+        asked = rows if queries is None else queries
+        return frame.distances(distances, asked, self.metric, frame.scale), ids
 
     def _adopt(self, built: Built) -> None:
+        if isinstance(built.originals, MappedVectors):
+            _ = built.originals.file  # a later save describes the file as it was indexed
         room, lists = self._purpose.working_bytes, len(built.codes.lists.sizes)
         self._most_search_threads = self._purpose.most_search_threads(nbytes(built), lists)
         self._state = (
@@ -307,9 +320,9 @@ class Index:
         self, queries: Vectors, k: int, effort: float | None, first: int
     ) -> tuple[SearchResult, str | None]:
         built, runner = self._ready()
-        if not _needs_no_copy(queries):
-            with np.errstate(over="ignore"):  # the engine refuses the infinities that result
-                queries = queries.astype(np.float32, order="C")
+        given = queries
+        if not _needs_no_copy(given, built):
+            queries = built.frame.queries(given, self.metric, range(first, first + len(given)))
         # A single query takes less time than working out its plan.
         k, last = _checked_k(k), self._last_choice
         if not last or last[0] != (k, effort, runner):
@@ -317,10 +330,15 @@ class Index:
             last = self._last_choice = (k, effort, runner), choice
         runner.threads = min(self._threads, self._most_search_threads)
         try:
-            return efforts.search(runner, queries, k, last[1], built.ladder.remoteness)
+            found, warning = efforts.search(runner, queries, k, last[1], built.ladder.remoteness)
         except ValueError:
-            require_finite(queries, "queries", range(first, first + len(queries)))
+            require_finite(queries, "queries", range(first, first + len(given)))
             raise
+        if self._purpose.metric == "ip":
+            _require_products(found.work.shortest, built.codes.projection.radius)
+        if built.frame.moves:
+            found.distances = built.frame.distances(found.distances, given, self.metric)
+        return found, warning
 
     def _matrix(self, values: ArrayLike, what: str) -> Vectors:
         rows = np.asanyarray(values)
@@ -351,7 +369,9 @@ def knn_graph(
     index = Index(
         rows.shape[1], metric, memory_bytes, threads, seed=seed, kernel=kernel, progress=progress
     )
-    return index._graph(index._matrix(rows, "vectors"), k, recall, exact, None)
+    rows = index._matrix(rows, "vectors")
+    frame = Frame.fitted_to(rows, metric) if len(rows) else Frame()
+    return index._graph(frame.rows(rows, metric), frame, k, recall, exact, None)
 
 
 def _warn(warning: str | None) -> None:
@@ -366,5 +386,13 @@ def _checked_k(k: int) -> int:
     return operator.index(k)
 
 
-def _needs_no_copy(queries: Vectors) -> bool:
-    return queries.dtype == np.float32 and queries.flags.c_contiguous
+def _require_products(query_length: float, row_length: float) -> None:
+    if query_length * row_length < SMALLEST_PRODUCT:
+        raise InputError(
+            f"A query has the length {query_length:.3g}, so its dot products are too small for "
+            "float32. Multiply it by a large number, which keeps its neighbours."
+        )
+
+
+def _needs_no_copy(queries: Vectors, built: Built) -> bool:
+    return queries.dtype == np.float32 and queries.flags.c_contiguous and not built.frame.moves

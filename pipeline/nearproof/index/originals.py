@@ -4,30 +4,26 @@ import mmap
 import os
 import weakref
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from nearproof.errors import InputError
 from nearproof.index import _native
-from nearproof.index.arrays import DTYPES, Vectors, aligned_zeros
+from nearproof.index.arrays import DTYPES, Vectors, aligned_zeros, is_readable, spot_checks
+from nearproof.index.vector_file import VectorFile
 from nearproof.index.workers import blocks_of
 
 
 def narrowest_dtype(rows: Vectors) -> np.dtype[Any]:
-    """The first of DTYPES that holds these rows as exactly as float32 does."""
+    """The first of DTYPES that holds these rows exactly."""
 
     def holds(dtype: np.dtype[Any]) -> bool:
-        blocks = (rows[block] for block in blocks_of(*rows.shape))
-        return rows.dtype == dtype or all((part.astype(dtype) == part).all() for part in blocks)
+        parts = (rows[block] for block in blocks_of(*rows.shape))
+        return np.can_cast(rows.dtype, dtype) or all((at.astype(dtype) == at).all() for at in parts)
 
     with np.errstate(all="ignore"):
         return next((dtype for dtype in DTYPES[:-1] if holds(dtype)), DTYPES[-1])
-
-
-def spot_checks(rows: int) -> list[int]:
-    """Rows that tell one dataset from another, without reading all of it."""
-    return [step * (rows - 1) // 63 for step in range(64)]
 
 
 def appended(held: Vectors, used: int, count: int, dtype: np.dtype[Any]) -> Vectors:
@@ -51,12 +47,13 @@ class CopiedVectors:
     @classmethod
     def borrowing(cls, rows: Vectors) -> Self:
         """The caller's own array where the engine can read it, for use during a call."""
-        return cls(rows) if rows.dtype in DTYPES and rows.flags.c_contiguous else cls.of(rows)
+        return cls(rows) if is_readable(rows) and rows.flags.c_contiguous else cls.of(rows)
 
     def extended(self, used: int, more: Vectors) -> Self:
         dtype = np.promote_types(self.rows.dtype, narrowest_dtype(more))
         rows = appended(self.rows, used, len(more), dtype if dtype in DTYPES else DTYPES[2])
-        rows[used : used + len(more)] = more
+        for block in blocks_of(*more.shape):
+            rows[used:][block] = more[block]
         return type(self)(rows)
 
     def attach(self, engine: _native.Engine) -> None:
@@ -81,8 +78,8 @@ class MappedVectors:
         root: Any = rows
         while root is not None and not isinstance(getattr(root, "base", None), mmap.mmap):
             root = getattr(root, "base", None)
-        readable = rows.dtype in DTYPES and rows.strides[0] > 0 and rows.strides[1] == rows.itemsize
-        if not (isinstance(root, np.memmap) and root.mode == "r" and root.filename and readable):
+        is_mapped = isinstance(root, np.memmap) and root.mode == "r" and root.filename
+        if not (is_mapped and is_readable(rows)):
             return None
         # Since it was mapped, the file may have lost its name, perhaps to another file.
         try:
@@ -91,17 +88,12 @@ class MappedVectors:
             return None
         offset_bytes = root.offset + rows.ctypes.data - root.ctypes.data
         mapped = cls(rows, file, offset_bytes, os.fspath(root.filename))
-        return mapped if all(map(mapped._file_has_row, spot_checks(len(rows)))) else None
+        return mapped if all(map(mapped._file_has_row, spot_checks(len(rows)).tolist())) else None
 
-    @property
-    def place(self) -> dict[str, Any]:
-        """The arguments of `map_again`."""
-        form = {
-            "shape": self.rows.shape,
-            "strides": self.rows.strides,
-            "dtype": self.rows.dtype.str,
-        }
-        return {"path": self._path, "offset": self._offset_bytes, **form}
+    @cached_property
+    def file(self) -> VectorFile:
+        """As it is when this is first asked for."""
+        return VectorFile.describing(self.rows, self._path, self._offset_bytes, self._file)
 
     def attach(self, engine: _native.Engine) -> None:
         engine.use_file(self._file, self._offset_bytes, self.rows.strides[0], self.rows.dtype.name)
@@ -111,16 +103,6 @@ class MappedVectors:
         return row == os.pread(
             self._file, len(row), self._offset_bytes + number * self.rows.strides[0]
         )
-
-
-def map_again(path: str, **form: Any) -> Vectors:
-    try:
-        return np.ndarray(buffer=np.memmap(path, mode="r"), **form)
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(
-            f"This pickled index reads its vectors from {path}, which cannot be mapped: {error}. "
-            "To move such an index, use save, and give the vectors to load."
-        ) from None
 
 
 Originals = CopiedVectors | MappedVectors

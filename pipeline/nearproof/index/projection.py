@@ -72,13 +72,16 @@ def centre_sample(sample: Floats, metric: Metric) -> tuple[CentredSpace, Floats]
     values = centred[:, :dim]
     values[:] = sample
     if metric == "cosine":
-        values /= np.sqrt(squared_norms(values)).clip(1e-30)[:, None]
+        norms = np.sqrt(np.einsum("ij,ij->i", values, values, dtype=np.float64))
+        values /= np.where(norms > 0, norms, 1)[:, None]
     usual = _usual_rows(values)
     if not usual.all():
         centred = centred[usual]
     radius, plain_dot = 0.0, False
     if metric != "l2":
         lengths = squared_norms(centred)
+        if metric == "cosine":
+            lengths = lengths.round()  # the root of an error would drown a small angle
         radius = float(np.sqrt(lengths.max())) or 1.0
         plain_dot = bool(lengths.min() < _EVEN_LENGTHS**2 * lengths.max())
         if plain_dot:

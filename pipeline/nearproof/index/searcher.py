@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.index import _native
-from nearproof.index.arrays import Floats
+from nearproof.index.arrays import Floats, Vectors, narrowed
 from nearproof.index.codes import Codes
 from nearproof.index.costs import Costs
 from nearproof.index.originals import MappedVectors, Originals
 from nearproof.index.plans import Plan
-from nearproof.index.renamed import renamed
 
 # In a shortlist, a reranker's table of ids, and a request to the originals.
 _BYTES_PER_SHORTLISTED = 128
@@ -27,8 +26,9 @@ class SearchResult:
     """Each query's squared distance to its nearest centroid. Exact search leaves it empty."""
 
 
-@renamed(copies="assignments")
 class PlanRunner:
+    """Its queries are contiguous, and float32 or float64."""
+
     def __init__(
         self,
         codes: Codes,
@@ -55,23 +55,25 @@ class PlanRunner:
         self._engine = codes.engine(kernel, originals)
         self._working_bytes = working_bytes
 
-    def search(self, queries: Floats, k: int, plan: Plan) -> SearchResult:
+    def search(self, queries: Vectors, k: int, plan: Plan) -> SearchResult:
         """A query whose lists hold fewer than k vectors has gaps in its answer."""
         distances = np.empty((len(queries), k), np.float32)
         ids = np.empty((len(queries), k), np.int64)
         remoteness = np.empty(len(queries), np.float32)
+        values, wide = narrowed(queries)
         work = self._engine.search(
-            queries,
+            values,
             self.fitted(plan, k),
             distances,
             ids,
             remoteness,
             self.threads,
             self._working_bytes,
+            wide,
         )
         return SearchResult(distances, ids, work, remoteness)
 
-    def search_fully(self, queries: Floats, k: int, plan: Plan) -> SearchResult:
+    def search_fully(self, queries: Vectors, k: int, plan: Plan) -> SearchResult:
         """Looks further for the queries with gaps, so that only a k above the rows leaves any."""
         found = again = self.search(queries, k, plan)
         while again.work.unfilled:
@@ -84,11 +86,13 @@ class PlanRunner:
             found.distances[short], found.ids[short] = again.distances, again.ids
         return found
 
-    def search_flat(self, queries: Floats, k: int) -> SearchResult:
+    def search_flat(self, queries: Vectors, k: int) -> SearchResult:
         """Exact search, which needs the originals."""
         distances = np.empty((len(queries), k), np.float32)
         ids = np.empty((len(queries), k), np.int64)
-        work = self._engine.search_flat(queries, distances, ids, self.threads, self._working_bytes)
+        values, wide = narrowed(queries)
+        room = self._working_bytes
+        work = self._engine.search_flat(values, distances, ids, self.threads, room, wide)
         return SearchResult(distances, ids, work)
 
     def fitted(self, plan: Plan, k: int = 1) -> Plan:

@@ -1,5 +1,7 @@
 """Checks all that the engine relies on, so that no loaded file makes it read outside its arrays."""
 
+import math
+
 import numpy as np
 
 from nearproof.index._native import MAX_DIM
@@ -14,7 +16,7 @@ def require_sound(purpose: Purpose, built: Built, vectors: Vectors | None) -> No
     """Raises ValueError if it is not."""
     purpose.check()
     codes, ladder, sample = built.codes, built.ladder, built.sample_queries
-    projection, head = codes.projection, codes.lists.dim
+    projection, head, frame = codes.projection, codes.lists.dim, built.frame
     padded = round_up(purpose.dim + (purpose.metric != "l2" and not projection.plain_dot), 8)
     _, tail_bytes = codes.tails.shape
     tail_dim = max(2 * (tail_bytes - TAIL_FOOTER_BYTES), 0)
@@ -37,10 +39,15 @@ def require_sound(purpose: Purpose, built: Built, vectors: Vectors | None) -> No
         and codes.routing.handicaps.shape in [(0,), (len(codes.lists.sizes),)]
         and not (projection.plain_dot and len(codes.routing.handicaps))
         and projection.outlier_length > 0
+        and 0 < frame.scale < math.inf
+        and (frame.origin is None or frame.origin.shape == (codes.dim,))
         and (sample is None or (sample.shape[1:] == (codes.dim,) and len(sample) > 0))
         and (vectors is None or vectors.shape == (codes.rows, codes.dim)),
         "its arrays do not fit together",
     )
+    # A later add inverts the axes, and LAPACK takes only finite ones.
+    scales = projection.coded_axes.view(np.float32)[:, BLOCK_ROWS : 2 * BLOCK_ROWS]
+    require(np.isfinite(scales).all(), "its axes are not finite")
     levels = (*codes.routing.levels, codes.lists)
     counts = [1, *(len(level.sizes) for level in levels[1:]), codes.rows]
     for level, count, id_count in zip(levels, counts, counts[1:], strict=False):

@@ -1,6 +1,6 @@
 """The saved index: one file of a preamble, a JSON header, and the arrays that the header lists.
 
-Every byte is under a checksum. A file with forged checksums still has to pass `require_sound`.
+Every byte is checked. A file with forged checksums still has to pass `require_sound`.
 """
 
 import io
@@ -11,7 +11,8 @@ import struct
 import threading
 import zlib
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,16 +24,18 @@ from nearproof.index.arrays import DTYPES, Vectors, aligned_zeros
 from nearproof.index.built import Built
 from nearproof.index.codes import Codes
 from nearproof.index.copies import NO_COPIES, Copies
+from nearproof.index.frame import Frame
 from nearproof.index.layout import Purpose
 from nearproof.index.lists import Lists
-from nearproof.index.originals import CopiedVectors, MappedVectors, Originals, spot_checks
+from nearproof.index.originals import CopiedVectors, MappedVectors
 from nearproof.index.plans import STORED_KEYS, Ladder, Plan, Remoteness, Rung
 from nearproof.index.projection import Projection
 from nearproof.index.routing import Routing
 from nearproof.index.soundness import require, require_sound
+from nearproof.index.vector_file import VectorFile, fingerprint_of
 
 FILE_NAME = "index.nearproof"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _MAGIC = b"nearproof index\n"
 _PREAMBLE = struct.Struct("<16sIII")  # magic, format version, the header's length and CRC-32
@@ -51,12 +54,21 @@ _DTYPES = {
     "copies.starts": np.int64,
     "copies.ids": np.uint32,
     "sample_queries": np.float32,
+    "origin": np.float64,
     **{f"{level}.blocks": np.uint8 for level in _LEVELS},
     **{f"{level}.starts": np.int64 for level in _LEVELS},
     **{f"{level}.sizes": np.uint32 for level in _LEVELS},
 }
 
 Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class _Link:
+    """To originals that were left in their file."""
+
+    fingerprint: int
+    file: VectorFile | None
 
 
 def save(folder: Path, purpose: Purpose, built: Built) -> None:
@@ -76,20 +88,28 @@ def save(folder: Path, purpose: Purpose, built: Built) -> None:
         partial.unlink(missing_ok=True)
 
 
-def load(folder: Path, vectors: Vectors | None) -> tuple[Purpose, Built]:
+def load(folder: Path, vectors: Vectors | None, without_file: bool) -> tuple[Purpose, Built]:
     path = folder / FILE_NAME
     if not path.is_file():
         raise InputError(f"{folder} holds no saved index: there is no {FILE_NAME} in it.")
     with path.open("rb") as file:
-        return _read(file, str(path), vectors)
+        purpose, built, link = _read(file, str(path))
+    if link and without_file and vectors is None:
+        return purpose, _on_codes_alone(built)
+    return purpose, _with_originals(built, link, vectors)
 
 
 def to_bytes(purpose: Purpose, built: Built) -> bytes:
     return b"".join(_saved_pieces(purpose, built))
 
 
-def from_bytes(saved: bytes, vectors: Vectors | None) -> tuple[Purpose, Built]:
-    return _read(io.BytesIO(saved), "The pickled index", vectors)
+def from_bytes(saved: bytes, place: dict[str, Any] | None) -> Built:
+    """A pickle of format 2 holds the `place` of its originals beside its saved index."""
+    _, built, link = _read(io.BytesIO(saved), "The pickled index")
+    if link and place:
+        file = VectorFile(place["path"], place["offset"], place["strides"], place["dtype"])
+        link = replace(link, file=file)
+    return _with_originals(built, link, None)
 
 
 def _saved_pieces(purpose: Purpose, built: Built) -> Iterator[bytes | memoryview]:
@@ -109,7 +129,9 @@ def _saved_pieces(purpose: Purpose, built: Built) -> Iterator[bytes | memoryview
         "longest": codes.longest,
         "outlier_length": projection.outlier_length,
         "unseen_weight": projection.unseen_weight,
-        "fingerprint": _fingerprint(kept.rows) if isinstance(kept, MappedVectors) else None,
+        "scale": built.frame.scale,
+        "fingerprint": fingerprint_of(kept.rows) if isinstance(kept, MappedVectors) else None,
+        "file": asdict(kept.file) if isinstance(kept, MappedVectors) else None,
         "arrays": [
             {"name": name, "dtype": array.dtype.name, "shape": array.shape, "crc32": _crc(array)}
             for name, array in arrays.items()
@@ -121,12 +143,16 @@ def _saved_pieces(purpose: Purpose, built: Built) -> Iterator[bytes | memoryview
         yield from _pieces(array)
 
 
-def _read(file: BinaryIO, name: str, vectors: Vectors | None) -> tuple[Purpose, Built]:
+def _read(file: BinaryIO, name: str) -> tuple[Purpose, Built, _Link | None]:
     try:
         version, header = _read_header(file, name)
+        # No checksum covers the version.
+        require(("scale" in header) == (version > 2), "its header is that of another version")
         arrays = _read_arrays(file, header["arrays"])
         if version == 1:
             _upgrade_from_version_1(header, arrays)
+        if version <= 2:
+            header |= {"scale": 1, "file": None}
         purpose = Purpose(**header["purpose"])
         built = Built(
             _codes(header, purpose, arrays),
@@ -136,10 +162,12 @@ def _read(file: BinaryIO, name: str, vectors: Vectors | None) -> tuple[Purpose, 
             int(header["checked_rows"]),
             _remoteness(**header["row_remoteness"]),
             arrays.get("sample_queries"),
+            Frame(arrays.get("origin"), float(header["scale"])),
         )
         require_sound(purpose, built, arrays.get("vectors"))
-        originals = _originals(header["fingerprint"], built.codes, arrays.get("vectors"), vectors)
-        return purpose, replace(built, originals=originals)
+        if "vectors" in arrays:
+            return purpose, replace(built, originals=CopiedVectors(arrays["vectors"])), None
+        return purpose, built, _link(header["fingerprint"], header["file"])
     except InputError:
         raise
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
@@ -175,6 +203,8 @@ def _arrays(built: Built) -> Arrays:
         arrays |= _parts(name, level)
     if built.sample_queries is not None:
         arrays["sample_queries"] = built.sample_queries
+    if built.frame.origin is not None:
+        arrays["origin"] = built.frame.origin
     if isinstance(built.originals, CopiedVectors):
         arrays["vectors"] = built.originals.rows[: codes.rows]
     return arrays
@@ -223,18 +253,41 @@ def _remoteness(usual: float, rare: float) -> Remoteness:
     return Remoteness(float(usual), float(rare))
 
 
-def _originals(
-    fingerprint: int | None, codes: Codes, saved: Vectors | None, given: Vectors | None
-) -> Originals | None:
-    if saved is not None:
-        return CopiedVectors(saved)
-    if fingerprint is None or given is None:
+def _link(fingerprint: int | None, file: dict[str, Any] | None) -> _Link | None:
+    if fingerprint is None:
         return None
-    if given.shape != (codes.rows, codes.dim) or _fingerprint(given) != fingerprint:
-        raise InputError(
-            f"xb is not the {codes.rows:,} vectors of {codes.dim} dimensions that were indexed."
-        )
-    return MappedVectors.behind(given) or CopiedVectors.of(given)
+    if file is None:
+        return _Link(fingerprint, None)
+    require(isinstance(file["path"], str) and np.dtype(file["dtype"]) in DTYPES, "it names no file")
+    return _Link(fingerprint, VectorFile(**file))
+
+
+def _with_originals(built: Built, link: _Link | None, given: Vectors | None) -> Built:
+    if link is None:
+        return built
+    shape = rows, dim = built.codes.rows, built.codes.dim
+    if given is None:
+        if link.file is None:
+            raise InputError(
+                "This index left its vectors in their file, and the release that saved it did not "
+                "note which. Pass them as Index.load(folder, xb), or search on the codes alone "
+                "with without_file=True."
+            )
+        given = link.file.map(shape, link.fingerprint)
+    elif not (
+        given.shape == shape
+        and fingerprint_of(given) == link.fingerprint
+        and (link.file is None or link.file.matches(given))
+    ):
+        raise InputError(f"xb is not the {rows:,} vectors of {dim} dimensions that were indexed.")
+    return replace(built, originals=MappedVectors.behind(given) or CopiedVectors.of(given))
+
+
+def _on_codes_alone(built: Built) -> Built:
+    """Drops the recalls that were measured with a rerank, so that asking for them is warned of."""
+    first, *others = built.ladder.rungs
+    kept = takewhile(lambda rung: rung.plan.rerank_margin == 0, others)
+    return replace(built, ladder=replace(built.ladder, rungs=(first, *kept)))
 
 
 def _read_header(file: BinaryIO, name: str) -> tuple[int, dict[str, Any]]:
@@ -285,7 +338,3 @@ def _pieces(array: NDArray[Any]) -> Iterator[memoryview]:
 
 def _crc(array: NDArray[Any]) -> int:
     return zlib.crc32(array.reshape(-1).view(np.uint8).data)
-
-
-def _fingerprint(vectors: Vectors) -> int:
-    return _crc(vectors[spot_checks(len(vectors))].astype(np.float32, order="C"))
