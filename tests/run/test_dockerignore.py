@@ -6,6 +6,7 @@ import pytest
 
 from nearproof.errors import InputError
 from nearproof.runs.dockerignore import dockerignored
+from nearproof.runs.snapshot import hidden_paths, snapshot
 
 
 @pytest.mark.parametrize(
@@ -51,3 +52,14 @@ def test_a_broken_pattern_is_named(tmp_path):
     (tmp_path / ".dockerignore").write_text("data\na[\n")
     with pytest.raises(InputError, match=r"the line 'a\['"):
         dockerignored(tmp_path, kept=[])
+
+
+def test_the_copy_has_the_hidden_settings_of_a_build_and_no_logins(tmp_path):
+    kept = {".cargo/config.toml", "a/.cargo/config", ".python-version"}
+    hidden = {".cargo/credentials.toml", ".env"}
+    for name in kept | hidden:
+        (tmp_path / "entry" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "entry" / name).touch()
+    snapshot(tmp_path / "entry", copy := tmp_path / "copy", [])
+    assert {str(path.relative_to(copy)) for path in copy.rglob("*") if path.is_file()} == kept
+    assert set(hidden_paths(tmp_path / "entry")) == hidden

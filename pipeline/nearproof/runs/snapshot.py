@@ -14,6 +14,8 @@ MAX_FILES = 10_000
 MAX_VENDORED_FILES = 200_000
 """For a submission that may carry its dependencies."""
 MAX_BYTES = 1 << 30
+_BUILD_SETTINGS, _CARGO_SETTINGS = (".cargo", ".python-version"), ("config", "config.toml")
+"""Hidden, but a build without them gives another program. The rest of .cargo may hold logins."""
 
 
 def snapshot(
@@ -80,7 +82,7 @@ def link_within(path: Path, root: Path) -> str:
 
 def is_aside(path: Path) -> bool:
     """Whether something only lies in a submission's folder, and is no part of it."""
-    if path.name.startswith(".") or path.name == "__pycache__":
+    if _is_hidden(path) or path.name == "__pycache__":
         return True
     # An earlier run holds answers, and a virtual environment is of no use in the image.
     marks = (path / RUN_FILE, path / "pyvenv.cfg")
@@ -90,7 +92,7 @@ def is_aside(path: Path) -> bool:
 def hidden_paths(folder: Path) -> Iterator[str]:
     """What the copy lacks only for the dot in its name. Nobody misses Git's files, or ours."""
     for path in walk(folder, skip=is_aside):
-        hidden = path.name.startswith(".") and not path.name.startswith((".git", ".nearproof-"))
+        hidden = _is_hidden(path) and not path.name.startswith((".git", ".nearproof-"))
         if hidden and not os.path.lexists(path / "pyvenv.cfg"):
             yield str(path.relative_to(folder))
 
@@ -100,6 +102,12 @@ def walk(folder: Path, skip: Callable[[Path], bool] | None = None) -> Iterator[P
     for parent, folders, files in os.walk(folder):
         yield from (Path(parent, name) for name in (*folders, *files))
         folders[:] = [name for name in folders if not (skip and skip(Path(parent, name)))]
+
+
+def _is_hidden(path: Path) -> bool:
+    if path.parent.name == ".cargo":
+        return path.name not in _CARGO_SETTINGS
+    return path.name.startswith(".") and path.name not in _BUILD_SETTINGS
 
 
 def _files(folder: Path, hidden: Collection[Path]) -> Iterator[Path]:

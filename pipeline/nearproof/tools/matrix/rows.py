@@ -29,7 +29,8 @@ def matches(pattern: Path, home: Path = Path()) -> list[Path]:
 
 def submissions_among(paths: Iterable[Path]) -> list[Path]:
     """Without what only lies beside them, such as a README."""
-    return [p for p in paths if (p.is_dir() or p.suffix in _SUFFIXES) and not is_aside(p)]
+    visible = (path for path in paths if not (path.name.startswith(".") or is_aside(path)))
+    return [path for path in visible if path.is_dir() or path.suffix in _SUFFIXES]
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:
