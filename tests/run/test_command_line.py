@@ -57,7 +57,7 @@ def test_bad_usage_exits_2_and_leaves_no_run(nearproof, submit, tmp_path, option
     assert not (tmp_path / "out").exists()
 
 
-def test_without_an_engine_the_run_is_local_unless_docker_was_asked_for(
+def test_without_an_engine_a_submission_runs_only_with_the_local_runner_named(
     nearproof, submit, tmp_path, monkeypatch
 ):
     monkeypatch.delenv("DOCKER_HOST", raising=False)
@@ -65,7 +65,10 @@ def test_without_an_engine_the_run_is_local_unless_docker_was_asked_for(
     monkeypatch.setattr(connection, "_usual_sockets", lambda: [(tmp_path / "absent", "absent")])
     refused = nearproof("sift1m", "--runner=docker", "--submission", submit())
     assert (refused.exit_code, "no Docker engine answers" in refused.stderr) == (3, True)
-    assert nearproof("sift1m", "--submission", submit(), "--out=out").exit_code == 0
+    run = ("sift1m", "--submission", submit(), "--out=out", "--no-recheck")
+    refused = nearproof(*run)
+    assert (refused.exit_code, "is not nearproof's own" in refused.stderr) == (3, True)
+    assert nearproof(*run, "--runner=local").exit_code == 0
     assert json.loads((tmp_path / "out" / "run.json").read_text())["runner"] == "local"
 
 
