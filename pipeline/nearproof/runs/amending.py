@@ -10,6 +10,7 @@ from pathlib import Path
 
 import yaml
 
+from nearproof.data.locate import vibe_word
 from nearproof.display.console import params_text
 from nearproof.errors import InputError
 from nearproof.runs.request import Request
@@ -32,7 +33,8 @@ def load_amended(request: Request, metric: str, most_probes: int) -> Amended:
     added, notes = dict[str, str](), list[str]()
     entry: Submission | Program
     if adapters.is_adapter(path):
-        entry, source, notes = adapters.load_adapter(path, request.algorithm, metric, most_probes)
+        wanted = request.algorithm, metric, most_probes, vibe_word(request.dataset, metric)
+        entry, source, notes = adapters.load_adapter(path, *wanted)
         added[entry.file] = adapters.ENTRY_CODE
     else:
         entry, source = load_entry(path)
