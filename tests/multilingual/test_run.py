@@ -13,7 +13,9 @@ from nearproof.cli import main
 from nearproof.entries import multilingual as entry
 from nearproof.errors import InputError
 from nearproof.kinds.multilingual.audit import Audit
+from nearproof.kinds.multilingual.data import demo
 from nearproof.paths import TASKS
+from nearproof.progress import silent
 from nearproof.runs.job import Request, execute
 from nearproof.sandbox.engines.local import LocalRunner
 
@@ -190,3 +192,22 @@ def test_bad_usage_is_refused_and_leaves_no_run(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         execute(Request("multilingual", tmp_path / "out", **options), LocalRunner())
     assert not (tmp_path / "out").exists()
+
+
+def test_a_result_file_in_the_way_stops_the_run_and_stays(winner, dataset, tmp_path):
+    file = tmp_path / "out/results/multilingual/90/probe-03.h5"
+    file.parent.mkdir(parents=True)
+    file.write_text("mine")
+    request = Request("multilingual", tmp_path / "out", str(dataset), submission=winner)
+    with pytest.raises(InputError, match="give another --out"):
+        execute(request, LocalRunner())
+    assert file.read_text() == "mine"
+
+
+def test_a_cut_file_of_the_demo_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("NEARPROOF_CACHE", str(tmp_path))
+    file = demo.generate(silent) / "heldout/wiki/qrels.jsonl"
+    whole = file.read_bytes()
+    file.write_bytes(whole[:100])
+    demo.generate(silent)
+    assert file.read_bytes() == whole

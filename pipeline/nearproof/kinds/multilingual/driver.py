@@ -117,6 +117,7 @@ class _Run:
         self.about = job.record.data = describe_data(self.dataset, self.data, self.scored)
         if self.about.is_demo:
             job.note("This is generated demo data: its score says nothing about real vectors.")
+        job.require_free(self._results)
         self._take_submission()
         candidates: list[Answers] = []
         if self.frozen:
@@ -185,11 +186,15 @@ class _Run:
                 ranking.fill(queries, answer)
         return rankings
 
+    @property
+    def _results(self) -> str:
+        return f"results/{self.task.name}/{self.about.rows}"
+
     def _write_probe(
         self, pools: Sequence[Pool], answers: Answers, latency_ms: float | None = None
     ) -> None:
         job, number = self.job, len(self.job.record.probes) + 1
-        file = f"results/{self.task.name}/{self.about.rows}/probe-{number:02}.h5"
+        file = f"{self._results}/probe-{number:02}.h5"
         ids = self.data.numbered([ranking.rows for ranking in answers.rankings])
         names = self.name, self.about.label, str(self.about.rows), self.task.name
         times_s = job.record.buildtime or 0, answers.time_s

@@ -4,12 +4,13 @@ Each language shifts and bends the space in its own way, translations differ alo
 directions, and a question holds only part of its passage, in a register of its own.
 """
 
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearproof.data.cache import cache_name, cache_path
+from nearproof.data.cache import cache_name, cache_path, is_whole
 from nearproof.kinds.multilingual.data.layout import TEXT_SUFFIX, write_array, write_pools
 from nearproof.kinds.multilingual.data.official import LANGUAGES
 from nearproof.kinds.multilingual.pools import Floats, Pool, Vectors
@@ -21,6 +22,10 @@ NOISY_DIRECTIONS = 12
 POOLS = {"news": (60, LANGUAGES), "wiki": (40, LANGUAGES[:6])}  # passages, languages
 QUESTIONS_PER_PASSAGE = 5
 TEXTS_PER_LANGUAGE = 200
+_POOL_FILES = (
+    *product(["corpus"], ["documents.jsonl", "vectors.npy"]),
+    *product(["development", "heldout"], ["queries.jsonl", "qrels.jsonl", "vectors.npy"]),
+)
 
 
 class Encoder:
@@ -58,7 +63,8 @@ class Encoder:
 def generate(progress: Progress) -> Path:
     folder = cache_path("demos", cache_name("multilingual", VERSION))
     texts = {code: folder / "train" / f"{code}{TEXT_SUFFIX}" for code in LANGUAGES}
-    if all(path.exists() for path in texts.values()):  # they are written last
+    of_pools = (folder / part / name / file for name in POOLS for part, file in _POOL_FILES)
+    if all(map(is_whole, [*texts.values(), *of_pools])):
         return folder
     progress("Generating demo data", 0, 1)
     encoder = Encoder()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
-from nearproof.data.cache import atomic_write, cache_path
+from nearproof.data.cache import atomic_write, cache_path, is_whole
 from nearproof.data.download import download
 from nearproof.kinds.multilingual.data.layout import TEXT_FOLDERS
 from nearproof.kinds.multilingual.pools import Pool
@@ -31,7 +31,7 @@ def fetch(progress: Progress) -> Path:
     folder = cache_path("downloads", f"multilingual-{REVISION[:12]}")
     for name in FILES:
         download(URL + name, folder / name, progress=progress)
-    if not (folder / REVISION_FILE).exists():
+    if not is_whole(folder / REVISION_FILE):
         with atomic_write(folder / REVISION_FILE) as file:
             file.write(f"{REVISION}\n".encode())
     return folder
