@@ -10,6 +10,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from nearproof.align import frozen
 from nearproof.align.families import find_families
+from nearproof.align.learned import Aligner, General, PassageNoise
+from nearproof.align.pooled import Families
 from nearproof.align.statistics import Corpus, stream_moments
 from nearproof.cli import main
 from nearproof.entries import multilingual as entry
@@ -50,6 +52,49 @@ def without_documents(pool, dropped):
 
 def test_the_default_halves_the_best_baselines_error_on_other_passages(fitted, pools):
     assert 1 - score(fitted.weights, pools[1]) < 0.5 * (1 - best_baseline(pools[1]))
+
+
+@pytest.fixture(scope="module")
+def grown():
+    """Weights, the pool that they were fitted to with other queries, and one of new passages."""
+    encoder, languages = Encoder(), ("en", "fr", "zh", "ar", "ru", "it")
+    old, new = (encoder.pool("news", 150, languages) for _ in range(2))
+    public = np.arange(len(old.queries)) < 400
+    methods = ("centering", "general", None)
+    fits = {method: entry.fit([old.only(public)], k=20, method=method) for method in methods}
+    assert fits[None].chosen.params["method"] == "pool"
+    return {method: fit.weights for method, fit in fits.items()}, old.only(~public), new
+
+
+def test_the_default_gains_on_its_pool_and_does_not_lose_on_new_passages(grown):
+    weights, old, new = grown
+    assert 1 - score(weights[None], [old]) < 0.5 * (1 - score(weights["general"], [old]))
+    assert score(weights[None], [new]) > score(weights["general"], [new]) - 0.01
+    assert score(weights[None], [new]) > score(weights["centering"], [new])
+
+
+def test_new_passages_and_fitted_ones_can_share_a_pool(grown):
+    weights, old, new = grown
+    documents = Vectors.join([old.documents, new.documents])
+    for pool, start in ((old, 0), (new, len(old.documents))):
+        mixed = [Pool("mixed", documents, pool.queries, start + pool.relevant)]
+        assert score(weights[None], mixed) > score(weights["centering"], mixed)
+
+
+def test_the_spare_dimensions_hold_the_families_and_nothing_of_new_passages(grown):
+    _, old, new = grown
+    aligner = Aligner(Corpus([old], {}))
+    passages = aligner.passages(PassageNoise(between=0.1, text=0.03, ridge=0.3))
+    general, questions = General(aligner, passages, 0.05).cut(60), aligner.questions([old])
+    weights = Families(general, passages).weights(questions, 0.05)
+    fitted, added = (
+        frozen.transform(pool.documents.values, pool.documents.languages, weights)
+        for pool in (old, new)
+    )
+    assert fitted[:, 60:].any(axis=1).all() and np.ptp(fitted[old.relevant], axis=1).max() < 1e-4
+    assert added[:, 60:].any(axis=1).mean() < 0.01
+    alone = general.weights(questions)
+    assert score(weights, [new]) == pytest.approx(score(alone, [new]), abs=0.002)
 
 
 def test_every_method_is_tried_within_the_allowance_of_probes(fitted):

@@ -33,6 +33,14 @@ def test_a_stored_transform_still_maps_as_it_did():
     np.testing.assert_allclose(mapped, [[0, 1], [0.8, 0.6], [0.8**0.5, 0.2**0.5]], atol=1e-6)
 
 
+def test_a_stored_transform_with_a_family_still_maps_as_it_did():
+    """A passage keeps only its first axis. One family lies at (0.8, 0.6), pulls from a cosine of
+    0.935 on, and has the code (0.6, -0.8). A question points down, and doubles its second axis."""
+    state = frozen.load(SAMPLES.with_name("format-2") / "transform")
+    mapped = frozen.transform(np.float32([[4, 3], [3, 4], [-3, 4], [4, -3]]), ["en"] * 4, state)
+    np.testing.assert_allclose(mapped, [[0.6, -0.8], [0.8, -0.4], [-1, 0], [1, -1.5]], atol=1e-5)
+
+
 def test_a_stored_run_still_opens_and_loses_no_key():
     text = (SAMPLES / "run.json").read_text()
     record = RunRecord.model_validate_json(text)

@@ -1,4 +1,4 @@
-"""The methods `general` and `pool`.
+"""The method `general`, on which `pool` builds.
 
 The passages' side needs no labels and is the costly part, so cross-validation fits it once.
 Only the questions' side is fitted again for each fold.
@@ -13,10 +13,9 @@ from scipy import linalg
 
 from nearproof.align import statistics as stats
 from nearproof.align.families import find_families
-from nearproof.align.frozen import Floats, Weights, unit
-from nearproof.align.statistics import TINY, Corpus, Labelled, second_moment, with_ridge
+from nearproof.align.frozen import Floats, Weights
+from nearproof.align.statistics import TINY, Corpus, Labelled, Rows, second_moment, with_ridge
 
-ROTATION_PRIOR = 0.003  # holds still the directions that no passage constrains
 GATE_RIDGE = 0.1
 GATE_SLOPE = 5  # the gate opens over a fifth of the way from the mean passage to the mean question
 
@@ -31,22 +30,14 @@ class PassageNoise:
 
 
 @dataclass(frozen=True)
-class QuestionNoise:
-    """What is whitened away in a question, on top of `PassageNoise`."""
-
-    residual: float  # what questions hold that their passages do not
-    own_text: float  # the covariance of the training text in the question's language
-
-
-@dataclass(frozen=True)
 class Passages:
     noise: Floats  # (d, d)
-    maps: Floats  # (L or 1, d, d)
+    map: Floats  # (d, r)
 
     @cached_property
-    def duals(self) -> Floats:
-        """The maps' inverse transposes: x @ duals[l] and y @ maps[l] keep the dot product x·y."""
-        return self.noise @ self.maps
+    def dual(self) -> Floats:
+        """Where r = d, the map's inverse transpose: x @ dual and y @ map keep the product x·y."""
+        return self.noise @ self.map
 
 
 @dataclass(frozen=True)
@@ -54,6 +45,9 @@ class Questions:
     offsets: Floats  # (L, d)
     residual: Floats  # (d, d)
     gate: Floats  # (d + 1,)
+    vectors: Floats  # (n, d): centred, and less their offsets
+    language: Rows  # (n,)
+    families: Rows  # (n,): of their answers
 
 
 class Aligner:
@@ -62,29 +56,22 @@ class Aligner:
         self.family = find_families(corpus)
         self.sizes = np.bincount(self.family).astype(np.float32)[:, None]
         self.centres = stats.group_sums(corpus.centred, self.family, len(self.sizes)) / self.sizes
-        translated = self.sizes[self.family, 0] > 1
-        self.within = second_moment((corpus.centred - self.centres[self.family])[translated])
-        self.between = second_moment(self.centres)
-        texts = {code: corpus.rescaled(text.covariance) for code, text in corpus.texts.items()}
-        self.text = np.stack(list(texts.values()) or [corpus.covariance]).mean(axis=0)
-        self.own_texts = [texts.get(code, self.text) for code in corpus.languages]
 
-    def passages(self, weight: PassageNoise, *, rotate: bool) -> Passages:
-        """Whitens the noise and, for `pool`, turns each language towards its families' means."""
+    def passages(self, weight: PassageNoise, families: Rows | None = None) -> Passages:
+        """Whitens the noise of some families, or of all. Dimensions that vary more come first."""
         corpus = self.corpus
-        noise = self.within + weight.between * self.between + weight.text * self.text
+        families = np.arange(len(self.sizes)) if families is None else families
+        rows = np.isin(self.family, families)
+        centred, family = corpus.centred[rows], self.family[rows]
+        within = second_moment((centred - self.centres[family])[self.sizes[family, 0] > 1])
+        between, total = second_moment(self.centres[families]), second_moment(centred)
+        texts = [corpus.rescaled(text.covariance) for text in corpus.texts.values()]
+        text = np.stack(texts or [total]).mean(axis=0)
+        noise = within + weight.between * between + weight.text * text
         noise = with_ridge(noise, weight.ridge * corpus.variance)
         whitening = stats.inverse_root(noise)
-        if not rotate:
-            return Passages(noise, whitening[None])
-        vectors = unit(corpus.centred @ whitening)
-        targets = unit(stats.group_sums(vectors, self.family, len(self.sizes)))[self.family]
-        maps = []
-        for language in range(len(corpus.languages)):
-            own = corpus.language == language
-            left, _, right = linalg.svd(with_ridge(vectors[own].T @ targets[own], ROTATION_PRIOR))
-            maps.append(whitening @ left @ right)
-        return Passages(noise, np.stack(maps))
+        _, directions = stats.spectrum(whitening @ (total + text) @ whitening)
+        return Passages(noise, whitening @ directions[:, ::-1].copy())
 
     def questions(self, pools: Sequence[Labelled]) -> Questions:
         """How the labelled queries of `pools` differ from the passages that answer them."""
@@ -99,7 +86,8 @@ class Aligner:
         overall = np.broadcast_to(residuals.mean(axis=0), corpus.means.shape)
         offsets = stats.group_means(residuals, language, overall)
         residual = corpus.rescaled(second_moment(residuals - offsets[language]))
-        return Questions(offsets, residual, self._gate(centred))
+        each = centred - offsets[language], language, self.family[rows]
+        return Questions(offsets, residual, self._gate(centred), *each)
 
     def _gate(self, questions: Floats) -> Floats:
         """Fisher's discriminant between questions and passages, whose mean is zero."""
@@ -109,18 +97,31 @@ class Aligner:
         direction *= GATE_SLOPE / max(direction @ mean, TINY)
         return np.append(direction, np.float32((1 - GATE_SLOPE) / 2))
 
-    def weights(self, passages: Passages, questions: Questions, weight: QuestionNoise) -> Weights:
-        """A question q then meets a passage p of its language as q · noise⁻¹ · p."""
-        corpus = self.corpus
-        noise = passages.noise + weight.residual * questions.residual
-        if weight.own_text:
-            duals = np.broadcast_to(passages.duals, (len(self.own_texts), *noise.shape))
-            noises = (noise + weight.own_text * text for text in self.own_texts)
-            maps = list(map(_solve, noises, duals))
-        else:
-            maps = [_solve(noise, dual) for dual in passages.duals]
-        for_questions = np.stack(maps), questions.offsets, questions.gate
-        return Weights(corpus.languages, corpus.means, passages.maps, *for_questions)
+
+@dataclass(frozen=True)
+class General:
+    """One setting of the method."""
+
+    aligner: Aligner
+    passages: Passages
+    residual: float
+    """The weight, in a question's noise, of what questions hold and their passages do not."""
+
+    @property
+    def rank(self) -> int:
+        return int(self.passages.map.shape[1])
+
+    def cut(self, rank: int) -> "General":
+        """With only its first dimensions."""
+        passages = Passages(self.passages.noise, self.passages.map[:, :rank].copy())
+        return General(self.aligner, passages, self.residual)
+
+    def weights(self, questions: Questions) -> Weights:
+        """A question q then meets a passage p as q · noise⁻¹ · p."""
+        corpus, passages = self.aligner.corpus, self.passages
+        noise = passages.noise + self.residual * questions.residual
+        maps = passages.map[None], _solve(noise, passages.dual)[None]
+        return Weights(corpus.languages, corpus.means, *maps, questions.offsets, questions.gate)
 
 
 def _solve(covariance: Floats, right: Floats) -> Floats:

@@ -2,8 +2,10 @@
 
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -11,50 +13,44 @@ import numpy as np
 from nearproof.align import frozen
 from nearproof.align.families import MAX_POOL
 from nearproof.align.frozen import Floats, Weights, transform, unit
-from nearproof.align.learned import Aligner, PassageNoise, QuestionNoise
+from nearproof.align.learned import Aligner, General, PassageNoise, Questions
+from nearproof.align.pooled import Families
 from nearproof.align.statistics import Corpus, stream_moments
 from nearproof.errors import InputError
 from nearproof.kinds.multilingual.baselines import Params, baseline_maps
 from nearproof.kinds.multilingual.metric import Ranking, quality, top_k
-from nearproof.kinds.multilingual.pools import Pool, passage_folds
+from nearproof.kinds.multilingual.pools import Pool, Vectors, passage_folds
 from nearproof.progress import Progress, silent
 
 FOLDS = 4
+SHARES = (0.4, 0.5, 0.65, 0.8)
+"""`pool` keeps `general` in the first of these shares of the dimensions that costs it little."""
+MOST_LOST = 0.005
 
 
 @dataclass(frozen=True)
 class Grid:
-    rotate: bool
     passages: tuple[PassageNoise, ...]
-    questions: tuple[QuestionNoise, ...]
+    residuals: tuple[float, ...]
 
 
 # Each grid reaches from strong whitening to mild, because encoders differ in how much they need.
 LEARNED = {
     "general": Grid(
-        rotate=False,
         passages=(
-            PassageNoise(between=0.01, text=0.01, ridge=0.01),
             PassageNoise(between=0.03, text=0.0, ridge=0.03),
+            PassageNoise(between=0.03, text=0.03, ridge=0.1),
             PassageNoise(between=0.03, text=0.03, ridge=0.5),
         ),
-        questions=(
-            QuestionNoise(residual=0.03, own_text=0),
-            QuestionNoise(residual=0.15, own_text=0),
-        ),
+        residuals=(0.03, 0.15),
     ),
     "pool": Grid(
-        rotate=True,
         passages=(
             PassageNoise(between=0.15, text=0.1, ridge=0.01),
             PassageNoise(between=0.3, text=0.1, ridge=0.03),
             PassageNoise(between=0.1, text=0.03, ridge=0.3),
         ),
-        questions=(
-            QuestionNoise(residual=0.03, own_text=0),
-            QuestionNoise(residual=0.08, own_text=0.1),
-            QuestionNoise(residual=0.25, own_text=0.25),
-        ),
+        residuals=(0.05, 0.15),
     ),
 }
 METHODS = ("identity", "centering", "components", "whitening", *LEARNED)
@@ -128,11 +124,11 @@ def fit(
 
 
 def search(weights: Weights, pool: Pool, k: int) -> Ranking:
-    queries, documents = (
-        unit(transform(vectors.values, vectors.languages.tolist(), weights))
-        for vectors in (pool.queries, pool.documents)
-    )
-    return top_k(queries, documents, k)
+    return top_k(_mapped(weights, pool.queries), _mapped(weights, pool.documents), k)
+
+
+def _mapped(weights: Weights, vectors: Vectors) -> Floats:
+    return unit(transform(vectors.values, vectors.languages.tolist(), weights))
 
 
 def baselines(corpus: Corpus) -> Iterator[tuple[Params, Weights]]:
@@ -162,15 +158,68 @@ def _learned_trials(
         for fold in folds
     ]
     all_questions = aligner.questions(pools)
-    for method in methods:
-        grid = LEARNED[method]
-        for passage_noise in grid.passages:
-            passages = aligner.passages(passage_noise, rotate=grid.rotate)
-            for question_noise in grid.questions:
-                rankings = [Ranking.unanswered(len(pool.queries), k) for pool in pools]
-                for fold, questions in zip(folds, without_fold, strict=True):
-                    weights = aligner.weights(passages, questions, question_noise)
-                    for pool, held, ranking in zip(pools, fold, rankings, strict=True):
-                        ranking.fill(held, search(weights, pool.only(held), k))
-                params = {"method": method, **asdict(passage_noise), **asdict(question_noise)}
-                yield params, rankings, aligner.weights(passages, all_questions, question_noise)
+
+    def out_of_fold(weights_for: Callable[[Questions], Weights]) -> list[Ranking]:
+        rankings = [Ranking.unanswered(len(pool.queries), k) for pool in pools]
+        for fold, questions in zip(folds, without_fold, strict=True):
+            weights = weights_for(questions)
+            for pool, held, ranking in zip(pools, fold, rankings, strict=True):
+                ranking.fill(held, search(weights, pool.only(held), k))
+        return rankings
+
+    tried, grid = [], LEARNED["general"]
+    for noise in grid.passages:
+        passages = aligner.passages(noise)
+        for residual in grid.residuals:
+            general = General(aligner, passages, residual)
+            rankings = out_of_fold(general.weights)
+            tried.append((quality(pools, rankings), noise, general))
+            if "general" in methods:
+                params: Params = {"method": "general", **asdict(noise), "residual": residual}
+                yield params, rankings, general.weights(all_questions)
+    if "pool" not in methods:
+        return
+
+    _, noise, general = max(tried, key=lambda each: each[0])
+    shared = general.cut(_shared_rank(aligner, noise, general.residual, pools, k))
+    grid = LEARNED["pool"]
+    for noise in grid.passages:
+        coded = Families(shared, aligner.passages(noise))
+        for residual in grid.residuals:
+            params = {
+                "method": "pool",
+                **asdict(noise),
+                "residual": residual,
+                "shared": shared.rank,
+            }
+            weights_for = partial(coded.weights, residual=residual)
+            yield params, out_of_fold(weights_for), weights_for(all_questions)
+
+
+def _shared_rank(
+    aligner: Aligner, noise: PassageNoise, residual: float, pools: Sequence[Pool], k: int
+) -> int:
+    """How few dimensions `general` needs for new passages. The fitted ones would ask for too few.
+
+    It is fitted to half the families and searches the other half, and then the other way round.
+    """
+    dim, families = aligner.centres.shape[1], int((aligner.sizes > 1).sum())
+    ranks = sorted({max(ceil(share * dim), dim - families) for share in (*SHARES, 1)})
+    halves = [list(map(Pool.only, pools, fold)) for fold in passage_folds(pools, 2)]
+    asked = [aligner.questions(half) for half in halves]
+    sides = np.arange(len(aligner.sizes)) % 2
+    for side, questions in enumerate(asked):
+        sides[questions.families] = side
+    scores = np.zeros(len(ranks))
+    for side, half in enumerate(halves):
+        general = General(aligner, aligner.passages(noise, np.flatnonzero(sides != side)), residual)
+        weights = general.weights(asked[1 - side])
+        is_new = np.split(sides[aligner.family] == side, aligner.corpus.starts[1:-1])
+        mapped = [
+            (_mapped(weights, pool.queries), _mapped(weights, pool.documents) * new[:, None])
+            for pool, new in zip(half, is_new, strict=True)
+        ]
+        for place, rank in enumerate(ranks):
+            found = [top_k(unit(q[:, :rank]), unit(d[:, :rank]), k) for q, d in mapped]
+            scores[place] += quality(half, found) / 2
+    return ranks[int(np.argmax(scores >= scores[-1] - MOST_LOST))]
