@@ -7,8 +7,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from nearproof.data import load_dataset
+from nearproof.data.graph import load_graph
 from nearproof.errors import InputError
-from nearproof.kinds.graph.data import load_graph
 from nearproof.progress import silent
 
 K = 4

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import yaml
 
+from nearproof.data import graph as graph_data
 from nearproof.errors import InputError
-from nearproof.kinds.graph import data as graph_data
 from nearproof.progress import silent
 
 EXACT = """
@@ -93,7 +93,7 @@ def test_work_at_import_and_in_the_build_is_charged_to_every_probe(graph):
 def test_ids_that_are_worked_out_only_when_sent_are_on_the_clock(graph):
     late = """
 import time
-from nearproof.kinds.graph.guest import Grapher
+from nearproof.neighbours.guest.grapher import Grapher
 rows = Grapher.rows
 Grapher.rows = lambda self, **asked: time.sleep(0.1) or rows(self, **asked)
 """

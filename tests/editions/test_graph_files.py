@@ -6,8 +6,8 @@ import h5py
 import numpy as np
 import pytest
 
-from nearproof.kinds.graph.answers import checked
-from nearproof.kinds.graph.data import load_graph
+from nearproof.data.graph import load_graph
+from nearproof.neighbours.judge.graph_answers import checked
 from nearproof.progress import silent
 
 

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
-from nearproof.kinds.graph.files import validate_graphs
+from nearproof.neighbours.judge.graph_files import validate_graphs
 from nearproof.neighbours.judge.validation import validate_searches
 from nearproof.neighbours.rules import load_neighbour_task
 from nearproof.progress import silent

@@ -182,7 +182,7 @@ def test_sparse_input_has_the_official_layout():
 )
 def test_an_exports_own_line_writes_flat_files_that_pass(nearproof, official, task, submission):
     rules = load_neighbour_task(task)
-    dataset = "sparse-demo" if rules.is_sparse else str(official.folder)
+    dataset = "sparse-demo" if rules.workload.is_sparse else str(official.folder)
     folder = input_file(rules, rules.load(dataset, progress=silent), silent).parent
     nearproof("export", task, f"--submission={submission}", "--runner=local", "--out=repo")
     line = yaml.safe_load(Path("repo/submission.yaml").read_text())["tira"]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from nearproof.data import load_dataset
-from nearproof.kinds.search.rules import load_search_task
+from nearproof.neighbours.rules import load_neighbour_task
 from nearproof.runs.job import Request, execute
 from nearproof.sandbox.engines.local import LocalRunner
 
@@ -46,7 +46,7 @@ def test_the_sift_entry_spends_little_where_the_tier_rewards_speed(tmp_path, tie
 
 def test_the_sift_entry_starts_with_exact_search_and_sweeps_down(tmp_path):
     probes = run_on_demo("sift1m", tmp_path / "out").probes
-    demo = load_dataset(load_search_task("sift1m").demo, metric="l2", k=1)
+    demo = load_dataset(load_neighbour_task("sift1m").demo, metric="l2", k=1)
     with h5py.File(tmp_path / "out" / probes[0].file) as file:
         np.testing.assert_array_equal(file["knns"][:] - 1, demo.truth.ids[:, :1])
     assert probes[-1].recall < 0.8

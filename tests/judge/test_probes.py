@@ -11,15 +11,15 @@ from scipy.spatial.distance import cdist
 from scipy.stats import binomtest
 
 from nearproof.data import VectorFile, load_dataset
-from nearproof.errors import MachineError
-from nearproof.kinds.search.rules import load_search_task
-from nearproof.neighbours.judge import InvalidOutput, Judge
+from nearproof.errors import InvalidOutput, MachineError
 from nearproof.neighbours.judge.answers import accept
+from nearproof.neighbours.judge.probes import Judge
 from nearproof.neighbours.judge.recall import strict_recall
+from nearproof.neighbours.rules import load_neighbour_task
 
 
 def judge(dataset, distances, ids, task="laion-task2", flavour="2024"):
-    scoring, started = load_search_task(task).scoring, datetime(2024, 7, 1, 9, 30)
+    scoring, started = load_neighbour_task(task).scoring, datetime(2024, 7, 1, 9, 30)
     one = Judge(dataset, scoring, Path(), algo="é", task=task, flavour=flavour, started=started)
     return one.probe(7, {"effort": 2}, distances, ids, buildtime_s=3, querytime_s=0.25)
 

@@ -3,9 +3,9 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from nearproof.kinds.search.rules import load_search_task
-from nearproof.neighbours.judge import Probe, decide
+from nearproof.neighbours.rules import load_neighbour_task
 from nearproof.neighbours.scoring import FastestAtGate
+from nearproof.neighbours.scoring.rule import Probe
 
 CONFIG = {
     "baseline": {"name": "HNSW", "recall_at_1": 0.9, "avg_query_time_ms": 2},
@@ -122,7 +122,7 @@ def verdict(task, *points):
         Probe(recall=r, recall_interval=(r - 0.01, r + 0.01), querytime=t, latency_ms=t, **same)
         for r, t in points
     ]
-    return decide(load_search_task(task).scoring, probes)
+    return load_neighbour_task(task).scoring.decide(dict(enumerate(probes, 1)))
 
 
 def test_laion_goes_to_the_fastest_probe_at_the_gate():

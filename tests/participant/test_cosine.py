@@ -64,7 +64,7 @@ def test_an_entry_that_knows_only_the_dot_product_passes(nearproof):
 
 def test_a_sisap_export_scales_the_files_that_it_is_given(nearproof):
     nearproof("export", "task.yaml", *ENTRY, "--out=repo", "--no-check")
-    program = [sys.executable, "-m", "nearproof.kinds.search.export.program", "repo/entry"]
+    program = [sys.executable, "-m", "nearproof.neighbours.export.program", "repo/entry"]
     data = ("--dataset=base.npy", "--queries=queries.npy")
     subprocess.run([*program, *data, "--results=out"], check=True)
     assert_by_cosine(*written())

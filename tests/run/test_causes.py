@@ -5,8 +5,7 @@ from click.testing import CliRunner
 
 from nearproof.cli import main
 from nearproof.errors import InputError
-from nearproof.kinds.search.rules import load_search_task
-from nearproof.neighbours.judge.scores import score_point
+from nearproof.neighbours.rules import load_neighbour_task
 
 SHIFTED = """
 def search(self, xq, k):
@@ -61,8 +60,8 @@ def test_ids_that_are_just_wrong_get_no_such_hint(run, submit):
     ],
 )
 def test_a_score_of_0_names_the_gate_that_was_missed(tier, recall, latency_ms, needs):
-    scoring = load_search_task("sift1m").with_tier(tier).scoring
-    assert score_point(scoring, recall, latency_ms).reason.endswith(f"It needs {needs}.")
+    scoring = load_neighbour_task("sift1m").with_tier(tier).scoring
+    assert scoring.score(recall, latency_ms).reason.endswith(f"It needs {needs}.")
 
 
 @pytest.mark.parametrize("submission", [[], ["--submission", "default"]])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nearproof.kinds.search.driver.indexing import PROGRAM
+from nearproof.neighbours.driver.indexing import PROGRAM
 from nearproof.progress import silent
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.runner import StageSpec

@@ -40,7 +40,7 @@ def plan(task: str, rows: str | None, query_count: str, as_json: bool, **given: 
     count = parse_count(query_count)
     overrides = options.overrides(given["memory"], given["cpus"], None, given["rehearse"])
     request = Request(task, overrides=overrides)
-    is_modelled = rules.has_queries and not rules.is_sparse
+    is_modelled = rules.has_queries and not rules.workload.is_sparse
     runner = LocalRunner() if is_modelled else options.named_runner(given["runner"], [request])
     with show_progress() as progress:
         data = rules.load(given["dataset"], given["queries"], progress=progress)

@@ -25,17 +25,14 @@ def score(task: str, recall: float, latency_ms: float, tier: str | None, as_json
     """Score a recall and a latency by a task's formula."""
     from nearproof.display.console import make_console
     from nearproof.errors import InputError
-    from nearproof.kinds.search.rules import load_search_task
-    from nearproof.neighbours.judge.scores import score_point
-    from nearproof.neighbours.scoring import ScoreFirstProbe
+    from nearproof.neighbours.rules import load_neighbour_task
     from nearproof.neighbours.terminal import show_verdict
 
-    scoring = load_search_task(task).with_tier(tier).scoring
-    if not isinstance(scoring, ScoreFirstProbe):
+    scoring = load_neighbour_task(task).with_tier(tier).scoring
+    if not (verdict := scoring.score(recall, latency_ms)):
         raise InputError(
             f"{task} has no score: the fastest probe with recall {scoring.recall_gate:g} wins."
         )
-    verdict = score_point(scoring, recall, latency_ms)
     if as_json:
         click.echo(verdict.model_dump_json(indent=2, exclude={"winner", "marginal"}))
     else:

@@ -27,7 +27,7 @@ def tune(submission: Path, private_queries: int, **given: Any) -> None:
     """
     from nearproof.display.console import make_console, printable, show_progress
     from nearproof.neighbours.kind import load_with_kind
-    from nearproof.neighbours.tuning.errand import run_tuning
+    from nearproof.neighbours.tuning.driver import run_tuning
     from nearproof.runs.folder import INDEX
     from nearproof.spec.submission import MANIFEST
     from nearproof.tools.tune.manifest import set_keys
@@ -38,7 +38,7 @@ def tune(submission: Path, private_queries: int, **given: Any) -> None:
     kept: list[Path] = []
     try:
         with show_progress() as progress:
-            tuned = run_tuning(kind.tune, request, runner, progress, private_queries, kept.append)
+            tuned = run_tuning(kind.entry, request, runner, progress, private_queries, kept.append)
     finally:
         for out in kept:
             click.echo(printable(f"Kept: {out}"), err=True)

@@ -6,7 +6,8 @@ import numpy as np
 
 from nearproof.data.cache import atomic_write, cache_name, cache_path, stored_arrays
 from nearproof.data.prepare import content_hash
-from nearproof.data.sparse import is_sparse, packed
+from nearproof.data.sparse import is_sparse
+from nearproof.data.sparse_prepare import sparse_hash
 from nearproof.data.vectors import Array, Metric, VectorFile
 from nearproof.data.watch import Watch
 
@@ -22,7 +23,7 @@ class Checkpoint:
         vectors = str(base.path.resolve()), self._watch.state, layout
         name = cache_name(
             vectors,
-            content_hash([packed(queries)[None] if is_sparse(queries) else queries]),
+            (sparse_hash if is_sparse(queries) else content_hash)([queries]),
             width,
             metric,
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nearproof.data import truth as truths
 from nearproof.data.cache import cache_name, stamp
@@ -62,6 +62,20 @@ class Dataset:
     hashes: Mapping[str, str]
     notes: tuple[str, ...]
     source: Source
+    beside_rows: tuple[Array, ...] = field(default=(), kw_only=True)
+    """What `add` gets after the vectors, such as tags: matrices with a row for each."""
+    beside_queries: tuple[Array, ...] = field(default=(), kw_only=True)
+    """The same for `search`, after k."""
+
+    def batch(self, numbers: Array | slice | None = None) -> tuple[Array, ...]:
+        """The queries and what goes with them, or those of some numbers."""
+        whole = self.queries, *self.beside_queries
+        return whole if numbers is None else tuple(part[numbers] for part in whole)
+
+    @property
+    def queries_hash(self) -> str:
+        """A graph's queries are its rows."""
+        return self.hashes.get("queries", self.hashes["base"])
 
     @property
     def query_count(self) -> int:

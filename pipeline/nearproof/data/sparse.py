@@ -38,19 +38,6 @@ def is_sparse(rows: Array) -> bool:
     return not isinstance(rows, np.ndarray)
 
 
-def packed(rows: Array) -> Array:
-    """One float32 array to hand to a stage: dense rows as they are, or the bytes of a `.csr`."""
-    if not is_sparse(rows):
-        return rows
-    csr: SparseRows = rows
-    parts = (
-        np.array([*csr.shape, csr.nnz], "<i8"),
-        csr.indptr.astype("<i8"),
-        csr.indices.astype("<i4"),
-    )
-    return np.concatenate([part.view(np.float32) for part in (*parts, csr.data.astype("<f4"))])
-
-
 @dataclass(frozen=True)
 class SparseFile(VectorFile):
     """A checked `.csr` with sorted columns. `stride_bytes` is the mean size of a row."""

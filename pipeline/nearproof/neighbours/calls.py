@@ -1,13 +1,13 @@
 """The calls that a class entry gets, in their order. A run and an export both make them here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from nearproof.data.sparse import packed
 from nearproof.data.vectors import Array, VectorFile
 from nearproof.errors import InputError, InvalidOutput
+from nearproof.neighbours.guest.packing import pack
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.session import parse_fields
@@ -40,6 +40,11 @@ def chosen_probes(probes: list[Params], numbers: tuple[int, ...]) -> dict[int, P
     return chosen
 
 
+def with_rows(kind: str, matrices: Sequence[Array], **fields: object) -> Message:
+    layout, stored = pack(matrices)
+    return Message(kind, {**fields, "layout": layout}, {"stored": stored})
+
+
 class Calls:
     """`ask` reaches a `Searcher`, in a stage or in this process. Paths are as it sees them."""
 
@@ -59,22 +64,24 @@ class Calls:
             "dataset_path": base and str(base.path),
             "dataset_offset_bytes": base.offset_bytes if base else 0,
         }
-        layout = {key: getattr(base, key, None) for key in ("rows", "dim", "dtype", "stride_bytes")}
+        keys = "rows", "dim", "dtype", "stride_bytes", "nonzeros"
+        layout = {key: getattr(base, key, None) for key in keys}
         fields = {
             "file": str(code / submission.file),
             "class_name": submission.class_name,
             "context": context,
             "methods": task.answering_methods,
             "vectors": layout | {"mapped": task.vectors == "mapped"},
-            "sparse": task.is_sparse,
         }
         return parse_fields(Opened, self._ask(Message("open", fields)))
 
-    def build(self) -> BuiltProbes:
+    def build(self, beside_rows: Sequence[Array] = ()) -> BuiltProbes:
         """Returns the manifest's probes, or else the index's own, or else one of defaults."""
         listed = self._submission.probes
-        fields = {"settings": self._submission.settings, "ask_probes": not listed}
-        built = parse_fields(BuiltProbes, self._ask(Message("build", fields)))
+        asked = with_rows(
+            "build", beside_rows, settings=self._submission.settings, ask_probes=not listed
+        )
+        built = parse_fields(BuiltProbes, self._ask(asked))
         if len(built.probes) > (most := self._task.scoring.max_probes):
             raise InvalidOutput(
                 f"probes() returned {len(built.probes)} probes, and {self._task.name} allows "
@@ -93,5 +100,5 @@ class Calls:
         reply = self._ask(Message("probes_after_load"))
         return parse_fields(BuiltProbes, reply) if reply.fields else None
 
-    def warm_up(self, queries: Array, params: Params) -> None:
-        self._ask(Message("warm_up", {"params": params}, {"queries": packed(queries)}))
+    def warm_up(self, batch: Sequence[Array], params: Params) -> None:
+        self._ask(with_rows("warm_up", batch, params=params))

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 from nearproof.display.plot import Axis, Chart, Plot, Point, decade_ticks, even_ticks, series, tag
 from nearproof.neighbours.record import SearchRecord
 from nearproof.neighbours.rules import NeighbourTask
-from nearproof.neighbours.scoring import Baseline, Regions, ScoreFirstProbe
+from nearproof.neighbours.scoring.rule import Baseline, Regions
 from nearproof.runs.ranking import Standing, cell
 from nearproof.runs.record import ProbeRecord
 
@@ -15,11 +15,9 @@ _RECALL_TICKS = (1, 0.9, 0.8, 0.99, 0.95, 0.6, 0.4, 0.2, 0, 0.7, 0.5, 0.3, 0.1, 
 
 
 def charts(task: NeighbourTask, standings: Sequence[Standing]) -> Iterator[Chart]:
-    scoring, regions, gate_name = task.scoring, None, "gate"
-    if isinstance(scoring, ScoreFirstProbe):
-        gate_name = "target"
-        if scoring.regions:
-            regions = region_chart(standings, task.k, scoring.regions, scoring.baseline)
+    scoring, bounds = task.scoring, task.scoring.region_bounds
+    gate_name = "target" if scoring.scores_first_probe else "gate"
+    regions = region_chart(standings, task.k, *bounds) if bounds else None
     width = 1140 if regions is None else 680
     speed = speed_chart(
         standings,

@@ -1,7 +1,7 @@
 """What the kinds that ask for nearest neighbours answer alike."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,22 +10,22 @@ from nearproof.data.vectors import Array
 from nearproof.display.plot import Chart
 from nearproof.neighbours.charts import charts
 from nearproof.neighbours.driver.by_hand import shell_files
+from nearproof.neighbours.driver.class_entry import ClassEntry
 from nearproof.neighbours.driver.inputs import describe_data
-from nearproof.neighbours.export.standalone import Standalone
+from nearproof.neighbours.driver.program_entry import run_program
+from nearproof.neighbours.export.standalone import About, Standalone
 from nearproof.neighbours.export.tira import write_for_tira
 from nearproof.neighbours.guest.searcher import Searcher
-from nearproof.neighbours.judge.scores import by_2026_evaluator
 from nearproof.neighbours.judge.validation import Validation
 from nearproof.neighbours.record import SearchJob, SearchProbe, SearchRecord
 from nearproof.neighbours.rules import NeighbourTask, load_neighbour_task
+from nearproof.neighbours.scoring.fastest import by_2026_evaluator
 from nearproof.neighbours.terminal import BY_2026
-from nearproof.neighbours.tuning.errand import Tuned
 from nearproof.progress import Progress
 from nearproof.runs.export import Exported, ExportOrder, checked, drafted
 from nearproof.runs.job import Request
 from nearproof.runs.kind import Data, Kind, Submitted, find_kind
-from nearproof.runs.ranking import COLUMNS, Column, Standing, cell, phrases
-from nearproof.runs.results import Metadata
+from nearproof.runs.ranking import COLUMNS, COSTS, Rule, Standing, cell, phrases
 from nearproof.spec.submission import Params, Submission, load_entry
 from nearproof.spec.units import format_duration
 
@@ -38,6 +38,8 @@ class NeighbourKind(Kind[T, SearchRecord]):
     shell_files = staticmethod(shell_files)
     guest: type[Searcher] = Searcher
     """What calls the entry in its own process."""
+    entry: type[ClassEntry]
+    """What drives a class from the host."""
     time_heading, rate_heading = "querytime", "queries/s"
 
     @abstractmethod
@@ -45,20 +47,28 @@ class NeighbourKind(Kind[T, SearchRecord]):
         """Judges the result files of one entry."""
 
     @abstractmethod
-    def tune(self, task: T, job: SearchJob, private_queries: int, /) -> Tuned:
-        """Takes the place of `drive`."""
+    def write_probe(
+        self, alone: Standalone, queries: Array | None, params: Params, path: Path, about: About, /
+    ) -> None:
+        """Runs a probe of an exported entry."""
 
     @abstractmethod
-    def write_probe(
-        self,
-        alone: Standalone,
-        queries: Array | None,
-        params: Params,
-        path: Path,
-        about: Callable[[float], Metadata],
-        /,
-    ) -> None:
-        """Runs a probe of an exported entry. `about` takes the seconds that it took."""
+    def starter_name(self, task: T) -> str | None:
+        """A folder in starters/."""
+
+    def drive(self, task: T, job: SearchJob) -> None:
+        submission, source = job.load_entry(task.metric, task.scoring.max_probes)
+        if isinstance(submission, Submission):
+            self.entry(task, job, submission, source).run()
+        else:
+            run_program(task, job, submission, source, self.validate)
+
+    def starter(self, task: T) -> tuple[Path, Mapping[str, str]]:
+        if not (name := self.starter_name(task)):
+            return super().starter(task)
+        codec = "Flat" if task.vectors == "float32" else "SQ8"
+        values = {"codec": codec, "max_probes": str(task.scoring.max_probes)}
+        return Path(__file__).with_name("starters") / name, values
 
     def load_data(self, task: T, request: Request, progress: Progress, **more: Any) -> Data:
         data = task.load(request.dataset, request.queries, request.truth, progress=progress, **more)
@@ -73,23 +83,45 @@ class NeighbourKind(Kind[T, SearchRecord]):
     def is_optional(self, task: T) -> bool:
         return task.scoring.edition is not None
 
-    def figures(self, record: SearchRecord) -> dict[str, float | None]:
-        if record.scoring_key("edition") != 2026:
-            return {}
-        return {"recall_2026": record.counted.recall_2026 if record.counted else None}
-
-    def columns_of_edition(self, task: T) -> dict[str, Column]:
-        """Those that `figures` adds."""
-        return (
+    def ranking(self, task: T) -> Rule:
+        summary, rate = f"Ranked by {task.scoring.ranked_by(task.k)}.", "queries_per_s"
+        if task.scoring.scores_first_probe:
+            return Rule(summary, "score", rate, ("score", "recall", rate, *COSTS))
+        own = (
             {"recall_2026": (BY_2026, COLUMNS["recall"][1])} if task.scoring.edition == 2026 else {}
         )
+        columns = rate, "querytime_s", "recall", *own, *COSTS
+        return Rule(summary, rate, "recall", columns, own_columns=own)
+
+    def figures(self, record: SearchRecord) -> dict[str, float | None]:
+        figures = {"score": record.score}
+        if record.scoring_key("edition") == 2026:
+            figures["recall_2026"] = record.counted.recall_2026 if record.counted else None
+        return figures
 
     def interval(self, task: T, record: SearchRecord) -> tuple[float, float] | None:
         probe = record.counted
-        if not probe or not probe.querytime_interval:
+        if not (probe and probe.querytime_interval and task.scoring.ranks_by_time):
             return None
+
+        def figure(rate: float) -> float:
+            scored = task.scoring.score(probe.recall or 0, 1000 / rate)
+            return scored.score or 0 if scored else rate
+
         fastest, slowest = (probe.rate(seconds) for seconds in probe.querytime_interval)
-        return (slowest, fastest) if fastest and slowest else None
+        return (figure(slowest), figure(fastest)) if fastest and slowest else None
+
+    def contradictions(self, task: T, record: SearchRecord) -> Iterator[str]:
+        """A score may follow the clock, so it is held to its own record and not to the rerun's."""
+        if not task.scoring.scores_first_probe or not record.probes:
+            return
+        score, first = record.score, record.probes[0]
+        if score is None or first.recall is None or first.latency_ms is None:
+            yield "The score, or the recall or latency behind it, is not on record."
+            return
+        scored = task.scoring.score(first.recall, first.latency_ms)
+        if scored and not abs(score - (earned := scored.score or 0)) <= 1e-9:
+            yield f"The score was {score:.4f}, but its recall and latency earn {earned:.4f}."
 
     def charts(self, task: T, standings: Sequence[Standing]) -> Iterator[Chart]:
         return charts(task, standings)

@@ -1,16 +1,18 @@
 """The rules of a task that asks for nearest neighbours, whatever its kind."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from nearproof.data import Dataset, load_dataset
+from nearproof.data import Dataset
 from nearproof.data.metrics import TaskMetric, metric_named, searched_as
 from nearproof.data.vectors import Metric
 from nearproof.errors import InputError
-from nearproof.neighbours.scoring import ScoreFirstProbe, Scoring, choose_tier
+from nearproof.neighbours.scoring import Scoring
+from nearproof.neighbours.workloads import Workload, find_workload
 from nearproof.progress import Progress
 from nearproof.runs.kind import load_task
+from nearproof.spec.document import later_key
 from nearproof.spec.submission import Submission
 from nearproof.spec.task import MAX_K, Task
 
@@ -43,8 +45,8 @@ class NeighbourTask(Task):
         return searched_as(self.metric)
 
     @property
-    def is_sparse(self) -> bool:
-        return False
+    def workload(self) -> Workload:
+        return find_workload("dense")
 
     @property
     def times_the_container(self) -> bool:
@@ -63,15 +65,17 @@ class NeighbourTask(Task):
 
     def load(self, *sources: str | None, progress: Progress, **more: Any) -> Dataset:
         """`sources` are the values of --dataset, --queries and --truth."""
-        more |= {"metric": self.metric, "k": self.k, "progress": progress, "sparse": self.is_sparse}
-        return load_dataset(self.dataset(sources[0]), *sources[1:], **more)
+        more |= {"metric": self.metric, "k": self.k, "progress": progress}
+        return self.workload.load(self.dataset(sources[0]), *sources[1:], **more)
 
     @property
     def chosen_tier(self) -> str | None:
-        return self.scoring.tier if isinstance(self.scoring, ScoreFirstProbe) else None
+        return self.scoring.chosen_tier
 
     def with_tier(self, tier: str | None) -> Self:
-        return self.model_copy(update={"scoring": choose_tier(self.scoring, tier)})
+        if tier is None:
+            return self
+        return self.model_copy(update={"scoring": self.scoring.with_tier(tier)})
 
     def check_probe_count(self, submission: Submission) -> None:
         if len(submission.probes) > self.scoring.max_probes:
@@ -82,6 +86,30 @@ class NeighbourTask(Task):
 
     def share_of_official(self, rows: int) -> float | None:
         return rows / self.official_rows if self.official_rows else None
+
+
+class SearchTask(NeighbourTask):
+    single_queries: int = Field(0, ge=0)
+    """How many queries are also timed one by one, for information."""
+    cold_first_probe: bool = False
+    """Whether the first probe gets no warm-up, as where the official evaluator has none."""
+    space: Annotated[str, later_key("dense")] = "dense"
+
+    @property
+    def workload(self) -> Workload:
+        return find_workload(self.space)
+
+    @field_validator("space")
+    @classmethod
+    def _has_a_workload(cls, name: str) -> str:
+        find_workload(name)
+        return name
+
+    @model_validator(mode="after")
+    def _suits_its_space(self) -> Self:
+        if self.workload.is_sparse and (self.metric != "ip" or self.scoring.scores_first_probe):
+            raise ValueError("a sparse task needs the metric ip and the rule fastest_at_gate")
+        return self
 
 
 def load_neighbour_task(name_or_path: str) -> NeighbourTask:

@@ -6,9 +6,9 @@ from pathlib import Path
 from rich.console import Console
 
 from nearproof.display.console import new_table, printable, show_notes
-from nearproof.neighbours.judge import Verdict
 from nearproof.neighbours.judge.faults import Fault
 from nearproof.neighbours.judge.validation import Validation
+from nearproof.neighbours.scoring.rule import Verdict
 from nearproof.runs.ranking import cell
 
 BY_2026 = "2026 evaluator"

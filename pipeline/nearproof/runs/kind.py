@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from nearproof.runs.request import Request
 
 KINDS = {
-    "search": "nearproof.kinds.search.kind:SEARCH",
-    "graph": "nearproof.kinds.graph.kind:GRAPH",
+    "search": "nearproof.kinds.search:SEARCH",
+    "graph": "nearproof.kinds.graph:GRAPH",
     "multilingual": "nearproof.kinds.multilingual.kind:MULTILINGUAL",
 }
 """By the `kind` of task.yaml. They are named and not imported, so only the one in use loads."""

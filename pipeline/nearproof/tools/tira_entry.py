@@ -44,7 +44,7 @@ def _answer(folder: Path, vectors: Path, description: Path, output: Path, scratc
     if task.has_queries and not config.queries:
         raise InputError(f"{description} names no queries, and this is an entry for {task.name}")
     matrix, queries = open_base(Location(vectors, config.data)), None
-    require_density(matrix, task.is_sparse, task.metric)
+    require_density(matrix, task.workload.is_sparse, task.metric)
     scaled = needs_scaling(matrix, task.metric, declared_distance(vectors), silent)
     if task.has_queries:
         asked = open_matrix(Location(vectors, config.queries))

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nearproof.data.sparse import packed
 from nearproof.neighbours.calls import Calls, Opened
-from nearproof.neighbours.guest.by_hand import FACTS, QUERIES
+from nearproof.neighbours.guest.by_hand import FACTS, PACKED
+from nearproof.neighbours.guest.packing import pack
 from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.runs.kind import find_kind
@@ -40,7 +40,7 @@ if __name__ == "__main__":
         {call}
         print(f"{{probe}}: {{time.perf_counter() - started:.4f}} s")
 '''
-_SEARCH_CALL = "distances, ids = index.search(stage.queries, stage.k, **probe)"
+_SEARCH_CALL = "distances, ids = index.search(stage.queries, stage.k, *stage.beside, **probe)"
 _GRAPH_CALL = """stage.graph(probe)  # index.graph, or else index.search on blocks of stage.xb
         distances, ids = stage.block(range(len(stage.xb)))"""
 
@@ -65,13 +65,16 @@ def shell_files(task: NeighbourTask, job: SearchJob, paths: Mapping[str, str]) -
     code, scratch = Path(paths["submission"]), paths["scratch"]
     Calls(note_down, task, entry).open(code, scratch, base, job.limits, request.seed)
     kind: Any = find_kind(task.kind)  # a NeighbourKind, which imports this module
-    queries, guest = io.BytesIO(), kind.guest
+    arrays, guest = io.BytesIO(), kind.guest
     # Without queries of its own, a task has a sample of rows there, which must stay secret.
-    np.save(queries, packed(data.queries) if task.has_queries else data.queries[:0])
+    batch = data.batch(None if task.has_queries else slice(0))
+    layout, stored = pack([*batch, *data.beside_rows])
+    facts |= {"queries": layout[: len(batch)], "rows": layout[len(batch) :]}
+    np.save(arrays, stored)
     call = _SEARCH_CALL if task.has_queries else _GRAPH_CALL
     script = _SCRIPT.format(module=guest.__module__, guest=guest.__name__, call=call)
     return {
         "try.py": script.encode(),
         FACTS: json.dumps(facts).encode(),
-        QUERIES: queries.getvalue(),
+        PACKED: arrays.getvalue(),
     }

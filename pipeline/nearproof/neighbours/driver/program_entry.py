@@ -20,7 +20,6 @@ from nearproof.neighbours.judge.validation import (
     Validate,
     is_refused,
     natural_order,
-    validate_searches,
 )
 from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
@@ -57,7 +56,7 @@ def run_program(
     job: SearchJob,
     program: Program,
     source: Path,
-    validate: Validate = validate_searches,
+    validate: Validate,
 ) -> None:
     if job.request.probes:
         raise InputError("--probe does not apply to an entry that has its own Dockerfile")
@@ -73,6 +72,8 @@ def run_program(
     manifest = job.record.options.submission_file or MANIFEST
     is_ignored = dockerignored(source, kept=(manifest, program.dockerfile))
     task, data = take_inputs(task, job, program.name, source, is_ignored)
+    if data.beside_rows or data.beside_queries:
+        raise InputError(f"{task.name} hands over more than vectors, so it takes only a class")
     timing = _TIMED_WHOLE if task.times_the_container else _SELF_TIMED[task.has_queries]
     job.record.recheck = RecheckRecord(outcome="skipped", reason=timing)
     job.note(timing, *[_ONE_COMMAND] * (task.has_queries and not program.build_command))

@@ -25,12 +25,12 @@ def input_file(task: NeighbourTask, data: Dataset, progress: Progress) -> Path:
     """A copy that holds no truth, alone in a folder of the cache with its config.json."""
     name = f"{folder_name(data.label)}.h5"
     # Entries choose what to do by the number that 2026 gave this sort of task.
-    number = 3 if task.is_sparse else 2 if task.has_queries else 1
+    number = 3 if task.workload.is_sparse else 2 if task.has_queries else 1
     config: dict[str, object] = {"task": f"task{number}", "data": "train"}
     if task.has_queries:
-        group = "otest" if task.is_sparse else "test"
+        group = "otest" if task.workload.is_sparse else "test"
         config |= {"queries": f"{group}/queries", "gt_I": f"{group}/knns"}
-        config |= {"sparse": True} if task.is_sparse else {}
+        config |= {"sparse": True} if task.workload.is_sparse else {}
     else:
         config |= {"gt_I": ["allknn", "knns"]}
     config |= {"k": task.k, "dataset_name": data.label, "filename": name}

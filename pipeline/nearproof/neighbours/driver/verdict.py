@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from nearproof.data import Dataset
-from nearproof.neighbours.judge import Judge, Probe, decide
+from nearproof.neighbours.judge.probes import Judge
 from nearproof.neighbours.record import SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
+from nearproof.neighbours.scoring.rule import Probe, Verdict
 from nearproof.neighbours.timing.stopwatch import is_much
 from nearproof.runs.folder import CHECKPOINT
 from nearproof.sandbox.outcome import Failure
@@ -19,16 +20,16 @@ def make_judge(task: NeighbourTask, job: SearchJob, data: Dataset, name: str) ->
     )
 
 
-def as_probes(records: Sequence[SearchProbe]) -> list[Probe]:
-    """With the time that ranks each."""
-    return [Probe.model_validate(p.model_dump() | {"querytime": p.seconds}) for p in records]
+def decide(task: NeighbourTask, probes: Sequence[SearchProbe]) -> Verdict:
+    """By the time that ranks each."""
+    timed = {p.number: p.model_dump() | {"querytime": p.seconds} for p in probes}
+    return task.scoring.decide({n: Probe.model_validate(fields) for n, fields in timed.items()})
 
 
 def conclude(task: NeighbourTask, job: SearchJob, counted: Sequence[SearchProbe]) -> None:
-    record, numbers = job.record, [probe.number for probe in counted]
-    verdict = decide(task.scoring, as_probes(counted), numbers)
+    record, verdict = job.record, decide(task, counted)
     record.score, record.tier, record.region = verdict.score, verdict.tier, verdict.region
-    record.winner = None if verdict.winner is None else numbers[verdict.winner]
+    record.winner = None if verdict.winner is None else counted[verdict.winner].number
     record.marginal = verdict.marginal
     job.conclude(verdict.passed, verdict.reason)
 

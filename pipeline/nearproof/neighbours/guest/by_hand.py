@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from nearproof.neighbours.guest.packing import unpack
 from nearproof.neighbours.guest.searcher import Searcher
 from nearproof.progress import silent
 
-FACTS, QUERIES = "stage.json", "queries.npy"
+FACTS, PACKED = "stage.json", "arrays.npy"
 
 
 class ByHand(Searcher):
@@ -18,14 +19,15 @@ class ByHand(Searcher):
         self._facts = json.loads((folder / FACTS).read_bytes())
         self.open(**self._facts["open"])
         self.xb, self.k = self._xb, self._context.k
-        self.queries = self._unpack(np.load(folder / QUERIES))
+        self._stored = np.load(folder / PACKED)
+        self.queries, *self.beside = unpack(self._facts["queries"], self._stored)
 
     def index(self) -> Any:
         """Built, or loaded if the shell was opened with --index-from."""
         if saved := self._facts["saved"]:
             self.load(saved)
         else:
-            self.build(self._facts["settings"], ask_probes=False)
+            self.build(self._facts["settings"], False, self._facts["rows"], self._stored)
         return self._index
 
     def probes(self) -> list[dict[str, Any]]:

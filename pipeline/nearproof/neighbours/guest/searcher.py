@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from nearproof.errors import InvalidOutput
 from nearproof.neighbours.guest import index_class
 from nearproof.neighbours.guest.context import Context
+from nearproof.neighbours.guest.packing import Layout, as_csr, unpack
 from nearproof.progress import Progress
 from nearproof.sandbox.guest.channel import Channel, Message
 from nearproof.sandbox.guest.moving import allow_moves_between_mounts
@@ -52,7 +53,6 @@ class Searcher:
         context: dict[str, Any],
         vectors: dict[str, Any],
         methods: Sequence[str] = ("search",),
-        sparse: bool = False,
     ) -> Message:
         scratch, dataset = Path(context.pop("scratch_dir")), context.pop("dataset_path")
         self._context = Context(
@@ -63,13 +63,7 @@ class Searcher:
         )
         self._context.make_current()
         allow_moves_between_mounts()
-        self._unpack: Callable[[Array], Array] = lambda queries: queries
-        if sparse:
-            from nearproof.neighbours.guest.csr import as_csr  # dense rows need no SciPy
-
-            self._unpack = as_csr
-        read = self._read_sparse if sparse else _read_vectors
-        self._xb = read(self._context, **vectors) if dataset else None
+        self._xb = _read_vectors(self._context, **vectors) if dataset else None
         self._dim = vectors["dim"]
         self._class, warning = index_class.find_class(Path(file), class_name, scratch, methods)
         return Message("opened", {"saves": index_class.can_save(self._class), "warning": warning})
@@ -88,9 +82,11 @@ class Searcher:
         code = np.fromfile(solved if solved.exists() else file, np.uint8)
         return Message("described", fields, {"code": code})
 
-    def build(self, settings: dict[str, Any], ask_probes: bool) -> Message:
+    def build(
+        self, settings: dict[str, Any], ask_probes: bool, layout: Layout, stored: Array
+    ) -> Message:
         self._index = self._class(self._dim, **settings, **self._context_for(self._class))
-        self._index.add(self._xb)
+        self._index.add(self._xb, *unpack(layout, stored))
         return Message("built", {"probes": self._probes() if ask_probes else []})
 
     def probes_after_load(self) -> Message:
@@ -116,8 +112,8 @@ class Searcher:
         self._index = load(Path(folder), self._xb, **self._context_for(load))
         return _DONE
 
-    def warm_up(self, queries: Array, params: dict[str, Any]) -> Message:
-        self._index.search(self._unpack(queries), self._context.k, **params)
+    def warm_up(self, layout: Layout, stored: Array, params: dict[str, Any]) -> Message:
+        self._search(unpack(layout, stored), params)
         return _DONE
 
     def unmap(self) -> Message:
@@ -133,24 +129,20 @@ class Searcher:
                 )
         return _DONE
 
-    def search(self, queries: Array, params: dict[str, Any]) -> Message:
-        queries = self._unpack(queries)
+    def search(self, batch: Sequence[Array], params: dict[str, Any]) -> Message:
         started = perf_counter()
         # Lists and lazy arrays take time to read and to free, and the host's clock runs meanwhile.
-        found = answer_arrays(self._index.search(queries, self._context.k, **params), "search")
+        found = answer_arrays(self._search(batch, params), "search")
         return Message("found", {"seconds": perf_counter() - started}, found)
 
-    def search_singly(self, queries: Array, params: dict[str, Any]) -> Message:
-        queries = self._unpack(queries)
-        started = perf_counter()
-        for row in range(queries.shape[0]):
-            self._index.search(queries[row : row + 1], self._context.k, **params)
+    def search_singly(self, layout: Layout, stored: Array, params: dict[str, Any]) -> Message:
+        batch, started = unpack(layout, stored), perf_counter()
+        for row in range(batch[0].shape[0]):
+            self._search([part[row : row + 1] for part in batch], params)
         return Message("timed", {"seconds": perf_counter() - started})
 
-    def _read_sparse(self, context: Context, mapped: bool, **_: object) -> Array:
-        assert context.dataset_path
-        stored = np.memmap(context.dataset_path, np.int32, "r")
-        return self._unpack(stored if mapped else np.array(stored))
+    def _search(self, batch: Sequence[Array], params: dict[str, Any]) -> object:
+        return self._index.search(batch[0], self._context.k, *batch[1:], **params)
 
     def _context_for(self, function: Callable[..., Any]) -> dict[str, Context]:
         return {"context": self._context} if index_class.names_context(function) else {}
@@ -165,8 +157,8 @@ class _Served(Searcher):
         self._held: dict[str, Any] = {}
         """Sending the distances and freeing the queries take time, so both wait for later."""
 
-    def race(self, shape: list[int], params: dict[str, Any]) -> Message:
-        found = self.search(self._await_queries(shape), params)
+    def race(self, layout: Layout, size: int, params: dict[str, Any]) -> Message:
+        found = self.search(unpack(layout, self._await_queries(size)), params)
         self._held |= found.arrays
         return Message(found.kind, found.fields, {"ids": found.arrays["ids"]})
 
@@ -174,21 +166,30 @@ class _Served(Searcher):
         held, self._held = self._held, {}
         return Message("found", {}, {key: held[key] for key in held.keys() & {"distances"}})
 
-    def _await_queries(self, shape: list[int]) -> Array:
+    def _await_queries(self, size: int) -> mmap.mmap:
         # Their file is charged to the host, and the memory limit is meant to cover the queries.
-        ballast = np.ones(shape, np.float32)
+        ballast = np.ones(size, np.uint8)
         self._channel.send(Message("ready"))
         descriptor = self._channel.receive_file()
-        mapping = mmap.mmap(descriptor, ballast.nbytes, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+        mapping = mmap.mmap(descriptor, size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
         os.close(descriptor)
         self._held = {"ballast": ballast, "mapping": mapping}
-        return np.ndarray(shape, np.float32, mapping)
+        return mapping
 
 
 def _read_vectors(
-    context: Context, rows: int, dim: int, dtype: str, stride_bytes: int, mapped: bool
-) -> Array:
+    context: Context,
+    rows: int,
+    dim: int,
+    dtype: str,
+    stride_bytes: int,
+    nonzeros: int | None,
+    mapped: bool,
+) -> Any:
     assert context.dataset_path
+    if nonzeros is not None:
+        stored = np.memmap(context.dataset_path, np.int32, "r")
+        return as_csr(stored if mapped else np.array(stored))
     itemsize = np.dtype(dtype).itemsize
     items = (rows - 1) * (stride_bytes // itemsize) + dim
     flat = np.memmap(context.dataset_path, dtype, "r", context.dataset_offset_bytes, items)

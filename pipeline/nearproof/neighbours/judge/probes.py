@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import BaseModel, JsonValue
+from pydantic import JsonValue
 
 from nearproof.data import Dataset
 from nearproof.data.truth import has_repeats
@@ -17,26 +16,11 @@ from nearproof.neighbours.judge.answers import PADDING, accept
 from nearproof.neighbours.judge.recall import recall_2026, strict_recall, tie_aware_recall
 from nearproof.neighbours.judge.reference import Reference
 from nearproof.neighbours.scoring import Scoring
+from nearproof.neighbours.scoring.rule import Probe
 from nearproof.runs.results import Metadata, write_result
-from nearproof.spec.document import later_key
 from nearproof.spec.task import Flavour
 
 _RESULTS_FOLDER_2025 = "results/{data}/{task}"
-
-
-class Probe(BaseModel, frozen=True):
-    """One search of all the queries. `querytime` is in seconds, `latency_ms` is per query."""
-
-    file: str
-    params: dict[str, JsonValue]
-    recall: float
-    recall_tie_aware: float | None
-    recall_interval: tuple[float, float]
-    querytime: float
-    latency_ms: float
-    missing: int
-    recall_2026: Annotated[float | None, later_key(None)] = None
-    """As the final evaluator of SISAP 2026 counts it, in a task of that year."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ What the official evaluators score is scored, unless that would favour the entry
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -17,13 +18,14 @@ from nearproof.data.vectors import Array, distances_to
 from nearproof.errors import InputError
 from nearproof.neighbours.judge.answers import PADDING, as_rows, is_descending, steps
 from nearproof.neighbours.judge.faults import Fault, unless_strict
-from nearproof.neighbours.judge.probes import Probe, measure
+from nearproof.neighbours.judge.probes import measure
 from nearproof.neighbours.judge.reading import read_result
 from nearproof.neighbours.judge.recall import columns_in, strict_recall
 from nearproof.neighbours.judge.reference import Reference
-from nearproof.neighbours.judge.scores import Verdict, by_2026_evaluator, decide
 from nearproof.neighbours.rules import NeighbourTask
-from nearproof.neighbours.scoring import ScoreFirstProbe, Scoring
+from nearproof.neighbours.scoring import Scoring
+from nearproof.neighbours.scoring.fastest import by_2026_evaluator
+from nearproof.neighbours.scoring.rule import Probe, Verdict
 from nearproof.spec.submission import Params
 
 _QUERIES_MEASURED = 100
@@ -54,7 +56,7 @@ class Validation(BaseModel, frozen=True):
     verdict: Verdict
 
 
-Validate = Callable[[NeighbourTask, Sequence[Path], Dataset, bool], Validation]
+Validate = Callable[[Any, Sequence[Path], Dataset, bool], Validation]
 """Judges an entry's files against a task's data, strictly or not."""
 
 
@@ -103,7 +105,7 @@ def conclude_on_files(
         verdict = Verdict(passed=False, reason=f"Files with errors: {faulty} of {len(files)}.")
     else:
         probes = {n: file.probe for n, file in enumerate(files, 1) if file.is_valid and file.probe}
-        verdict = decide(scoring, list(probes.values()), list(probes))
+        verdict = scoring.decide(probes)
         if verdict.winner is not None:
             verdict = verdict.model_copy(update={"winner": valid[verdict.winner]})
         figures = [(number, p.recall_2026, p.querytime) for number, p in probes.items()]
@@ -116,7 +118,7 @@ def is_refused(files: Sequence[CheckedFile], scoring: Scoring, strict: bool) -> 
     are_valid = [file.is_valid for file in files]
     if strict:
         return not all(are_valid)
-    return not any(are_valid[:1] if isinstance(scoring, ScoreFirstProbe) else are_valid)
+    return not any(are_valid[:1] if scoring.scores_first_probe else are_valid)
 
 
 def _check(path: Path, reference: Reference, scoring: Scoring, strict: bool) -> CheckedFile:

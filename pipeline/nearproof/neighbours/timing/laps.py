@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Protocol
 
-from nearproof.neighbours.driver.verdict import as_probes, conclude, too_busy
-from nearproof.neighbours.judge import Verdict, decide
+from nearproof.neighbours.driver.verdict import conclude, decide, too_busy
 from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
+from nearproof.neighbours.scoring.rule import Verdict
 from nearproof.neighbours.timing.stopwatch import is_much
 from nearproof.sandbox.session import Stage
 from nearproof.spec.submission import Params
@@ -199,7 +199,7 @@ class Race:
         return self._task.scoring.ranks_by_time or is_penalised
 
     def _verdict(self, probe: SearchProbe, **changes: float) -> Verdict:
-        return decide(self._task.scoring, as_probes([probe.model_copy(update=changes)]))
+        return decide(self._task, [probe.model_copy(update=changes)])
 
 
 def _recall(probe: SearchProbe) -> float:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from nearproof.neighbours.scoring import LatencyGated, ScoreFirstProbe, Scoring
+from nearproof.neighbours.scoring import Scoring
 from nearproof.spec.submission import Params
 from nearproof.spec.task import MAX_PROBES
 
@@ -30,11 +30,7 @@ class Goal:
 
     @classmethod
     def of(cls, scoring: Scoring) -> "Goal":
-        tier = scoring.tiers[scoring.tier] if isinstance(scoring, ScoreFirstProbe) else None
-        if isinstance(tier, LatencyGated):
-            allowed_ms = LATENCY_SHARE * tier.latency_threshold_ms
-            return cls(scoring.recall_gate, allowed_ms, scoring.max_probes)
-        return cls(scoring.recall_gate, max_probes=scoring.max_probes)
+        return cls(scoring.recall_gate, LATENCY_SHARE * scoring.latency_gate_ms, scoring.max_probes)
 
     @property
     def rewards_speed(self) -> bool:

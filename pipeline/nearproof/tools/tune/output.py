@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from nearproof.display.console import new_table, params_text, printable, show_notes
-from nearproof.neighbours.tuning.errand import Tuned
+from nearproof.neighbours.tuning.driver import Tuned
 
 
 def show_tuned(console: Console, tuned: Tuned, rate_heading: str = "queries/s") -> None:

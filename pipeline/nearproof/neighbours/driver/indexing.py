@@ -1,24 +1,28 @@
 """Builds a Python submission's index in one stage, and opens it for searching in others."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import h5py
+
+from nearproof.data import Truth
 from nearproof.data.vectors import Array
-from nearproof.kinds.search.driver import exchange
-from nearproof.kinds.search.rules import SearchTask
-from nearproof.neighbours.calls import PROGRAM, BuiltProbes, Calls, chosen_probes
-from nearproof.neighbours.driver.inputs import take_inputs
-from nearproof.neighbours.driver.verdict import make_judge, too_busy
-from nearproof.neighbours.judge.answers import checked_ids
+from nearproof.neighbours.calls import PROGRAM, BuiltProbes, Calls
+from nearproof.neighbours.driver import exchange
+from nearproof.neighbours.driver.class_entry import ClassEntry
+from nearproof.neighbours.driver.verdict import too_busy
+from nearproof.neighbours.judge.answers import checked_ids, numbering_hint
 from nearproof.neighbours.judge.probes import measure
 from nearproof.neighbours.judge.reference import Reference
+from nearproof.neighbours.judge.validation import validate_files
 from nearproof.neighbours.record import SearchJob, SearchProbe
+from nearproof.neighbours.rules import NeighbourTask, SearchTask
 from nearproof.neighbours.timing.laps import RECHECK, Attempt
-from nearproof.neighbours.warm_up import warm_up_queries
 from nearproof.runs.folder import CHECKPOINT, INDEX, SUBMITTED
+from nearproof.runs.results import ids_from_0
 from nearproof.sandbox.files import cached_share, evict, remove, reset_page_cache
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.outcome import Failure
@@ -31,21 +35,15 @@ _FREE_WARM_UP_S = 0.1
 _TOLERATED_CACHED_SHARE = 0.01
 
 
-class Indexer:
-    """`probes` are the ones to run, by number. They are known once the index is built."""
-
-    probes: dict[int, Params]
+class Indexer(ClassEntry):
+    task: SearchTask
+    sweeping = "Searching"
 
     def __init__(
-        self, task: SearchTask, job: SearchJob, submission: Submission, source: Path
+        self, task: NeighbourTask, job: SearchJob, submission: Submission, source: Path
     ) -> None:
-        if submission.probes:
-            chosen_probes(submission.probes, job.request.probes)
-        self.job, self.submission = job, submission
-        self.task, self.data = take_inputs(task, job, submission.name, source)
-        self.judge = make_judge(self.task, job, self.data, submission.name)
-        self.warm_up = warm_up_queries(self.data.base, self.data.queries, job.request.seed)
-        job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
+        super().__init__(task, job, submission, source)
+        self.warm_up = task.workload.warm_up(self.data, job.request.seed)
         built = self._built_probes = job.kept_build(BuiltProbes)
         self.is_saved = built is not None
         self._charged_s = 0.0
@@ -92,7 +90,7 @@ class Indexer:
             if self.is_saved:
                 index.calls.load(index.stage.paths["index"])
             else:
-                index.calls.build()
+                index.calls.build(self.data.beside_rows)
                 index.stage.restart_clock(limits.search_timeout_s)
             yield index
 
@@ -114,7 +112,7 @@ class Indexer:
             raise Failure("violation", f"{reason}{_SAVING}.")
         self.job.progress("Building the index", 0, None)
         started = time.perf_counter()
-        built = index.calls.build()
+        built = index.calls.build(self.data.beside_rows)
         self.job.record.buildtime = time.perf_counter() - started
         self._choose_probes(built)
         return built
@@ -144,11 +142,19 @@ class Indexer:
         self._choose_probes(built or self._built_probes or BuiltProbes(probes=[]))
 
     def _choose_probes(self, built: BuiltProbes) -> None:
-        probes = self.submission.probes or built.probes or [{}]  # 0.1.0 kept only the index's own
-        self.probes = chosen_probes(probes, self.job.request.probes)
-        if len(self.probes) < len(probes):
-            counts = f"{len(self.probes)} of {len(probes)}"
-            self.job.note(f"--probe chose {counts} probes: only they count.")
+        # The first release kept only the index's own.
+        self.choose_probes(self.submission.probes or built.probes or [{}])
+
+    def explain(self) -> str:
+        """The verdict rests on ids alone, but the files may be handed in."""
+        job, record = self.job, self.job.record
+        probe = record.counted or max(record.probes, key=lambda probe: probe.recall or 0)
+        path, reference = job.out / str(probe.file), Reference.from_dataset(self.data)
+        [file] = validate_files([path], reference, self.task.scoring, strict=True).files
+        for error in file.errors:
+            job.note(f"`nearproof validate --strict` refuses probe {probe.number}. {error}")
+        with h5py.File(path, locking=False) as result:
+            return numbering_hint(ids_from_0(result["knns"][()]), self.data)
 
 
 class LiveIndex:
@@ -168,7 +174,7 @@ class LiveIndex:
 
     def attempt(self, number: int, params: Params, *, writes: bool) -> Attempt:
         job, judge, is_cold, self._is_cold = self._job, self._indexer.judge, self._is_cold, False
-        answer = self.search(self.data.queries, params, is_cold)
+        answer = self.search(self.data.batch(), params, is_cold)
         job.check_inputs()
         seconds = answer.timing.seconds
         if writes:
@@ -185,25 +191,32 @@ class LiveIndex:
             lost_s=answer.timing.lost_s,
             **probe.model_dump(),
         )
+        if self.task.single_queries and job.record.single_query_ms is None:
+            few = self.data.batch(slice(self.task.single_queries))
+            job.record.single_query_ms = exchange.single_query_ms(self.stage, few, params)
         return Attempt(kept, answer.timing.is_disturbed)
 
-    def search(self, queries: Array, params: Params, is_cold: bool = False) -> exchange.Answer:
+    def search(
+        self, batch: Sequence[Array], params: Params, is_cold: bool = False
+    ) -> exchange.Answer:
         """Timed after a warm-up, unless `is_cold`, and with the dataset out of the page cache."""
         started = time.perf_counter()
         if not is_cold:
             self.calls.warm_up(self._indexer.warm_up, params)
         warm_up_s = time.perf_counter() - started
         self._cached_share = self._evict_dataset()
-        answer = exchange.search(self.stage, queries, params)
+        answer = exchange.search(self.stage, batch, params)
         # A warm-up has fewer queries than a probe. If it takes longer, it has built something.
         if warm_up_s > answer.timing.seconds + _FREE_WARM_UP_S:
             self._excess_s += warm_up_s - answer.timing.seconds
             self._indexer.add_to_build(self._excess_s, self.stage)
         return answer
 
-    def single_query_ms(self, params: Params) -> float:
-        few = self.data.queries[: self.task.single_queries]
-        return exchange.single_query_ms(self.stage, few, params)
+    def trial(self, params: Params, queries: Array) -> tuple[Array, float]:
+        truth = Truth(self.data.truth.ids[queries], self.data.truth.distances[queries])
+        asked = replace(self.data, queries=self.data.queries[queries], truth=truth)
+        answer = self.search(self.data.batch(queries), params)
+        return checked_ids(answer.ids, asked), 1000 * answer.timing.seconds / len(queries)
 
     def _evict_dataset(self) -> float | None:
         """Returns the share of it that stays in the page cache."""

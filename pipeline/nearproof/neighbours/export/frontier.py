@@ -9,11 +9,12 @@ from string import Template
 from textwrap import indent
 
 from nearproof.errors import InputError
-from nearproof.kinds.search.rules import SearchTask
-from nearproof.kinds.search.tuning.driver import tune
 from nearproof.neighbours.calls import context_facts
+from nearproof.neighbours.driver.indexing import Indexer
 from nearproof.neighbours.export.describe import Described, describe
 from nearproof.neighbours.export.left_out import left_out
+from nearproof.neighbours.rules import NeighbourTask
+from nearproof.neighbours.tuning.driver import run_tuning
 from nearproof.paths import PACKAGE
 from nearproof.progress import Progress
 from nearproof.runs.errand import SubmissionError
@@ -49,7 +50,7 @@ def _a0_unit(rows):
 
 
 def solution(
-    task: SearchTask, request: Request, runner: Runner, progress: Progress
+    task: NeighbourTask, request: Request, runner: Runner, progress: Progress
 ) -> tuple[bytes, list[str]]:
     """The submission's code and a class that calls it with the scored probe, and any notes.
 
@@ -68,7 +69,7 @@ def solution(
     probe = submission.probes[0] if submission.probes else None
     notes = left_out(source, [Path(submission.file)])
     if submission.parameters and (request.tier or probe is None):
-        tuned = tune(request, runner, progress)
+        tuned = run_tuning(Indexer, request, runner, progress)
         if not tuned.passes:
             raise SubmissionError(tuned.verdict)
         probe = tuned.probes[0].params

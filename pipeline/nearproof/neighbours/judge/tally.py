@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from nearproof.data.graph import GraphData, without_self
 from nearproof.data.vectors import Array
-from nearproof.kinds.graph.data import GraphData, without_self
-from nearproof.neighbours.judge import Probe
 from nearproof.neighbours.judge.answers import PADDING
 from nearproof.neighbours.judge.recall import columns_in, strict_recall, tie_aware_recall
+from nearproof.neighbours.scoring.rule import Probe
 from nearproof.spec.submission import Params
 
 

@@ -9,14 +9,14 @@ import h5py
 import numpy as np
 
 from nearproof.data import Dataset
+from nearproof.data.graph import GraphData, row_blocks
 from nearproof.data.truth import has_repeats
 from nearproof.data.vectors import Array
-from nearproof.kinds.graph.data import GraphData, row_blocks
-from nearproof.kinds.graph.tally import Tally, counted_columns, only_others, sampled_in
 from nearproof.neighbours.judge.answers import PADDING, as_rows
 from nearproof.neighbours.judge.faults import Fault, unless_strict
 from nearproof.neighbours.judge.reading import Arrays, inspect_result, read_metadata
 from nearproof.neighbours.judge.reference import Reference
+from nearproof.neighbours.judge.tally import Tally, counted_columns, only_others, sampled_in
 from nearproof.neighbours.judge.validation import (
     CheckedFile,
     Validation,

@@ -5,15 +5,15 @@ from pathlib import Path
 from string import Template
 
 from nearproof.errors import InputError
-from nearproof.kinds.search.rules import SearchTask
 from nearproof.neighbours.export.describe import describe
 from nearproof.neighbours.export.repository import ENTRY_FOLDER, docker_run, write_files
+from nearproof.neighbours.rules import NeighbourTask
 from nearproof.progress import Progress
 from nearproof.runs.job import Request
 from nearproof.sandbox.runner import Runner
 from nearproof.spec.submission import fill
 
-_PROGRAM = ["python", "-m", "nearproof.kinds.search.export.program", ENTRY_FOLDER, "--k", "{k}"]
+_PROGRAM = ["python", "-m", "nearproof.neighbours.export.program", ENTRY_FOLDER, "--k", "{k}"]
 _EXAMPLE = {
     "dataset": "/data/dataset.h5",
     "queries": "/data/queries.h5",
@@ -23,7 +23,7 @@ _EXAMPLE = {
 
 
 def write_repository(
-    task: SearchTask, request: Request, runner: Runner, progress: Progress, folder: Path
+    task: NeighbourTask, request: Request, runner: Runner, progress: Progress, folder: Path
 ) -> list[str]:
     """Returns notes for the user."""
     saves = describe(request, runner, progress).saves
@@ -33,7 +33,7 @@ def write_repository(
     return write_files(task, request, folder, commands, _readme(task, commands))
 
 
-def _commands(task: SearchTask, saves: bool) -> dict[str, list[str]]:
+def _commands(task: NeighbourTask, saves: bool) -> dict[str, list[str]]:
     def command(*names: str) -> list[str]:
         return [*_PROGRAM, *(word for name in names for word in (f"--{name}", f"{{{name}}}"))]
 
@@ -46,9 +46,9 @@ def _commands(task: SearchTask, saves: bool) -> dict[str, list[str]]:
     }
 
 
-def _readme(task: SearchTask, commands: dict[str, list[str]]) -> str:
+def _readme(task: NeighbourTask, commands: dict[str, list[str]]) -> str:
     run = f'{docker_run(task)} -v "$PWD/data:/data:ro" -v "$PWD/out:/out" entry \\\n  '
     values = _EXAMPLE | {"k": str(task.k)}
     runs = [run + shlex.join(fill(word, values) for word in words) for words in commands.values()]
-    template = Template(Path(__file__).with_name("README.md.in").read_text(encoding="utf-8"))
+    template = Template(Path(__file__).with_name("sisap-README.md.in").read_text(encoding="utf-8"))
     return template.substitute(task=task.name, runs="\n".join(runs))

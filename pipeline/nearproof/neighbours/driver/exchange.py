@@ -1,12 +1,13 @@
 """Hands a stage its queries and takes its answer, on the host's clock."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 from pydantic import BaseModel, Field
 
-from nearproof.data.sparse import packed
 from nearproof.data.vectors import Array
+from nearproof.neighbours.calls import with_rows
+from nearproof.neighbours.guest.packing import pack
 from nearproof.neighbours.timing.stopwatch import Stopwatch, Timing
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.memory_file import open_memory_file
@@ -29,14 +30,14 @@ class Answer:
     """The search call alone, by a clock that the entry can set."""
 
 
-def search(stage: Stage, queries: Array, params: Params) -> Answer:
+def search(stage: Stage, batch: Sequence[Array], params: Params) -> Answer:
     """The queries wait in a file in memory, which the stage cannot reach until it is sent the
     descriptor. So it cannot start early, and yet no copying falls between the host's readings."""
-    queries = np.ascontiguousarray(packed(queries), np.float32)
+    layout, queries = pack(batch)
     with open_memory_file("queries") as file:
         file.write(queries.data)
         file.flush()
-        stage.request(Message("race", {"shape": queries.shape, "params": params}))
+        stage.request(Message("race", {"layout": layout, "size": queries.nbytes, "params": params}))
         stopwatch = Stopwatch(stage)
         stage.send_file(file.fileno())
         reply = stage.receive()
@@ -50,6 +51,6 @@ def search(stage: Stage, queries: Array, params: Params) -> Answer:
     return Answer(reply.arrays["ids"], distances, timing, parse_fields(_Claim, reply).seconds)
 
 
-def single_query_ms(stage: Stage, queries: Array, params: Params) -> float:
-    asked = Message("search_singly", {"params": params}, {"queries": packed(queries)})
-    return parse_fields(_Claim, stage.request(asked)).seconds / len(queries) * 1000
+def single_query_ms(stage: Stage, batch: Sequence[Array], params: Params) -> float:
+    asked = with_rows("search_singly", batch, params=params)
+    return parse_fields(_Claim, stage.request(asked)).seconds / len(batch[0]) * 1000

@@ -8,8 +8,8 @@ import numpy as np
 from nearproof.data.truth import has_repeats
 from nearproof.data.vectors import Array, Metric, VectorFile, distances_to
 from nearproof.errors import InvalidOutput
-from nearproof.kinds.graph.tally import only_others
 from nearproof.neighbours.judge.answers import ascending, returned_rows, usable
+from nearproof.neighbours.judge.tally import only_others
 from nearproof.runs.results import Metadata, write_result_blocks
 
 Block = tuple[range, Array, Array]

@@ -13,17 +13,16 @@ from typing import IO
 import numpy as np
 from pydantic import BaseModel
 
+from nearproof.data.graph import GraphData, row_blocks
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError, InvalidOutput
-from nearproof.kinds.graph.answers import Block, checked, write_graph
-from nearproof.kinds.graph.data import GraphData, row_blocks
-from nearproof.kinds.graph.rules import GraphTask
-from nearproof.kinds.graph.tally import Tally
 from nearproof.neighbours.calls import Calls
-from nearproof.neighbours.driver.inputs import take_inputs
-from nearproof.neighbours.driver.verdict import make_judge
+from nearproof.neighbours.driver.class_entry import ClassEntry
 from nearproof.neighbours.judge.answers import numbering_hint
+from nearproof.neighbours.judge.graph_answers import Block, checked, write_graph
+from nearproof.neighbours.judge.tally import Tally, sampled_in
 from nearproof.neighbours.record import SearchJob, SearchProbe
+from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.timing.laps import Attempt
 from nearproof.neighbours.timing.stopwatch import Stopwatch, Timing
 from nearproof.runs.folder import SUBMITTED
@@ -32,7 +31,7 @@ from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.session import Stage, parse_fields
 from nearproof.spec.submission import Params, Submission
 
-PROGRAM = "nearproof.kinds.graph.guest"
+PROGRAM = "nearproof.neighbours.guest.grapher"
 _JUDGING_S = 86_400
 """Lent to the stage's clock while the host judges. What is left over is taken back."""
 
@@ -49,28 +48,36 @@ class GraphAnswer:
     """Rows, their distances and their ids. They can be read once."""
 
 
-class GraphBuilder:
+class GraphBuilder(ClassEntry):
+    data: GraphData
+    sweeping, hint = "Making the graphs", ""
+
     def __init__(
-        self, task: GraphTask, job: SearchJob, submission: Submission, source: Path
+        self, task: NeighbourTask, job: SearchJob, submission: Submission, source: Path
     ) -> None:
         if job.request.index_from:
             raise InputError(f"--index-from does not apply to {task.name}, where the build counts")
-        self.job, self.submission = job, submission
-        self.task, data = take_inputs(task, job, submission.name, source)
-        assert isinstance(data, GraphData)
-        self.data, self.files = data, make_judge(self.task, job, data, submission.name).files
-        if data.listed:
-            job.watch.add(data.listed.matrix.location.path)
-        job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
+        super().__init__(task, job, submission, source)
+        if self.data.listed:
+            job.watch.add(self.data.listed.matrix.location.path)
 
     @contextmanager
-    def built(self, stage_name: str) -> Iterator["LiveGraph"]:
-        """In a new container, which has nothing that an earlier one wrote."""
+    def built(self) -> Iterator["LiveGraph"]:
+        self.job.record.probes = []  # those of a resumed run were charged another build
+        with self.restarted("build") as live:
+            self.choose_probes(live.probes)
+            yield live
+
+    def explain(self) -> str:
+        return self.hint
+
+    @contextmanager
+    def restarted(self, name: str) -> Iterator["LiveGraph"]:
         job, vectors = self.job, self.data.base.path
         mounts = job.mounts("build", submission=job.out / SUBMITTED, dataset=vectors)
         # Whatever the memory limit: loading counts, and cached pages could betray the sample.
         reset_page_cache([mount.source for mount in mounts.values()], 0)
-        with job.stage(stage_name, PROGRAM, job.limits.build_timeout_s, mounts) as stage:
+        with job.stage(name, PROGRAM, job.limits.build_timeout_s, mounts) as stage:
             yield LiveGraph(self, stage)
 
 
@@ -79,7 +86,8 @@ class LiveGraph:
 
     def __init__(self, builder: GraphBuilder, stage: Stage) -> None:
         self.stage, self._job, self._data = stage, builder.job, builder.data
-        self._builder, self.hint = builder, ""
+        self._builder = builder
+        self._trials: dict[str, tuple[Array, float]] = {}
         job, paths = builder.job, stage.paths
         calls = Calls(stage.request, builder.task, builder.submission)
         base = replace(builder.data.base, path=Path(paths["dataset"]))
@@ -98,7 +106,7 @@ class LiveGraph:
             job.note(opened.warning[:400])
 
     def attempt(self, number: int, params: Params, *, writes: bool) -> Attempt:
-        job, data, files = self._job, self._data, self._builder.files
+        job, data, files = self._job, self._data, self._builder.judge.files
         tally = Tally(data, self._builder.task.scoring.edition)
         with self.answer(params) as answer:
             seconds, build_s = answer.timing.seconds, self._build.seconds
@@ -116,10 +124,21 @@ class LiveGraph:
             else:
                 deque(counted(), maxlen=0)
             probe = tally.probe(str(files.file(number)), params, seconds)
-            self.hint = self.hint or numbering_hint(tally.sampled_ids, data)
+            self._builder.hint = self._builder.hint or numbering_hint(tally.sampled_ids, data)
         timed = {"number": number, "host_querytime": seconds, "lost_s": answer.timing.lost_s}
         kept = SearchProbe.model_validate(timed | probe.model_dump())
         return Attempt(kept, answer.timing.is_disturbed)
+
+    def trial(self, params: Params, queries: Array) -> tuple[Array, float]:
+        """One graph answers for both halves of the sample."""
+        data, key = self._data, json.dumps(params)
+        if key not in self._trials:
+            with self.answer(params) as answer:
+                blocks = checked(answer.blocks, data.base, data.metric)
+                ids = np.concatenate([ids[sampled_in(data, rows)] for rows, _, ids in blocks])
+            self._trials[key] = ids, 1000 * answer.timing.seconds / data.base.rows
+        ids, latency_ms = self._trials[key]
+        return ids[queries], latency_ms
 
     @contextmanager
     def answer(self, params: Params) -> Iterator[GraphAnswer]:

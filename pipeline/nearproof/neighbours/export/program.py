@@ -21,7 +21,7 @@ from nearproof.neighbours.calls import chosen_probes
 from nearproof.neighbours.export.standalone import Standalone, read_entry
 from nearproof.neighbours.guest.searcher import Searcher
 from nearproof.neighbours.judge.probes import ResultFiles
-from nearproof.neighbours.warm_up import WARM_UP_QUERIES
+from nearproof.neighbours.workloads import WARM_UP_QUERIES
 from nearproof.progress import silent
 from nearproof.spec.submission import Probes
 

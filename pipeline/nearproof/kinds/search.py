@@ -1,0 +1,60 @@
+"""A search task: build an index, and then search it with each probe."""
+
+from pathlib import Path
+
+from nearproof.errors import InputError
+from nearproof.neighbours.driver.indexing import Indexer
+from nearproof.neighbours.export import frontier, sisap, standalone
+from nearproof.neighbours.judge.validation import validate_searches
+from nearproof.neighbours.kind import NeighbourKind
+from nearproof.neighbours.rules import SearchTask
+from nearproof.neighbours.timing.laps import RECHECK
+from nearproof.paths import TASKS
+from nearproof.runs.export import Exported, ExportOrder, checked, drafted
+from nearproof.runs.kind import Slots
+
+
+class SearchKind(NeighbourKind[SearchTask]):
+    rules, entry = SearchTask, Indexer
+    validate = staticmethod(validate_searches)
+    write_probe = staticmethod(standalone.write_search)
+
+    def stages(self, task: SearchTask) -> dict[str, Slots]:
+        dataset = {"dataset": False} if task.dataset_in_search else {}
+        searching = {"submission": False, **dataset, "index": False}
+        building = {"submission": False, "dataset": False, "index": True}
+        return {"build": building, "search": searching, RECHECK: searching}
+
+    def default_submission(self, task: SearchTask) -> Path:
+        """That of the task most like it."""
+        lacks_originals = task.vectors == "mapped" and not task.dataset_in_search
+        like = "laion-task3" if lacks_originals else "laion-task1"
+        like = "sift1m" if task.scoring.scores_first_probe else like
+        return TASKS / (task.workload.entry_of or like) / "submission"
+
+    def plain_submission(self, task: SearchTask) -> str | None:
+        return task.workload.plain_entry
+
+    def starter_name(self, task: SearchTask) -> str | None:
+        return task.workload.starter
+
+    def export(self, task: SearchTask, order: ExportOrder) -> Exported:
+        """Writes the form that the task's rule calls for, and judges it as anyone's submission."""
+        task, out = task.with_tier(order.request.tier), order.out
+        if not task.scoring.scores_first_probe:
+            return super().export(task, order)
+        if order.request.probes:
+            raise InputError(f"--probe does not apply: {task.name} takes the first probe alone")
+        out = out if out.suffix == ".py" else out / frontier.SOLUTION
+        with drafted(out) as draft:
+            code, notes = frontier.solution(task, order.request, order.runner, order.progress)
+            draft.write_bytes(code)
+        return checked(order, out, notes)
+
+    def write_repository(self, task: SearchTask, order: ExportOrder, folder: Path) -> list[str]:
+        if task.scoring.edition or task.workload.is_sparse:
+            return super().write_repository(task, order, folder)
+        return sisap.write_repository(task, order.request, order.runner, order.progress, folder)
+
+
+SEARCH = SearchKind()

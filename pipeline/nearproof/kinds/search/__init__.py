@@ -1,1 +1,0 @@
-"""Build an index once, then search it with each probe. `kind.py` ties the parts together."""

@@ -1,1 +1,0 @@
-"""Takes a class entry through its build, its searches and its recheck."""

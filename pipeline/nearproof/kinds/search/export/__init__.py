@@ -1,1 +1,0 @@
-"""Writes a search entry in the form that its challenge accepts."""

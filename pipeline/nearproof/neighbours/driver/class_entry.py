@@ -1,0 +1,79 @@
+"""Takes an entry that is a Python class through a run: build, try each probe, time the winner."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Protocol
+
+from nearproof.data.vectors import Array
+from nearproof.errors import InvalidOutput
+from nearproof.neighbours.calls import chosen_probes
+from nearproof.neighbours.driver.inputs import take_inputs
+from nearproof.neighbours.driver.verdict import make_judge
+from nearproof.neighbours.record import SearchJob
+from nearproof.neighbours.rules import NeighbourTask
+from nearproof.neighbours.timing import laps
+from nearproof.runs.folder import SUBMITTED
+from nearproof.sandbox.outcome import Failure
+from nearproof.spec.submission import Params, Submission
+
+
+class Live(laps.Live, Protocol):
+    def trial(self, params: Params, queries: Array) -> tuple[Array, float]:
+        """For tuning: the ids that it finds for the queries of these numbers, and ms a query."""
+
+
+class ClassEntry(ABC):
+    probes: dict[int, Params]
+    """The ones to run, by number. They are known once the index is built."""
+    sweeping: str
+    """What the progress bar says while they run."""
+
+    def __init__(
+        self, task: NeighbourTask, job: SearchJob, submission: Submission, source: Path
+    ) -> None:
+        task.check_probe_count(submission)
+        if submission.probes:
+            chosen_probes(submission.probes, job.request.probes)
+        self.job, self.submission = job, submission
+        self.task, self.data = take_inputs(task, job, submission.name, source)
+        self.judge = make_judge(self.task, job, self.data, submission.name)
+        job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
+
+    @abstractmethod
+    def built(self) -> AbstractContextManager[Live]:
+        """The stage in which all probes run."""
+
+    @abstractmethod
+    def restarted(self, name: str) -> AbstractContextManager[Live]:
+        """A stage for a lap, which has nothing from a stage that was asked for an answer."""
+
+    @abstractmethod
+    def explain(self) -> str:
+        """Notes what else is wrong with the answers, and returns a hint for too low a recall."""
+
+    def run(self) -> None:
+        job, record = self.job, self.job.record
+        if self.submission.tuned_on == self.data.queries_hash:
+            job.note("The probes were tuned on these queries, so their recall here is optimistic.")
+        race = laps.Race(self.task, job, self.restarted)
+        try:
+            with self.built() as live:
+                record.probes = [p for p in record.probes if self.probes.get(p.number) == p.params]
+                for number in sorted(self.probes.keys() - {p.number for p in record.probes}):
+                    job.progress(self.sweeping, len(record.probes), len(self.probes))
+                    race.sweep(live, number, self.probes[number])
+                job.progress(self.sweeping, len(self.probes), len(self.probes))
+                race.choose(live)
+            race.finish()
+        except InvalidOutput as error:
+            raise Failure("invalid_output", str(error)) from None
+        hint = self.explain()
+        if record.status == "below_gate":
+            record.reason = f"{record.reason} {hint}".rstrip()
+
+    def choose_probes(self, probes: list[Params]) -> None:
+        self.probes = chosen_probes(probes, self.job.request.probes)
+        if len(self.probes) < len(probes):
+            counts = f"{len(self.probes)} of {len(probes)}"
+            self.job.note(f"--probe chose {counts} probes: only they count.")
