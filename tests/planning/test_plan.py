@@ -7,7 +7,7 @@ from click.testing import CliRunner
 import nearproof
 from nearproof.cli import main
 from nearproof.errors import InputError
-from nearproof.tools.plan.projection import parse_count
+from nearproof.tools.plan.outlook import parse_count
 
 GIB = 1 << 30
 

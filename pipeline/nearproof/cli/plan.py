@@ -29,25 +29,25 @@ def plan(task: str, rows: str | None, query_count: str, as_json: bool, **given: 
     from nearproof.neighbours.rules import load_neighbour_task
     from nearproof.runs.job import Request
     from nearproof.sandbox.engines.local import LocalRunner
+    from nearproof.tools.plan import outlook as planning
     from nearproof.tools.plan.output import outlook_json, show_outlook
-    from nearproof.tools.plan.projection import parse_count, plan_run
-    from nearproof.tools.plan.trials import plan_by_trials
+    from nearproof.tools.plan.projection import by_model
+    from nearproof.tools.plan.trials import by_trials
 
     rules = load_neighbour_task(task)
-    planned = parse_count(rows) if rows else rules.official_rows
+    planned = planning.parse_count(rows) if rows else rules.official_rows
     if not planned:
         raise click.UsageError(f"{rules.name} has no official size: give --rows.")
-    count = parse_count(query_count)
+    count = planning.parse_count(query_count)
     overrides = options.overrides(given["memory"], given["cpus"], None, given["rehearse"])
     request = Request(task, overrides=overrides)
-    is_modelled = rules.has_queries and not rules.workload.is_sparse
+    is_modelled = rules.has_queries and not rules.workload.entry_of
     runner = LocalRunner() if is_modelled else options.named_runner(given["runner"], [request])
     with show_progress() as progress:
         data = rules.load(given["dataset"], given["queries"], progress=progress)
-        if is_modelled:
-            outlook = plan_run(rules, data, planned, count, runner.host(), overrides, progress)
-        else:
-            outlook = plan_by_trials(request, rules, data, planned, count, runner, progress)
+        count = count if rules.has_queries else planned
+        run = planning.Planned(request, rules, data, planned, count, runner, progress)
+        outlook = planning.plan(run, by_model if is_modelled else by_trials)
     if as_json:
         click.echo(outlook_json(outlook))
     else:

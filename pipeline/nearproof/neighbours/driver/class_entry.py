@@ -55,7 +55,8 @@ class ClassEntry(ABC):
     def run(self) -> None:
         job, record = self.job, self.job.record
         if self.submission.tuned_on == self.data.queries_hash:
-            job.note("The probes were tuned on these queries, so their recall here is optimistic.")
+            asked = "queries" if self.task.has_queries else "rows"
+            job.note(f"The probes were tuned on these {asked}, so their recall here is optimistic.")
         race = laps.Race(self.task, job, self.restarted)
         try:
             with self.built() as live:

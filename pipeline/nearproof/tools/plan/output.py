@@ -8,7 +8,7 @@ from rich.text import Text
 
 from nearproof.display.console import new_table, printable
 from nearproof.spec.units import format_duration, format_size
-from nearproof.tools.plan.projection import Outlook
+from nearproof.tools.plan.outlook import Outlook
 
 _LABELS = {
     "build_memory_bytes": "memory, building",

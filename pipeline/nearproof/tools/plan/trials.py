@@ -4,51 +4,29 @@ This serves where there is no model of the entry: for a graph, and for sparse ro
 """
 
 import math
-import shutil
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from nearproof.data import Dataset
 from nearproof.data.cache import cache_name, cache_path, make_once
 from nearproof.data.sisap_file import write_matrices
 from nearproof.data.vectors import Array, VectorFile
-from nearproof.errors import InputError
 from nearproof.neighbours.kind import kind_of
 from nearproof.neighbours.record import SearchJob, SearchRecord
-from nearproof.neighbours.rules import NeighbourTask
-from nearproof.progress import Progress
 from nearproof.runs.errand import run_errand
 from nearproof.runs.job import Request
-from nearproof.sandbox.runner import Runner
 from nearproof.spec.limits import Overrides
-from nearproof.tools.plan.projection import Need, Outlook, general_notes, planned_limits
+from nearproof.tools.plan.outlook import Planned, Projection
 
 TRIAL_ROWS = 200_000
 _SHRINK, _FEWEST_ROWS = 4, 4_000
 _STEEPEST = 1.5
-_RESULT_BYTES = 8
 
 
-def plan_by_trials(
-    request: Request,
-    task: NeighbourTask,
-    data: Dataset,
-    rows: int,
-    queries: int,
-    runner: Runner,
-    progress: Progress,
-) -> Outlook:
-    large = min(data.base.rows, rows, TRIAL_ROWS)
-    if large < _FEWEST_ROWS:
-        raise InputError(
-            f"A trial needs {_FEWEST_ROWS:,} rows, and has {large:,}. "
-            "So few take seconds: just run them."
-        )
-    limits = planned_limits(task, rows, runner.host(), request.overrides)
+def by_trials(run: Planned) -> Projection:
+    task, rows, large = run.task, run.rows, run.trial_rows(_FEWEST_ROWS, TRIAL_ROWS)
     sizes = large // _SHRINK, large
-    trials = [_trial(request, task, data, size, runner, progress) for size in sizes]
+    trials = [_trial(run, size) for size in sizes]
 
     def in_line(figure: Callable[[SearchRecord], float]) -> int:
         """What does not grow with the rows is counted once."""
@@ -61,10 +39,8 @@ def plan_by_trials(
         return float(big * (rows / large) ** power)
 
     build_s = by_power(lambda trial: trial.buildtime or 0, 1, _STEEPEST)
-    if task.has_queries:
-        share, growth = queries / len(data.queries), (0, 1.0)
-    else:
-        share, growth, queries = 1, (1, _STEEPEST), rows
+    share = run.queries / len(run.sample.queries) if task.has_queries else 1
+    growth = (0, 1.0) if task.has_queries else (1, _STEEPEST)
 
     def own_s(trial: SearchRecord) -> list[float]:
         """What each probe took, the one at the gate first."""
@@ -73,42 +49,23 @@ def plan_by_trials(
             probe.seconds - (0 if task.has_queries else trial.buildtime or 0) for probe in probes
         ]
 
-    search_s = share * by_power(lambda trial: sum(own_s(trial)), *growth)
     at_gate_s = share * by_power(lambda trial: own_s(trial)[0], *growth)
-    index_bytes = in_line(lambda trial: trial.stages[0].stored_bytes)
-    results_bytes = len(trials[1].probes) * queries * (task.k + 1) * _RESULT_BYTES
-    needs = (
-        Need(
-            "build_memory_bytes",
-            in_line(lambda t: t.stages[0].peak_anonymous_bytes),
-            limits.memory_bytes,
-        ),
-        Need(
-            "search_memory_bytes",
-            in_line(lambda t: t.stages[-1].peak_anonymous_bytes),
-            limits.memory_bytes,
-        ),
-        Need("index_bytes", index_bytes, limits.storage_bytes),
-        Need("disk_bytes", index_bytes + results_bytes, shutil.disk_usage(Path.cwd()).free),
-        Need("build_s", build_s, limits.build_timeout_s),
-        Need("search_s", search_s, limits.search_timeout_s),
-        Need("probe_at_gate_s", at_gate_s + (0 if task.has_queries else build_s), None),
+    return Projection(
+        trial=f"runs on {sizes[0]:,} and {large:,} rows of {run.sample.label}",
+        reaches_gate=trials[1].status == "ok",
+        probes=len(trials[1].probes),
+        build_memory_bytes=in_line(lambda trial: trial.stages[0].peak_anonymous_bytes),
+        search_memory_bytes=in_line(lambda trial: trial.stages[-1].peak_anonymous_bytes),
+        index_bytes=in_line(lambda trial: trial.stages[0].stored_bytes),
+        build_s=build_s,
+        search_s=share * by_power(lambda trial: sum(own_s(trial)), *growth),
+        probe_at_gate_s=at_gate_s + (0 if task.has_queries else build_s),
+        notes=("Memory is extended in a line and time by a power, from the two runs alone.",),
     )
-    notes = general_notes(limits, runner.host(), data, rows)
-    notes.append("Memory is extended in a line and time by a power, from the two runs alone.")
-    trial = f"runs on {sizes[0]:,} and {large:,} rows of {data.label}"
-    passes = trials[1].status == "ok"
-    return Outlook(task.name, rows, queries, limits.threads, trial, needs, passes, (*notes,))
 
 
-def _trial(
-    request: Request,
-    task: NeighbourTask,
-    data: Dataset,
-    rows: int,
-    runner: Runner,
-    progress: Progress,
-) -> SearchRecord:
+def _trial(run: Planned, rows: int) -> SearchRecord:
+    request, task, data = run.request, run.task, run.sample
     path = cache_path("trials", f"{cache_name(data.hashes, rows)}.h5")
 
     def write() -> None:
@@ -117,11 +74,11 @@ def _trial(
             matrices["train"] = replace(data.base, rows=rows)
         write_matrices(path, matrices | ({"test": data.queries} if task.has_queries else {}))
 
-    def run(rules: Any, job: SearchJob) -> SearchRecord:
+    def drive(rules: Any, job: SearchJob) -> SearchRecord:
         kind_of(task).drive(rules, job)
         return job.record
 
-    make_once(path, write, progress)
+    make_once(path, write, run.progress)
     limits = Overrides(cpus=request.overrides.cpus)
     trial = Request(request.task, dataset=str(path), overrides=limits, recheck=False)
-    return run_errand(trial, runner, progress, run)
+    return run_errand(trial, run.runner, run.progress, drive)
