@@ -1,4 +1,4 @@
-"""Two tasks under the real Compose, on a user's own files: the first fails, the second passes."""
+"""Tasks under the real Compose, on a user's own files. One fails, and the next passes."""
 
 import json
 import os
@@ -14,9 +14,9 @@ import pytest
 pytestmark = pytest.mark.docker
 
 OWNER = 4321 if os.getuid() == 0 else os.getuid()
-TASKS = ("laion-task3", "sift1m")
+TASKS = ("laion-task3", "sift1m", "laion-task1")
 ENTRY = """
-import os
+import os, sys
 import numpy as np
 
 class Exact:
@@ -27,6 +27,9 @@ class Exact:
     @classmethod
     def load(cls, folder, xb):
         print("user", os.getuid(), "sees", *sorted(os.listdir("/mnt")))
+        for mark in ("/tmp/mark", "/dev/shm/mark", "mark"):
+            print("found" * os.path.exists(mark), file=sys.stderr, end="")
+            open(mark, "w")
         index = cls(xb.shape[1])  # task 3 gives no xb
         index.xb = np.load(folder / "xb.npy")
         return index
@@ -76,7 +79,7 @@ def only_run(project, task):
 
 
 def test_a_stage_that_fails_is_judged_and_the_next_task_follows(project):
-    (failed_folder, failed), (_, passed) = (only_run(project, task) for task in TASKS)
+    (failed_folder, failed), (_, passed) = (only_run(project, task) for task in TASKS[:2])
     assert failed["status"] == "crashed"
     assert "AttributeError" in failed["reason"]
     assert (passed["status"], passed["score"]) == ("ok", 100)
@@ -87,6 +90,13 @@ def test_a_stage_that_fails_is_judged_and_the_next_task_follows(project):
 def test_task_3_searches_as_the_user_and_without_the_dataset(project):
     log = (only_run(project, "laion-task3")[0] / "logs/search.log").read_text()
     assert f"user {OWNER} sees control index scratch submission\n" in log
+
+
+def test_each_lap_has_a_container_that_keeps_nothing_of_the_last(project):
+    folder, record = only_run(project, "laion-task1")
+    logs = [(folder / stage["log"]).read_text() for stage in record["stages"][2:]]
+    assert len(logs) >= 4
+    assert set(logs) == {f"user {OWNER} sees control dataset index scratch submission\n"}
 
 
 def test_the_limits_are_in_force_and_the_weaker_guarantees_are_named(project):

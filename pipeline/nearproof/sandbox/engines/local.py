@@ -1,7 +1,6 @@
 """Runs a stage as a plain child process. It limits time and storage, and isolates nothing."""
 
 import os
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +10,9 @@ from tempfile import TemporaryDirectory
 from nearproof.progress import Progress
 from nearproof.sandbox.cpus import usable_cpus
 from nearproof.sandbox.engines import CONNECT_PATIENCE_S
+from nearproof.sandbox.engines.gpus import count_gpus
 from nearproof.sandbox.engines.process import supervisor_process
+from nearproof.sandbox.logins import stage_environment
 from nearproof.sandbox.runner import Environment, Runner, Sandbox, StageSpec
 from nearproof.spec.limits import Host
 
@@ -23,7 +24,7 @@ class LocalRunner(Runner):
 
     def host(self) -> Host:
         memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return Host(len(usable_cpus()), memory_bytes, gpus=bool(shutil.which("nvidia-smi")))
+        return Host(len(usable_cpus()), memory_bytes, gpus=count_gpus())
 
     def prepare(self, task: str, requirements: Sequence[str], progress: Progress) -> Environment:
         notes = [_NO_SANDBOX]
@@ -38,5 +39,5 @@ class LocalRunner(Runner):
             command = [sys.executable, "-B", "-P", "-m", "nearproof.sandbox.guest"]
             command += [str(socket_path), str(CONNECT_PATIENCE_S)]
             paths = {name: str(mount.source.resolve()) for name, mount in spec.mounts.items()}
-            with supervisor_process(command, spec.cpus) as death:
+            with supervisor_process(command, spec.cpus, stage_environment()) as death:
                 yield Sandbox(socket_path, paths, contained=False, death=death)
