@@ -203,7 +203,7 @@ def _shared_rank(
 
     It is fitted to half the families and searches the other half, and then the other way round.
     """
-    dim, families = aligner.centres.shape[1], int((aligner.sizes > 1).sum())
+    dim, families = len(aligner.corpus.mean), int((aligner.sizes > 1).sum())
     ranks = sorted({max(ceil(share * dim), dim - families) for share in (*SHARES, 1)})
     halves = [list(map(Pool.only, pools, fold)) for fold in passage_folds(pools, 2)]
     asked = [aligner.questions(half) for half in halves]
