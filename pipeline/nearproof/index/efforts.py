@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.errors import InputError
-from nearproof.index.arrays import Floats
+from nearproof.index.arrays import Vectors
 from nearproof.index.built import Built
 from nearproof.index.layout import Purpose
 from nearproof.index.plans import UNUSUAL_SHARE, Plan, Remoteness
@@ -25,7 +25,7 @@ _FOREIGN_QUERIES = (
 _NOT_EXACT = (
     "This index has no original vectors, so effort=inf is not exact: it ranks all rows by their "
     "codes. Exact search needs originals=True, and a memory_bytes with room for them or vectors "
-    "in a memory-mapped file, which load must be given again."
+    "in a memory-mapped file."
 )
 
 
@@ -84,7 +84,7 @@ def choose(
 
 
 def search(
-    runner: PlanRunner, queries: Floats, k: int, choice: Choice, tuned_on: Remoteness
+    runner: PlanRunner, queries: Vectors, k: int, choice: Choice, tuned_on: Remoteness
 ) -> tuple[SearchResult, str | None]:
     """The answers, and what the user has to be warned of."""
     if choice.plan is None:
@@ -113,7 +113,7 @@ def search(
     return found, None
 
 
-def _with_room(runner: PlanRunner, queries: Floats, k: int, plan: Plan) -> SearchResult:
+def _with_room(runner: PlanRunner, queries: Vectors, k: int, plan: Plan) -> SearchResult:
     """Searches, and then again for the queries whose shortlists were crowded, until none is.
 
     They lie in a cluster too tight for the codes, so all its rows have to be reranked.
@@ -134,7 +134,7 @@ def _with_room(runner: PlanRunner, queries: Floats, k: int, plan: Plan) -> Searc
 
 
 def _looking_further(
-    runner: PlanRunner, queries: Floats, found: SearchResult, plan: Plan, recall: float
+    runner: PlanRunner, queries: Vectors, found: SearchResult, plan: Plan, recall: float
 ) -> SearchResult:
     """Widens the plan that gave `found`, until a far wider one finds some queries no more."""
     k, first_plan = found.ids.shape[1], plan
