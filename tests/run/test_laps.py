@@ -1,13 +1,14 @@
 """Which probe wins and which time ranks it. The entry and the machine are scripted."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
 
+from nearproof.neighbours.driver.verdict import conclude_on_commands
 from nearproof.neighbours.record import SearchProbe, SearchRecord
-from nearproof.neighbours.timing import laps
+from nearproof.neighbours.timing import laps, stopwatch
 from nearproof.report.standings import share_ranks
 from nearproof.runs.kind import load_task
 from nearproof.sandbox.outcome import Failure
@@ -165,3 +166,28 @@ def test_where_sift1m_scores_speed_the_laps_give_only_the_interval():
 )
 def test_intervals_that_overlap_the_leaders_share_its_rank(intervals, ranks):
     assert share_ranks(intervals) == ranks
+
+
+@pytest.mark.parametrize(
+    ("task", "lost_s", "is_withheld"),
+    [
+        ("laion-task1", (9, 0.9), False),  # its build is not timed
+        ("laion-task1", (0, 1.1), True),
+        ("sisap26-task1", (1.1, 0), False),
+        ("sisap25-task2", (2.1, 0), True),
+        ("sift1m", (0, 9), False),  # within its latency gate, time earns nothing
+    ],
+)
+@pytest.mark.parametrize("recheck", [True, False])
+def test_commands_that_lost_a_tenth_get_no_rank(
+    monkeypatch, tmp_path, task, lost_s, is_withheld, recheck
+):
+    monkeypatch.setattr(stopwatch, "TOLERATED_SHARE", 0.1)
+    stages = [SimpleNamespace(wall_s=10, lost_s=lost) for lost in lost_s]
+    probe = Script([(1, [(1, 1)])]).attempt(1, {}, writes=False).probe
+    record = SearchRecord.model_construct(probes=[probe], stages=stages, status="ok")
+    job = Mock(record=record, out=tmp_path, request=SimpleNamespace(recheck=recheck))
+    is_stopped = is_withheld and recheck
+    with pytest.raises(Failure, match="could not be timed") if is_stopped else nullcontext():
+        conclude_on_commands(load_task(task), job, Mock(query_count=1))
+    assert (record.winner, record.disturbed) == (None if is_stopped else 1, is_withheld > recheck)

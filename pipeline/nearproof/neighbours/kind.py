@@ -157,7 +157,8 @@ class NeighbourKind(Kind[T, SearchRecord]):
         return [doubt for doubt, applies in doubts.items() if applies]
 
     def why_unranked(self, record: SearchRecord) -> str | None:
-        if record.disturbed and record.counted and record.counted.querytime_interval:
+        ranks_by_time = record.self_timed or (record.counted and record.counted.querytime_interval)
+        if record.disturbed and ranks_by_time:
             return "No rank, because a busy machine slowed it: run it again."
         claims = " ".join(record.impossible_claims)
         return f"No rank, for impossible times: {claims}" if claims else None

@@ -14,7 +14,7 @@ from nearproof.errors import InputError
 from nearproof.neighbours.driver import official, tira
 from nearproof.neighbours.driver.claims import Witnessed, check_claims, sum_up_claims
 from nearproof.neighbours.driver.inputs import evict_inputs, take_inputs
-from nearproof.neighbours.driver.verdict import conclude, conclude_on_container, make_judge
+from nearproof.neighbours.driver.verdict import conclude_on_commands, make_judge
 from nearproof.neighbours.driver.written import SUFFIXES, Counter, new_results_folder, tidy
 from nearproof.neighbours.judge.validation import (
     Validate,
@@ -178,10 +178,9 @@ class _ProgramRun:
                 job.note(
                     f"{results.name}/ keeps {count:,} of the entry's files that are no probes."
                 )
-        if self.task.times_the_container:
-            return conclude_on_container(self.task, job, self.data)
-        self._check_claims(wall_s + (0 if self.task.has_queries else job.record.buildtime or 0))
-        conclude(self.task, job, job.record.probes)
+        if not self.task.times_the_container:
+            self._check_claims(wall_s + (0 if self.task.has_queries else job.record.buildtime or 0))
+        conclude_on_commands(self.task, job, self.data)
 
     def _set_probes_aside(self) -> None:
         files = (self.job.out / self.judge.file(number) for number in range(1, MAX_PROBES + 1))

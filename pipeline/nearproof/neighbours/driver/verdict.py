@@ -34,24 +34,32 @@ def conclude(task: NeighbourTask, job: SearchJob, counted: Sequence[SearchProbe]
     job.conclude(verdict.passed, verdict.reason)
 
 
-def too_busy(what: str, seconds: float, lost_s: float) -> Failure:
+def too_busy(what: str, seconds: float, lost_s: float, is_for_rank: bool = False) -> Failure:
     reason = (
         f"{what} could not be timed: a busy machine took up to {format_duration(lost_s)} of its "
-        f"{format_duration(seconds)}. Resume the run when the machine is quieter."
+        f"{format_duration(seconds)}. Resume the run when the machine is quieter"
+        + (", or with --no-recheck for a verdict without a rank." if is_for_rank else ".")
     )
     return Failure("interrupted", reason, machine_fault=True)
 
 
-def conclude_on_container(task: NeighbourTask, job: SearchJob, data: Dataset) -> None:
-    """Every probe is charged all that the entry's commands took."""
+def conclude_on_commands(task: NeighbourTask, job: SearchJob, data: Dataset) -> None:
+    """For an entry with its own image. It has no laps, so its one timing has to be undisturbed."""
     record = job.record
-    seconds = sum(stage.wall_s for stage in record.stages)
-    lost_s = min(seconds, sum(stage.lost_s or 0 for stage in record.stages))
-    for probe in record.probes:
+    has_timed_build = task.times_the_container or not task.has_queries
+    stages = record.stages if has_timed_build else record.stages[-1:]
+    seconds = sum(stage.wall_s for stage in stages)
+    lost_s = min(seconds, sum(stage.lost_s or 0 for stage in stages))
+    for probe in record.probes if task.times_the_container else ():
         probe.querytime, probe.latency_ms = seconds, 1000 * seconds / data.query_count
         probe.lost_s, probe.querytime_interval = lost_s, probe.interval_around(seconds)
     conclude(task, job, record.probes)
-    if record.status == "ok" and is_much(lost_s, seconds):
-        record.withdraw_verdict()
-        (job.out / CHECKPOINT).unlink(missing_ok=True)  # the build's time counts too
-        raise too_busy("The container", seconds, lost_s)
+    if record.status != "ok" or not task.scoring.ranks_by_time or not is_much(lost_s, seconds):
+        return
+    if not job.request.recheck:
+        record.disturbed = True
+        return
+    record.withdraw_verdict()
+    if has_timed_build:
+        (job.out / CHECKPOINT).unlink(missing_ok=True)
+    raise too_busy("The entry's command", seconds, lost_s, is_for_rank=True)

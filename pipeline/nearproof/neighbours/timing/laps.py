@@ -141,7 +141,10 @@ class Race:
                 break
             if len(laps) - len(timed) > (1 if is_late else SPARE_LAPS):
                 worst = max((lap.probe for lap in laps), key=lambda lap: lap.lost_s or 0)
-                raise too_busy(f"Probe {probe.number}", worst.seconds, worst.lost_s or 0)
+                times = worst.seconds, worst.lost_s or 0
+                raise too_busy(
+                    f"Probe {probe.number}", *times, not self._task.scoring.scores_first_probe
+                )
             job.progress("Timing the winner in new containers", len(timed), wanted)
             with self._restart(next(self._names)) as live:
                 lap = live.attempt(probe.number, probe.params, writes=not timed)
