@@ -83,7 +83,7 @@ def test_truth_that_was_made_before_rounding_to_float16_passes(metric):
 
 
 @pytest.mark.parametrize("metric", ["l2", "ip"])
-@pytest.mark.parametrize("frame", ["plain", "long", "far rows and queries"])
+@pytest.mark.parametrize("frame", ["plain", "short", "long", "far rows and queries"])
 def test_a_copy_of_the_kth_row_is_tied_and_a_farther_row_is_not(frame, metric):
     order = saved(frame, metric)
     np.save("base.npy", np.tile(np.load("base.npy"), (2, 1)))

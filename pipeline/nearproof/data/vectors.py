@@ -147,8 +147,3 @@ def tie_margins(
     typical = np.einsum("ij,j->i", queries, base.centre)[:, None] if base.centre.any() else 0
     float64_rounding = np.spacing(1.0) * (1 + 16 * np.abs(dots))
     return np.asarray(share * np.abs(dots - typical) + float64_rounding)
-
-
-def distance_scale(distances: Array, metric: Metric) -> Array:
-    """The magnitude that the rounding error of each distance is proportional to."""
-    return np.asarray(distances if metric == "l2" else np.maximum(1, np.abs(1 - distances)))

@@ -5,9 +5,8 @@ from math import sqrt
 import numpy as np
 
 from nearproof.data import Dataset
-from nearproof.data.vectors import Array, distance_scale, distances_to
+from nearproof.data.vectors import Array, distances_to, tie_margins
 
-_TIE_TOLERANCE = 1e-6
 _Z_95 = 1.959964
 
 
@@ -42,15 +41,16 @@ def tie_aware_recall(ids: Array, dataset: Dataset) -> float:
     """
     truth, k = dataset.truth, dataset.k
     columns = columns_in(ids, truth.ids)
-    counts = truth.distances <= tie_limits(truth.distances[:, k - 1 : k], dataset)
+    counts = truth.distances <= tie_limits(truth.distances[:, k - 1 : k], dataset.queries, dataset)
     counts[:, :k] = True
     hits = (columns >= 0) & np.take_along_axis(counts, columns, 1)
 
     unlisted = np.where(columns < 0, ids, -1)
     open_ended = np.flatnonzero(counts[:, -1] & (unlisted >= 0).any(axis=1))
     rows = np.hstack([truth.ids[open_ended, k - 1 : k], unlisted[open_ended]])
-    measured = distances_to(dataset.base, dataset.queries[open_ended], rows, dataset.metric)
-    hits[open_ended] |= measured[:, 1:] <= tie_limits(measured[:, :1], dataset)
+    queries = dataset.queries[open_ended]
+    measured = distances_to(dataset.base, queries, rows, dataset.metric)
+    hits[open_ended] |= measured[:, 1:] <= tie_limits(measured[:, :1], queries, dataset)
     return float(hits.sum() / hits.size)
 
 
@@ -68,6 +68,6 @@ def _interval(recalls: Array) -> tuple[float, float]:
     return max(0.0, min(mean, centre - radius)), min(1.0, max(mean, centre + radius))
 
 
-def tie_limits(kth_distances: Array, dataset: Dataset) -> Array:
-    scale = distance_scale(kth_distances, dataset.metric)
-    return np.asarray(kth_distances + _TIE_TOLERANCE * scale)
+def tie_limits(kth_distances: Array, queries: Array, dataset: Dataset) -> Array:
+    margins = tie_margins(kth_distances, dataset.base, queries, dataset.metric)
+    return np.asarray(kth_distances + margins)
