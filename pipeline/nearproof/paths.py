@@ -20,6 +20,11 @@ def expand_home(text: str) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
+def is_taken(out: Path) -> bool:
+    """Whether anything but an empty folder is there."""
+    return out.exists() and (not out.is_dir() or any(out.iterdir()))
+
+
 def cache_folder() -> Path:
     """Where files that can be made or fetched again are kept. It may not exist yet."""
     if named := os.environ.get("NEARPROOF_CACHE"):

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from nearproof import api
 from nearproof.cli import main
 from nearproof.errors import InputError
-from nearproof.runs import kept_files, kept_index
+from nearproof.runs import kept_build, kept_files
 
 BUILDS = """
 def add(self, xb):
@@ -64,7 +64,7 @@ def test_a_tuning_that_fails_keeps_an_index_whose_probes_are_still_asked_for(
     """
     folder = submit(picky, saves=True).parent
     (folder / "submission.yaml").write_text("{name: m, entry: mine.py, parameters: {ef: [1, 2]}}")
-    monkeypatch.setattr(kept_index, "LONG_BUILD_S", 0)
+    monkeypatch.setattr(kept_build, "LONG_BUILD_S", 0)
     monkeypatch.chdir(folder)
     assert CliRunner().invoke(main, ["tune", "sift1m", *data.options, "--runner=local"]).exit_code
     [kept] = (folder / "runs").iterdir()
@@ -83,7 +83,7 @@ def test_a_short_build_is_not_kept_unasked(run, submit):
 
 
 def test_a_typo_after_a_long_build_costs_no_rebuild(submit, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(kept_index, "LONG_BUILD_S", 0)
+    monkeypatch.setattr(kept_build, "LONG_BUILD_S", 0)
     monkeypatch.chdir(tmp_path)
     options = [f"--submission={submit(TYPO, saves=True)}", *data.options, "--runner=local"]
     failed = CliRunner().invoke(main, ["run", "sift1m", *options, "--no-recheck", "--out=a run"])

@@ -44,7 +44,7 @@ def run(
     if runner is None or isinstance(runner, str):
         runner = runner_for(runner, [request], partial(warnings.warn, stacklevel=3))
     job = execute(request, runner, progress)
-    ended = Run.of(Standing(stored.StoredRun.of(job.out, job.record), "", None), board=None)
+    ended = Run.of(Standing(stored.with_rules(job.out, job.record), "", None), board=None)
     if job.record.stopped_by_user:
         raise Interrupted(ended)
     return ended

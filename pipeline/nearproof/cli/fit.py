@@ -25,10 +25,11 @@ def fit(task: str, dataset: str | None, out: Path, method: str | None) -> None:
     from nearproof.kinds.multilingual.data import locate
     from nearproof.kinds.multilingual.data.layout import Folder
     from nearproof.kinds.multilingual.rules import load_multilingual_task
+    from nearproof.paths import is_taken
     from nearproof.tools.fit import show_fit
 
     rules = load_multilingual_task(task)
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+    if is_taken(out):
         raise InputError(f"{out} is not an empty folder: give another --out")
     with show_progress() as progress:
         data = Folder(locate(dataset or rules.demo, progress), rules.k)

@@ -44,7 +44,7 @@ def tune(submission: Path, private_queries: int, **given: Any) -> None:
             click.echo(printable(f"Kept: {out}"), err=True)
             if (out / INDEX).exists():
                 options.offer_index(out)
-    show_tuned(make_console(), tuned, kind.rate_heading)
+    show_tuned(make_console(), tuned, kind.record.rate_heading)
     if not tuned.passes:
         sys.exit(1)
     manifest = submission / MANIFEST if submission.is_dir() else submission

@@ -48,5 +48,5 @@ def validate(
     if as_json:
         click.echo(validation.model_dump_json(indent=2))
     else:
-        show_validation(make_console(), validation, kind.time_heading)
+        show_validation(make_console(), validation, kind.record.time_heading)
     sys.exit(0 if validation.verdict.passed else 1)

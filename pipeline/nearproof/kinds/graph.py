@@ -11,12 +11,13 @@ from nearproof.neighbours.export import standalone
 from nearproof.neighbours.guest.grapher import Grapher
 from nearproof.neighbours.judge.graph_files import validate_graphs
 from nearproof.neighbours.kind import NeighbourKind
+from nearproof.neighbours.record import SearchRecord
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.scoring.fastest import FastestAtGate
 from nearproof.neighbours.timing.laps import RECHECK
 from nearproof.paths import TASKS
 from nearproof.progress import Progress
-from nearproof.runs.kind import Slots
+from nearproof.runs.driving import Slots
 from nearproof.runs.ranking import COLUMNS, Rule
 
 
@@ -39,11 +40,14 @@ class GraphTask(NeighbourTask):
         return load_graph(self.dataset(dataset), truth, self.metric, self.k, progress, **more)
 
 
+class GraphRecord(SearchRecord):
+    time_heading, rate_heading = "total time", "rows/s"
+
+
 class GraphKind(NeighbourKind[GraphTask]):
-    rules, entry, guest = GraphTask, GraphBuilder, Grapher
+    rules, record, entry, guest = GraphTask, GraphRecord, GraphBuilder, Grapher
     validate = staticmethod(validate_graphs)
     write_probe = staticmethod(standalone.write_graph)
-    time_heading, rate_heading = "total time", "rows/s"
 
     def stages(self, task: GraphTask) -> dict[str, Slots]:
         return {name: {"submission": False, "dataset": False} for name in ("build", RECHECK)}
@@ -56,7 +60,10 @@ class GraphKind(NeighbourKind[GraphTask]):
 
     def ranking(self, task: GraphTask) -> Rule:
         rule, gate = super().ranking(task), f"recall@{task.k} of {task.scoring.recall_gate:g}"
-        headings = {"queries_per_s": self.rate_heading, "querytime_s": self.time_heading}
+        headings = {
+            "queries_per_s": GraphRecord.rate_heading,
+            "querytime_s": GraphRecord.time_heading,
+        }
         own = {name: (heading, COLUMNS[name][1]) for name, heading in headings.items()}
         summary = f"Ranked by the least time to load, build and make a graph with {gate} or more."
         return replace(rule, summary=summary, own_columns={**rule.own_columns, **own})

@@ -10,8 +10,9 @@ from nearproof.neighbours.kind import NeighbourKind
 from nearproof.neighbours.rules import SearchTask
 from nearproof.neighbours.timing.laps import RECHECK
 from nearproof.paths import TASKS
-from nearproof.runs.export import Exported, ExportOrder, checked, drafted
-from nearproof.runs.kind import Slots
+from nearproof.runs.driving import Slots
+from nearproof.runs.export import checked, drafted
+from nearproof.runs.kind import Exported, ExportOrder
 
 
 class SearchKind(NeighbourKind[SearchTask]):

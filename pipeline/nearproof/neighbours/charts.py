@@ -71,7 +71,7 @@ def speed_chart(
     judged = (
         own
         for entry, own in zip(standings, sure, strict=True)
-        if entry.run.is_judged and (only_claims or not entry.is_self_timed)
+        if entry.run.record.is_judged and (only_claims or not entry.is_self_timed)
     )
     marks = [
         plot.line("front", pareto_front(point for own in judged for point in own)),
@@ -80,7 +80,9 @@ def speed_chart(
     ]
     for place, entry in reversed(list(enumerate(standings))):  # the best is drawn on top
         style = (
-            "curve" + ".claimed" * entry.is_self_timed + ".unfinished" * (not entry.run.is_judged)
+            "curve"
+            + ".claimed" * entry.is_self_timed
+            + ".unfinished" * (not entry.run.record.is_judged)
         )
         own = [plot.line(style, pareto_front(sure[place]))]
         if ends := _interval(entry):

@@ -1,13 +1,19 @@
-"""What a search run adds to run.json."""
+"""What a search run adds to run.json, and what is read from that."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, JsonValue
 
+from nearproof.neighbours.rules import NeighbourTask
+from nearproof.neighbours.scoring.fastest import by_2026_evaluator
 from nearproof.runs.job import Job
+from nearproof.runs.ranking import cell, phrases
 from nearproof.runs.record import ProbeRecord, RunRecord
 from nearproof.spec.document import later_key
+from nearproof.spec.units import format_duration
 
+BY_2026 = "2026 evaluator"
 _DRIFT = 1.07
 """How far the time of a run may lie from that of another run of the same entry, to each side."""
 
@@ -54,6 +60,9 @@ class RecheckRecord(BaseModel, frozen=True):
 
 
 class SearchRecord(RunRecord):
+    time_heading: ClassVar[str] = "querytime"
+    rate_heading: ClassVar[str] = "queries/s"
+
     probes: list[SearchProbe] = []
     score: float | None = None
     tier: str | None = None
@@ -61,8 +70,6 @@ class SearchRecord(RunRecord):
     marginal: bool = False
     single_query_ms: float | None = None
     recheck: RecheckRecord | None = None
-    self_timed: bool = False
-    """The entry wrote its own result files, so the times in them are its claims."""
     impossible_claims: list[str] = []
     """Why some of those times cannot be true. Such a run gets no rank."""
     log_end: list[str] = []
@@ -95,6 +102,98 @@ class SearchRecord(RunRecord):
         self.single_query_ms = earlier.single_query_ms
         for probe in earlier.probes:
             probe.lap_querytimes = probe.median_querytime = probe.querytime_interval = None
+
+    def figures(self) -> dict[str, float | None]:
+        figures = {"score": self.score}
+        if self.scoring_key("edition") == 2026:
+            figures["recall_2026"] = self.counted.recall_2026 if self.counted else None
+        return figures
+
+    def interval(self, task: NeighbourTask) -> tuple[float, float] | None:
+        probe = self.counted
+        if not (probe and probe.querytime_interval and task.scoring.ranks_by_time):
+            return None
+
+        def figure(rate: float) -> float:
+            scored = task.scoring.score(probe.recall or 0, 1000 / rate)
+            return scored.score or 0 if scored else rate
+
+        fastest, slowest = (probe.rate(seconds) for seconds in probe.querytime_interval)
+        return (figure(slowest), figure(fastest)) if fastest and slowest else None
+
+    def contradictions(self, task: NeighbourTask) -> Iterator[str]:
+        """A score may follow the clock, so it is held to its own record and not to the rerun's."""
+        if not task.scoring.scores_first_probe or not self.probes:
+            return
+        score, first = self.score, self.probes[0]
+        if score is None or first.recall is None or first.latency_ms is None:
+            yield "The score, or the recall or latency behind it, is not on record."
+            return
+        scored = task.scoring.score(first.recall, first.latency_ms)
+        if scored and not abs(score - (earned := scored.score or 0)) <= 1e-9:
+            yield f"The score was {score:.4f}, but its recall and latency earn {earned:.4f}."
+
+    def conditions(self) -> dict[str, str]:
+        """A time that a cache may have helped does not compete with the others."""
+        return {"recheck": "on" if self.options.recheck else "off"}
+
+    def doubts(self) -> list[str]:
+        is_skipped = self.recheck and self.recheck.outcome == "skipped"
+        doubts = {
+            "marginal": self.marginal,
+            "busy machine": self.disturbed,
+            "self-timed": self.self_timed,
+            "impossible times": self.impossible_claims,
+            "not rechecked": (is_skipped or not self.options.recheck) and not self.self_timed,
+            "chosen probes": self.options.probes,
+        }
+        return [doubt for doubt, applies in doubts.items() if applies]
+
+    def why_unranked(self) -> str | None:
+        if borrowed := super().why_unranked():
+            return borrowed
+        ranks_by_time = self.self_timed or (self.counted and self.counted.querytime_interval)
+        if self.disturbed and ranks_by_time:
+            return "No rank, because a busy machine slowed it: run it again."
+        claims = " ".join(self.impossible_claims)
+        return f"No rank, for impossible times: {claims}" if claims else None
+
+    def probe_cells(self, probe: SearchProbe, on_page: bool) -> dict[str, str]:
+        cells = {"tie-aware": cell("recall", probe.recall_tie_aware)}
+        if on_page:
+            cells = {"95 % interval": " to ".join(f"{v:.4f}" for v in probe.recall_interval or ())}
+        cells[BY_2026] = cell("recall", probe.recall_2026)
+        rate = {"queries/s": "", self.rate_heading: cell("queries_per_s", probe.queries_per_s)}
+        time = cell("querytime_s", probe.querytime)
+        if not self.self_timed:
+            cells |= {"time": time, "median": cell("querytime_s", probe.median_querytime)}
+            cells |= rate
+            return cells | (
+                {self.rate_heading: "unconfirmed"} if self.is_unconfirmed(probe) else {}
+            )
+        whole = cell("querytime_s", probe.host_querytime)
+        return cells | {"claimed time": time, "whole command": whole} | rate
+
+    def summary(self) -> Iterator[str]:
+        scored = {"score {:.2f}": self.score, "tier {}": self.tier, "region: {}": self.region}
+        built = cell("buildtime_s", self.buildtime) or None
+        times = {"built in {}": built, "{:.3g} ms for a single query": self.single_query_ms}
+        yield phrases({**scored, **times})
+        if self.log_end:
+            yield "The log ends:"
+            yield from (f"| {line}" for line in self.log_end)
+        if self.counted and (interval := self.counted.querytime_interval):
+            low, high = map(format_duration, interval)
+            yield f"For ranking, its time lies between {low} and {high}."
+        if self.recheck and self.recheck.outcome != "skipped" and self.counted:
+            yield f"Rechecked: {self.recheck.reason}"
+        gate = self.scoring_key("recall_gate")
+        if isinstance(gate, int | float) and self.is_judged:
+            # A probe that lost the laps, or took no part in them, only seems to beat the winner.
+            winner_counts = self.counted and (self.counted.recall_2026 or 0) >= gate
+            probes = [p for p in self.probes if not (winner_counts and self.is_unconfirmed(p))]
+            figures = [(p.number, p.recall_2026, p.seconds) for p in probes]
+            yield from by_2026_evaluator(gate, figures)
 
 
 SearchJob = Job[SearchRecord]

@@ -8,10 +8,9 @@ from rich.console import Console
 from nearproof.display.console import new_table, printable, show_notes
 from nearproof.neighbours.judge.faults import Fault
 from nearproof.neighbours.judge.validation import Validation
+from nearproof.neighbours.record import BY_2026
 from nearproof.neighbours.scoring.rule import Verdict
 from nearproof.runs.ranking import cell
-
-BY_2026 = "2026 evaluator"
 
 
 def show_verdict(console: Console, verdict: Verdict) -> None:

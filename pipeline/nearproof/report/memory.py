@@ -4,7 +4,7 @@ import math
 from xml.etree.ElementTree import Element
 
 from nearproof.display.plot import Axis, Plot, even_ticks, tag
-from nearproof.runs.stored import StoredRun
+from nearproof.runs.folder import StoredRun
 from nearproof.spec.units import format_duration, format_size
 
 _MEMORY_COLUMNS = 150

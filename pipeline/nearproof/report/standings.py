@@ -3,14 +3,16 @@
 import hashlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
+from nearproof.display.plot import Chart
 from nearproof.report.terminal import LIMITS
-from nearproof.runs.ranking import Rule, Standing, why_unranked
+from nearproof.runs.folder import StoredRun
+from nearproof.runs.kind import find_kind
+from nearproof.runs.ranking import Rule, Standing
 from nearproof.runs.record import RunRecord
-from nearproof.runs.stored import StoredRun
 from nearproof.spec.task import Task
 from nearproof.spec.units import format_duration, format_size
 
@@ -25,6 +27,9 @@ class Board:
     entries: list[Standing]
     distinction: str = ""
     """What tells it from other boards of the same task and data."""
+
+    def charts(self, entries: Sequence[Standing]) -> Iterable[Chart]:
+        return find_kind(self.task.kind).charts(self.task, entries)
 
     @cached_property
     def title(self) -> str:
@@ -71,7 +76,7 @@ def _grouped(runs: Sequence[StoredRun]) -> dict[_Facts, list[StoredRun]]:
     first_to_fit: dict[_Facts, _Facts] = {}
     for conditions, run in known:
         own = tuple(conditions.items())
-        key = own if run.is_judged else first_to_fit.get(own, own)
+        key = own if run.record.is_judged else first_to_fit.get(own, own)
         groups[key].append(run)
         for names in outlines:
             if conditions.keys() >= set(names):
@@ -103,14 +108,14 @@ def _fact(board: Board, name: str) -> str | None:
 
 
 def _rank(conditions: dict[str, str], runs: list[StoredRun]) -> Board:
-    rule = runs[0].kind.ranking(runs[0].task)
+    rule = find_kind(runs[0].task.kind).ranking(runs[0].task)
     names = Counter(_name(run) for run in runs)
 
     def merit(run: StoredRun) -> tuple[bool, float, float]:
         figures = Standing(run, "", None).figures
         passed = _is_ranked(run)
         if not passed:
-            return passed, run.is_judged, figures[rule.if_failed] or 0
+            return passed, run.record.is_judged, figures[rule.if_failed] or 0
         return passed, figures[rule.by] or 0, figures[rule.then] or 0
 
     def interval(run: StoredRun) -> tuple[float, ...]:
@@ -123,7 +128,7 @@ def _rank(conditions: dict[str, str], runs: list[StoredRun]) -> Board:
     runs = sorted(runs, key=merit, reverse=True)
     entries: list[Standing] = []
     for self_timed in (False, True):
-        ranked = [r for r in runs if _is_ranked(r) and r.kind.is_self_timed(r.record) == self_timed]
+        ranked = [r for r in runs if _is_ranked(r) and r.record.self_timed == self_timed]
         ranked.sort(key=lambda run: interval(run)[::-1], reverse=True)
         ranks = share_ranks([interval(run) for run in ranked])
         places = sorted(zip(ranks, ranked, strict=True), key=lambda at: at[0])
@@ -148,7 +153,7 @@ def share_ranks(intervals: Sequence[tuple[float, ...]]) -> list[int]:
 
 
 def _is_ranked(run: StoredRun) -> bool:
-    return run.record.status == "ok" and not why_unranked(run.record)
+    return run.record.status == "ok" and not run.record.why_unranked()
 
 
 def _name(run: StoredRun) -> str:
@@ -167,7 +172,7 @@ def _conditions(run: StoredRun) -> dict[str, str]:
     if data := record.data:
         shape = f"{data.rows:,} \N{MULTIPLICATION SIGN} {data.dim:,}, {data.queries:,} queries"
         conditions["data"] = f"{'generated demo, ' * data.is_demo}{shape}, {_digest(data.hashes)}"
-    conditions |= run.kind.conditions(record)
+    conditions |= record.conditions()
     if record.stages:
         conditions["limits"] = _limits(record)
     return conditions

@@ -10,7 +10,7 @@ from rich.table import Table
 from nearproof.display.console import new_table, printable, show_notes
 from nearproof.runs.folder import INDEX
 from nearproof.runs.kind import find_kind
-from nearproof.runs.ranking import cell, why_unranked
+from nearproof.runs.ranking import cell
 from nearproof.runs.record import RUN_FILE, RunRecord
 from nearproof.sandbox.outcome import LimitRecord, StageRecord
 from nearproof.spec.units import format_duration, format_size
@@ -30,11 +30,10 @@ LIMITS: dict[str, tuple[str, Callable[[float], str]]] = {
 
 
 def show_run(console: Console, record: RunRecord, out: Path) -> None:
-    kind = find_kind(record.rules["kind"])
     console.print(printable(_heading(record)), style="bold")
     if record.probes:
         console.print("", _probe_table(record))
-    kind.show(console, record)
+    find_kind(record.rules["kind"]).show(console, record)
     if record.stages:
         console.print("", _stage_table(record.stages))
         console.print()
@@ -46,9 +45,9 @@ def show_run(console: Console, record: RunRecord, out: Path) -> None:
     console.print()
     style = "bold green" if passed else "bold red"
     console.print(f"{word}: {printable(record.reason)}", style=style, soft_wrap=True)
-    if passed and (unranked := why_unranked(record)):
+    if passed and (unranked := record.why_unranked()):
         console.print(printable(unranked), style="bold yellow", soft_wrap=True)
-    for line in filter(None, kind.summary(record)):
+    for line in filter(None, record.summary()):
         console.print(printable(line[0].upper() + line[1:]), soft_wrap=True)
     if not record.is_final:
         hint = f"To carry on, repeat the command with --resume --out {shlex.quote(str(out))}"
@@ -97,12 +96,9 @@ def _heading(record: RunRecord) -> str:
 
 def probe_rows(record: RunRecord, on_page: bool) -> list[dict[str, str]]:
     """Each probe's cells by heading, without the columns that are empty for all."""
-    kind = find_kind(record.rules["kind"])
     rows = []
     for probe in record.probes:
-        rows.append(
-            {"recall": cell("recall", probe.recall), **kind.probe_cells(record, probe, on_page)}
-        )
+        rows.append({"recall": cell("recall", probe.recall), **record.probe_cells(probe, on_page)})
         rows[-1].setdefault("queries/s", cell("queries_per_s", probe.queries_per_s))
     return [{name: row[name] for name in row if any(r[name] for r in rows)} for row in rows]
 
@@ -114,7 +110,7 @@ def _probe_table(record: RunRecord) -> Table:
     for name in rows[0]:
         table.add_column(name, justify="right", no_wrap=True)
     table.add_column("", no_wrap=True)
-    is_marginal = "marginal" in find_kind(record.rules["kind"]).doubts(record)
+    is_marginal = "marginal" in record.doubts()
     mark, style = f"< {'marginal ' * is_marginal}winner", "bold green"
     if record.status != "ok":
         mark, style = "< counted", "bold"

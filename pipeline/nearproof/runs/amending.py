@@ -28,8 +28,7 @@ class Amended:
     notes: Sequence[str] = ()
 
 
-def load_amended(request: Request, metric: str, most_probes: int) -> Amended:
-    path = request.submission_path
+def load_amended(path: Path, request: Request, metric: str, most_probes: int) -> Amended:
     added, notes = dict[str, str](), list[str]()
     entry: Submission | Program
     if adapters.is_adapter(path):

@@ -2,37 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from nearproof.errors import InputError
+from nearproof.paths import is_taken
 from nearproof.progress import Progress
-from nearproof.runs.job import Job, Request, execute
-from nearproof.runs.kind import find_kind, load_task
+from nearproof.runs.job import Request, execute
+from nearproof.runs.kind import Exported, ExportOrder, find_kind, load_task
 from nearproof.sandbox.runner import Runner
 
 EXPORTS = Path("exports")
 """The folder of the exports that are given no other."""
-
-
-@dataclass(frozen=True)
-class ExportOrder:
-    request: Request
-    out: Path
-    runner: Runner
-    progress: Progress
-    check: bool
-    """Whether to run and judge what was written."""
-
-
-@dataclass(frozen=True)
-class Exported:
-    path: Path | None
-    """What to hand in. None if making it took a run, and that run failed."""
-    check: Job[Any] | None
-    notes: list[str] = field(default_factory=list)
 
 
 def export(
@@ -67,7 +49,7 @@ def drafted(out: Path) -> Iterator[Path]:
 
 
 def refuse_if_taken(out: Path) -> None:
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+    if is_taken(out):
         raise InputError(f"{out} exists, and is not overwritten: remove it, or give another --out")
     if file := next((above for above in out.parents if above.is_file()), None):
         raise InputError(f"--out {out} cannot be made, because {file} is a file")

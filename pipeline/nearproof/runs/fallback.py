@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from nearproof.paths import TASKS
+from nearproof.runs.kind import submission_path
 from nearproof.runs.request import Request
 from nearproof.sandbox.engines import NoEngine, choose_runner
 from nearproof.sandbox.runner import Runner
@@ -45,7 +46,7 @@ def _foreign_part(request: Request) -> str | None:
         return f"the requirement {request.requirements[0]}"
     if request.index_from:  # no library promises to read a hostile index safely
         return f"the index in {request.index_from}"
-    path = request.submission_path
+    path = submission_path(request)
     found = (path if path.exists() else builtin_baselines().get(str(path), path)).resolve()
     folder = found.parent if found.name == MANIFEST else found
     is_ours = folder in (TASKS.resolve() / name for name in _OURS)

@@ -1,19 +1,19 @@
-"""A run's folder: who holds it, and what an unfinished run leaves in it."""
+"""A run's folder: what lies in it, and who holds it."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from nearproof.data.cache import DRAFT_SUFFIX
 from nearproof.errors import InputError
 from nearproof.locks import try_folder
-from nearproof.runs.record import RUN_FILE, RunRecord
-from nearproof.runs.stored import parse_record
+from nearproof.runs.record import RUN_FILE, ProbeRecord, RunRecord
 from nearproof.sandbox.files import SCRATCH_PREFIX, remove
+from nearproof.spec.task import Task
 
 SUBMITTED = "submitted"
 """Holds the copy of the submission."""
@@ -27,6 +27,37 @@ CHECKPOINT = ".checkpoint"
 _OWN_NAMES = RUN_FILE, "logs", SUBMITTED, INDEX, KEPT, CHECKPOINT
 """A run replaces or removes these, so it starts only where there are none."""
 CPUS = "kind or number of CPUs"
+MAX_FILE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: Path
+    record: RunRecord
+    task: Task
+    """The rules as they were when it ran."""
+
+    @cached_property
+    def is_running(self) -> bool:
+        """A run holds a lock on its folder for as long as it lives."""
+        if self.record.status != "interrupted":
+            return False
+        with suppress(OSError), try_folder(self.folder, shared=True) as is_free:
+            return not is_free
+        return False
+
+    @property
+    def winner(self) -> ProbeRecord | None:
+        return next((p for p in self.record.probes if p.number == self.record.winner), None)
+
+    def read(self, name: str) -> bytes:
+        """A file that the record names. Nothing, unless it is a small one inside the folder."""
+        try:
+            path = (self.folder / name).resolve()
+            inside = path.is_relative_to(self.folder.resolve()) and path.is_file()
+        except (OSError, RuntimeError, ValueError):  # too long a name, a loop of links, a NUL
+            return b""
+        return path.read_bytes() if inside and path.stat().st_size <= MAX_FILE_BYTES else b""
 
 
 def default_folder(task: str) -> Path:
@@ -69,35 +100,6 @@ def release(out: Path, *made: Path) -> None:
 def clear_scratch(out: Path) -> None:
     drafts = (f"*{DRAFT_SUFFIX}", f"results*/*/*/*{DRAFT_SUFFIX}", f"{SCRATCH_PREFIX}*")
     remove(*(path for pattern in drafts for path in out.glob(pattern)))
-
-
-def earlier_run(out: Path) -> RunRecord | None:
-    """The run that a folder holds, if it came as far as taking its submission."""
-    try:
-        record = parse_record((out / RUN_FILE).read_bytes(), out / RUN_FILE)
-    except FileNotFoundError:
-        return None
-    except ValidationError:
-        raise InputError(f"{out / RUN_FILE} is not the record of a run to resume") from None
-    return record if record.submission else None
-
-
-def difference(earlier: RunRecord, now: RunRecord) -> str | None:
-    """What keeps two records from being parts of one run. It is `CPUS` only if nothing else is."""
-
-    def facts(record: RunRecord) -> dict[str, object]:
-        options = record.options.model_dump(exclude={"recheck", "submission_file"})
-        return {
-            "task or tier": record.rules,
-            "data": record.data and record.data.hashes,
-            **build_facts(record),
-            "--flavour, --strict or --probe": options,
-            "--index-from": record.built_by and record.built_by.started,
-        }
-
-    before = facts(earlier)
-    changed = (name for name, fact in facts(now).items() if fact != before[name])
-    return min(changed, key=lambda name: name == CPUS, default=None)
 
 
 def build_facts(record: RunRecord) -> dict[str, object]:

@@ -1,30 +1,26 @@
 """A kind of task: all that the core has to ask of one, and the list of those that exist."""
 
-from __future__ import annotations
-
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
+
+from rich.console import Console
 
 from nearproof.data.catalog import find_name
 from nearproof.data.locate import EXACT
+from nearproof.display.plot import Chart
 from nearproof.errors import InputError
-from nearproof.runs.record import DataRecord, RunRecord
+from nearproof.progress import Progress
+from nearproof.runs.driving import Job, R, Slots
+from nearproof.runs.ranking import Rule, Standing
+from nearproof.runs.record import DataRecord
+from nearproof.runs.request import DEFAULT, Request
+from nearproof.sandbox.runner import Runner
 from nearproof.spec.document import read_mapping, validate
 from nearproof.spec.task import Task, find_task
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from nearproof.display.plot import Chart
-    from nearproof.progress import Progress
-    from nearproof.runs.export import Exported, ExportOrder
-    from nearproof.runs.job import Job
-    from nearproof.runs.ranking import Rule, Standing
-    from nearproof.runs.request import Request
 
 KINDS = {
     "search": "nearproof.kinds.search:SEARCH",
@@ -34,9 +30,6 @@ KINDS = {
 """By the `kind` of task.yaml. They are named and not imported, so only the one in use loads."""
 
 T = TypeVar("T", bound=Task)
-R = TypeVar("R", bound=RunRecord)
-Slots = Mapping[str, bool]
-"""The mounts of a stage, and whether it may write to each."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +47,29 @@ class Submitted:
     compiles: bool = False
 
 
+@dataclass(frozen=True)
+class ExportOrder:
+    request: Request
+    out: Path
+    runner: Runner
+    progress: Progress
+    check: bool
+    """Whether to run and judge what was written."""
+
+
+@dataclass(frozen=True)
+class Exported:
+    path: Path | None
+    """What to hand in. None if making it took a run, and that run failed."""
+    check: Job[Any] | None
+    notes: list[str] = field(default_factory=list)
+
+
 class Kind(ABC, Generic[T, R]):
-    """The abstract methods are enough to run, rank, report and reproduce."""
+    """The abstract methods are enough to run, rank, report and reproduce.
+
+    What only reads a finished run belongs to its `record`.
+    """
 
     rules: type[T]
     record: type[R]
@@ -96,69 +110,16 @@ class Kind(ABC, Generic[T, R]):
         """What `nearproof shell` puts in the scratch folder, to help with calling the entry."""
         return {}
 
-    def is_dataset_name(self, word: str) -> bool:
-        """Whether a value of --dataset, --queries or --truth is a name, and not a path."""
-        return word in (*self.datasets, EXACT) or find_name(word) is not None
-
     # Ranking and showing
 
     @abstractmethod
     def ranking(self, task: T) -> Rule: ...
 
-    def figures(self, record: R) -> Mapping[str, float | None]:
-        """Its own columns of a leaderboard."""
-        return {}
-
-    def interval(self, task: T, record: R) -> tuple[float, float] | None:
-        """Where the figure that ranks may truly lie. Runs whose intervals overlap share a rank."""
-        return None
-
-    def conditions(self, record: R) -> Mapping[str, str]:
-        """What else two runs must have in common to share a leaderboard."""
-        return {}
-
-    def is_self_timed(self, record: R) -> bool:
-        """Whether its times are the entry's own claim. Such runs have ranks of their own."""
-        return False
-
-    def doubts(self, record: R) -> Iterable[str]:
-        """Words that qualify a pass."""
-        return ()
-
-    def why_unranked(self, record: R) -> str | None:
-        """What keeps a run that passed from having a rank."""
-        return None
-
-    def probe_cells(self, record: R, probe: Any, on_page: bool) -> Mapping[str, str]:
-        """A probe's row in the table on the terminal or on the page, by heading."""
-        return {}
-
     def show(self, console: Console, record: R) -> None:
         """Print what belongs between a run's probes and its stages."""
         return None
 
-    def summary(self, record: R) -> Iterable[str]:
-        """The lines below a run's verdict."""
-        return ()
-
     def charts(self, task: T, standings: Sequence[Standing]) -> Iterable[Chart]:
-        return ()
-
-    # Reproducing
-
-    def repeatable(self, record: R) -> Mapping[str, float | None]:
-        """The figures that a rerun has to give again, each by its name in a sentence."""
-        return {f"Probe {probe.number}'s recall": probe.recall for probe in record.probes}
-
-    def contradictions(self, task: T, record: R) -> Iterable[str]:
-        """Where a record disagrees with itself."""
-        return ()
-
-    def recorded_audit(self, record: R, given: Path | None, scratch: Path) -> Path | None:
-        """The --audit for a rerun."""
-        return None
-
-    def caveats(self, before: R, after: R) -> Iterable[str]:
         return ()
 
     # Handing in
@@ -183,3 +144,20 @@ def load_task(name_or_path: str) -> Task:
     document = read_mapping(path)
     rules: type[Task] = find_kind(document.setdefault("kind", "search"), path).rules
     return validate(rules, document, path)
+
+
+def submission_path(request: Request) -> Path:
+    """The user's, or else the one that lies beside the task's file, or else ours."""
+    if request.submission and (str(request.submission) != DEFAULT or request.submission.exists()):
+        return request.submission
+    if (beside := find_task(request.task).parent / "submission").exists():
+        return beside
+    task = load_task(request.task)
+    if ours := find_kind(task.kind).default_submission(task):
+        return ours
+    raise InputError(f"{request.task} has no submission of its own: give --submission")
+
+
+def is_dataset_name(task: Task, word: str) -> bool:
+    """Whether a value of --dataset, --queries or --truth is a name, and not a path."""
+    return word in (*find_kind(task.kind).datasets, EXACT) or find_name(word) is not None

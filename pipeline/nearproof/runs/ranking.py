@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from nearproof.runs.kind import find_kind
-from nearproof.runs.record import ProbeRecord, RunRecord
-from nearproof.runs.stored import StoredRun
+from nearproof.runs.folder import StoredRun
+from nearproof.runs.record import ProbeRecord
 from nearproof.spec.units import format_duration, format_size
 
 Column = tuple[str, Callable[[float], str]]
@@ -33,12 +32,6 @@ def cell(figure: str, value: float | None) -> str:
 def phrases(figures: Mapping[str, object]) -> str:
     """Each figure that is known, filled into the template that is its key."""
     return ", ".join(key.format(value) for key, value in figures.items() if value is not None)
-
-
-def why_unranked(record: RunRecord) -> str | None:
-    """What keeps a run that passed from having a rank."""
-    borrowed = record.built_by and record.built_by.why_unranked
-    return borrowed or find_kind(record.rules["kind"]).why_unranked(record)
 
 
 @dataclass(frozen=True)
@@ -74,7 +67,7 @@ class Standing:
 
     @property
     def is_self_timed(self) -> bool:
-        return self.run.kind.is_self_timed(self.run.record)
+        return self.run.record.self_timed
 
     @property
     def timing(self) -> str:
@@ -88,12 +81,12 @@ class Standing:
     @property
     def reason(self) -> str:
         record = self.run.record
-        return (record.status == "ok" and why_unranked(record)) or record.reason
+        return (record.status == "ok" and record.why_unranked()) or record.reason
 
     @property
     def probe(self) -> ProbeRecord | None:
         """The one that counts or, where none reached the gate, the one that came nearest."""
-        probes = self.run.record.probes if self.run.is_judged else []
+        probes = self.run.record.probes if self.run.record.is_judged else []
         return self.run.winner or max(probes, key=lambda probe: probe.recall or 0, default=None)
 
     @property
@@ -103,12 +96,12 @@ class Standing:
             return "running"
         if record.status != "ok":
             return record.status.replace("_", " ")
-        doubts = [*self.run.kind.doubts(record), *["reused index"] * bool(record.built_by)]
+        doubts = [*record.doubts(), *["reused index"] * bool(record.built_by)]
         return ", ".join(doubts) or "passed"
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        interval = self.run.kind.interval(self.run.task, self.run.record) if self.rank else None
+        interval = self.run.record.interval(self.run.task) if self.rank else None
         return interval if interval and all(map(math.isfinite, interval)) else None
 
     @property
@@ -120,7 +113,7 @@ class Standing:
             "queries_per_s": probe.queries_per_s if probe else None,
             "buildtime_s": record.buildtime,
             "peak_memory_bytes": max((s.peak_memory_bytes for s in record.stages), default=None),
-            **self.run.kind.figures(record),
+            **record.figures(),
         }
         finite = {name: v for name, v in figures.items() if v is not None and math.isfinite(v)}
         return dict.fromkeys([*COLUMNS, *figures]) | finite

@@ -1,10 +1,10 @@
 """run.json: the verdict of a run, its measurements, and what a rerun needs."""
 
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, JsonValue, model_validator
@@ -21,7 +21,7 @@ RUN_FILE = "run.json"
 _RUN_KEYS = {
     **dict.fromkeys(("score", "tier", "region", "single_query_ms", "recheck")),
     **dict.fromkeys(("quality", "reward", "audit", "details")),
-    **dict.fromkeys(("marginal", "self_timed"), False),
+    "marginal": False,
 }
 _PROBE_KEYS = dict.fromkeys(
     ("recall_tie_aware", "recall_interval", "missing", "claimed_querytime", "host_querytime")
@@ -152,7 +152,10 @@ class BuildRecord(BaseModel, frozen=True):
 
 
 class RunRecord(_Extensible):
-    """Filled in as the run goes, and saved at each step, so that a killed run leaves a true one."""
+    """Filled in as the run goes, and saved at each step, so that a killed run leaves a true one.
+
+    A kind's subclass also says how its runs are ranked, shown and compared with a rerun.
+    """
 
     in_every_file = _RUN_KEYS
 
@@ -172,7 +175,9 @@ class RunRecord(_Extensible):
     built_by: BuildRecord | None = None
     index_kept: bool = False
     errand: str | None = None
-    """The command that left this folder, if it was not `run`. Reports pass over it."""
+    """The command whose helper job left this folder. Reports pass over it."""
+    self_timed: bool = False
+    """The entry wrote its own result files, so the times in them are its claims."""
 
     stages: list[StageRecord] = []
     runner: str
@@ -197,9 +202,17 @@ class RunRecord(_Extensible):
         return self.status == "interrupted" and not self.machine_fault
 
     @property
+    def is_judged(self) -> bool:
+        """Whether it ran to the end, so that its figures can be believed."""
+        return self.status in ("ok", "below_gate")
+
+    @property
     def is_final(self) -> bool:
         """Whether the submission has had its verdict. Any other run can be resumed."""
         return self.status != "interrupted" and not self.machine_fault
+
+    def note(self, *notes: str) -> None:
+        self.notes = list(dict.fromkeys([*self.notes, *notes]))
 
     def withdraw_verdict(self) -> None:
         self.winner = None
@@ -213,3 +226,50 @@ class RunRecord(_Extensible):
     def save(self, out: Path) -> None:
         with atomic_write(out / RUN_FILE) as file:
             file.write(self.model_dump_json(indent=2).encode() + b"\n")
+
+    # Ranking and showing
+
+    def figures(self) -> Mapping[str, float | None]:
+        """Its kind's own columns of a leaderboard."""
+        return {}
+
+    def interval(self, task: Any) -> tuple[float, float] | None:
+        """Where the figure that ranks may truly lie. Runs whose intervals overlap share a rank."""
+        return None
+
+    def conditions(self) -> Mapping[str, str]:
+        """What else two runs must have in common to share a leaderboard."""
+        return {}
+
+    def doubts(self) -> Iterable[str]:
+        """Words that qualify a pass."""
+        return ()
+
+    def why_unranked(self) -> str | None:
+        """What keeps a run that passed from having a rank."""
+        return self.built_by.why_unranked if self.built_by else None
+
+    def probe_cells(self, probe: Any, on_page: bool) -> Mapping[str, str]:
+        """A probe's row in the table on the terminal or on the page, by heading."""
+        return {}
+
+    def summary(self) -> Iterable[str]:
+        """The lines below its verdict."""
+        return ()
+
+    # Reproducing
+
+    def repeatable(self) -> Mapping[str, float | None]:
+        """The figures that a rerun has to give again, each by its name in a sentence."""
+        return {f"Probe {probe.number}'s recall": probe.recall for probe in self.probes}
+
+    def contradictions(self, task: Any) -> Iterable[str]:
+        """Where it disagrees with itself."""
+        return ()
+
+    def audit_for_rerun(self, scratch: Path) -> Path | None:
+        """The --audit for a rerun that is given none."""
+        return None
+
+    def caveats(self, rerun: Self) -> Iterable[str]:
+        return ()

@@ -6,12 +6,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from nearproof.errors import InputError
-from nearproof.runs.kind import find_kind, load_task
 from nearproof.runs.record import OptionsRecord
 from nearproof.spec.limits import Overrides
 from nearproof.spec.submission import Params
-from nearproof.spec.task import MAX_PROBES, Flavour, find_task
+from nearproof.spec.task import MAX_PROBES, Flavour
 
 DEFAULT = "default"
 """As a submission, it stands for the task's own."""
@@ -51,18 +49,6 @@ class Request:
     @property
     def is_amended(self) -> bool:
         return bool(self.requirements or self.settings or self.algorithm)
-
-    @property
-    def submission_path(self) -> Path:
-        """The user's, or else the one that lies beside the task's file, or else ours."""
-        if self.submission and (str(self.submission) != DEFAULT or self.submission.exists()):
-            return self.submission
-        if (beside := find_task(self.task).parent / "submission").exists():
-            return beside
-        task = load_task(self.task)
-        if ours := find_kind(task.kind).default_submission(task):
-            return ours
-        raise InputError(f"{self.task} has no submission of its own: give --submission")
 
     @property
     def options(self) -> OptionsRecord:

@@ -2,67 +2,15 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
 
 from pydantic import ValidationError
 
 from nearproof.errors import InputError
-from nearproof.locks import try_folder
-from nearproof.runs.kind import Kind, find_kind
-from nearproof.runs.record import RUN_FILE, ProbeRecord, RunRecord
+from nearproof.runs.folder import INDEX, MAX_FILE_BYTES, StoredRun
+from nearproof.runs.kind import find_kind
+from nearproof.runs.record import RUN_FILE, RunRecord
 from nearproof.spec.document import validate
-from nearproof.spec.task import Task
-
-MAX_FILE_BYTES = 16 << 20
-
-
-@dataclass(frozen=True)
-class StoredRun:
-    folder: Path
-    record: RunRecord
-    task: Task
-    """The rules as they were when it ran."""
-
-    @classmethod
-    def of(cls, folder: Path, record: RunRecord, file: Path = Path(RUN_FILE)) -> Self:
-        return cls(
-            folder, record, validate(find_kind(record.rules["kind"]).rules, record.rules, file)
-        )
-
-    @property
-    def kind(self) -> Kind[Any, Any]:
-        return find_kind(self.task.kind)
-
-    @property
-    def is_judged(self) -> bool:
-        """Whether it ran to the end, so that its figures can be believed."""
-        return self.record.status in ("ok", "below_gate")
-
-    @cached_property
-    def is_running(self) -> bool:
-        """A run holds a lock on its folder for as long as it lives."""
-        if self.record.status != "interrupted":
-            return False
-        with suppress(OSError), try_folder(self.folder, shared=True) as is_free:
-            return not is_free
-        return False
-
-    @property
-    def winner(self) -> ProbeRecord | None:
-        return next((p for p in self.record.probes if p.number == self.record.winner), None)
-
-    def read(self, name: str) -> bytes:
-        """A file that the record names. Nothing, unless it is a small one inside the folder."""
-        try:
-            path = (self.folder / name).resolve()
-            inside = path.is_relative_to(self.folder.resolve()) and path.is_file()
-        except (OSError, RuntimeError, ValueError):  # too long a name, a loop of links, a NUL
-            return b""
-        return path.read_bytes() if inside and path.stat().st_size <= MAX_FILE_BYTES else b""
 
 
 def load_runs(paths: Iterable[Path]) -> list[StoredRun]:
@@ -83,7 +31,7 @@ def load_run(file: Path) -> StoredRun:
     if file.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{file} is over {MAX_FILE_BYTES >> 20} MiB, too large for a {RUN_FILE}")
     try:
-        record = parse_record(file.read_text(encoding="utf-8-sig"), file)
+        record = _parse(file.read_text(encoding="utf-8-sig"), file)
     except UnicodeDecodeError:
         raise InputError(f"{file} is not a {RUN_FILE}: it is not UTF-8 text") from None
     except ValidationError as error:
@@ -92,10 +40,39 @@ def load_run(file: Path) -> StoredRun:
             raise InputError(f"{file} has a newer format: upgrade nearproof") from None
         cause = ": ".join([*map(str, fault["loc"]), fault["msg"]])
         raise InputError(f"{file} is not a {RUN_FILE}: {cause}") from None
-    return StoredRun.of(file.parent, record, file)
+    return with_rules(file.parent, record, file)
 
 
-def parse_record(text: str | bytes, file: Path) -> RunRecord:
+def with_rules(folder: Path, record: RunRecord, file: Path = Path(RUN_FILE)) -> StoredRun:
+    rules = find_kind(record.rules["kind"]).rules
+    return StoredRun(folder, record, validate(rules, record.rules, file))
+
+
+def earlier_run(out: Path) -> RunRecord | None:
+    """The run that a folder holds, if it came as far as taking its submission."""
+    try:
+        record = _parse((out / RUN_FILE).read_bytes(), out / RUN_FILE)
+    except FileNotFoundError:
+        return None
+    except ValidationError:
+        raise InputError(f"{out / RUN_FILE} is not the record of a run to resume") from None
+    return record if record.submission else None
+
+
+def index_builder(given: Path) -> StoredRun:
+    """For --index-from: a run that has its index, or one that searched such a run's."""
+
+    def load(folder: Path) -> StoredRun:
+        if not (folder / RUN_FILE).is_file():
+            raise InputError(f"--index-from: {folder} is not the folder of a run")
+        return load_run(folder / RUN_FILE)
+
+    is_inside = given.name in (RUN_FILE, INDEX) and not (given / RUN_FILE).exists()
+    run = load(given.parent if is_inside else given)
+    return load(Path(run.record.built_by.run)) if run.record.built_by else run
+
+
+def _parse(text: str | bytes, file: Path) -> RunRecord:
     """As the model of its own kind. Raises `ValidationError`."""
     kind = find_kind(RunRecord.model_validate_json(text).rules.get("kind"), f"{file}: rules")
     record: RunRecord = kind.record.model_validate_json(text)

@@ -10,8 +10,8 @@ import numpy as np
 
 from nearproof.errors import InputError
 from nearproof.progress import Progress
-from nearproof.runs.errand import run_errand
 from nearproof.runs.folder import KEPT, SUBMITTED
+from nearproof.runs.helper_job import run_helper_job
 from nearproof.runs.job import Job, Request
 from nearproof.runs.kind import find_kind
 from nearproof.runs.snapshot import is_aside, walk
@@ -59,14 +59,14 @@ def open_shell(
     def on_kept(out: Path) -> None:
         say(f"The files are in {out / KEPT}")
 
-    return run_errand(request, runner, progress, work, "shell", on_kept)
+    return run_helper_job(request, runner, progress, work, "shell", on_kept)
 
 
 def _converse(
     task: Task, job: Job[Any], spec: StageSpec, command: str | None, say: Callable[[str], None]
 ) -> int:
     words, is_ours = ["sh", "-c", command or _INTERACTIVE], isinstance(spec.program, str)
-    job.lift_total_timeout()
+    job.total_time.lift()
     timeout_s = job.request.overrides.timeout_s or _A_WEEK_S
     program = _PROGRAM if is_ours else words
     with job.stage(spec.name, program, timeout_s, spec.mounts, terminal=True) as stage:
@@ -101,7 +101,7 @@ class _Refresher:
         with suppress(OSError, InputError):  # an editor is at work, so the next line tries again
             if (state := self._state()) != self._copied:
                 remove(*(self._job.out / SUBMITTED).iterdir())
-                self._job.copy_submission(self._job.out / SUBMITTED)
+                self._job.submission.copy_to(self._job.out / SUBMITTED)
                 self._copied = state
 
     def _state(self) -> dict[Path, int]:

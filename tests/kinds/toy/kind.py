@@ -17,6 +17,12 @@ class ToyTask(Task):
 class ToyRecord(RunRecord):
     hits: int | None = None
 
+    def figures(self):
+        return {"hits": self.hits}
+
+    def repeatable(self):
+        return {"The number of hits": self.hits}
+
 
 class ToyKind(Kind):
     rules, record = ToyTask, ToyRecord
@@ -38,8 +44,8 @@ class ToyKind(Kind):
     def drive(self, task, job):
         job.set_limits()
         job.record.data = self.load_data(task, job.request, job.progress).record
-        source = self.read_submission(job.submission_path).source
-        job.take_submission(source.name, source, [])
+        source = self.read_submission(job.submission.path).source
+        job.submission.take(source.name, source, [])
         job.prepare([])
         rows = np.load(job.request.dataset)
         mounts = job.mounts("guess", submission=job.out / SUBMITTED)
@@ -52,12 +58,6 @@ class ToyKind(Kind):
     def ranking(self, task):
         columns = {"hits": ("sums guessed", "{:.0f}".format)}
         return Rule("Ranked by sums guessed.", "hits", "hits", ("hits",), own_columns=columns)
-
-    def figures(self, record):
-        return {"hits": record.hits}
-
-    def repeatable(self, record):
-        return {"The number of hits": record.hits}
 
 
 TOY = ToyKind()

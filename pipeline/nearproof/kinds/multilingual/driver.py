@@ -45,10 +45,10 @@ def drive(task: MultilingualTask, job: MultilingualJob) -> None:
     refuse_search_options(task, request)
     if request.audit and not request.audit.is_file():
         raise InputError(f"--audit {request.audit} is not a file")
-    if (job.out / FITTED).exists() and not job.is_resumed:
+    if (job.out / FITTED).exists() and not job.earlier:
         raise InputError(f"{job.out} already holds a run's {FITTED}: give another --out")
     job.set_limits()
-    run = _Run(task, job, submission_folder(job.submission_path))
+    run = _Run(task, job, submission_folder(job.submission.path))
     try:
         run.run()
     except Failure as failure:
@@ -146,7 +146,7 @@ class _Run:
         secrets = [self.data.path, self.data.path / "heldout"]
         self.name = self.source.resolve().name if job.request.submission else "nearproof"
         caps = job.limits.storage_bytes, MAX_VENDORED_FILES
-        sha256 = job.take_submission(self.name, self.source, secrets, *caps)
+        sha256 = job.submission.take(self.name, self.source, secrets, *caps)
         job.record.probes = []  # a resumed run keeps its fit, and verifies it again
         if job.request.audit:
             self.audit.hear_organiser(job.request.audit, sha256)

@@ -59,12 +59,12 @@ class Fitter:
     def fit_once(self, pools: Sequence[Pool], folder: str) -> list[Answers]:
         """The run's first stage, unless the run is resumed and has finished it."""
         job, shape = self._job, (-1, self._k)
-        kept = job.kept_build(_Kept, folder)
+        kept = job.build.find(_Kept, folder)
         if kept is None:
-            tried = self.fit("fit", pools, job.new_folder(folder))
+            tried = self.fit("fit", pools, job.build.new_folder(folder))
             job.record.buildtime = job.record.stages[-1].wall_s
             flat = [(one.params, list(map(_flat, one.rankings)), one.time_s) for one in tried]
-            job.keep_build(_Kept.model_validate({"candidates": flat}), job.out / folder)
+            job.build.keep(_Kept.model_validate({"candidates": flat}), job.out / folder)
             return tried
         return [
             Answers(params, [Ranking(*(np.reshape(a, shape) for a in r)) for r in pairs], time_s)

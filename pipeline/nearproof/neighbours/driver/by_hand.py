@@ -46,7 +46,10 @@ _GRAPH_CALL = """stage.graph(probe)  # index.graph, or else index.search on bloc
 
 
 def shell_files(task: NeighbourTask, job: SearchJob, paths: Mapping[str, str]) -> dict[str, bytes]:
-    request, (entry, _) = job.request, job.load_entry(task.metric, task.scoring.max_probes)
+    request, (entry, _) = (
+        job.request,
+        job.submission.load_entry(task.metric, task.scoring.max_probes),
+    )
     assert isinstance(entry, Submission)
     task = task.with_tier(request.tier)
     data = task.load(request.dataset, request.queries, request.truth, progress=job.progress)

@@ -9,10 +9,10 @@ from nearproof.data.vectors import Array
 from nearproof.errors import InvalidOutput
 from nearproof.neighbours.calls import chosen_probes
 from nearproof.neighbours.driver.inputs import take_inputs
-from nearproof.neighbours.driver.verdict import make_judge
 from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.timing import laps
+from nearproof.neighbours.timing.verdict import make_judge
 from nearproof.runs.folder import SUBMITTED
 from nearproof.sandbox.outcome import Failure
 from nearproof.spec.submission import Params, Submission

@@ -101,7 +101,7 @@ class LiveGraph:
         )
         self.probes = calls.build().probes
         self._build = Timing(self._stopwatch.seconds, 0, False)
-        stage.begin("graph step", job.time_left(job.limits.search_timeout_s))
+        stage.begin("graph step", job.total_time.cut(job.limits.search_timeout_s))
         if opened.warning:
             job.note(opened.warning[:400])
 

@@ -13,7 +13,6 @@ from nearproof.data.vectors import Array
 from nearproof.neighbours.calls import PROGRAM, BuiltProbes, Calls
 from nearproof.neighbours.driver import exchange
 from nearproof.neighbours.driver.class_entry import ClassEntry
-from nearproof.neighbours.driver.verdict import too_busy
 from nearproof.neighbours.judge.answers import checked_ids, numbering_hint
 from nearproof.neighbours.judge.probes import measure
 from nearproof.neighbours.judge.reference import Reference
@@ -21,6 +20,7 @@ from nearproof.neighbours.judge.validation import validate_files
 from nearproof.neighbours.record import SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask, SearchTask
 from nearproof.neighbours.timing.laps import RECHECK, Attempt
+from nearproof.neighbours.timing.verdict import too_busy
 from nearproof.runs.folder import CHECKPOINT, INDEX, SUBMITTED
 from nearproof.runs.results import ids_from_0
 from nearproof.sandbox.files import cached_share, evict, remove, reset_page_cache
@@ -44,12 +44,12 @@ class Indexer(ClassEntry):
     ) -> None:
         super().__init__(task, job, submission, source)
         self.warm_up = task.workload.warm_up(self.data, job.request.seed)
-        built = self._built_probes = job.kept_build(BuiltProbes)
+        built = self._built_probes = job.build.find(BuiltProbes)
         self.is_saved = built is not None
         self._charged_s = 0.0
-        lender = job.record.built_by
+        built_by = job.record.built_by
         # `tune` builds without asking for probes, and so records only the empty one.
-        is_in_doubt = lender and built and (lender.changes or built.probes in ([], [{}]))
+        is_in_doubt = built_by and built and (built_by.changes or built.probes in ([], [{}]))
         self._may_have_new_probes = bool(is_in_doubt and not submission.probes)
         if built and not self._may_have_new_probes:
             self._choose_probes(built)
@@ -59,17 +59,17 @@ class Indexer(ClassEntry):
         """The index in a fresh stage or, if it cannot be saved, in the one that built it."""
         job = self.job
         if not self.is_saved:
-            folder = job.new_folder(INDEX)
+            folder = job.build.new_folder(INDEX)
             with self._stage("build", "build", job.limits.build_timeout_s) as index:
                 built = self._build(index)
                 if not index.saves:
                     job.note(f"It built and searched in one stage, for lack of {_SAVING}.")
-                    index.stage.begin("search", job.time_left(job.limits.search_timeout_s))
+                    index.stage.begin("search", job.total_time.cut(job.limits.search_timeout_s))
                     yield index
                     return
                 job.progress("Saving the index", 0, None)
                 index.calls.save(index.stage.paths["index"])
-            job.keep_build(built, folder)
+            job.build.keep(built, folder)
             self.is_saved = True
         with self._stage("search", "search", job.limits.search_timeout_s) as index:
             job.progress("Loading the index", 0, None)
@@ -97,7 +97,11 @@ class Indexer(ClassEntry):
     @contextmanager
     def _stage(self, name: str, role: str, timeout_s: float) -> Iterator["LiveIndex"]:
         job, base = self.job, self.data.base.path
-        sources = {"submission": job.out / SUBMITTED, "dataset": base, "index": job.index_folder}
+        sources = {
+            "submission": job.out / SUBMITTED,
+            "dataset": base,
+            "index": job.build.index_folder,
+        }
         mounts = job.mounts(role, **sources)
         reply_bytes = (64 << 20) + 16 * len(self.data.queries) * self.task.k
         # Cached pages cost a stage nothing, so it gets them only where it may have all memory.
@@ -175,7 +179,7 @@ class LiveIndex:
     def attempt(self, number: int, params: Params, *, writes: bool) -> Attempt:
         job, judge, is_cold, self._is_cold = self._job, self._indexer.judge, self._is_cold, False
         answer = self.search(self.data.batch(), params, is_cold)
-        job.check_inputs()
+        job.watch.check()
         seconds = answer.timing.seconds
         if writes:
             times = {"buildtime_s": job.record.buildtime or 0, "querytime_s": seconds}

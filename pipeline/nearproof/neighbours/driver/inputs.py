@@ -42,7 +42,7 @@ def take_inputs(
     job.limits_for(task.share_of_official(1))  # refuses bad options before anything is fetched
     wanted = task.dataset(request.dataset)
     # A resumed run may have its verdict, or leftovers still to be cleared.
-    if not job.is_resumed:
+    if not job.earlier:
         require_room_to_fetch(task, job, wanted)
 
     located: list[Found] = []
@@ -51,7 +51,7 @@ def take_inputs(
         located.append(found)
         base = found.base
         job.set_limits(task.share_of_official(base.rows))
-        if not job.is_resumed:
+        if not job.earlier:
             row_bytes = base.dim * min(base.dtype.itemsize, 4)  # wider types become float32
             row_bytes = 8 * base.nonzeros // base.rows if base.nonzeros else row_bytes
             require_room(task, job, base.rows, row_bytes, found.queries.rows)
@@ -65,7 +65,7 @@ def take_inputs(
     results = ResultFiles(job.out, task.scoring, request.flavour, *names, job.record.started)
     job.require_free(results.file(1).parent)
     files, answers, queries = secrets_of(located[0], dataset)
-    job.take_submission(
+    job.submission.take(
         name, source, files, is_ignored=is_ignored, answers=answers, queries=queries
     )
     # Again, because a plain copy of the vectors may have taken the room.
@@ -98,4 +98,4 @@ def evict_inputs(job: SearchJob, vectors: Path) -> None:
     """Pages that the host or an earlier stage has cached would cost the next stage nothing."""
     if job.limits.memory_is_rule:
         evict(vectors.resolve())
-        evict_folder(job.index_folder)
+        evict_folder(job.build.index_folder)

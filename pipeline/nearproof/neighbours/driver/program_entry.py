@@ -14,7 +14,6 @@ from nearproof.errors import InputError
 from nearproof.neighbours.driver import official, tira
 from nearproof.neighbours.driver.claims import Witnessed, check_claims, sum_up_claims
 from nearproof.neighbours.driver.inputs import evict_inputs, take_inputs
-from nearproof.neighbours.driver.verdict import conclude_on_commands, make_judge
 from nearproof.neighbours.driver.written import SUFFIXES, Counter, new_results_folder, tidy
 from nearproof.neighbours.judge.validation import (
     Validate,
@@ -23,6 +22,7 @@ from nearproof.neighbours.judge.validation import (
 )
 from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
+from nearproof.neighbours.timing.verdict import conclude_on_commands, make_judge
 from nearproof.runs.dockerignore import dockerignored
 from nearproof.runs.folder import INDEX, SUBMITTED
 from nearproof.sandbox.files import SCRATCH_PREFIX, regular_files, unlock, work_folder
@@ -128,16 +128,16 @@ class _ProgramRun:
         if program.tira:
             folder = {"dataset": Mount(self.vectors.parent)}
             return self._search(["sh", "-c", program.tira], both_s, folder)
-        if not job.kept_build(_BuildMark):
-            index = {"index": Mount(job.new_folder(INDEX), writable=True)}
+        if not job.build.find(_BuildMark):
+            index = {"index": Mount(job.build.new_folder(INDEX), writable=True)}
             if program.command:
                 return self._search(self._filled(program.command), both_s, dataset | index)
             words = self._filled(program.build_command)
             self._stage("build", words, limits.build_timeout_s, dataset | index)
             job.record.buildtime = job.record.stages[-1].wall_s
-            job.keep_build(_BuildMark(), job.out / INDEX)
+            job.build.keep(_BuildMark(), job.out / INDEX)
         seen = {
-            "index": Mount(job.index_folder),
+            "index": Mount(job.build.index_folder),
             **(dataset if self.task.dataset_in_search else {}),
         }
         self._search(self._filled(program.search_command), timeout_s, seen)

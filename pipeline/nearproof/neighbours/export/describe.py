@@ -13,10 +13,11 @@ from nearproof.neighbours.rules import NeighbourTask
 from nearproof.paths import cache_folder
 from nearproof.progress import Progress
 from nearproof.runs.amending import load_amended
-from nearproof.runs.errand import run_errand
 from nearproof.runs.export import EXPORTS
 from nearproof.runs.folder import SUBMITTED
+from nearproof.runs.helper_job import run_helper_job
 from nearproof.runs.job import Request
+from nearproof.runs.kind import submission_path
 from nearproof.runs.snapshot import snapshot
 from nearproof.runs.withheld import Withheld
 from nearproof.sandbox.guest.channel import Message
@@ -36,13 +37,13 @@ class Described(BaseModel, frozen=True):
 
 
 def describe(request: Request, runner: Runner, progress: Progress) -> Described:
-    return run_errand(request, runner, progress, _describe)
+    return run_helper_job(request, runner, progress, _describe)
 
 
 def copy_code(
     task: NeighbourTask, request: Request, target: Path, progress: Progress
 ) -> tuple[Submission, Withheld]:
-    amended = load_amended(request, task.metric, task.scoring.max_probes)
+    amended = load_amended(submission_path(request), request, task.metric, task.scoring.max_probes)
     if not isinstance(amended.entry, Submission):
         raise InputError(
             f"{amended.source} has its own Dockerfile, and this needs a Python class as `entry`"

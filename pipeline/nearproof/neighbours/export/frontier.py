@@ -17,7 +17,7 @@ from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.tuning.driver import run_tuning
 from nearproof.paths import PACKAGE
 from nearproof.progress import Progress
-from nearproof.runs.errand import SubmissionError
+from nearproof.runs.helper_job import SubmissionError
 from nearproof.runs.job import Request
 from nearproof.sandbox.runner import Runner
 from nearproof.spec.limits import Overrides, resolve_limits

@@ -8,7 +8,7 @@ from nearproof.neighbours.driver.tira import INPUT, OUTPUT
 from nearproof.neighbours.export.describe import describe
 from nearproof.neighbours.export.repository import ENTRY_FOLDER, docker_run, write_files
 from nearproof.neighbours.rules import NeighbourTask
-from nearproof.runs.export import ExportOrder
+from nearproof.runs.kind import ExportOrder
 
 LINE = (
     f"python -m nearproof.tools.tira_entry {ENTRY_FOLDER} --input $inputDataset/*.h5 "

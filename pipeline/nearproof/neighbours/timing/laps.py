@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Protocol
 
-from nearproof.neighbours.driver.verdict import conclude, decide, too_busy
 from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.scoring.rule import Verdict
 from nearproof.neighbours.timing.stopwatch import is_much
+from nearproof.neighbours.timing.verdict import conclude, decide, too_busy
 from nearproof.sandbox.session import Stage
 from nearproof.spec.submission import Params
 from nearproof.spec.units import format_duration
@@ -70,7 +70,7 @@ class Race:
         contenders = self._contenders()
         best_s = {probe.number: probe.seconds for probe in contenders}
         if self._job.request.recheck:
-            self._job.lift_total_timeout()  # the rest is ours, not part of the challenge
+            self._job.total_time.lift()  # the rest is ours, not part of the challenge
         started = time.monotonic()
         for _ in range(HEATS if len(contenders) > 1 and self._job.request.recheck else 0):
             self._job.progress("Choosing the fastest probe", 0, None)
@@ -175,7 +175,7 @@ class Race:
         conclude(self._task, self._job, [winner])
 
     def _keep(self, attempt: Attempt) -> Attempt:
-        self._job.check_inputs()
+        self._job.watch.check()
         kept = {probe.number: probe for probe in [*self._record.probes, attempt.probe]}
         self._record.probes = [kept[number] for number in sorted(kept)]
         self._job.save()

@@ -20,8 +20,9 @@ from nearproof.neighbours.tuning.goal import Goal, Trial
 from nearproof.neighbours.tuning.margin import CONFIDENCE, assured_recall
 from nearproof.neighbours.tuning.space import axes_of
 from nearproof.progress import Progress
-from nearproof.runs.errand import run_errand
+from nearproof.runs.helper_job import run_helper_job
 from nearproof.runs.job import Request
+from nearproof.runs.kind import submission_path
 from nearproof.sandbox.outcome import Failure
 from nearproof.sandbox.runner import Runner
 from nearproof.spec.submission import MANIFEST, Params, load_submission
@@ -45,7 +46,7 @@ def run_tuning(
     private_queries: int = 10_000,
     on_kept: Callable[[Path], None] = lambda _: None,
 ) -> Tuned:
-    submission, source = load_submission(request.submission_path)
+    submission, source = load_submission(submission_path(request))
     if not submission.parameters:
         raise InputError(
             f"{request.submission} declares nothing to tune. In a {MANIFEST}, name the "
@@ -57,7 +58,7 @@ def run_tuning(
     def work(task: NeighbourTask, job: SearchJob) -> Tuned:
         return _tune(make_entry(task, job, submission, source), private_queries)
 
-    return run_errand(
+    return run_helper_job(
         request, runner, progress, work, "tune", on_kept, lambda tuned: not tuned.passes
     )
 

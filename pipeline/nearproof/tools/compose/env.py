@@ -12,7 +12,7 @@ from nearproof.errors import InputError
 from nearproof.paths import cache_folder
 from nearproof.progress import Progress
 from nearproof.runs.job import Request
-from nearproof.runs.kind import find_kind, load_task
+from nearproof.runs.kind import find_kind, load_task, submission_path
 from nearproof.sandbox.engines.compose import CANNOT_COMPILE
 from nearproof.sandbox.engines.connection import connect
 from nearproof.sandbox.engines.traits import read_traits
@@ -64,7 +64,7 @@ def input_settings(request: Request, progress: Progress) -> Settings:
 
 def _prepare(task: Task, request: Request, progress: Progress) -> Settings:
     kind, found = find_kind(task.kind), Settings()
-    submitted = kind.read_submission(request.submission_path)
+    submitted = kind.read_submission(submission_path(request))
     if submitted.compiles:
         raise InputError(CANNOT_COMPILE)
     data = kind.load_data(task, request, progress)

@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from nearproof.runs.kind import Slots, find_kind, load_task
+from nearproof.runs.driving import Slots
+from nearproof.runs.kind import find_kind, load_task
 from nearproof.spec.task import Task, builtin_tasks
 
 SHARED = Path("runs/.compose")

@@ -11,8 +11,8 @@ from nearproof.data.cache import cache_name, cache_path
 from nearproof.errors import MachineError, NearproofError
 from nearproof.locks import exclusive
 from nearproof.progress import Progress
-from nearproof.runs.folder import earlier_run
 from nearproof.runs.job import Request, execute
+from nearproof.runs.stored import earlier_run
 from nearproof.sandbox.engines import choose_runner
 
 

@@ -13,7 +13,7 @@ from nearproof.data.sisap_file import write_matrices
 from nearproof.data.vectors import Array, VectorFile
 from nearproof.neighbours.kind import kind_of
 from nearproof.neighbours.record import SearchJob, SearchRecord
-from nearproof.runs.errand import run_errand
+from nearproof.runs.helper_job import run_helper_job
 from nearproof.runs.job import Request
 from nearproof.spec.limits import Overrides
 from nearproof.tools.plan.outlook import Planned, Projection
@@ -81,4 +81,4 @@ def _trial(run: Planned, rows: int) -> SearchRecord:
     make_once(path, write, run.progress)
     limits = Overrides(cpus=request.overrides.cpus)
     trial = Request(request.task, dataset=str(path), overrides=limits, recheck=False)
-    return run_errand(trial, run.runner, run.progress, drive)
+    return run_helper_job(trial, run.runner, run.progress, drive)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nearproof.errors import InputError
+from nearproof.runs.folder import StoredRun
 from nearproof.runs.kind import load_task
-from nearproof.runs.stored import StoredRun
 from nearproof.spec.task import Task, builtin_tasks
 
 _ROUNDING = 1e-9
@@ -20,7 +20,7 @@ class Comparison:
     @property
     def gaps(self) -> list[tuple[float, str]]:
         """How far each figure that both runs have has moved, with that in words."""
-        old, new = (run.kind.repeatable(run.record) for run in (self.before, self.after))
+        old, new = (run.record.repeatable() for run in (self.before, self.after))
         return [
             (abs(now - was), f"{what} was {was:.4f}, and is {now:.4f}.")
             if was is not None
@@ -35,11 +35,11 @@ class Comparison:
         old, new, found = self.before.record, self.after.record, []
         if old.status != new.status:
             found.append(f"The status was {old.status}, and is {new.status}. {new.reason}")
-        elif self.before.is_judged:
+        elif old.is_judged:
             was, now = ([probe.number for probe in record.probes] for record in (old, new))
             if was != now:
                 found.append(f"The probes were {was}, and are {now}.")
-            found += self.before.kind.contradictions(self.before.task, old)
+            found += old.contradictions(self.before.task)
         # Written so that a recorded NaN is a difference too.
         return found + [words for gap, words in self.gaps if not gap <= self.tolerance + _ROUNDING]
 
@@ -70,7 +70,7 @@ class Comparison:
         if now and was != now:
             state = "has changed since" if was else "was not hashed by the release that made"
             yield f"The submission imports nearproof, whose own code {state} the original run."
-        yield from self.before.kind.caveats(old, new)
+        yield from old.caveats(new)
         if len({(run.machine.cpu, run.machine.cpus, run.runner) for run in (old, new)}) > 1:
             yield "The machine or the runner is another, so the time ratios say little."
 

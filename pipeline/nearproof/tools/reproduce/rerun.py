@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 
 from nearproof.errors import InputError, MachineError
 from nearproof.progress import Progress
-from nearproof.runs.folder import SUBMITTED
+from nearproof.runs.folder import SUBMITTED, StoredRun
 from nearproof.runs.job import Request, execute
+from nearproof.runs.kind import find_kind, is_dataset_name
 from nearproof.runs.record import DataRecord, SubmissionRecord
 from nearproof.runs.snapshot import MAX_BYTES, MAX_VENDORED_FILES, snapshot
-from nearproof.runs.stored import StoredRun
 from nearproof.sandbox.runner import Runner
 from nearproof.spec.document import as_yaml_reads_it
 from nearproof.spec.limits import Overrides
@@ -56,7 +56,7 @@ def rerun(
         _check_data(run, request, record.data, progress)
         rules = Path(scratch, "task.yaml")
         rules.write_text(run.task.model_dump_json(by_alias=True), encoding="utf-8")
-        audit = run.kind.recorded_audit(record, audit, Path(scratch))
+        audit = audit or record.audit_for_rerun(Path(scratch))
         request = replace(request, task=str(rules), submission=submission, audit=audit)
         with as_yaml_reads_it():
             job = execute(request, runner, progress)
@@ -71,7 +71,7 @@ def _sources(run: StoredRun, data: DataRecord, moved: Sources) -> Iterator[str |
     """A relative path counts from the run's folder, so that a run can travel with its data."""
     for option in ("dataset", "queries", "truth"):
         source = None if moved.get("dataset") else data.source.get(option)
-        if source and not run.kind.is_dataset_name(source):
+        if source and not is_dataset_name(run.task, source):
             source = str(run.folder / source)
         yield moved.get(option) or source
 
@@ -96,7 +96,7 @@ def _checked_copy(run: StoredRun, submission: SubmissionRecord, parent: Path) ->
 def _check_data(run: StoredRun, request: Request, data: DataRecord, progress: Progress) -> None:
     dataset = request.dataset or ""
     try:
-        found = run.kind.load_data(run.task, request, progress).record
+        found = find_kind(run.task.kind).load_data(run.task, request, progress).record
     except InputError as error:
         raise InputError(f"{error} If its data has moved, give --dataset.") from None
     differing = sorted({part for part, _ in found.hashes.items() ^ data.hashes.items()})

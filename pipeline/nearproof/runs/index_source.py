@@ -1,4 +1,4 @@
-"""An index that outlives its run, and a later run that searches it."""
+"""The run whose index a later one searches, with --index-from."""
 
 import shlex
 from collections.abc import Iterator
@@ -12,22 +12,11 @@ from pydantic import BaseModel, ValidationError
 from nearproof.data.cache import cache_name, stamp
 from nearproof.errors import InputError
 from nearproof.locks import try_folder
-from nearproof.runs.folder import CHECKPOINT, INDEX, build_facts
-from nearproof.runs.record import RUN_FILE, BuildRecord, RunRecord
-from nearproof.runs.stored import StoredRun, load_run
+from nearproof.runs.folder import CHECKPOINT, INDEX, StoredRun, build_facts
+from nearproof.runs.record import BuildRecord, RunRecord
 from nearproof.sandbox.files import regular_files
 
-LONG_BUILD_S = 10
 M = TypeVar("M", bound=BaseModel)
-
-
-def is_worth_keeping(record: RunRecord) -> bool:
-    """Whether a saved index stays unasked, because a search failed after a long build."""
-    return record.is_final and record.status != "ok" and had_long_build(record)
-
-
-def had_long_build(record: RunRecord) -> bool:
-    return record.stages[0].wall_s >= LONG_BUILD_S
 
 
 def files_stamp(folder: Path) -> str:
@@ -37,14 +26,14 @@ def files_stamp(folder: Path) -> str:
 
 
 @dataclass(frozen=True)
-class Lender:
+class IndexSource:
     run: StoredRun
 
     @property
     def folder(self) -> Path:
         return self.run.folder
 
-    def lend_to(self, record: RunRecord) -> BuildRecord:
+    def describe_for(self, record: RunRecord) -> BuildRecord:
         """Raises `InputError` unless the index is one of that run's base vectors."""
         own = self.run.record
         assert own.data and own.submission and record.data and record.submission
@@ -69,7 +58,7 @@ class Lender:
         )
 
     def hand_over(self, state: type[M], record: RunRecord, out: Path) -> M:
-        """Gives a run the build's measurements and logs, and returns what `keep_build` got."""
+        """Gives a run the build's measurements and logs, and returns what `KeptBuild.keep` got."""
         try:
             kept = state.model_validate_json(self.run.read(CHECKPOINT), extra="forbid")
         except ValidationError:
@@ -85,15 +74,7 @@ class Lender:
 
 
 @contextmanager
-def lending(given: Path | None) -> Iterator[Lender | None]:
-    """`given` is a run that has its index, or one that searched such a run's."""
-    if given is None:
-        yield None
-        return
-    is_inside = given.name in (RUN_FILE, INDEX) and not (given / RUN_FILE).exists()
-    run = _load(given.parent if is_inside else given)
-    if run.record.built_by:
-        run = _load(Path(run.record.built_by.run))
+def open_index_source(run: StoredRun) -> Iterator[IndexSource]:
     # While this is held, the run cannot be resumed, which would end by removing the index.
     with try_folder(run.folder, shared=True) as is_ours:
         if not is_ours:
@@ -105,10 +86,4 @@ def lending(given: Path | None) -> Iterator[Lender | None]:
                 f"--index-from: {run.folder} holds no index. A run keeps one with --keep-index, "
                 "if its submission has `save` and `load`"
             )
-        yield Lender(run)
-
-
-def _load(folder: Path) -> StoredRun:
-    if not (folder / RUN_FILE).is_file():
-        raise InputError(f"--index-from: {folder} is not the folder of a run")
-    return load_run(folder / RUN_FILE)
+        yield IndexSource(run)

@@ -8,10 +8,10 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from nearproof.errors import InputError, MachineError, NearproofError
+from nearproof.paths import is_taken
 from nearproof.progress import Progress
-from nearproof.runs.folder import CHECKPOINT, KEPT, claim
+from nearproof.runs.folder import KEPT, claim
 from nearproof.runs.job import Job, Request, execute
-from nearproof.runs.kept_index import had_long_build
 from nearproof.sandbox.runner import Runner
 
 _LOG_LINES = 12
@@ -24,7 +24,7 @@ class SubmissionError(NearproofError):
     exit_status = 1
 
 
-def run_errand(
+def run_helper_job(
     request: Request,
     runner: Runner,
     progress: Progress,
@@ -35,10 +35,10 @@ def run_errand(
 ) -> T:
     """Its folder is hidden in the current one, so that an index lies on the disk of a run's.
 
-    An errand with a `name` leaves that folder if it has an index or files to keep.
+    One with a `name` leaves that folder if it has an index or files to keep.
     """
     results: list[T] = []
-    if name and request.out and request.out.exists() and not _is_empty_folder(request.out):
+    if name and request.out and is_taken(request.out):
         raise InputError(f"{request.out} is not empty: give another --out")
 
     def drive(task: Any, job: Job[Any]) -> None:
@@ -50,7 +50,7 @@ def run_errand(
         record = job.record
         log = "".join((job.out / stage.log).read_text(errors="replace") for stage in record.stages)
         is_in_vain = all(map(has_failed, results))
-        needs_index = is_in_vain and (job.out / CHECKPOINT).exists() and had_long_build(record)
+        needs_index = is_in_vain and job.build.took_long
         if name and (record.index_kept or needs_index or (job.out / KEPT).exists()):
             with claim(request.out, f"{record.task}-{name}", resume=False) as out:
                 for path in job.out.iterdir():
@@ -62,7 +62,3 @@ def run_errand(
         raise KeyboardInterrupt
     message = "\n".join([record.reason, *log.splitlines()[-_LOG_LINES:]])
     raise (MachineError if record.machine_fault else SubmissionError)(message)
-
-
-def _is_empty_folder(path: Path) -> bool:
-    return path.is_dir() and not any(path.iterdir())
