@@ -5,10 +5,10 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
-from nearproof.neighbours.driver.verdict import conclude_on_commands
 
 from nearproof.neighbours.record import SearchProbe, SearchRecord
 from nearproof.neighbours.timing import laps, stopwatch
+from nearproof.neighbours.timing.verdict import conclude_on_commands
 from nearproof.report.standings import share_ranks
 from nearproof.runs.kind import load_task
 from nearproof.sandbox.outcome import Failure

@@ -11,7 +11,7 @@ import numpy as np
 
 from nearproof.index import _native
 from nearproof.index.arrays import DTYPES, Vectors, aligned_zeros, is_readable, spot_checks
-from nearproof.index.vector_file import VectorFile
+from nearproof.index.vector_file import OriginalsFile
 from nearproof.index.workers import blocks_of
 
 
@@ -91,9 +91,9 @@ class MappedVectors:
         return mapped if all(map(mapped._file_has_row, spot_checks(len(rows)).tolist())) else None
 
     @cached_property
-    def file(self) -> VectorFile:
+    def file(self) -> OriginalsFile:
         """As it is when this is first asked for."""
-        return VectorFile.describing(self.rows, self._path, self._offset_bytes, self._file)
+        return OriginalsFile.describing(self.rows, self._path, self._offset_bytes, self._file)
 
     def attach(self, engine: _native.Engine) -> None:
         engine.use_file(self._file, self._offset_bytes, self.rows.strides[0], self.rows.dtype.name)

@@ -32,7 +32,7 @@ from nearproof.index.plans import STORED_KEYS, Ladder, Plan, Remoteness, Rung
 from nearproof.index.projection import Projection
 from nearproof.index.routing import Routing
 from nearproof.index.soundness import require, require_sound
-from nearproof.index.vector_file import VectorFile, fingerprint_of
+from nearproof.index.vector_file import OriginalsFile, fingerprint_of
 
 FILE_NAME = "index.nearproof"
 FORMAT_VERSION = 3
@@ -68,7 +68,7 @@ class _Link:
     """To originals that were left in their file."""
 
     fingerprint: int
-    file: VectorFile | None
+    file: OriginalsFile | None
 
 
 def save(folder: Path, purpose: Purpose, built: Built) -> None:
@@ -107,7 +107,7 @@ def from_bytes(saved: bytes, place: dict[str, Any] | None) -> Built:
     """A pickle of format 2 holds the `place` of its originals beside its saved index."""
     _, built, link = _read(io.BytesIO(saved), "The pickled index")
     if link and place:
-        file = VectorFile(place["path"], place["offset"], place["strides"], place["dtype"])
+        file = OriginalsFile(place["path"], place["offset"], place["strides"], place["dtype"])
         link = replace(link, file=file)
     return _with_originals(built, link, None)
 
@@ -259,7 +259,7 @@ def _link(fingerprint: int | None, file: dict[str, Any] | None) -> _Link | None:
     if file is None:
         return _Link(fingerprint, None)
     require(isinstance(file["path"], str) and np.dtype(file["dtype"]) in DTYPES, "it names no file")
-    return _Link(fingerprint, VectorFile(**file))
+    return _Link(fingerprint, OriginalsFile(**file))
 
 
 def _with_originals(built: Built, link: _Link | None, given: Vectors | None) -> Built:

@@ -17,7 +17,7 @@ _MOST_BYTES_CHECKED = 256 << 20
 
 
 @dataclass(frozen=True)
-class VectorFile:
+class OriginalsFile:
     path: str
     offset: int
     strides: tuple[int, ...]

@@ -18,7 +18,7 @@ from nearproof.sandbox.outcome import Failure
 from nearproof.spec.submission import Params, Submission
 
 
-class Live(laps.Live, Protocol):
+class LiveEntry(laps.Live, Protocol):
     def trial(self, params: Params, queries: Array) -> tuple[Array, float]:
         """For tuning: the ids that it finds for the queries of these numbers, and ms a query."""
 
@@ -41,11 +41,11 @@ class ClassEntry(ABC):
         job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
 
     @abstractmethod
-    def built(self) -> AbstractContextManager[Live]:
+    def built(self) -> AbstractContextManager[LiveEntry]:
         """The stage in which all probes run."""
 
     @abstractmethod
-    def restarted(self, name: str) -> AbstractContextManager[Live]:
+    def restarted(self, name: str) -> AbstractContextManager[LiveEntry]:
         """A stage for a lap, which has nothing from a stage that was asked for an answer."""
 
     @abstractmethod

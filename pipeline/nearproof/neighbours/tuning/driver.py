@@ -10,7 +10,7 @@ import numpy as np
 
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError, InvalidOutput
-from nearproof.neighbours.driver.class_entry import ClassEntry, Live
+from nearproof.neighbours.driver.class_entry import ClassEntry, LiveEntry
 from nearproof.neighbours.judge.recall import columns_in
 from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.rules import NeighbourTask
@@ -68,7 +68,7 @@ def _tune(entry: ClassEntry, private_queries: int) -> Tuned:
     if len(data.queries) < 2:
         raise InputError("there is one query, and tuning needs two halves of many")
 
-    def measure(live: Live, what: str, half: Array, params: Params) -> Trial:
+    def measure(live: LiveEntry, what: str, half: Array, params: Params) -> Trial:
         job.progress(what, 0, None)
         setting = f"With {json.dumps(params)}"
         try:

@@ -49,7 +49,7 @@ class Planned:
 
 
 @dataclass(frozen=True)
-class Projection:
+class Estimate:
     trial: str
     """What it rests on, in words."""
     reaches_gate: bool
@@ -103,7 +103,7 @@ def parse_count(text: str) -> int:
     return count
 
 
-def plan(run: Planned, project: Callable[[Planned], Projection]) -> Outlook:
+def plan(run: Planned, project: Callable[[Planned], Estimate]) -> Outlook:
     limits, host, found = run.limits, run.runner.host(), project(run)
     results_bytes = found.probes * run.queries * run.task.k * _BYTES_PER_RESULT
     needs = (

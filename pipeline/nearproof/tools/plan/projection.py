@@ -12,7 +12,7 @@ from nearproof.index.kernels import choose_kernel
 from nearproof.index.layout import OriginalsWish, Purpose
 from nearproof.index.workers import start_workers
 from nearproof.sandbox.files import evict
-from nearproof.tools.plan.outlook import Planned, Projection
+from nearproof.tools.plan.outlook import Estimate, Planned
 
 TRIAL_ROWS = 1_000_000
 _FEWEST_TRIAL_ROWS = 1000 * SHRINK
@@ -24,7 +24,7 @@ _MOST_EXACT_SEARCHES = 2
 """Or as much as so many exact searches, since a probe that would cost more becomes one."""
 
 
-def by_model(run: Planned) -> Projection:
+def by_model(run: Planned) -> Estimate:
     task, dataset, rows, queries, limits = run.task, run.sample, run.rows, run.queries, run.limits
     base, trial_rows = dataset.base, run.trial_rows(_FEWEST_TRIAL_ROWS, TRIAL_ROWS)
     memory = ours.index_memory_bytes(limits.memory_bytes, limits.storage_bytes, base.dim, task.k)
@@ -51,7 +51,7 @@ def by_model(run: Planned) -> Projection:
     probe_s = found.query_s * queries
     wide_s = min(_WIDE_PROBES_COST * probe_s, _MOST_EXACT_SEARCHES * found.exact_query_s * queries)
     search_s = index_s + task.scoring.max_probes * _CLOSE_PROBE_COST * probe_s + wide_s
-    return Projection(
+    return Estimate(
         trial=f"{trial_rows:,} rows of {dataset.label}",
         reaches_gate=found.trial_recall >= purpose.recall,
         probes=task.scoring.max_probes,

@@ -16,14 +16,14 @@ from nearproof.neighbours.record import SearchJob, SearchRecord
 from nearproof.runs.helper_job import run_helper_job
 from nearproof.runs.job import Request
 from nearproof.spec.limits import Overrides
-from nearproof.tools.plan.outlook import Planned, Projection
+from nearproof.tools.plan.outlook import Estimate, Planned
 
 TRIAL_ROWS = 200_000
 _SHRINK, _FEWEST_ROWS = 4, 4_000
 _STEEPEST = 1.5
 
 
-def by_trials(run: Planned) -> Projection:
+def by_trials(run: Planned) -> Estimate:
     task, rows, large = run.task, run.rows, run.trial_rows(_FEWEST_ROWS, TRIAL_ROWS)
     sizes = large // _SHRINK, large
     trials = [_trial(run, size) for size in sizes]
@@ -50,7 +50,7 @@ def by_trials(run: Planned) -> Projection:
         ]
 
     at_gate_s = share * by_power(lambda trial: own_s(trial)[0], *growth)
-    return Projection(
+    return Estimate(
         trial=f"runs on {sizes[0]:,} and {large:,} rows of {run.sample.label}",
         reaches_gate=trials[1].status == "ok",
         probes=len(trials[1].probes),
