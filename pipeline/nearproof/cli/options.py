@@ -15,7 +15,6 @@ from nearproof.sandbox.engines import RUNNERS
 if TYPE_CHECKING:
     from nearproof.runs.job import Request
     from nearproof.sandbox.runner import Runner
-    from nearproof.spec.limits import Overrides
 
 F = TypeVar("F", bound=Callable[..., Any])
 PATH, FOLDER = click.Path(path_type=Path), click.Path(file_okay=False, path_type=Path)
@@ -87,14 +86,6 @@ def offer_index(run: Path) -> None:
     click.echo(f"To search this index again, with edited code or other probes:\n  {command}")
 
 
-def overrides(
-    memory: str | None, cpus: float | None, timeout: str | None, rehearse: bool
-) -> "Overrides":
-    from nearproof.spec.limits import Overrides
-
-    return Overrides.parse(cpus, memory, timeout, rehearse)
-
-
 def named_runner(name: str | None, requests: Iterable["Request"]) -> "Runner":
     from nearproof.runs.fallback import runner_for
 
@@ -107,8 +98,9 @@ def request_of(
     memory: str | None, cpus: float | None, timeout: str | None, rehearse: bool, **fields: Any
 ) -> "Request":
     from nearproof.runs.job import Request
+    from nearproof.spec.limits import Overrides
 
-    return Request(overrides=overrides(memory, cpus, timeout, rehearse), **fields)
+    return Request(overrides=Overrides.parse(cpus, memory, timeout, rehearse), **fields)
 
 
 def start(runner: str | None, **given: Any) -> tuple["Request", "Runner"]:

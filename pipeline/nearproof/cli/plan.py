@@ -27,7 +27,6 @@ def plan(task: str, rows: str | None, query_count: str, as_json: bool, **given: 
     """
     from nearproof.display.console import make_console, show_progress
     from nearproof.neighbours.rules import load_neighbour_task
-    from nearproof.runs.job import Request
     from nearproof.sandbox.engines.local import LocalRunner
     from nearproof.tools.plan import outlook as planning
     from nearproof.tools.plan.output import outlook_json, show_outlook
@@ -39,8 +38,7 @@ def plan(task: str, rows: str | None, query_count: str, as_json: bool, **given: 
     if not planned:
         raise click.UsageError(f"{rules.name} has no official size: give --rows.")
     count = planning.parse_count(query_count)
-    overrides = options.overrides(given["memory"], given["cpus"], None, given["rehearse"])
-    request = Request(task, overrides=overrides)
+    request = options.request_of(given["memory"], given["cpus"], None, given["rehearse"], task=task)
     is_modelled = rules.has_queries and not rules.workload.entry_of
     runner = LocalRunner() if is_modelled else options.named_runner(given["runner"], [request])
     with show_progress() as progress:

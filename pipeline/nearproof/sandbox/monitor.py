@@ -90,10 +90,6 @@ class Monitor(threading.Thread):
                 self._answered.wait(0.1)
         return self.clock.totals()
 
-    def restart_clock(self, timeout_s: float) -> None:
-        self.end_clock()
-        self.clock.restart(timeout_s)
-
     def end_clock(self) -> None:
         """A limit that was passed stays missed, also where the machine is to blame."""
         if self.clock.overran:

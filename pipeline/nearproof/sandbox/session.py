@@ -132,14 +132,12 @@ class Stage:
             raise self._diagnose(None)
         return monitor.exit_code if monitor.exit_code >= 0 else 128 - monitor.exit_code
 
-    def restart_clock(self, timeout_s: float) -> None:
-        """Begin a new time limit, for a stage that has two phases."""
-        self._monitor.restart_clock(timeout_s)
-
-    def begin(self, phase: str, timeout_s: float) -> None:
-        """The same, where what goes wrong from now on should bear another name than the stage."""
-        self.restart_clock(timeout_s)
-        self._monitor.clock.subject = f"The {phase}"
+    def restart_clock(self, timeout_s: float, phase: str | None = None) -> None:
+        """Begin a new time limit. What goes wrong from now on bears the name of `phase`."""
+        self._monitor.end_clock()
+        self._monitor.clock.restart(timeout_s)
+        if phase:
+            self._monitor.clock.subject = f"The {phase}"
 
     def credit_clock(self, seconds: float) -> None:
         """Add to the present time limit, for work that was our choice and not the entry's."""

@@ -101,7 +101,7 @@ class LiveGraph:
         )
         self.probes = calls.build().probes
         self._build = Timing(self._stopwatch.seconds, 0, False)
-        stage.begin("graph step", job.total_time.cut(job.limits.search_timeout_s))
+        stage.restart_clock(job.total_time.cut(job.limits.search_timeout_s), "graph step")
         if opened.warning:
             job.note(opened.warning[:400])
 

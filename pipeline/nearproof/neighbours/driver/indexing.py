@@ -64,7 +64,9 @@ class Indexer(ClassEntry):
                 built = self._build(index)
                 if not index.saves:
                     job.note(f"It built and searched in one stage, for lack of {_SAVING}.")
-                    index.stage.begin("search", job.total_time.cut(job.limits.search_timeout_s))
+                    index.stage.restart_clock(
+                        job.total_time.cut(job.limits.search_timeout_s), "search"
+                    )
                     yield index
                     return
                 job.progress("Saving the index", 0, None)
