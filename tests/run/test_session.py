@@ -15,5 +15,5 @@ def test_a_stage_outlives_a_call_that_times_out(runner, tmp_path):
     with open_stage(runner, spec, tmp_path, silent, lambda _: None) as stage:
         with pytest.raises(TimeoutError):
             stage.receive(timeout_s=0.01)
-        stage.send(Message("race", {"shape": (1, 1), "params": {}}), timeout_s=30)
+        stage.send(Message("race", {"layout": {}, "size": 4, "params": {}}), timeout_s=30)
         assert stage.receive(timeout_s=30).kind == "ready"
