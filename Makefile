@@ -1,4 +1,4 @@
-# Every target sets up what it needs in .venv. docs/install.md describes them.
+# Every target sets up what it needs in .venv. See docs/install.md and docs/architecture.md.
 
 PYTHON ?= python3
 COMPOSE ?= docker compose

@@ -1,4 +1,4 @@
-# Generated from tasks/*/task.yaml by `make compose-file`. docs/compose.md explains it.
+# Generated from tasks/*/task.yaml by `make compose-file`. docs/machines.md explains it.
 
 x-confined: &confined
   image: ${NEARPROOF_IMAGE:-nearproof}

@@ -1,4 +1,8 @@
-"""A second opinion on the peers' speed, from an outside script. docs/benchmarks.md has its form."""
+"""A second opinion on the peers' speed, from an outside script. The faster figure counts.
+
+It is run as `SCRIPT DATASET --cache DIR --k K --recall R... --only PEER... --threads N`, and prints
+lines like `{"peer": "faiss", "k": 1, "qps": {"0.95": 12345}}`.
+"""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-# Reruns the submissions that a pull request changes. docs/reproducing.md explains it.
+# Reruns the submissions that a pull request changes. docs/judging.md explains it.
 name: reproduce
 
 # Never pull_request_target: a stranger's code runs here, so it gets no secret and no write access.

@@ -1,4 +1,4 @@
-"""nearproof's search engine, an IVF index of 4-bit codes. docs/index.md explains how it works."""
+"""nearproof's search engine, an IVF index of 4-bit codes. docs/index-design.md explains it."""
 
 from nearproof.index._native import clock_hz
 from nearproof.index.efforts import RecallWarning

@@ -1,4 +1,14 @@
-"""The fastest way that we know to run faiss on these tasks. docs/baselines.md has the reasons."""
+"""The fastest way that we know to run faiss on these tasks.
+
+These choices were made on 300,000 synthetic CLIP-like vectors, a stand-in for LAION:
+
+- It scans only the leading PCA components, because scan time grows with the code's length.
+- It encodes no residuals. Under L2 they need a table for each list, and add almost no recall.
+- A large coarse quantizer is itself a fast-scan IVF. A flat one would dominate the build, and
+  HNSW was slower.
+- It reranks on twice the scanned components in SQ8, which is faster than on the originals. Where
+  memory is short, more components in SQ4 beat fewer at 6 bits.
+"""
 
 from typing import Any
 
