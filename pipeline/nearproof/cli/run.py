@@ -26,7 +26,7 @@ from nearproof.errors import INTERRUPTED
 @option("--resume", "", "Carry on with the unfinished run in --out.")
 @options.keep_index
 @options.index_from
-@option("--recheck/--no-recheck", "", "Check the winning probe for cached answers.", default=True)
+@option("--recheck/--no-recheck", "", "Time the winner again, in new containers.", default=True)
 @option("--matrix", "PATH", "In place of TASK: a YAML file of submissions and tasks.", PATH)
 @option("--cluster", "ADDRESS", "Send the matrix's jobs to this Dask scheduler.")
 def run(more: tuple[Path, ...], matrix: Path | None, cluster: str | None, **given: Any) -> None:
