@@ -49,6 +49,7 @@ def project(tmp_path_factory):
     data = folder / 'Ann\'s "$HOME" é #1'
     data.mkdir()
     vectors = np.random.default_rng(0).random((220, 8), np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)  # then both metrics agree
     np.save(data / "base.npy", vectors[20:])
     np.save(data / "queries.npy", vectors[:20])
     (data / "entry.py").write_text(ENTRY)
@@ -95,7 +96,7 @@ def test_task_3_searches_as_the_user_and_without_the_dataset(project):
 def test_each_lap_has_a_container_that_keeps_nothing_of_the_last(project):
     folder, record = only_run(project, "laion-task1")
     logs = [(folder / stage["log"]).read_text() for stage in record["stages"][2:]]
-    assert len(logs) >= 4
+    assert len(logs) >= 4, record["reason"]
     assert set(logs) == {f"user {OWNER} sees control dataset index scratch submission\n"}
 
 
