@@ -16,8 +16,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nearproof.index import Index, knn_graph
 from nearproof.index.arrays import Vectors
+from nearproof.index.config import Metric
 from nearproof.index.graph import Graph
-from nearproof.index.projection import Metric
 
 _METRICS: dict[str, Metric] = {"euclidean": "l2", "l2": "l2", "cosine": "cosine"}
 

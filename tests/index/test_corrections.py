@@ -32,7 +32,7 @@ def test_corrections_take_away_much_of_the_error_also_for_added_rows(dim, tmp_pa
         return np.array([missed, each[ids < 5000].std(), each[ids >= 5000].std()])
 
     corrected = errors()
-    loaded._ready()[0].codes.tails[:] = 0
+    loaded._ready().built.codes.tails[:] = 0
     assert (corrected < 0.6 * errors()).all()
 
 

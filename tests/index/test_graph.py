@@ -5,9 +5,9 @@ import pytest
 
 from nearproof.errors import InputError
 from nearproof.index import building, knn_graph, supported_kernels
+from nearproof.index.config import IndexConfig
 from nearproof.index.graph import GraphMaker
 from nearproof.index.kernels import choose_kernel
-from nearproof.index.layout import Purpose
 from nearproof.index.workers import start_workers
 from nearproof.progress import silent
 from tests.index.reference import (
@@ -124,7 +124,7 @@ def test_the_sample_s_truth_comes_from_the_codes_only_where_they_are_fine_enough
     rows, exact, searches = make(np.random.default_rng(3)).astype(np.float32), GraphMaker._exact, []
     monkeypatch.setattr(GraphMaker, "_exact", lambda *given: searches.append(1) or exact(*given))
     with start_workers(choose_kernel(), 2, silent) as workers:
-        maker = GraphMaker(rows, Purpose(rows.shape[1], "l2", K, 0.8, None, True, 0), workers)
+        maker = GraphMaker(rows, IndexConfig(rows.shape[1], "l2", K, 0.8, None, True, 0), workers)
         np.testing.assert_array_equal(maker._truth[0], exact(maker, maker._checked, workers)[0])
     assert (not searches) == are_codes_enough
 

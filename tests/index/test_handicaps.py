@@ -43,7 +43,7 @@ def test_a_handicap_is_no_part_of_an_estimated_distance(case, monkeypatch):
     base, queries = case[:2]
     monkeypatch.setattr(handicaps, "FEWEST_ROWS", 0)
     index = built(base, k=K, recall=GOAL, originals=False)
-    assert index._ready()[0].codes.routing.handicaps.any()
+    assert index._ready().built.codes.routing.handicaps.any()
     distances, ids = index.search(queries, K, index.effort_for(0.7))
     true = np.linalg.norm(base[ids] - queries[:, None], axis=2)
     assert np.abs(distances / true - 1).mean() < 0.03
@@ -59,6 +59,6 @@ def test_handicaps_are_stored_and_do_not_hide_a_later_row(case):
 
 
 def test_rows_that_are_hidden_for_tuning_do_not_widen_their_lists(case):
-    lists = case[2]._ready()[0].codes.lists.copy()
+    lists = case[2]._ready().built.codes.lists.copy()
     whole, half = lists.squared_spreads(), lists.hiding(np.arange(15_000)).squared_spreads()
     assert np.median(half / whole) == pytest.approx(1, abs=0.05)

@@ -160,4 +160,7 @@ def test_the_truth_to_tune_on_is_found_where_the_codes_leave_much_out(tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(building, "choose_layout", lambda *_: layout)
         index = built(base, k=10, recall=0.8)
-    assert recall(base, queries, near_exact_neighbours(index._ready()[1], queries, 10, 0.02)) > 0.97
+    assert (
+        recall(base, queries, near_exact_neighbours(index._ready().runner, queries, 10, 0.02))
+        > 0.97
+    )

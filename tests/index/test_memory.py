@@ -3,7 +3,8 @@ import pytest
 
 from nearproof import Index
 from nearproof.errors import InputError
-from nearproof.index.layout import DataSummary, Layout, Purpose, choose_layout
+from nearproof.index.config import IndexConfig
+from nearproof.index.layout import DataSummary, Layout, choose_layout
 from tests.index.reference import built, clustered, recall
 
 MIB = 1 << 20
@@ -97,24 +98,24 @@ def test_100_000_queries_need_no_more_working_memory_than_10_000(in_new_process,
 
 
 def test_a_build_leaves_room_for_the_page_tables_of_a_large_file():
-    rows, purpose = 100_000_000, Purpose(768, "ip", 30, 0.8, 1 << 30, "auto", 0)
+    rows, config = 100_000_000, IndexConfig(768, "ip", 30, 0.8, 1 << 30, "auto", 0)
     layout = Layout(rows, 208, 192, 1, "file", 1536)
     page_tables = rows * 1536 // 4096 * 8
-    assert layout.build_bytes(purpose, 1) > layout.index_bytes + page_tables
+    assert layout.build_bytes(config, 1) > layout.index_bytes + page_tables
 
 
 @pytest.mark.parametrize(("rows", "plain_dot"), [(200_000, False), (200_000, True), (10**7, False)])
 def test_the_layout_follows_the_rows_and_the_metric(rows, plain_dot):
     def layout(recall):
         data = DataSummary(rows, 1536, True, 1 / np.arange(10.0, 778.0), plain_dot=plain_dot)
-        return choose_layout(Purpose(768, "ip", 30, recall, None, "auto", 0), data, 1 << 40)
+        return choose_layout(IndexConfig(768, "ip", 30, recall, None, "auto", 0), data, 1 << 40)
 
     low, high = layout(0.4), layout(0.8)
-    assert (high.assignments, high.fineness) == ((1, 2) if plain_dot else (2, 1))
+    assert (high.assignments, high.list_factor) == ((1, 2) if plain_dot else (2, 1))
     assert plain_dot or (low.head_dim > 0.7 * high.head_dim) == (rows > 10**6)
 
 
 def test_finer_lists_are_given_up_before_the_head_is():
     data = DataSummary(250_000, 512, True, np.ones(128), plain_dot=True)
-    layout = choose_layout(Purpose(128, "ip", 30, 0.8, 67_000_000, "auto", 0), data, 1 << 40)
-    assert (layout.head_dim, layout.fineness) == (128, 1)
+    layout = choose_layout(IndexConfig(128, "ip", 30, 0.8, 67_000_000, "auto", 0), data, 1 << 40)
+    assert (layout.head_dim, layout.list_factor) == (128, 1)

@@ -8,7 +8,7 @@ import pytest
 
 from nearproof import Index
 from nearproof.index import RecallWarning
-from nearproof.index.searcher import PlanRunner
+from nearproof.index.runner import PlanRunner
 from tests.index.reference import assert_same, built, exact_ids, recall, topics, unit
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -26,7 +26,7 @@ def test_the_ranked_lists_are_the_nearest_of_many(count):
 
 def test_a_file_that_lists_a_group_twice_is_refused(tmp_path):
     index = built(np.random.default_rng(0).random((900, 8)))
-    index._ready()[0].codes.routing.levels[0].ids[0, :2] = 0
+    index._ready().built.codes.routing.levels[0].ids[0, :2] = 0
     index.save(tmp_path)
     with pytest.raises(InputError, match="a centroid twice"):
         Index.load(tmp_path)

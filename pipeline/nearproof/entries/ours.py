@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from nearproof.index import Index, RecallWarning
 from nearproof.index.arrays import Floats, Vectors
+from nearproof.index.config import IndexConfig, OriginalsOption
 from nearproof.index.graph import Graph, GraphMaker
 from nearproof.index.kernels import choose_kernel
-from nearproof.index.layout import OriginalsWish, Purpose
 from nearproof.index.workers import Workers, start_workers
 from nearproof.neighbours.guest.context import Context
 
@@ -47,7 +47,7 @@ class _Entry:
         self,
         dim: int,
         context: Context,
-        originals: OriginalsWish = True,
+        originals: OriginalsOption = True,
         kernel: str | None = None,
     ) -> None:
         self.recall, self.kernel = aim(context.recall_gate), kernel
@@ -159,28 +159,29 @@ class GraphEntry:
         self.context, self.kernel = context, choose_kernel(kernel)
         memory = index_memory_bytes(context.memory_bytes, context.memory_bytes, dim, context.k)
         recall = aim(context.recall_gate)
-        self.purpose = Purpose(dim, context.metric, context.k, recall, memory, True, context.seed)
-        self.purpose.check()
+        self.config = IndexConfig.checked(
+            dim, context.metric, context.k, recall, memory, True, context.seed
+        )
 
     def add(self, xb: Vectors) -> None:
         self.rows = xb
         with self._workers() as workers:
-            self.maker = GraphMaker(xb, self.purpose, workers)
+            self.maker = GraphMaker(xb, self.config, workers)
 
     def probes(self) -> list[dict[str, float]]:
         """Each is the recall that a sample of the rows has to reach. All rows may have less."""
         shifts = sorted(self._SHIFTS[: self.context.max_probes])
-        recalls = (1 - (1 - self.purpose.recall) * math.exp(-shift) for shift in shifts)
+        recalls = (1 - (1 - self.config.recall) * math.exp(-shift) for shift in shifts)
         return [{"recall": round(max(recall, 0.01), 4)} for recall in recalls]
 
     def graph(self, k: int, recall: float | None = None) -> Graph:
         """Its distances may be estimates."""
         with self._workers() as workers:
             maker = self.maker
-            if k != self.purpose.k:
-                maker = GraphMaker(self.rows, replace(self.purpose, k=k), workers)
+            if k != self.config.k:
+                maker = GraphMaker(self.rows, replace(self.config, k=k), workers)
             if recall is None:
-                return maker.graph(self.purpose.recall, workers)
+                return maker.graph(self.config.recall, workers)
             return maker.graph(recall, workers, exact_distances=False, standard_errors=0)
 
     def _workers(self) -> AbstractContextManager[Workers]:

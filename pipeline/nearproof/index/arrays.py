@@ -12,11 +12,17 @@ Bytes = NDArray[np.uint8]
 Ids = NDArray[np.uint32]
 Vectors = NDArray[Any]
 """Shape (rows, dim), of any real type, perhaps a memory map larger than RAM."""
+RowNumbers = range | NDArray[np.int64]
 
 DTYPES = tuple(np.dtype(name) for name in ("uint8", "int8", "float16", "float32", "float64"))
 """What the engine reads, narrowest first."""
 
 _CACHE_LINE = 64
+
+
+def squared_norms(rows: Floats) -> Floats:
+    norms: Floats = np.einsum("ij,ij->i", rows, rows)
+    return norms
 
 
 def is_wide(dtype: np.dtype[Any]) -> bool:

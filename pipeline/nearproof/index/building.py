@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.index import tuning
-from nearproof.index.arrays import Floats, Vectors
+from nearproof.index.arrays import Floats, Vectors, squared_norms
 from nearproof.index.built import Built
 from nearproof.index.codes import Codes
+from nearproof.index.config import IndexConfig
 from nearproof.index.copies import NO_COPIES, Copies, draw_distinct, find_copies
-from nearproof.index.layout import DataSummary, Layout, Purpose, choose_layout
+from nearproof.index.inputs import require_finite
+from nearproof.index.layout import DataSummary, Layout, choose_layout
 from nearproof.index.lists import Lists
 from nearproof.index.originals import CopiedVectors, MappedVectors, Originals, narrowest_dtype
 from nearproof.index.projection import (
@@ -20,8 +22,6 @@ from nearproof.index.projection import (
     code_axes,
     favouring_strong,
     principal_axes,
-    require_finite,
-    squared_norms,
     unseen_weight,
 )
 from nearproof.index.routing import Routing, train_routing
@@ -29,28 +29,26 @@ from nearproof.index.workers import Workers
 
 _STUDIED_VALUES = 12_000_000
 
-RowNumbers = NDArray[np.int64]
 
-
-def build(rows: Vectors, purpose: Purpose, workers: Workers) -> Built:
-    rng = np.random.default_rng([purpose.seed, 0])
-    few = workers.within(purpose.working_bytes)  # what the layout will leave is not known yet
-    copies = find_copies(rows, _sample(rows, purpose, NO_COPIES, rng), few)
-    layout, projection = study(rows, len(rows), purpose, workers, copies)
-    return build_as(rows, layout, projection, purpose, workers, copies)
+def build(rows: Vectors, config: IndexConfig, workers: Workers) -> Built:
+    rng = np.random.default_rng([config.seed, 0])
+    few = workers.within(config.working_bytes)  # what the layout will leave is not known yet
+    copies = find_copies(rows, _sample(rows, config, NO_COPIES, rng), few)
+    layout, projection = study(rows, len(rows), config, workers, copies)
+    return build_as(rows, layout, projection, config, workers, copies)
 
 
 def build_as(
     rows: Vectors,
     layout: Layout,
     projection: Projection,
-    purpose: Purpose,
+    config: IndexConfig,
     workers: Workers,
     copies: Copies = NO_COPIES,
 ) -> Built:
-    rng = np.random.default_rng([purpose.seed, 1])
-    workers = workers.within(layout.thread_bytes(purpose))
-    held_out_count = tuning.held_out_count(len(rows) - len(copies.ids), purpose.k)
+    rng = np.random.default_rng([config.seed, 1])
+    workers = workers.within(layout.thread_bytes(config))
+    held_out_count = tuning.held_out_count(len(rows) - len(copies.ids), config.k)
     drawn = draw_distinct(len(rows), layout.sample_rows + held_out_count, copies, rng)
     held_out, sample = np.sort(drawn[:held_out_count]), np.sort(drawn[held_out_count:])
     routing = _train(rows, sample, projection, layout, workers, rng)
@@ -59,22 +57,24 @@ def build_as(
     no_lists = Lists.with_room(np.zeros(layout.lists, np.int64), layout.head_dim)
     no_tails = np.empty((0, layout.tail_bytes), np.uint8)
     empty = Codes(
-        purpose.dim, 0, layout.assignments, projection, routing, no_lists, no_tails, copies
+        config.dim, 0, layout.assignments, projection, routing, no_lists, no_tails, copies
     )
     codes, outliers = empty.with_rows(rows, workers)
     outliers = outliers[: most_outliers(len(rows))]
     codes = codes.with_misfits(outliers)
 
-    originals: Originals | None = MappedVectors.behind(rows) if layout.keeping == "file" else None
-    if layout.keeping == "copy":
+    originals: Originals | None = (
+        MappedVectors.behind(rows) if layout.originals_place == "file" else None
+    )
+    if layout.originals_place == "copy":
         originals = CopiedVectors.of(rows)
     # An outlier makes a hard query, and one that says nothing about the others.
     held_out = held_out[~np.isin(held_out, outliers)]
     if len(held_out):
-        codes, ladder = tuning.fitted_to_rows(rows, held_out, codes, originals, purpose, workers)
+        codes, curve = tuning.fitted_to_rows(rows, held_out, codes, originals, config, workers)
     else:
-        ladder = tuning.exhaustive_ladder(purpose.k, layout.tail_bytes > 0)
-    return Built(codes, originals, ladder, len(rows), len(rows), ladder.remoteness)
+        curve = tuning.exhaustive_curve(config.k, layout.tail_bytes > 0)
+    return Built(codes, originals, curve, len(rows), len(rows), curve.remoteness)
 
 
 def most_outliers(rows: int) -> int:
@@ -83,23 +83,27 @@ def most_outliers(rows: int) -> int:
 
 
 def study(
-    rows: Vectors, planned_rows: int, purpose: Purpose, workers: Workers, copies: Copies = NO_COPIES
+    rows: Vectors,
+    planned_rows: int,
+    config: IndexConfig,
+    workers: Workers,
+    copies: Copies = NO_COPIES,
 ) -> tuple[Layout, Projection]:
     """The layout and the axes for `planned_rows` vectors like these."""
-    rng = np.random.default_rng([purpose.seed, 0])
+    rng = np.random.default_rng([config.seed, 0])
     is_mapped = MappedVectors.behind(rows) is not None
     workers.progress("Studying a sample", 0, None)
-    space, sample = centre_sample(_sample(rows, purpose, copies, rng), purpose.metric)
+    space, sample = centre_sample(_sample(rows, config, copies, rng), config.metric)
     variances, axes = principal_axes(sample, space.mean if space.plain_dot else None)
 
     # Finding the narrowest type could mean reading a whole file.
     dtype = rows.dtype if is_mapped and rows.nbytes > 1 << 30 else narrowest_dtype(rows)
-    row_bytes = purpose.dim * dtype.itemsize
+    row_bytes = config.dim * dtype.itemsize
     data = DataSummary(
         planned_rows, row_bytes, is_mapped, variances, len(copies.ids), space.plain_dot
     )
     host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    layout = choose_layout(purpose, data, host_bytes)
+    layout = choose_layout(config, data, host_bytes)
     weight = unseen_weight(sample, axes[: layout.head_dim])
     if space.plain_dot:
         axes = favouring_strong(axes, variances, layout.head_dim)
@@ -109,16 +113,16 @@ def study(
     )
 
 
-def _sample(rows: Vectors, purpose: Purpose, copies: Copies, rng: np.random.Generator) -> Floats:
-    values = min(_STUDIED_VALUES, (purpose.memory_bytes or 1 << 40) // 64)
-    count = min(max(values // purpose.dim, 256), 30_000)
+def _sample(rows: Vectors, config: IndexConfig, copies: Copies, rng: np.random.Generator) -> Floats:
+    values = min(_STUDIED_VALUES, (config.memory_bytes or 1 << 40) // 64)
+    count = min(max(values // config.dim, 256), 30_000)
     numbers = np.sort(draw_distinct(len(rows), count, copies, rng))
     return np.ascontiguousarray(require_finite(rows[numbers], "vectors", numbers))
 
 
 def _train(
     rows: Vectors,
-    sample: RowNumbers,
+    sample: NDArray[np.int64],
     projection: Projection,
     layout: Layout,
     workers: Workers,

@@ -10,14 +10,14 @@ from nearproof.index.codes import Codes
 from nearproof.index.frame import UNMOVED, Frame
 from nearproof.index.layout import MAX_ROWS
 from nearproof.index.originals import CopiedVectors, Originals
-from nearproof.index.plans import Ladder, Remoteness
+from nearproof.index.plans import EffortCurve, Remoteness
 
 
 @dataclass(frozen=True)
 class Built:
     codes: Codes
     originals: Originals | None
-    ladder: Ladder
+    curve: EffortCurve
     trained_rows: int
     checked_rows: int = MAX_ROWS
     """Whether the lists serve the rows after these is not known yet, so searches scan them too."""

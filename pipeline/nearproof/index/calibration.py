@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.index.arrays import Floats
-from nearproof.index.costs import Costs
-from nearproof.index.plans import Ladder, Plan, Remoteness, Rung
-from nearproof.index.searcher import PlanRunner
+from nearproof.index.plans import CurvePoint, EffortCurve, Plan, Remoteness
+from nearproof.index.runner import PlanRunner
 from nearproof.progress import Progress
 
 _MOST_STEPS = 150
@@ -75,12 +74,11 @@ def calibrate(
     runner: PlanRunner,
     queries: Floats,
     truth: NDArray[np.int64],
-    costs: Costs,
     start: Plan,
     top_recall: float,
     progress: Progress,
     standard_errors: float = 0,
-) -> Ladder:
+) -> EffortCurve:
     """Climbs from `start`, always by the move that gains the most recall for its cost.
 
     Each recall is credited less `standard_errors`, so that it holds for other such queries too.
@@ -91,7 +89,7 @@ def calibrate(
         found = runner.search(queries, k, plan)
         each = recalls(found.ids, truth)
         recall = max(each.mean() - standard_errors * each.std() / math.sqrt(count), 0)
-        cost = costs.of_work(plan, found.work, count)
+        cost = runner.costs.of_work(plan, found.work, count)
         return _TriedPlan(plan, float(recall), cost, found.work.shortlisted / count)
 
     def moves(plan: Plan) -> list[str]:
@@ -134,8 +132,8 @@ def calibrate(
             trials.append(attempt(runner.fitted(now.plan.widened(1.5), k)))
             gains.clear()
     progress(_WHAT, top_recall, top_recall)
-    rungs = _rungs(trials, costs.scan(runner.entries / runner.lists, 1))
-    return Ladder(k, rungs, Remoteness.of(remoteness(runner, queries)))
+    points = _points(trials, runner.costs.scan(runner.entries / runner.lists, 1))
+    return EffortCurve(k, points, Remoteness.of(remoteness(runner, queries)))
 
 
 def remoteness(runner: PlanRunner, queries: Floats) -> Floats:
@@ -156,12 +154,12 @@ def _stalled(trials: list[_TriedPlan]) -> bool:
     return any(10 * old.cost < now.cost and now.recall - old.recall < 1e-3 for old in trials)
 
 
-def _rungs(trials: list[_TriedPlan], list_cost: float) -> tuple[Rung, ...]:
-    rungs: list[Rung] = []
+def _points(trials: list[_TriedPlan], list_cost: float) -> tuple[CurvePoint, ...]:
+    points: list[CurvePoint] = []
     for trial in trials:
         effort = 1 + max(trial.cost - trials[0].cost, 0) / list_cost
-        if not rungs or trial.recall > rungs[-1].recall:
+        if not points or trial.recall > points[-1].recall:
             # A better plan may be no dearer, and still needs a stretch of efforts of its own.
-            floor = rungs[-1].effort + 0.01 * trial.cost / list_cost if rungs else 1
-            rungs.append(Rung(max(effort, floor), trial.recall, trial.plan))
-    return tuple(rungs)
+            floor = points[-1].effort + 0.01 * trial.cost / list_cost if points else 1
+            points.append(CurvePoint(max(effort, floor), trial.recall, trial.plan))
+    return tuple(points)

@@ -126,10 +126,10 @@ class Codes:
             tails = part.tails if decoded is None else self._corrections(part.heads, decoded)
             if tails.size:
                 _native.encode_tails(kernel, self.tails, tails, part.tail_offsets, int(ids[0]))
-            odd = (part.oddness > 1) & (own_slots[0] != NOWHERE)
-            seen.append((part.oddness[odd], ids[odd], part.longest))
+            odd = (part.outlier_scores > 1) & (own_slots[0] != NOWHERE)
+            seen.append((part.outlier_scores[odd], ids[odd], part.longest))
 
         workers.each_block(rows.shape, encode, ENCODING)
-        oddness, ids, longest = zip(*seen, strict=True)
+        outlier_scores, ids, longest = zip(*seen, strict=True)
         outliers = np.concatenate(ids, dtype=np.int64)
-        return outliers[np.lexsort((outliers, -np.concatenate(oddness)))], max(longest)
+        return outliers[np.lexsort((outliers, -np.concatenate(outlier_scores)))], max(longest)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from nearproof.errors import InputError
 from nearproof.index.arrays import Vectors
 from nearproof.index.built import Built
-from nearproof.index.layout import Purpose
+from nearproof.index.config import IndexConfig
 from nearproof.index.plans import UNUSUAL_SHARE, Plan, Remoteness
-from nearproof.index.searcher import PlanRunner, SearchResult
+from nearproof.index.runner import PlanRunner, SearchResult
 
 _CHECKED_QUERIES = 64
 _WIDER = 4
@@ -42,14 +42,14 @@ class Choice:
     warning: str | None = None
 
 
-def effort_for(built: Built, purpose: Purpose, recall: float) -> tuple[float, str | None]:
+def effort_for(built: Built, config: IndexConfig, recall: float) -> tuple[float, str | None]:
     """The effort, and a warning if none reaches the recall."""
-    ladder, top = built.ladder, built.ladder.rungs[-1]
+    curve, top = built.curve, built.curve.points[-1]
     if recall <= top.recall:
-        return ladder.effort_for(recall), None
+        return curve.effort_for(recall), None
     if built.originals:
-        # A ladder ends early where the lists cost more than exact search, or stop finding more.
-        return ladder.effort_for(recall) if top.recall >= purpose.recall else math.inf, None
+        # A curve ends early where the lists cost more than exact search, or stop finding more.
+        return curve.effort_for(recall) if top.recall >= config.recall else math.inf, None
     return top.effort, (
         f"Recall {recall:.4g} was asked for, and the most that was measured on this index is "
         f"{top.recall:.4g}. It has no vectors to rerank on: see originals and memory_bytes."
@@ -57,27 +57,27 @@ def effort_for(built: Built, purpose: Purpose, recall: float) -> tuple[float, st
 
 
 def choose(
-    built: Built, runner: PlanRunner, purpose: Purpose, k: int, effort: float | None
+    built: Built, runner: PlanRunner, config: IndexConfig, k: int, effort: float | None
 ) -> Choice:
     if effort is not None and not effort > 0:
         raise InputError(f"effort must be a positive number, not {effort}.")
-    ladder, is_default, warning = built.ladder, effort is None, None
-    aim = 1 - (1 - purpose.recall) / 2  # real queries tend to be harder than held-out rows
+    curve, is_default, warning = built.curve, effort is None, None
+    aim = 1 - (1 - config.recall) / 2  # real queries tend to be harder than held-out rows
     if effort is None:
-        effort = effort_for(built, purpose, aim)[0]
+        effort = effort_for(built, config, aim)[0]
         # Another k than the one tuned for is harder too.
-        effort *= max(k / ladder.k, ladder.k / k) ** 0.4
-        warning = effort_for(built, purpose, purpose.recall)[1]
+        effort *= max(k / curve.k, curve.k / k) ** 0.4
+        warning = effort_for(built, config, config.recall)[1]
     elif math.isinf(effort) and not built.originals:
         warning = _NOT_EXACT
     if math.isinf(effort) and built.originals:
         return Choice(None)
 
-    plan = ladder.plan(float(effort), k)
-    if effort > ladder.rungs[-1].effort:
+    plan = curve.plan(float(effort), k)
+    if effort > curve.points[-1].effort:
         plan = replace(plan, refine=runner.has_tails)
     plan = runner.fitted(replace(plan, exact=True) if is_default else plan, k)
-    is_beyond = effort > ladder.rungs[-1].effort or runner.exhausts(plan, k)
+    is_beyond = effort > curve.points[-1].effort or runner.exhausts(plan, k)
     if is_beyond and runner.full_cost(plan) > runner.flat_cost(k):
         return Choice(None)
     return Choice(plan, aim if is_default and built.originals else None, warning)

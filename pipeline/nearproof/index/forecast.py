@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from nearproof.index.arrays import Floats, Vectors
 from nearproof.index.building import build_as, study
 from nearproof.index.codes import ASSIGNING, ENCODING
-from nearproof.index.layout import Layout, Purpose
+from nearproof.index.config import IndexConfig
+from nearproof.index.layout import Layout
 from nearproof.index.projection import Projection
 from nearproof.index.routing import TRAINING
-from nearproof.index.searcher import PlanRunner
+from nearproof.index.runner import PlanRunner
 from nearproof.index.workers import Workers
 
 SHRINK = 8
@@ -26,7 +27,7 @@ class Forecast:
     build_s: float
     """With the vectors at hand: reading them from a disk comes on top."""
     query_s: float
-    """For each query of a batch, at the purpose's recall."""
+    """For each query of a batch, at the configured recall."""
     trial_recall: float
     """The highest recall that the larger trial was tuned to."""
     exact_query_s: float = math.inf
@@ -43,13 +44,13 @@ class _TimedBuild:
 
 
 def forecast(
-    sample: Vectors, queries: Floats, rows: int, purpose: Purpose, workers: Workers
+    sample: Vectors, queries: Floats, rows: int, config: IndexConfig, workers: Workers
 ) -> Forecast:
     started = time.perf_counter()
-    layout, projection = study(sample, rows, purpose, workers)
+    layout, projection = study(sample, rows, config, workers)
     study_s = time.perf_counter() - started
     small, large = (
-        _try(part, queries, replace(layout, rows=len(part)), projection, purpose, workers)
+        _try(part, queries, replace(layout, rows=len(part)), projection, config, workers)
         for part in (sample[: len(sample) // SHRINK], sample)
     )
     growth = rows / len(sample)
@@ -73,7 +74,7 @@ def _try(
     queries: Floats,
     layout: Layout,
     projection: Projection,
-    purpose: Purpose,
+    config: IndexConfig,
     workers: Workers,
 ) -> _TimedBuild:
     seconds: dict[str, float] = defaultdict(float)
@@ -86,20 +87,20 @@ def _try(
         seconds[phase] += last - before
         workers.progress(f"Trial on {len(rows):,} rows: {what.lower()}", done, total)
 
-    built = build_as(rows, layout, projection, purpose, replace(workers, progress=time_phase))
+    built = build_as(rows, layout, projection, config, replace(workers, progress=time_phase))
     runner = PlanRunner(
-        built.codes, built.originals, workers.kernel, workers.threads, purpose.working_bytes
+        built.codes, built.originals, workers.kernel, workers.threads, config.working_bytes
     )
-    top = built.ladder.rungs[-1].recall
-    plan = built.ladder.plan(built.ladder.effort_for(min(purpose.recall, top)), purpose.k)
+    top = built.curve.points[-1].recall
+    plan = built.curve.plan(built.curve.effort_for(min(config.recall, top)), config.k)
     times = []
     for _ in range(3):
         started = time.perf_counter()
-        runner.search(queries, purpose.k, plan)
+        runner.search(queries, config.k, plan)
         times.append(time.perf_counter() - started)
     exact_query_s = math.inf
     if runner.has_originals:
         some, started = queries[:_EXACT_QUERIES], time.perf_counter()
-        runner.search_flat(some, purpose.k)
+        runner.search_flat(some, config.k)
         exact_query_s = (time.perf_counter() - started) / len(some)
     return _TimedBuild(layout, seconds, min(times) / len(queries), exact_query_s, top)

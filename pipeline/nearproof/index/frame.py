@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.errors import InputError
-from nearproof.index.arrays import Doubles, Floats, Vectors, is_wide, spot_checks
-from nearproof.index.projection import LARGEST_NORM, Metric, RowNumbers
+from nearproof.index.arrays import Doubles, Floats, RowNumbers, Vectors, is_wide, spot_checks
+from nearproof.index.config import Metric
+from nearproof.index.inputs import LARGEST_NORM
 from nearproof.index.workers import blocks_of
 
 SMALLEST_PRODUCT = 1e-30

@@ -16,15 +16,11 @@ from nearproof.errors import InputError
 from nearproof.index import _native, building, efforts, joined, tuning
 from nearproof.index.arrays import Floats, Vectors, is_readable, is_wide, narrowed, round_up
 from nearproof.index.built import Built, nbytes
-from nearproof.index.layout import Purpose, dims_leaving
+from nearproof.index.config import IndexConfig
+from nearproof.index.inputs import require_finite
+from nearproof.index.layout import dims_leaving
 from nearproof.index.originals import CopiedVectors
-from nearproof.index.projection import (
-    Projection,
-    centre_sample,
-    code_axes,
-    principal_axes,
-    require_finite,
-)
+from nearproof.index.projection import Projection, centre_sample, code_axes, principal_axes
 from nearproof.index.workers import Workers
 
 Graph = tuple[Floats, NDArray[np.int64]]
@@ -55,34 +51,34 @@ _SEARCHED_AT_ONCE = 10_000
 
 
 class GraphMaker:
-    """What all graphs of these rows at `purpose.k` share. It reads `rows` in place.
+    """What all graphs of these rows at `config.k` share. It reads `rows` in place.
 
-    `purpose.recall` is the highest recall to be fast at. `built` is their index, if there is one.
+    `config.recall` is the highest recall to be fast at. `built` is their index, if there is one.
     Under the dot product, `queries` may take the place of the rows as the side that asks.
     """
 
     def __init__(
         self,
         rows: Vectors,
-        purpose: Purpose,
+        config: IndexConfig,
         workers: Workers,
         built: Built | None = None,
         queries: Vectors | None = None,
     ) -> None:
-        if purpose.k >= len(rows):
+        if config.k >= len(rows):
             raise InputError(
                 f"Each of {len(rows):,} rows has only {len(rows) - 1:,} others, "
-                f"and k is {purpose.k:,}."
+                f"and k is {config.k:,}."
             )
         if not is_readable(rows):
             with np.errstate(over="ignore"):
                 rows = CopiedVectors.of(rows).rows
         self._asking = rows if queries is None else queries
-        self._rows, self._purpose, self._built = rows, purpose, built
-        rng = np.random.default_rng([purpose.seed, 2])
-        projection = _study(rows, purpose, workers, rng)
+        self._rows, self._config, self._built = rows, config, built
+        rng = np.random.default_rng([config.seed, 2])
+        projection = _study(rows, config, workers, rng)
         self._are_unit = queries is None and abs(projection.radius - 1) < _UNIT_TOLERANCE
-        self._are_short = purpose.metric == "ip" and projection.radius < _SHORT
+        self._are_short = config.metric == "ip" and projection.radius < _SHORT
         raw = rows.view(np.uint8)
         self._source = _native.GraphSource(workers.kernel, projection, raw, rows.dtype.name)
         self._joined, self._checked, self._join_bytes = None, np.empty(0, np.int64), 0
@@ -90,21 +86,21 @@ class GraphMaker:
             require_finite(rows, "vectors", range(len(rows)))
             return
 
-        route_width = min(round(12 + 30 * math.log10(_strictness(purpose.recall))), 48)
-        needed = len(rows) * (joined.bytes_per_row(purpose.dim, route_width) + 32 * purpose.k + 64)
+        route_width = min(round(12 + 30 * math.log10(_strictness(config.recall))), 48)
+        needed = len(rows) * (joined.bytes_per_row(config.dim, route_width) + 32 * config.k + 64)
         fits = self._spare_bytes() >= needed
         is_symmetric = queries is None and not projection.plain_dot
-        if fits and purpose.k <= _LARGEST_K_TO_JOIN and is_symmetric:
+        if fits and config.k <= _LARGEST_K_TO_JOIN and is_symmetric:
             self._join_bytes = needed
             workers = workers.within(self._spare_bytes())
             self._joined = joined.join_rows(
-                rows, self._source, projection, purpose.k, route_width, workers, rng
+                rows, self._source, projection, config.k, route_width, workers, rng
             )
         else:
             self._index(workers)  # it refuses a bad row before exact search meets one
         workers.progress("Finding the true neighbours of a sample", 0, None)
         # The fewer neighbours may be missed, the more rows it takes to count them.
-        count = min(max(_CHECKED_ROWS, round(200 / (1 - purpose.recall) / purpose.k)), 2000)
+        count = min(max(_CHECKED_ROWS, round(200 / (1 - config.recall) / config.k)), 2000)
         if self._joined:
             self._checked = self._joined.even_sample(count, rng)
         else:
@@ -132,11 +128,11 @@ class GraphMaker:
 
     def _spare_bytes(self) -> float:
         index_bytes = nbytes(self._built) if self._built else 0
-        return self._purpose.spare_bytes(index_bytes + self._join_bytes)
+        return self._config.spare_bytes(index_bytes + self._join_bytes)
 
     def _truth_by_codes(self, rows: joined.JoinedRows, workers: Workers) -> Graph | None:
         """The sample's k nearest among the codes' 3k best. None if the codes are too coarse."""
-        k, sample = self._purpose.k, rows.positions[self._checked]
+        k, sample = self._config.k, rows.positions[self._checked]
         width = round_up(3 * k + 3, 8)
         estimates, estimated_ids = _empty_graph(len(sample), width)
         distances, ids = _empty_graph(len(sample), width)
@@ -148,7 +144,7 @@ class GraphMaker:
         # To be missed, a neighbour's estimate would have to be off by as much as this.
         room = estimates[:, -1] - distances[:, k - 1]
         doubtful = ~(room > _ROOM_FOR_ERRORS * largest)
-        if doubtful.mean() > (1 - self._purpose.recall) / 10:
+        if doubtful.mean() > (1 - self._config.recall) / 10:
             return None
         return distances[:, :k], ids[:, :k]
 
@@ -161,7 +157,7 @@ class GraphMaker:
         workers: Workers,
     ) -> Graph | None:
         """None if it stalls short of the recall, as where the codes are too coarse."""
-        k, misses = self._purpose.k, 1 - recall
+        k, misses = self._config.k, 1 - recall
         margin = standard_errors * _USUAL_SPREAD * math.sqrt(misses / len(self._checked))
         misses = max(misses - margin, 0)
         # The codes misjudge a few of the nearest, which a pool with room to spare still holds.
@@ -214,26 +210,26 @@ class GraphMaker:
         return distances, ids
 
     def _search(self, recall: float, standard_errors: float, workers: Workers) -> Graph:
-        built, purpose = self._index(workers), self._purpose
+        built, config = self._index(workers), self._config
         if not built.originals:
             return self.graph(1, workers)
-        runner = tuning.start_runner(built.searched_codes, built.originals, purpose, workers)
+        runner = tuning.start_runner(built.searched_codes, built.originals, config, workers)
 
         def search(numbers: NDArray[np.int64]) -> Graph:
-            plan = efforts.choose(built, runner, purpose, purpose.k + 1, effort).plan
+            plan = efforts.choose(built, runner, config, config.k + 1, effort).plan
             if not plan:
                 return self._exact(numbers, workers)
             queries, plan = self._queries(numbers), replace(plan, exact=True)
-            found = runner.search_fully(queries, purpose.k + 1, plan)
+            found = runner.search_fully(queries, config.k + 1, plan)
             return _without_selves(found.distances, found.ids, numbers)
 
-        effort = built.ladder.effort_for(min(recall, built.ladder.rungs[-1].recall))
+        effort = built.curve.effort_for(min(recall, built.curve.points[-1].recall))
         while self._shortfall(search(self._checked), recall, standard_errors) > 0:
             effort *= 1.4
         return self._in_parts(search, workers)
 
     def _index(self, workers: Workers) -> Built:
-        self._built = self._built or building.build(self._rows, self._purpose, workers)
+        self._built = self._built or building.build(self._rows, self._config, workers)
         return self._built
 
     def _shortfall(self, found: Graph, recall: float, standard_errors: float) -> float:
@@ -247,8 +243,8 @@ class GraphMaker:
         return float(recall - each.mean() + standard_errors * standard_error)
 
     def _exact(self, numbers: NDArray[np.int64], workers: Workers) -> Graph:
-        distances, ids = _empty_graph(len(numbers), self._purpose.k + 1)
-        room = self._purpose.working_bytes
+        distances, ids = _empty_graph(len(numbers), self._config.k + 1)
+        room = self._config.working_bytes
         values, wide = narrowed(self._queries(numbers))
         self._source.search_flat(values, distances, ids, workers.threads, room, wide)
         return _without_selves(distances, ids, numbers)
@@ -259,7 +255,7 @@ class GraphMaker:
 
     def _in_parts(self, find: Callable[[NDArray[np.int64]], Graph], workers: Workers) -> Graph:
         count = len(self._rows)
-        distances, ids = _empty_graph(count, self._purpose.k)
+        distances, ids = _empty_graph(count, self._config.k)
         for first in range(0, count, _SEARCHED_AT_ONCE):
             part = np.arange(first, min(first + _SEARCHED_AT_ONCE, count))
             distances[part], ids[part] = find(part)
@@ -273,15 +269,15 @@ def _strictness(recall: float) -> float:
 
 
 def _study(
-    rows: Vectors, purpose: Purpose, workers: Workers, rng: np.random.Generator
+    rows: Vectors, config: IndexConfig, workers: Workers, rng: np.random.Generator
 ) -> Projection:
     """Axes for routing alone, which needs only the strongest."""
     workers.progress("Studying a sample", 0, None)
     numbers = np.sort(rng.choice(len(rows), min(len(rows), _STUDIED_ROWS), replace=False))
-    space, sample = centre_sample(require_finite(rows[numbers], "vectors", numbers), purpose.metric)
+    space, sample = centre_sample(require_finite(rows[numbers], "vectors", numbers), config.metric)
     variances, axes = principal_axes(sample)
     head = max(
-        round_up(dims_leaving(_HEAD_UNSEEN, variances), 16), min(round_up(purpose.dim, 16), 64)
+        round_up(dims_leaving(_HEAD_UNSEEN, variances), 16), min(round_up(config.dim, 16), 64)
     )
     head = min(head, 256)
     coded = code_axes(axes, head, 0, workers.kernel, rng)

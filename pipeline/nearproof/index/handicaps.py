@@ -14,7 +14,7 @@ from nearproof.index.arrays import Floats
 from nearproof.index.calibration import recalls
 from nearproof.index.codes import Codes
 from nearproof.index.plans import Plan
-from nearproof.index.searcher import PlanRunner
+from nearproof.index.runner import PlanRunner
 
 FEWEST_ROWS = 100_000
 """In a smaller index, the scan is too small a part of a search to repay the trial."""

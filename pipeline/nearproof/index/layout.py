@@ -8,17 +8,13 @@ from typing import Literal
 import numpy as np
 
 from nearproof.errors import InputError
-from nearproof.index._native import MAX_DIM
 from nearproof.index.arrays import Floats, round_up
+from nearproof.index.config import IndexConfig
 from nearproof.index.lists import BLOCK_ROWS, entry_bytes
-from nearproof.index.projection import Metric
-from nearproof.index.workers import THREAD_BYTES, block_bytes
+from nearproof.index.workers import block_bytes
 
 MAX_ROWS = 500_000_000
 """Two entries for each, with their spare room, must have 32-bit slots."""
-MAX_K = 100_000
-MAX_THREADS = 4096
-_MOST_KEPT_THREADS = 127
 MAX_HEAD_DIM = 1024
 TAIL_FOOTER_BYTES = 8
 
@@ -29,65 +25,8 @@ _MANY_ROWS = 1_000_000
 _ROWS_FOR_FINE_LISTS = 100_000
 _SAMPLE_PER_LIST = 40
 _BYTES_PER_TABLE_BYTE = 4096 // 8
-_MIB = 1 << 20
 
-OriginalsWish = bool | Literal["auto"]
-Keeping = Literal["copy", "file", "none"]
-
-
-@dataclass(frozen=True)
-class Purpose:
-    """What the user said that the index is for."""
-
-    dim: int
-    metric: Metric
-    k: int
-    recall: float
-    memory_bytes: int | None
-    originals: OriginalsWish
-    seed: int
-
-    def check(self) -> None:
-        memory = self.memory_bytes
-        rules = {
-            "dim": (type(self.dim) is int and 1 <= self.dim <= MAX_DIM, f"from 1 to {MAX_DIM:,}"),
-            "metric": (self.metric in ("l2", "ip", "cosine"), "'l2', 'ip' or 'cosine'"),
-            "k": (type(self.k) is int and 1 <= self.k <= MAX_K, f"from 1 to {MAX_K:,}"),
-            "recall": (0 < self.recall < 1, "between 0 and 1"),
-            "memory_bytes": (memory is None or (type(memory) is int and memory > 0), "positive"),
-            "seed": (type(self.seed) is int and self.seed >= 0, "0 or more"),
-        }
-        for name, (holds, expected) in rules.items():
-            if not holds:
-                raise InputError(f"{name} must be {expected}, not {getattr(self, name)!r}.")
-
-    def spare_bytes(self, used_bytes: int) -> float:
-        """Negative if so much does not fit."""
-        return (self.memory_bytes or math.inf) - used_bytes
-
-    @property
-    def kept_thread_bytes(self) -> float:
-        """What the threads beyond the first may take, in an index that can grow.
-
-        The allocator keeps it once they have ended. A later `add` has to leave it all free, since
-        what that can do must not depend on how many there were.
-        """
-        if not self.memory_bytes:
-            return math.inf
-        return THREAD_BYTES * min(self.memory_bytes // 8 // THREAD_BYTES, _MOST_KEPT_THREADS)
-
-    def most_search_threads(self, index_bytes: int, lists: int) -> int:
-        """Beside its share of a batch, each has a stack, scratch space and a tally of the lists."""
-        each = _MIB // 2 + 128 * self.dim + 4 * lists
-        spare = self.spare_bytes(index_bytes + self.working_bytes)
-        return int(min(1 + max(spare, 0) / each, MAX_THREADS))
-
-    @property
-    def working_bytes(self) -> int:
-        """What a search may take for a batch."""
-        memory = self.memory_bytes or 1 << 40
-        usual = min(max(memory // 32, 4 * _MIB), 256 * _MIB)
-        return min(max(usual, memory // 128), 1024 * _MIB)
+OriginalsPlace = Literal["copy", "file", "none"]
 
 
 @dataclass(frozen=True)
@@ -110,11 +49,11 @@ class Layout:
     head_dim: int
     tail_bytes: int
     assignments: int
-    keeping: Keeping
+    originals_place: OriginalsPlace
     row_bytes: int
     copied_rows: int = 0
     """Of the rows, those that repeat an earlier one and so are in no list."""
-    fineness: int = 1
+    list_factor: int = 1
     """A factor on the usual number of lists."""
     has_corrections: bool = False
     """Whether the tails hold what rounding took from the head, in place of further axes."""
@@ -130,12 +69,14 @@ class Layout:
     @property
     def lists(self) -> int:
         """Finer lists scan less and route more. The larger the index, the more scanning weighs."""
-        return max(1, self.fineness * min(round(0.6 * self.entries**0.65), self.entries // 64))
+        return max(1, self.list_factor * min(round(0.6 * self.entries**0.65), self.entries // 64))
 
     @property
     def groups(self) -> int:
         """Fine lists are for queries that lie far from any centre, which need fine groups too."""
-        return min(self.lists, round((1.4 if self.fineness == 1 else 4.5) * math.sqrt(self.lists)))
+        return min(
+            self.lists, round((1.4 if self.list_factor == 1 else 4.5) * math.sqrt(self.lists))
+        )
 
     @property
     def sample_rows(self) -> int:
@@ -145,84 +86,86 @@ class Layout:
     def index_bytes(self) -> int:
         slots = self.entries + self.lists * (BLOCK_ROWS // 2 + 1)
         centroids = self.lists * (4 * self.head_dim + 12)
-        by_row = self.tail_bytes + (self.row_bytes if self.keeping == "copy" else 0)
+        by_row = self.tail_bytes + (self.row_bytes if self.originals_place == "copy" else 0)
         by_list = slots * entry_bytes(self.head_dim) + centroids
         return by_list + self.rows * by_row + 4 * self.copied_rows
 
-    def build_bytes(self, purpose: Purpose, threads: int = 1) -> int:
+    def build_bytes(self, config: IndexConfig, threads: int = 1) -> int:
         """The most that building takes, without the caller's own arrays. It searches too.
 
         Beyond the first, only those threads count that `memory_bytes` has room for.
         """
-        blocks = block_bytes(self.rows, purpose.dim)
+        blocks = block_bytes(self.rows, config.dim)
         training = self.sample_rows * 4 * self.head_dim + blocks
         slots = 0 if self.tail_bytes else 4 * self.rows * self.assignments
-        most = max(training, self.index_bytes + max(slots + blocks, purpose.working_bytes))
+        most = max(training, self.index_bytes + max(slots + blocks, config.working_bytes))
         # The allocator keeps what k-means took for each row of its sample. A container is charged
         # for page tables too, and a mapped file may be many times the size of its index.
         page_tables = (most + self.rows * self.row_bytes) // _BYTES_PER_TABLE_BYTE
         alone = most + 32 * self.sample_rows + page_tables
-        others = block_bytes(self.rows, purpose.dim, threads) - blocks
-        return alone + (int(min(others, self.thread_bytes(purpose))) if others else 0)
+        others = block_bytes(self.rows, config.dim, threads) - blocks
+        return alone + (int(min(others, self.thread_bytes(config))) if others else 0)
 
-    def thread_bytes(self, purpose: Purpose) -> float:
+    def thread_bytes(self, config: IndexConfig) -> float:
         """What a build's threads beyond the first may take."""
-        spare = max(purpose.spare_bytes(self.build_bytes(purpose)), 0)
-        return spare if self.keeping == "file" else min(spare, purpose.kept_thread_bytes)
+        spare = max(config.spare_bytes(self.build_bytes(config)), 0)
+        return spare if self.originals_place == "file" else min(spare, config.kept_thread_bytes)
 
 
-def choose_layout(purpose: Purpose, data: DataSummary, host_bytes: int) -> Layout:
+def choose_layout(config: IndexConfig, data: DataSummary, host_bytes: int) -> Layout:
     """The fastest layout that one thread can build in the memory."""
-    for layout in _by_preference(purpose, data, purpose.memory_bytes or host_bytes):
-        if purpose.spare_bytes(layout.build_bytes(purpose)) >= 0:
+    for layout in _by_preference(config, data, config.memory_bytes or host_bytes):
+        if config.spare_bytes(layout.build_bytes(config)) >= 0:
             return layout
     raise InputError(
-        f"{data.rows:,} vectors do not fit into memory_bytes={purpose.memory_bytes:,}: "
-        f"the smallest index takes {layout.build_bytes(purpose):,} bytes to build."
+        f"{data.rows:,} vectors do not fit into memory_bytes={config.memory_bytes:,}: "
+        f"the smallest index takes {layout.build_bytes(config):,} bytes to build."
     )
 
 
-def _by_preference(purpose: Purpose, data: DataSummary, memory_bytes: int) -> Iterator[Layout]:
+def _by_preference(config: IndexConfig, data: DataSummary, memory_bytes: int) -> Iterator[Layout]:
     # The fewer neighbours may be missed, the less of the variance may a scan leave unseen.
     # Among many rows the neighbours are so close that even a low recall needs a long head.
     least_recall = _RECALL_OF_CODES * (1 - _MANY_ROWS / data.rows)
-    unseen = 0.5 * (1 - max(purpose.recall, least_recall)) ** 0.4
+    unseen = 0.5 * (1 - max(config.recall, least_recall)) ** 0.4
     if data.plain_dot:
         # Such queries are seldom like the rows, so the rows' weak axes may be their strong ones.
         unseen *= 0.02
     head = dims_leaving(unseen, data.variances)
     # Under 64 dimensions, a candidate's fixed cost outweighs its products.
-    least = min(round_up(purpose.dim, 32), 128 if data.plain_dot else 64)
+    least = min(round_up(config.dim, 32), 128 if data.plain_dot else 64)
     head = min(max(round_up(head - 7, 16), least), MAX_HEAD_DIM)
     # A second list for each vector (SOAR) pays once a query has to visit many lists.
-    assignments = 2 if purpose.recall > 0.6 and data.rows - data.copied_rows >= 128 else 1
-    fineness = 1
+    assignments = 2 if config.recall > 0.6 and data.rows - data.copied_rows >= 128 else 1
+    list_factor = 1
     if data.plain_dot and assignments > 1 and data.rows - data.copied_rows >= _ROWS_FOR_FINE_LISTS:
         # Such queries visit lists that are far from them, where they would meet most rows twice.
-        assignments, fineness = 1, 2
+        assignments, list_factor = 1, 2
 
-    def layout(head: int, assignments: int, keeping: Keeping, fineness: int = 1) -> Layout:
+    def layout(
+        head: int, assignments: int, originals_place: OriginalsPlace, list_factor: int = 1
+    ) -> Layout:
         wanted = dims_leaving(unseen / 8, data.variances) - head
-        cheap_originals = keeping == "copy" and data.row_bytes <= _CHEAP_ROW_BYTES
-        tail = 0 if cheap_originals or wanted <= 0 else _tail_bytes(wanted, purpose.dim - head)
+        cheap_originals = originals_place == "copy" and data.row_bytes <= _CHEAP_ROW_BYTES
+        tail = 0 if cheap_originals or wanted <= 0 else _tail_bytes(wanted, config.dim - head)
         # Such products are so close together that rounding alone misorders them.
-        corrects = data.plain_dot and assignments == 1 and head >= purpose.dim
+        corrects = data.plain_dot and assignments == 1 and head >= config.dim
         corrects = corrects and not cheap_originals
         tail = round_up(head // 2 + TAIL_FOOTER_BYTES, 16) if corrects else tail
-        sizes = data.row_bytes, data.copied_rows, fineness
-        return Layout(data.rows, head, tail, assignments, keeping, *sizes, corrects)
+        sizes = data.row_bytes, data.copied_rows, list_factor
+        return Layout(data.rows, head, tail, assignments, originals_place, *sizes, corrects)
 
     # A file that is large beside the memory is left on disk, where it is already.
     small = 4 * data.rows * data.row_bytes <= memory_bytes
-    idle = purpose.recall <= _RECALL_OF_CODES and data.row_bytes > _CHEAP_ROW_BYTES
+    idle = config.recall <= _RECALL_OF_CODES and data.row_bytes > _CHEAP_ROW_BYTES
     idle = idle and not data.plain_dot
-    stays = data.is_mapped and (not small or (idle and purpose.originals == "auto"))
-    if purpose.originals and not stays:
-        yield layout(head, assignments, "copy", fineness)
+    stays = data.is_mapped and (not small or (idle and config.originals == "auto"))
+    if config.originals and not stays:
+        yield layout(head, assignments, "copy", list_factor)
         yield layout(head, 1, "copy")
-    keeping: Keeping = "file" if purpose.originals and data.is_mapped else "none"
-    yield layout(head, assignments, keeping, fineness)
-    single = layout(head, 1, keeping)
+    originals_place: OriginalsPlace = "file" if config.originals and data.is_mapped else "none"
+    yield layout(head, assignments, originals_place, list_factor)
+    single = layout(head, 1, originals_place)
     for tail in range(single.tail_bytes, 0, -16):
         yield replace(single, tail_bytes=tail)
     for shorter in range(head, 0, -16):

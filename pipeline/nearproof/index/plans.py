@@ -1,4 +1,4 @@
-"""A plan is the settings of one search. A ladder is plans in the order of their effort."""
+"""A plan is the settings of one search. An effort curve orders plans by effort."""
 
 import math
 from bisect import bisect_right
@@ -13,11 +13,6 @@ from nearproof.index.arrays import Floats
 EVERYTHING = 2**31 - 1
 """A count that no index reaches."""
 UNUSUAL_SHARE = 0.2
-
-
-STORED_KEYS = {"lists": "nprobe", "reach": "probe_radius", "most": "max_shortlist"}
-STORED_KEYS |= {"doubt": "rerank_margin"}
-"""What a saved index calls a plan's fields."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +58,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Rung:
+class CurvePoint:
     effort: float
     recall: float
     """Measured on the user's sample queries, or else on base vectors that were held out."""
@@ -91,45 +86,47 @@ class Remoteness:
 
 
 @dataclass(frozen=True)
-class Ladder:
+class EffortCurve:
     k: int
-    rungs: tuple[Rung, ...]
+    points: tuple[CurvePoint, ...]
     """Effort and recall both rise."""
     remoteness: Remoteness = Remoteness()
     """Of the queries that the recalls were measured on."""
 
     def is_sound(self, has_tails: bool) -> bool:
-        efforts = [rung.effort for rung in self.rungs]
+        efforts = [point.effort for point in self.points]
         return (
             type(self.k) is int
             and self.k > 0
             and len(efforts) > 0
             and all(low < high for low, high in pairwise([0, *efforts, math.inf]))
-            and all(0 <= rung.recall <= 1 and rung.plan.is_sound() for rung in self.rungs)
-            and (has_tails or not any(rung.plan.refine for rung in self.rungs))
+            and all(0 <= point.recall <= 1 and point.plan.is_sound() for point in self.points)
+            and (has_tails or not any(point.plan.refine for point in self.points))
         )
 
     def plan(self, effort: float, k: int) -> Plan:
-        above = bisect_right(self.rungs, effort, key=lambda rung: rung.effort)
-        low = self.rungs[max(above - 1, 0)]
+        above = bisect_right(self.points, effort, key=lambda point: point.effort)
+        low = self.points[max(above - 1, 0)]
         if above == 0:
             plan = low.plan
-        elif above == len(self.rungs):
+        elif above == len(self.points):
             plan = low.plan.widened(effort / low.effort)
         else:
-            high = self.rungs[above]
+            high = self.points[above]
             plan = _between(low.plan, high.plan, (effort - low.effort) / (high.effort - low.effort))
         longer = -(-plan.max_shortlist * k // self.k) + k
         return plan if k <= self.k else replace(plan, max_shortlist=longer)
 
     def effort_for(self, recall: float) -> float:
-        """Past the last rung, each halving of the misses is taken to double the effort."""
-        top = self.rungs[-1]
+        """Past the last point, each halving of the misses is taken to double the effort."""
+        top = self.points[-1]
         if recall >= 1:
             return math.inf
         if recall > top.recall:
             return top.effort * (1 - top.recall) / (1 - recall)
-        recalls, efforts = zip(*((rung.recall, rung.effort) for rung in self.rungs), strict=True)
+        recalls, efforts = zip(
+            *((point.recall, point.effort) for point in self.points), strict=True
+        )
         return float(np.interp(recall, recalls, efforts))
 
 
@@ -137,7 +134,7 @@ def _between(low: Plan, high: Plan, share: float) -> Plan:
     def mixed(first: float, second: float) -> float:
         return first if first == second else first + share * (second - first)
 
-    # Counts are rounded up, so that recall is never under the line between the rungs.
+    # Counts are rounded up, so that recall is never under the line between the points.
     # Refining finds more only as the margin grows, so recall rises evenly where it sets in too.
     return replace(
         high if share else low,

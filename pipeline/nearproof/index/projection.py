@@ -3,21 +3,26 @@
 import math
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearproof.errors import InputError
 from nearproof.index import _native
-from nearproof.index.arrays import DTYPES, Bytes, Floats, Vectors, aligned_zeros, round_up
+from nearproof.index.arrays import (
+    DTYPES,
+    Bytes,
+    Floats,
+    RowNumbers,
+    Vectors,
+    aligned_zeros,
+    round_up,
+    squared_norms,
+)
+from nearproof.index.config import Metric
+from nearproof.index.inputs import LARGEST_NORM, require_finite
 from nearproof.index.lists import BLOCK_ROWS, HEADER_BYTES
 from nearproof.index.workers import Workers, blocks_of
-
-Metric = Literal["l2", "ip", "cosine"]
-RowNumbers = range | NDArray[np.int64]
-LARGEST_NORM = 1e17
-"""Beyond this length, sums of squared distances could overflow float32."""
 
 _OUTLIER_FACTOR = 3
 _USUAL_SHARE = 0.97
@@ -25,24 +30,6 @@ _STRETCH = 0.1
 _LONGER = 1.02
 _LONGER_AMONG_UNEVEN = 1.25
 _EVEN_LENGTHS = 0.95
-
-
-def squared_norms(rows: Floats) -> Floats:
-    norms: Floats = np.einsum("ij,ij->i", rows, rows)
-    return norms
-
-
-def require_finite(rows: Vectors, what: str, numbers: RowNumbers) -> Floats:
-    """The rows as float32, or an error that gives the first bad one's entry in `numbers`."""
-    with np.errstate(all="ignore"):
-        values = rows.astype(np.float32, copy=False)
-        fine = squared_norms(values) < LARGEST_NORM**2
-    if not fine.all():
-        raise InputError(
-            f"Row {numbers[int(fine.argmin())]} of the {what} holds NaN or infinity, "
-            f"or is longer than {LARGEST_NORM:g}."
-        )
-    return values
 
 
 @dataclass(frozen=True)
@@ -150,7 +137,7 @@ class ProjectedRows:
     tails: Floats
     tail_offsets: Floats
     """What refining adds."""
-    oddness: NDArray[np.float64]
+    outlier_scores: NDArray[np.float64]
     """Over 1 for an outlier, and under the dot product for a row that is longer than the radius."""
     longest: float
     """Under the dot product: the length of the longest row, or the radius if that is more."""
@@ -182,16 +169,18 @@ class Projection(CentredSpace):
         projected, lengths, offsets = self._project(rows, numbers, axes, kernel)
         heads, tails = projected[:, : self.head_dim], projected[:, self.head_dim :]
         uncentred = np.sqrt(self.radius**2 - offsets.astype(np.float64))
-        oddness = np.sqrt(lengths, dtype=np.float64) / self.outlier_length
+        outlier_scores = np.sqrt(lengths, dtype=np.float64) / self.outlier_length
         if self.radius:
             longer = _LONGER_AMONG_UNEVEN if self.plain_dot else _LONGER
-            oddness = np.maximum(oddness, uncentred / (longer * self.radius))
+            outlier_scores = np.maximum(outlier_scores, uncentred / (longer * self.radius))
         tail_offsets = (1 - self.unseen_weight) * squared_norms(tails)
         if self.plain_dot:
             offsets[:] = tail_offsets[:] = 0
         elif self.head_dim < self.dim + bool(self.radius):
             offsets += self.unseen_weight * (lengths - squared_norms(heads))
-        return ProjectedRows(heads, offsets, tails, tail_offsets, oddness, float(uncentred.max()))
+        return ProjectedRows(
+            heads, offsets, tails, tail_offsets, outlier_scores, float(uncentred.max())
+        )
 
     @cached_property
     def _of_rows(self) -> Self:

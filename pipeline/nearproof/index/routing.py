@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.index import _native
-from nearproof.index.arrays import Floats, Ids
+from nearproof.index.arrays import Floats, Ids, squared_norms
 from nearproof.index.lists import Lists, tally
-from nearproof.index.projection import squared_norms
 from nearproof.index.workers import Workers, blocks_of
 
 TRAINING = "Training"

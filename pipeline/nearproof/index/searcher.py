@@ -1,128 +1,97 @@
-"""Runs plans on the native engine."""
+"""Answers a user's queries on one state of an index."""
 
-import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearproof.index import _native
-from nearproof.index.arrays import Floats, Vectors, narrowed
-from nearproof.index.codes import Codes
-from nearproof.index.costs import Costs
-from nearproof.index.originals import MappedVectors, Originals
-from nearproof.index.plans import Plan
+from nearproof.errors import InputError
+from nearproof.index import efforts
+from nearproof.index.arrays import Floats, Vectors
+from nearproof.index.built import Built, nbytes
+from nearproof.index.config import IndexConfig
+from nearproof.index.frame import SMALLEST_PRODUCT
+from nearproof.index.inputs import checked_k, require_finite
+from nearproof.index.runner import PlanRunner, SearchResult
 
-# In a shortlist, a reranker's table of ids, and a request to the originals.
-_BYTES_PER_SHORTLISTED = 128
-
-
-@dataclass(slots=True)
-class SearchResult:
-    distances: Floats
-    ids: NDArray[np.int64]
-    work: _native.Work
-    remoteness: Floats = field(default_factory=lambda: np.empty(0, np.float32))
-    """Each query's squared distance to its nearest centroid. Exact search leaves it empty."""
+_MOST_QUERIES_CONVERTED = 10_000
 
 
-class PlanRunner:
-    """Its queries are contiguous, and float32 or float64."""
+@dataclass(frozen=True)
+class Profile:
+    """The work of one search, summed over its queries."""
 
-    def __init__(
-        self,
-        codes: Codes,
-        originals: Originals | None,
-        kernel: str,
-        threads: int,
-        working_bytes: int,
-    ) -> None:
-        self.threads = threads
-        self.rows = codes.rows
-        self.plain_dot = codes.projection.plain_dot
-        self.assignments = codes.assignments
-        self.groups = len(codes.routing.levels[-1].sizes)
-        self.lists = len(codes.lists.sizes)
-        self.entries = int(codes.lists.sizes.sum(dtype=np.int64))
-        self.has_tails = codes.tails.shape[1] > 0
-        self.has_corrections = codes.has_corrections
-        self.has_originals = originals is not None
-        self.reads_file = isinstance(originals, MappedVectors)
-        row_bytes = codes.dim * originals.rows.itemsize if originals else 0
-        sizes = codes.dim, codes.lists.dim, codes.tails.shape[1], self.lists, row_bytes
-        self.costs = Costs(*sizes, self.reads_file, self.has_corrections)
-        self._originals = originals  # keeps their file open
-        self._engine = codes.engine(kernel, originals)
-        self._working_bytes = working_bytes
+    visits: int
+    scanned: int
+    scan_products: int
+    scan_s: float
+    """Spent in the lists, as a mean over the threads."""
+    shortlisted: int
+    measured: int
+    """Original vectors that were read."""
 
-    def search(self, queries: Vectors, k: int, plan: Plan) -> SearchResult:
-        """A query whose lists hold fewer than k vectors has gaps in its answer."""
-        distances = np.empty((len(queries), k), np.float32)
-        ids = np.empty((len(queries), k), np.int64)
-        remoteness = np.empty(len(queries), np.float32)
-        values, wide = narrowed(queries)
-        work = self._engine.search(
-            values,
-            self.fitted(plan, k),
-            distances,
-            ids,
-            remoteness,
-            self.threads,
-            self._working_bytes,
-            wide,
+
+class Searcher:
+    """An `add` or a `tune` makes a new one, so the searches that are running are not disturbed."""
+
+    def __init__(self, built: Built, config: IndexConfig, kernel: str) -> None:
+        self.built, self._config = built, config
+        self.runner = PlanRunner(
+            built.searched_codes, built.originals, kernel, 1, config.working_bytes
         )
-        return SearchResult(distances, ids, work, remoteness)
+        self._most_threads = config.most_search_threads(nbytes(built), self.runner.lists)
+        self._last_choice: tuple[object, efforts.Choice] | None = None
 
-    def search_fully(self, queries: Vectors, k: int, plan: Plan) -> SearchResult:
-        """Looks further for the queries with gaps, so that only a k above the rows leaves any."""
-        found = again = self.search(queries, k, plan)
-        while again.work.unfilled:
-            short = np.flatnonzero(found.ids[:, -1] < 0)
-            wider = replace(self.fitted(plan.widened(2), k), probe_radius=np.inf)
-            wider = replace(wider, margin=plan.margin, rerank_margin=plan.rerank_margin)
-            if wider == plan:
-                break
-            plan, again = wider, self.search(queries[short], k, wider)
-            found.distances[short], found.ids[short] = again.distances, again.ids
-        return found
+    def search(
+        self, queries: Vectors, k: int, effort: float | None, threads: int
+    ) -> tuple[Floats, NDArray[np.int64], str | None]:
+        """The distances, the ids, and what the user has to be warned of."""
+        if len(queries) <= _MOST_QUERIES_CONVERTED or self._needs_no_copy(queries):
+            found, warning = self._search_batch(queries, k, effort, threads)
+            return found.distances, found.ids, warning
+        shape = len(queries), checked_k(k)
+        distances, ids, warning = np.empty(shape, np.float32), np.empty(shape, np.int64), None
+        for first in range(0, len(queries), _MOST_QUERIES_CONVERTED):
+            part = slice(first, first + _MOST_QUERIES_CONVERTED)
+            found, of_part = self._search_batch(queries[part], k, effort, threads, first)
+            distances[part], ids[part], warning = found.distances, found.ids, warning or of_part
+        return distances, ids, warning
 
-    def search_flat(self, queries: Vectors, k: int) -> SearchResult:
-        """Exact search, which needs the originals."""
-        distances = np.empty((len(queries), k), np.float32)
-        ids = np.empty((len(queries), k), np.int64)
-        values, wide = narrowed(queries)
-        room = self._working_bytes
-        work = self._engine.search_flat(values, distances, ids, self.threads, room, wide)
-        return SearchResult(distances, ids, work)
-
-    def fitted(self, plan: Plan, k: int = 1) -> Plan:
-        """The same search, without asking for more room than this index can use or may take."""
-        groups, nprobe = min(plan.groups, self.groups), min(plan.nprobe, self.lists)
-        size = min(plan.max_shortlist, self._longest_shortlist(k))
-        if (groups, nprobe, size) == (plan.groups, plan.nprobe, plan.max_shortlist):
-            return plan
-        return replace(plan, groups=groups, nprobe=nprobe, max_shortlist=size)
-
-    def exhausts(self, plan: Plan, k: int = 1) -> bool:
-        """Whether the plan has room for every list, and the longest shortlist that it may have."""
-        return plan.nprobe >= self.lists and plan.max_shortlist >= self._longest_shortlist(k)
-
-    def full_cost(self, plan: Plan) -> float:
-        """Of a query that visits all the lists that the plan allows, and fills its shortlist."""
-        costs, shortlisted = self.costs, plan.max_shortlist / self.assignments
-        reranked = 1 if plan.rerank_margin >= plan.margin else plan.rerank_margin / plan.margin
-        return (
-            costs.route(plan.groups * self.lists / self.groups, plan.groups, plan.nprobe)
-            + costs.scan(plan.nprobe * self.entries / self.lists, plan.nprobe)
-            + costs.shortlist(shortlisted, plan.refine)
-            + costs.measure(shortlisted * reranked**2)
+    def profile(self, queries: Vectors, k: int, effort: float | None, threads: int) -> Profile:
+        work, codes = self._search_batch(queries, k, effort, threads)[0].work, self.built.codes
+        products = work.scanned * (codes.lists.dim if work.visits else codes.dim)
+        return Profile(
+            work.visits, work.scanned, products, work.scan_s, work.shortlisted, work.measured
         )
 
-    def flat_cost(self, k: int) -> float:
-        return self.costs.flat(self.rows, k) if self.has_originals else math.inf
+    def _search_batch(
+        self, given: Vectors, k: int, effort: float | None, threads: int, first: int = 0
+    ) -> tuple[SearchResult, str | None]:
+        built, runner, metric = self.built, self.runner, self._config.metric
+        queries, numbers = given, range(first, first + len(given))
+        if not self._needs_no_copy(given):
+            queries = built.frame.queries(given, metric, numbers)
+        # A single query takes less time than working out its plan.
+        k, last = checked_k(k), self._last_choice
+        if not last or last[0] != (k, effort):
+            choice = efforts.choose(built, runner, self._config, k, effort)
+            last = self._last_choice = (k, effort), choice
+        runner.threads = min(threads, self._most_threads)
+        try:
+            found, warning = efforts.search(runner, queries, k, last[1], built.curve.remoteness)
+        except ValueError:
+            require_finite(queries, "queries", numbers)
+            raise
+        shortest = found.work.shortest
+        if metric == "ip" and shortest * built.codes.projection.radius < SMALLEST_PRODUCT:
+            raise InputError(
+                f"A query has the length {shortest:.3g}, so its dot products are too small for "
+                "float32. Multiply it by a large number, which keeps its neighbours."
+            )
+        if built.frame.moves:
+            found.distances = built.frame.distances(found.distances, given, metric)
+        return found, warning
 
-    def _longest_shortlist(self, k: int) -> int:
-        # Without originals, the tails cannot lift a row from further down than this.
-        useful = self.entries if self.has_originals else 2048 + 64 * k
-        allowed = max(self._working_bytes // _BYTES_PER_SHORTLISTED, 2 * self.assignments * k)
-        return max(min(self.entries, useful, allowed), 1)
+    def _needs_no_copy(self, queries: Vectors) -> bool:
+        is_native = queries.dtype == np.float32 and queries.flags.c_contiguous
+        return is_native and not self.built.frame.moves

@@ -7,17 +7,19 @@ import numpy as np
 from nearproof.index._native import MAX_DIM
 from nearproof.index.arrays import Ids, Vectors, round_up
 from nearproof.index.built import Built
-from nearproof.index.layout import MAX_HEAD_DIM, TAIL_FOOTER_BYTES, Purpose
+from nearproof.index.config import IndexConfig
+from nearproof.index.inputs import LARGEST_NORM
+from nearproof.index.layout import MAX_HEAD_DIM, TAIL_FOOTER_BYTES
 from nearproof.index.lists import BLOCK_ROWS, Lists, entry_bytes
-from nearproof.index.projection import LARGEST_NORM, coded_axes_shape
+from nearproof.index.projection import coded_axes_shape
 
 
-def require_sound(purpose: Purpose, built: Built, vectors: Vectors | None) -> None:
+def require_sound(config: IndexConfig, built: Built, vectors: Vectors | None) -> None:
     """Raises ValueError if it is not."""
-    purpose.check()
-    codes, ladder, sample = built.codes, built.ladder, built.sample_queries
+    config.check()
+    codes, curve, sample = built.codes, built.curve, built.sample_queries
     projection, head, frame = codes.projection, codes.lists.dim, built.frame
-    padded = round_up(purpose.dim + (purpose.metric != "l2" and not projection.plain_dot), 8)
+    padded = round_up(config.dim + (config.metric != "l2" and not projection.plain_dot), 8)
     _, tail_bytes = codes.tails.shape
     tail_dim = max(2 * (tail_bytes - TAIL_FOOTER_BYTES), 0)
     axes = head if codes.has_corrections else head + tail_dim
@@ -31,7 +33,7 @@ def require_sound(purpose: Purpose, built: Built, vectors: Vectors | None) -> No
         and projection.mean.shape == (padded,)
         and codes.lists.sizes.sum() == (codes.rows - codes.equal_rows.ids.size) * codes.assignments
         and 0 <= projection.radius <= 2 * LARGEST_NORM
-        and (projection.radius > 0) == (purpose.metric != "l2")
+        and (projection.radius > 0) == (config.metric != "l2")
         and projection.coded_axes.shape == coded_axes_shape(axes, padded)
         and codes.routing.centroids.shape == (len(codes.lists.sizes), head)
         and 0 < built.checked_rows <= codes.rows
@@ -69,7 +71,7 @@ def require_sound(purpose: Purpose, built: Built, vectors: Vectors | None) -> No
         and copies.starts.max() <= len(copies.ids),
         "its copies or misfits point outside the index",
     )
-    require(ladder.is_sound(has_tails=tail_bytes > 0), "its search settings are impossible")
+    require(curve.is_sound(has_tails=tail_bytes > 0), "its search settings are impossible")
 
 
 def _are_rows(ids: Ids, rows: int) -> bool:

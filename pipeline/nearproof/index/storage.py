@@ -11,7 +11,7 @@ import struct
 import threading
 import zlib
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -23,12 +23,12 @@ from nearproof.errors import InputError
 from nearproof.index.arrays import DTYPES, Vectors, aligned_zeros
 from nearproof.index.built import Built
 from nearproof.index.codes import Codes
+from nearproof.index.config import IndexConfig
 from nearproof.index.copies import NO_COPIES, Copies
 from nearproof.index.frame import Frame
-from nearproof.index.layout import Purpose
 from nearproof.index.lists import Lists
 from nearproof.index.originals import CopiedVectors, MappedVectors
-from nearproof.index.plans import STORED_KEYS, Ladder, Plan, Remoteness, Rung
+from nearproof.index.plans import CurvePoint, EffortCurve, Plan, Remoteness
 from nearproof.index.projection import Projection
 from nearproof.index.routing import Routing
 from nearproof.index.soundness import require, require_sound
@@ -59,6 +59,9 @@ _DTYPES = {
     **{f"{level}.starts": np.int64 for level in _LEVELS},
     **{f"{level}.sizes": np.uint32 for level in _LEVELS},
 }
+_STORED_KEYS = {"nprobe": "lists", "probe_radius": "reach", "max_shortlist": "most"}
+_STORED_KEYS |= {"rerank_margin": "doubt", "points": "rungs"}
+"""What a saved index calls the fields of its effort curve."""
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -71,12 +74,12 @@ class _Link:
     file: OriginalsFile | None
 
 
-def save(folder: Path, purpose: Purpose, built: Built) -> None:
+def save(folder: Path, config: IndexConfig, built: Built) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     partial = folder / f".{FILE_NAME}.{threading.get_native_id()}"
     try:
         with partial.open("wb") as file:
-            for piece in _saved_pieces(purpose, built):
+            for piece in _saved_pieces(config, built):
                 file.write(piece)
                 # Pages that wait for the disk count against a container's memory.
                 if len(piece) == _PIECE_BYTES:
@@ -88,19 +91,19 @@ def save(folder: Path, purpose: Purpose, built: Built) -> None:
         partial.unlink(missing_ok=True)
 
 
-def load(folder: Path, vectors: Vectors | None, without_file: bool) -> tuple[Purpose, Built]:
+def load(folder: Path, vectors: Vectors | None, without_file: bool) -> tuple[IndexConfig, Built]:
     path = folder / FILE_NAME
     if not path.is_file():
         raise InputError(f"{folder} holds no saved index: there is no {FILE_NAME} in it.")
     with path.open("rb") as file:
-        purpose, built, link = _read(file, str(path))
+        config, built, link = _read(file, str(path))
     if link and without_file and vectors is None:
-        return purpose, _on_codes_alone(built)
-    return purpose, _with_originals(built, link, vectors)
+        return config, _on_codes_alone(built)
+    return config, _with_originals(built, link, vectors)
 
 
-def to_bytes(purpose: Purpose, built: Built) -> bytes:
-    return b"".join(_saved_pieces(purpose, built))
+def to_bytes(config: IndexConfig, built: Built) -> bytes:
+    return b"".join(_saved_pieces(config, built))
 
 
 def from_bytes(saved: bytes, place: dict[str, Any] | None) -> Built:
@@ -112,13 +115,13 @@ def from_bytes(saved: bytes, place: dict[str, Any] | None) -> Built:
     return _with_originals(built, link, None)
 
 
-def _saved_pieces(purpose: Purpose, built: Built) -> Iterator[bytes | memoryview]:
+def _saved_pieces(config: IndexConfig, built: Built) -> Iterator[bytes | memoryview]:
     codes, projection, kept = built.codes, built.codes.projection, built.originals
-    arrays, keys = _arrays(built), {name: key for key, name in STORED_KEYS.items()}
+    arrays, keys = _arrays(built), _STORED_KEYS
     header = {
         # Once there are vectors, "auto" has been decided.
-        "purpose": asdict(purpose) | {"originals": bool(purpose.originals)},
-        "ladder": asdict(built.ladder, dict_factory=lambda by: {keys.get(n, n): v for n, v in by}),
+        "purpose": asdict(config) | {"originals": bool(config.originals)},
+        "ladder": asdict(built.curve, dict_factory=lambda by: {keys.get(n, n): v for n, v in by}),
         "rows": codes.rows,
         "trained_rows": built.trained_rows,
         "checked_rows": min(built.checked_rows, codes.rows),
@@ -143,7 +146,7 @@ def _saved_pieces(purpose: Purpose, built: Built) -> Iterator[bytes | memoryview
         yield from _pieces(array)
 
 
-def _read(file: BinaryIO, name: str) -> tuple[Purpose, Built, _Link | None]:
+def _read(file: BinaryIO, name: str) -> tuple[IndexConfig, Built, _Link | None]:
     try:
         version, header = _read_header(file, name)
         # No checksum covers the version.
@@ -153,21 +156,21 @@ def _read(file: BinaryIO, name: str) -> tuple[Purpose, Built, _Link | None]:
             _upgrade_from_version_1(header, arrays)
         if version <= 2:
             header |= {"scale": 1, "file": None}
-        purpose = Purpose(**header["purpose"])
+        config = IndexConfig(**header["purpose"])
         built = Built(
-            _codes(header, purpose, arrays),
+            _codes(header, config, arrays),
             None,
-            _ladder(**header["ladder"]),
+            _curve(**header["ladder"]),
             int(header["trained_rows"]),
             int(header["checked_rows"]),
             _remoteness(**header["row_remoteness"]),
             arrays.get("sample_queries"),
             Frame(arrays.get("origin"), float(header["scale"])),
         )
-        require_sound(purpose, built, arrays.get("vectors"))
+        require_sound(config, built, arrays.get("vectors"))
         if "vectors" in arrays:
-            return purpose, replace(built, originals=CopiedVectors(arrays["vectors"])), None
-        return purpose, built, _link(header["fingerprint"], header["file"])
+            return config, replace(built, originals=CopiedVectors(arrays["vectors"])), None
+        return config, built, _link(header["fingerprint"], header["file"])
     except InputError:
         raise
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
@@ -210,16 +213,16 @@ def _arrays(built: Built) -> Arrays:
     return arrays
 
 
-def _codes(header: dict[str, Any], purpose: Purpose, arrays: Arrays) -> Codes:
+def _codes(header: dict[str, Any], config: IndexConfig, arrays: Arrays) -> Codes:
     *routing, lists = (
         Lists(*(arrays[f"{name}.{part}"] for part in ("blocks", "starts", "sizes")))
         for name in _LEVELS
     )
     projection = Projection(
-        dim=purpose.dim,
+        dim=config.dim,
         mean=arrays["mean"],
         radius=float(header["radius"]),
-        normalises=purpose.metric == "cosine",
+        normalises=config.metric == "cosine",
         plain_dot=bool(header["plain_dot"]),
         outlier_length=float(header["outlier_length"]),
         coded_axes=arrays["coded_axes"],
@@ -227,7 +230,7 @@ def _codes(header: dict[str, Any], purpose: Purpose, arrays: Arrays) -> Codes:
         unseen_weight=float(header["unseen_weight"]),
     )
     return Codes(
-        purpose.dim,
+        config.dim,
         int(header["rows"]),
         int(header["copies"]),
         projection,
@@ -240,13 +243,13 @@ def _codes(header: dict[str, Any], purpose: Purpose, arrays: Arrays) -> Codes:
     )
 
 
-def _ladder(k: int, rungs: list[dict[str, Any]], remoteness: dict[str, Any]) -> Ladder:
-    read = (Rung(rung["effort"], rung["recall"], _plan(rung["plan"])) for rung in rungs)
-    return Ladder(k, tuple(read), _remoteness(**remoteness))
+def _curve(k: int, rungs: list[dict[str, Any]], remoteness: dict[str, Any]) -> EffortCurve:
+    read = (CurvePoint(point["effort"], point["recall"], _plan(point["plan"])) for point in rungs)
+    return EffortCurve(k, tuple(read), _remoteness(**remoteness))
 
 
 def _plan(stored: dict[str, Any]) -> Plan:
-    return Plan(**{STORED_KEYS.get(key, key): stored[key] for key in stored})
+    return Plan(*(stored[_STORED_KEYS.get(field.name, field.name)] for field in fields(Plan)))
 
 
 def _remoteness(usual: float, rare: float) -> Remoteness:
@@ -285,9 +288,9 @@ def _with_originals(built: Built, link: _Link | None, given: Vectors | None) -> 
 
 def _on_codes_alone(built: Built) -> Built:
     """Drops the recalls that were measured with a rerank, so that asking for them is warned of."""
-    first, *others = built.ladder.rungs
-    kept = takewhile(lambda rung: rung.plan.rerank_margin == 0, others)
-    return replace(built, ladder=replace(built.ladder, rungs=(first, *kept)))
+    first, *others = built.curve.points
+    kept = takewhile(lambda point: point.plan.rerank_margin == 0, others)
+    return replace(built, curve=replace(built.curve, points=(first, *kept)))
 
 
 def _read_header(file: BinaryIO, name: str) -> tuple[int, dict[str, Any]]:

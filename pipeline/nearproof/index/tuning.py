@@ -7,16 +7,15 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from nearproof.index.arrays import Floats, Vectors
+from nearproof.index.arrays import Floats, Vectors, squared_norms
 from nearproof.index.built import Built
 from nearproof.index.calibration import calibrate, near_exact_neighbours
 from nearproof.index.codes import Codes
+from nearproof.index.config import IndexConfig
 from nearproof.index.handicaps import choose_handicaps
-from nearproof.index.layout import Purpose
 from nearproof.index.originals import CopiedVectors, MappedVectors, Originals
-from nearproof.index.plans import Ladder, Plan, Rung
-from nearproof.index.projection import squared_norms
-from nearproof.index.searcher import PlanRunner
+from nearproof.index.plans import CurvePoint, EffortCurve, Plan
+from nearproof.index.runner import PlanRunner
 from nearproof.index.workers import Workers
 
 _FEWEST_ROWS_TO_CALIBRATE = 1000
@@ -37,17 +36,17 @@ def held_out_count(rows: int, k: int) -> int:
 
 
 def start_runner(
-    codes: Codes, originals: Originals | None, purpose: Purpose, workers: Workers
+    codes: Codes, originals: Originals | None, config: IndexConfig, workers: Workers
 ) -> PlanRunner:
-    return PlanRunner(codes, originals, workers.kernel, workers.threads, purpose.working_bytes)
+    return PlanRunner(codes, originals, workers.kernel, workers.threads, config.working_bytes)
 
 
 def exhaustive_plan(has_tails: bool) -> Plan:
     return Plan(1, 1, 0, 0, 1, has_tails, 0, exact=True).widened(math.inf)
 
 
-def exhaustive_ladder(k: int, has_tails: bool) -> Ladder:
-    return Ladder(k, (Rung(1, 1, exhaustive_plan(has_tails)),))
+def exhaustive_curve(k: int, has_tails: bool) -> EffortCurve:
+    return EffortCurve(k, (CurvePoint(1, 1, exhaustive_plan(has_tails)),))
 
 
 def fitted_to_rows(
@@ -55,67 +54,67 @@ def fitted_to_rows(
     held_out: NDArray[np.int64],
     codes: Codes,
     originals: Originals | None,
-    purpose: Purpose,
+    config: IndexConfig,
     workers: Workers,
-) -> tuple[Codes, Ladder]:
+) -> tuple[Codes, EffortCurve]:
     """Calibrates on base vectors, which are hidden meanwhile so that they are like new queries."""
     workers.progress("Finding the neighbours of held-out vectors", 0, None)
     reference = originals or MappedVectors.behind(rows) or CopiedVectors.borrowing(rows)
     queries = rows[held_out].astype(np.float32, order="C")
     others = codes.hiding(held_out)
-    near = _near_copies(start_runner(others, reference, purpose, workers), queries, codes)
+    near = _near_copies(start_runner(others, reference, config, workers), queries, codes)
     if (near >= 0).any():
         # Most of the rows have to stay, so large groups leave fewer queries.
         count = int(np.searchsorted(np.cumsum(1 + (near >= 0).sum(1)), codes.rows // 4))
         queries, held_out, near = queries[:count], held_out[:count], near[:count]
         others = codes.hiding(np.append(held_out, near[near >= 0]))
 
-    runner = start_runner(others, reference, purpose, workers)
-    k = min(purpose.k, runner.entries // codes.assignments)
-    truth = near_exact_neighbours(runner, queries, k, min((1 - purpose.recall) / 6, 0.02))
+    runner = start_runner(others, reference, config, workers)
+    k = min(config.k, runner.entries // codes.assignments)
+    truth = near_exact_neighbours(runner, queries, k, min((1 - config.recall) / 6, 0.02))
     del runner  # and its working memory
-    start = partial(start_runner, originals=originals, purpose=purpose, workers=workers)
-    handicaps = choose_handicaps(others, start, queries, truth, purpose.recall)
+    start = partial(start_runner, originals=originals, config=config, workers=workers)
+    handicaps = choose_handicaps(others, start, queries, truth, config.recall)
     runner = start(others.with_handicaps(handicaps))
-    ladder = _ladder(runner, queries, truth, purpose, workers, standard_errors=0)
-    return codes.with_handicaps(handicaps), ladder
+    curve = _curve(runner, queries, truth, config, workers, standard_errors=0)
+    return codes.with_handicaps(handicaps), curve
 
 
-def tuned(built: Built, sample: Floats, purpose: Purpose, workers: Workers) -> Built:
+def tuned(built: Built, sample: Floats, config: IndexConfig, workers: Workers) -> Built:
     """Calibrates on the user's queries. Without originals, the best that the codes find is true."""
-    runner = start_runner(built.codes, built.originals, purpose, workers)
-    if runner.exhausts(built.ladder.rungs[0].plan, purpose.k):
+    runner = start_runner(built.codes, built.originals, config, workers)
+    if runner.exhausts(built.curve.points[0].plan, config.k):
         return replace(built, sample_queries=sample)
     workers.progress("Finding the neighbours of the sample queries", 0, None)
-    k = min(purpose.k, built.codes.rows)
+    k = min(config.k, built.codes.rows)
     if built.originals:
         truth = runner.search_flat(sample, k).ids
     else:
         truth = runner.search(sample, k, exhaustive_plan(runner.has_tails)).ids
     least_top = 0 if built.originals else _NEARLY_ALL
-    ladder = _ladder(runner, sample, truth, purpose, workers, 2, least_top)
+    curve = _curve(runner, sample, truth, config, workers, 2, least_top)
     if not built.originals:
         # Finding all of the codes' best is worth no more recall than was ever measured on them.
-        best = built.ladder.rungs[-1].recall / max(ladder.rungs[-1].recall, 1e-9)
-        rungs = (replace(rung, recall=min(best, 1) * rung.recall) for rung in ladder.rungs)
-        ladder = replace(ladder, rungs=tuple(rungs))
-    return replace(built, ladder=ladder, sample_queries=sample)
+        best = built.curve.points[-1].recall / max(curve.points[-1].recall, 1e-9)
+        points = (replace(point, recall=min(best, 1) * point.recall) for point in curve.points)
+        curve = replace(curve, points=tuple(points))
+    return replace(built, curve=curve, sample_queries=sample)
 
 
-def _ladder(
+def _curve(
     runner: PlanRunner,
     queries: Floats,
     truth: NDArray[np.int64],
-    purpose: Purpose,
+    config: IndexConfig,
     workers: Workers,
     standard_errors: float,
     least_top: float = 0,
-) -> Ladder:
+) -> EffortCurve:
     in_memory = runner.has_originals and not runner.reads_file
     # Without tails, the originals are what reranks. With them, exact distances are a luxury,
     # which L2 gets because its callers read the distances as lengths.
     reranks = in_memory and not runner.has_tails
-    exact = reranks or (in_memory and purpose.metric == "l2")
+    exact = reranks or (in_memory and config.metric == "l2")
     room = truth.shape[1] * runner.assignments + 8
     start = Plan(2, 1, 0.1, 0, room, False, math.inf if reranks else 0, exact)
     if reranks and runner.plain_dot:
@@ -123,9 +122,9 @@ def _ladder(
         start = replace(start, margin=_LEAST_MARGIN, rerank_margin=_LEAST_MARGIN, exact=False)
     elif runner.has_corrections:
         start = replace(start, margin=_LEAST_MARGIN, refine=True)
-    top_recall = max(1 - (1 - purpose.recall) / 3, least_top)
+    top_recall = max(1 - (1 - config.recall) / 3, least_top)
     goal = top_recall, workers.progress, standard_errors
-    return calibrate(runner, queries, truth, runner.costs, start, *goal)
+    return calibrate(runner, queries, truth, start, *goal)
 
 
 def _near_copies(runner: PlanRunner, queries: Floats, codes: Codes) -> NDArray[np.int64]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from nearproof.data.vectors import VectorFile
 from nearproof.entries import ours
+from nearproof.index.config import IndexConfig, OriginalsOption
 from nearproof.index.forecast import SHRINK, forecast
 from nearproof.index.kernels import choose_kernel
-from nearproof.index.layout import OriginalsWish, Purpose
 from nearproof.index.workers import start_workers
 from nearproof.sandbox.files import evict
 from nearproof.tools.plan.outlook import Estimate, Planned
@@ -29,21 +29,21 @@ def by_model(run: Planned) -> Estimate:
     base, trial_rows = dataset.base, run.trial_rows(_FEWEST_TRIAL_ROWS, TRIAL_ROWS)
     memory = ours.index_memory_bytes(limits.memory_bytes, limits.storage_bytes, base.dim, task.k)
     gate = task.scoring.recall_gate
-    originals: OriginalsWish = "auto" if task.dataset_in_search else False
-    purpose = Purpose(
+    originals: OriginalsOption = "auto" if task.dataset_in_search else False
+    config = IndexConfig(
         base.dim, task.searched_metric, task.k, ours.aim(gate), memory, originals, seed=0
     )
     read_bytes_per_s = _read_speed(base)
     mapped = task.vectors == "mapped"
     sample = base.mapped()[:trial_rows] if mapped else base.block(0, trial_rows).astype(np.float32)
     with start_workers(choose_kernel(), limits.threads, run.progress) as workers:
-        found = forecast(sample, dataset.queries, rows, purpose, workers)
+        found = forecast(sample, dataset.queries, rows, config, workers)
 
     layout, dataset_bytes = found.layout, rows * base.stride_bytes
     held = ours.INTERPRETER_BYTES + (0 if mapped else 4 * rows * base.dim)
-    searching = layout.index_bytes + purpose.working_bytes
+    searching = layout.index_bytes + config.working_bytes
     searching += ours.batch_bytes(queries, base.dim, task.k)
-    building = layout.build_bytes(purpose, limits.threads)
+    building = layout.build_bytes(config, limits.threads)
     # The sample, the assignment and the encoding each read a dataset that the cache cannot hold.
     passes = 1 if dataset_bytes + building < limits.memory_bytes else 3
     index_s = layout.index_bytes / read_bytes_per_s
@@ -53,7 +53,7 @@ def by_model(run: Planned) -> Estimate:
     search_s = index_s + task.scoring.max_probes * _CLOSE_PROBE_COST * probe_s + wide_s
     return Estimate(
         trial=f"{trial_rows:,} rows of {dataset.label}",
-        reaches_gate=found.trial_recall >= purpose.recall,
+        reaches_gate=found.trial_recall >= config.recall,
         probes=task.scoring.max_probes,
         build_memory_bytes=round(held + building),
         search_memory_bytes=held + searching,
