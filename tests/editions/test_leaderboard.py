@@ -1,7 +1,5 @@
 """Made-up entries in the forms that the 2026 leaderboard shows, and what its organisers did."""
 
-from pathlib import Path
-
 import h5py
 import numpy as np
 import pytest
@@ -13,12 +11,12 @@ from nearproof.progress import silent
 
 
 @pytest.fixture
-def judge(official):
+def judge(official, tmp_path):
     def judge_files(name, *files):
         """Each file is its ids from 0, and its attributes."""
         task, paths = load_neighbour_task(name), []
         for ids, attributes in files:
-            paths.append(Path(f"{len(paths)}.h5"))
+            paths.append(tmp_path / f"{len(paths)}.h5")
             with h5py.File(paths[-1], "w") as file:
                 file["knns"], file["dists"] = ids + 1, np.zeros(ids.shape, "f4")
                 file.attrs.update({"algo": np.bytes_("a"), "task": "config.json"} | attributes)
