@@ -109,6 +109,16 @@ def test_padding_after_the_kth_column_is_dropped(rows, first, padding, dtype):
     np.testing.assert_array_equal(load(truth).truth.ids, order[:, :width])
 
 
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("padding", ["the id after the last", "a large number", "the last id"])
+def test_any_filler_after_the_kth_column_is_padding(padding, first):
+    order = saved()
+    truth = order[:, :WIDTH] + first
+    fillers = {"the id after the last": 700 + first, "a large number": 999_999}
+    truth[::2, K:] = fillers.get(padding, truth[::2, K - 1 : K])
+    np.testing.assert_array_equal(load(truth).truth.ids, order[:, :K])
+
+
 def test_padding_before_the_kth_column_is_refused():
     truth = saved()[:, :WIDTH]
     truth[4, 2] = -1

@@ -178,7 +178,7 @@ class _Question:
 
         def verify() -> Truth:
             with self.watch, watch:
-                claim = read_truth(location, of.k)
+                claim = read_truth(location, of.k, of.base.rows)
                 of.check_sample()
                 question = of.base, of.queries, of.metric, of.progress
                 return verify_truth(claim, *question, errors=of.errors)

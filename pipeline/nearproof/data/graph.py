@@ -200,7 +200,7 @@ class _Sample:
 
         def verify() -> Truth:
             with self._watch:
-                ids = without_padding(self._listed_for_sample(matrix), self._width)
+                ids = without_padding(self._listed_for_sample(matrix), self._width, rows)
                 require_k(ids.shape[1])
                 self.rounding.check_sample()
                 claim = TruthFile(matrix.location, ids, None)

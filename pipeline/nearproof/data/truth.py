@@ -52,14 +52,14 @@ class UnfitTruth(InputError):
     """The file is sound, but does not list the neighbours that the task asks for."""
 
 
-def read_truth(location: Location, k: int) -> TruthFile:
+def read_truth(location: Location, k: int, rows: int | None = None) -> TruthFile:
     matrix = open_matrix(location, TRUTH_KEYS, ids=True)
     location = matrix.location
     if matrix.dtype.kind == "f":
         raise InputError(f"{location} holds {matrix.dtype}, expected the neighbours' integer ids.")
     if matrix.rows * matrix.dim > MAX_QUERY_VALUES:
         raise InputError(f"{location} holds over {MAX_QUERY_VALUES:,} ids, the limit for truth.")
-    ids = without_padding(matrix.block(0, matrix.rows), k + SPARE_COLUMNS)
+    ids = without_padding(matrix.block(0, matrix.rows), k + SPARE_COLUMNS, rows)
     if (width := ids.shape[1]) < k:
         padded = "" if width == matrix.dim else " before its padding begins"
         raise UnfitTruth(f"{location} lists {width} neighbours a query{padded}, and k is {k}.")
@@ -72,18 +72,19 @@ def read_truth(location: Location, k: int) -> TruthFile:
     return TruthFile(location, ids, None)
 
 
-def without_padding(lists: Array, most_columns: int) -> Array:
+def without_padding(lists: Array, most_columns: int, rows: int | None) -> Array:
     """The first columns as int64, up to where the shortest list ends.
 
-    Padding is -1, or that as an unsigned type holds it, or the zeros of a file that counts from 1.
+    A list is padded with what is no id, such as -1, or with copies of its last neighbour.
+    0 and the number of `rows` may be ids, so they are fillers only if they alone repeat.
     """
     ids = lists[:, : most_columns + 1]
-    is_blank = (ids < 0) | (ids == max(np.iinfo(ids.dtype).max, np.iinfo(np.int32).max))
-    blanks, zeros = (
-        int(np.logical_and.accumulate(each[:, ::-1], axis=1).sum(axis=1).max())
-        for each in (is_blank, ids == 0)
-    )
-    padding = max(blanks, zeros if zeros > 1 else 0)  # One zero may be a row's id.
+    last, beyond = ids[:, -1], rows or np.iinfo(np.int32).max - 1
+    run = np.logical_and.accumulate(ids[:, ::-1] == last[:, None], axis=1).sum(axis=1)
+    is_blank = (last < 0) | (last > beyond)
+    if np.isin(last[(run > 1) & ~is_blank], (0, beyond)).all():
+        is_blank |= run > 1
+    padding = int((run - ~is_blank).max())
     return ids[:, : min(most_columns, ids.shape[1] - padding)].astype(np.int64)
 
 
