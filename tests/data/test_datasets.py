@@ -342,7 +342,13 @@ def test_bfloat16_is_offered_and_read():
     with h5py.File("base.h5", "w") as file:
         h5py.h5d.create(file.id, b"emb", stored, h5py.h5s.create_simple(rows.shape))
         file["emb"][:] = rows
-    for name in ("base.bin:bfloat16", "base.h5"):
+    bits = np.ascontiguousarray(rows.view(np.uint16)[:, 1::2])
+    with pytest.raises(InputError, match=r"raw\.npy:bfloat16"):
+        load(npy("raw.npy", bits.view("V2")))
+    with pytest.raises(InputError, match="not the bits of bfloat16"):
+        load(f"{npy('half.npy', np.float16(BASE))}:bfloat16")
+    npy("bits.npy", np.asfortranarray(bits.view(np.int16)))
+    for name in ("base.bin:bfloat16", "base.h5", "raw.npy:bfloat16", "bits.npy:bfloat16"):
         dataset = load(name, npy("far.npy", (QUERIES - 64) * 2**20))
         np.testing.assert_array_equal(mapped(dataset.base), rows)
         np.testing.assert_array_equal(dataset.truth.ids[:, :10], TRUTH)

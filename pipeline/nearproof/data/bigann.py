@@ -38,8 +38,12 @@ class BinFile:
     """NumPy lacks that type, so `values` are its bits."""
 
     def widened(self, start: int, stop: int) -> Array:
-        """Rows of bfloat16, which is the upper half of a float32."""
-        return (self.values.block(start, stop).astype(np.uint32) << 16).view(np.float32)
+        return widen(self.values.block(start, stop))
+
+
+def widen(bits: Array) -> Array:
+    """bfloat16 as float32, of which it is the upper half."""
+    return (bits.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
 
 
 def plain_name(path: Path) -> Path:

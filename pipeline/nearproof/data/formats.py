@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Location:
-    """A file, and perhaps a dataset in it if it is HDF5, or its type if it is big-ann's."""
+    """A file, and perhaps a dataset in it if it is HDF5, or a type that it does not name."""
 
     path: Path
     key: str | None = None
@@ -103,9 +103,11 @@ def _open(location: Location, usual_keys: Sequence[str], ids: bool) -> Matrix:
             return _sparse_matrix(location, open_csr(path))
         if suffix not in (".npy", *_TEXMEX):
             return _open_big_ann(location, ids)
+        if suffix == ".npy" and location.key in (None, "bfloat16"):
+            return _open_npy(location)
         if location.key:
             raise InputError(f"{path} is not an HDF5 file, so it has no key {location.key!r}.")
-        return _open_npy(path) if suffix == ".npy" else _open_texmex(path, _TEXMEX[suffix])
+        return _open_texmex(path, _TEXMEX[suffix])
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
 
@@ -255,7 +257,8 @@ def _open_big_ann(location: Location, ids: bool) -> Matrix:
     return replace(matrix, alone=values, is_truth=found.is_truth, notes=notes)
 
 
-def _open_npy(path: Path) -> Matrix:
+def _open_npy(location: Location) -> Matrix:
+    path = location.path
     try:
         mapped = np.lib.format.open_memmap(path, "r")
     except (ValueError, OverflowError, SyntaxError, TypeError, TokenError) as error:
@@ -272,7 +275,16 @@ def _open_npy(path: Path) -> Matrix:
             return read(start * dim, count * dim).reshape(count, dim)
         return np.stack([read(column * rows + start, count) for column in range(dim)], axis=1)
 
-    matrix = _matrix(Location(path), mapped.shape, mapped.dtype, block)
+    # NumPy lacks bfloat16, so it is saved as raw bytes or as the integers with its bits.
+    if location.key:
+        if mapped.dtype not in ("V2", "uint16", "int16"):
+            raise InputError(f"{path} holds {mapped.dtype}, which is not the bits of bfloat16.")
+        return _matrix(
+            location, mapped.shape, np.dtype(np.float32), lambda *rows: bigann.widen(block(*rows))
+        )
+    if mapped.dtype == "V2":
+        raise InputError(f"{path} does not name its 16-bit type. Name it, as in {path}:bfloat16.")
+    matrix = _matrix(location, mapped.shape, mapped.dtype, block)
     # np.save can put several arrays in one file, and the later ones may be the answers.
     is_alone = mapped.offset + mapped.nbytes == path.stat().st_size
     is_plain = is_alone and mapped.flags.c_contiguous
@@ -280,7 +292,11 @@ def _open_npy(path: Path) -> Matrix:
 
 
 def _matrix(location: Location, shape: Sequence[int], dtype: np.dtype[Any], block: _Read) -> Matrix:
-    if len(shape) != 2 or 0 in shape:
+    if len(shape) != 2:
+        raise InputError(
+            f"{location} has shape {shape}, expected two axes: a row for each vector or query."
+        )
+    if 0 in shape:
         raise InputError(f"{location} has shape {shape}, expected at least one row of values.")
     if dtype.kind not in "fiu":
         raise InputError(f"{location} holds {dtype}, expected real numbers.")
