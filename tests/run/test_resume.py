@@ -93,7 +93,7 @@ def test_a_resume_of_something_else_is_refused_and_changes_nothing(stuck, run, d
         "data": {"queries": str(tmp_path / "other.npy")},
         "--seed": {"seed": 1},
         "--cpus, --memory": {"limits": {"memory_bytes": 1 << 30}},
-        "task": {"task": "laion-task2"},
+        r"task or tier \(its rules differ in name, .*limits": {"task": "laion-task2"},
     }
     for name, change in changes.items():
         with pytest.raises(InputError, match=f"had another {name}"):

@@ -18,8 +18,12 @@ def resume(earlier: RunRecord, record: RunRecord, out: Path, request: Request) -
     changed = _difference(earlier, record)
     allowing = ("keep", "restart") if earlier.is_final else ("restart",)
     if changed and not (changed == CPUS and request.on_other_cpus in allowing):
+        # A built-in task can change between releases, under the same command.
+        old, new = earlier.rules, record.rules
+        keys = [key for key in old | new if old.get(key) != new.get(key)]
+        where = f" (its rules differ in {', '.join(keys)})" if keys else ""
         raise InputError(
-            f"the run in {out} had another {changed}, so it cannot resume: "
+            f"the run in {out} had another {changed}{where}, so it cannot resume: "
             "give another --out, or remove that folder"
         )
     if earlier.is_final:
