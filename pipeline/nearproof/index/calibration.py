@@ -27,7 +27,6 @@ _MOVES: dict[str, Callable[[Plan], Plan]] = {
     # Where both of these bind, neither gains anything alone.
     "both": lambda plan: _MOVES["nprobe"](_MOVES["probe_radius"](plan)),
     "margin": lambda plan: replace(plan, margin=1.2 * plan.margin + 0.01),
-    "small margin": lambda plan: replace(plan, margin=1.3 * plan.margin + 0.001),
     "refine": lambda plan: replace(plan, refine=True, margin=max(plan.margin, 0.04)),
     "rerank_margin": lambda plan: replace(plan, rerank_margin=1.5 * plan.rerank_margin + 0.002),
 }
@@ -99,8 +98,7 @@ def calibrate(
             "nprobe": plan.nprobe < runner.lists,
             "probe_radius": plan.nprobe > 1,
             "both": plan.nprobe < runner.lists and runner.plain_dot,
-            "margin": (plan.refine or plan.rerank_margin > 0) and not runner.has_corrections,
-            "small margin": runner.has_corrections,
+            "margin": plan.refine or plan.rerank_margin > 0,
             "refine": runner.has_tails and not plan.refine,
             "rerank_margin": may_rerank and plan.rerank_margin < math.inf,
         }

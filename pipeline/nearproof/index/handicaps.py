@@ -22,8 +22,6 @@ _SHARES = (0.15, 0.3, 0.5, 0.75)
 _MOST_DOUBLINGS = 7
 _HIGHEST_RECALL = 0.75
 """Above this, a trial misses too few neighbours to tell the shares apart."""
-_SURE_GAIN = 0.002
-"""A larger share has to gain this much recall, since too large a one costs more than too small."""
 
 
 def choose_handicaps(
@@ -57,4 +55,4 @@ def choose_handicaps(
     choices = [none, *((share * squares).astype(np.float32) for share in _SHARES)]
     tried = [plain, *(attempt(handicaps, nprobe) for handicaps in choices[1:])]
     merits = np.array([found - rate * scanned for found, scanned in tried])
-    return choices[int(np.argmax(merits - _SURE_GAIN * np.arange(len(merits))))]
+    return choices[int(np.argmax(merits))]
