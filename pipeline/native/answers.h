@@ -11,11 +11,11 @@ struct Answers {
   float* distances;
   int64_t* ids;
   int k;
-  float* remoteness =
-      nullptr;  // unless null: each query's squared distance to its nearest centroid
+  float* centroid_distances = nullptr;  // unless null: squared, to each query's nearest centroid
 
   Answers from(size_t query) const {
-    return {distances + query * k, ids + query * k, k, remoteness ? remoteness + query : nullptr};
+    return {distances + query * k, ids + query * k, k,
+            centroid_distances ? centroid_distances + query : nullptr};
   }
 };
 

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "geometry.h"
 #include "router.h"
 
 namespace nearproof {
@@ -91,7 +92,7 @@ void project_rows(const Kernel& kernel, const Projection& projection, const uint
       if (projection.metric() != Metric::kL2 && !is_unit) {
         const float missing =
             projection.radius * projection.radius - dot(kernel, values.data(), values.data(), dim);
-        if (!projection.plain_dot) values[dim] = std::sqrt(std::max(missing, 0.0f));
+        projection.geometry->lift(values.data(), dim, missing);
         score_offsets[row] = std::min(missing, 0.0f);
       }
       int8_t* code = &codes[(row - first) * padded];
@@ -150,8 +151,8 @@ void claim_slots(const int64_t* starts, uint32_t* sizes, std::span<uint32_t> lis
 }
 
 void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows,
-            const float* score_offsets, const uint32_t* ids, const uint32_t* slots, bool plain_dot,
-            float* decoded) {
+            const float* score_offsets, const uint32_t* ids, const uint32_t* slots,
+            const Geometry& geometry, float* decoded) {
   const int dim = lists.dim;
   std::vector<float> residual(dim), levels(dim);
   std::vector<uint8_t> nibbles(dim);
@@ -168,10 +169,8 @@ void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows,
         round_to_nibbles(kernel, residual.data(), dim, nibbles.data(), levels.data());
 
     auto& header = *reinterpret_cast<BlockHeader*>(lists.block(block));
-    const float growth = plain_dot ? 0
-                                   : 2 * dot(kernel, centroid, levels.data(), dim) +
-                                         scale * dot(kernel, levels.data(), levels.data(), dim);
-    header.bias[place] = scale * growth + score_offsets[row];
+    const float bias = geometry.residual_bias(kernel, centroid, levels.data(), scale, dim);
+    header.bias[place] = scale * bias + score_offsets[row];
     header.scale[place] = 2 * scale;
     header.id[place] = ids[row];
     uint8_t* line = lists.block(block) + sizeof(BlockHeader) + 4 * place;

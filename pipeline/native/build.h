@@ -41,11 +41,10 @@ void accumulate(Rows rows, int dim, const uint32_t* lists, float* sums);
 void claim_slots(const int64_t* starts, uint32_t* sizes, std::span<uint32_t> lists);
 
 // Codes each row against the centroid of the list that its slot is in. `score_offsets` are added to
-// the scores, which are of L2 unless `plain_dot`. `decoded`, unless null, gets the vectors that the
-// codes stand for.
+// the scores. `decoded`, unless null, gets the vectors that the codes stand for.
 void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows,
-            const float* score_offsets, const uint32_t* ids, const uint32_t* slots, bool plain_dot,
-            float* decoded);
+            const float* score_offsets, const uint32_t* ids, const uint32_t* slots,
+            const Geometry& geometry, float* decoded);
 
 void encode_tails(const Kernel& kernel, const Tails& tails, Rows rows, const float* score_offsets,
                   size_t first_id);

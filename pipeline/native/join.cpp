@@ -95,7 +95,6 @@ Join::Join(const Model& model, const JoinedRows& rows, int width, int threads)
       std::iota(own.begin(), own.end(), hosts.first);
       workers_[number].scan.run(*model.kernel, rows, hosts, own, PairScan::Serves::kVisitors,
                                 offers);
-      workers_[number].scanned += own.size() * hosts.count;
     }
   });
 }
@@ -128,7 +127,6 @@ void Join::scan(float depth) {
     for (size_t list = begin; list < end; ++list) {
       workers_[number].scan.run(*model_.kernel, rows_, rows_.list(list), visitors_of(list),
                                 PairScan::Serves::kBoth, offers);
-      workers_[number].scanned += visitors_of(list).size() * rows_.list(list).count;
     }
   });
 }
@@ -231,7 +229,6 @@ void Join::try_pairs(size_t first_row, Worker& worker, Offers& offers) const {
   offers.add(count, [&](size_t at) {
     return Offer{pairs[at].position, pairs[at].pool, pairs[at].score};
   });
-  worker.hopped += count;
 }
 
 void Join::hop_from(size_t list, Worker& worker, Offers& offers) {
@@ -277,18 +274,6 @@ void Join::answer(std::span<const uint32_t> positions, int measured, const Answe
   };
   const size_t count = positions.empty() ? rows_.count : positions.size();
   answer_pools(model_, rows_, pools_, count, which, measured, answers, threads_);
-}
-
-uint64_t Join::scanned() const {
-  uint64_t total = 0;
-  for (const Worker& worker : workers_) total += worker.scanned;
-  return total;
-}
-
-uint64_t Join::hopped() const {
-  uint64_t total = 0;
-  for (const Worker& worker : workers_) total += worker.hopped;
-  return total;
 }
 
 void search_joined_rows(const Model& model, const JoinedRows& rows,

@@ -28,9 +28,6 @@ class Join {
   // The `measured` best of a pool get their distances from the originals.
   void answer(std::span<const uint32_t> positions, int measured, const Answers& answers) const;
 
-  uint64_t scanned() const;
-  uint64_t hopped() const;
-
  private:
   struct alignas(64) Worker {
     PairScan scan;
@@ -40,7 +37,6 @@ class Join {
     std::vector<int32_t> dots;
     std::vector<Offer> pairs;
     std::vector<uint8_t> query;
-    uint64_t scanned = 0, hopped = 0;
   };
 
   void group_visits(float from_depth);

@@ -18,27 +18,20 @@ struct Copies {
   const uint32_t* ids = nullptr;
 };
 
-// A score estimates |x|^2 - 2 q.x, with q and x centred: the squared distance less |q|^2.
-// Under the plain dot product it estimates -2 q.x, with only x centred.
 struct Model {
   const Kernel* kernel = nullptr;
   Projection projection;
   int assignments = 1;  // the IVF lists that each vector is in: 2 with SOAR
   std::vector<Lists> routing;
-  // For the plain dot product: how far each list's vectors lie from its centroid. Routing favours a
-  // list by `optimism` times that, since a wide list's best vector scores well above its centroid.
-  const float* spreads = nullptr;
-  float optimism = 0;
-  // For the other metrics, if any: what routing has added to each list's score.
-  const float* handicaps = nullptr;
+  const float* list_bias = nullptr;  // unless null: what routing has added to each list's score
+  const float* spreads = nullptr;    // of each list's vectors, if the geometry needs them
   Lists lists;
   Tails tails;
   Originals originals;
   size_t rows = 0;
   float longest = INFINITY;  // the length of the longest row
   Copies copies;
-  std::span<const uint32_t>
-      misfits;  // rows that the lists serve badly: each search scans them exactly
+  std::span<const uint32_t> exact_rows;  // the lists serve them badly, so each search scans them
 };
 
 // `probe_radius`, `margin` and `rerank_margin` are shares of a squared distance of the query's own,
@@ -64,7 +57,7 @@ struct Work {
   uint64_t measured = 0;
   uint64_t unfilled = 0;  // queries with fewer than k answers
   double scan_s = 0;
-  float remotest = 0;         // the largest remoteness of a query
+  float max_centroid_distance = 0;
   float shortest = INFINITY;  // except under L2: the least length of a query that is not zeros
   // The queries whose shortlists were full far short of their margins, in no order.
   std::vector<uint32_t> crowded;
@@ -75,7 +68,7 @@ struct Work {
     centroids += other.centroids, visits += other.visits, scanned += other.scanned;
     shortlisted += other.shortlisted, measured += other.measured, unfilled += other.unfilled;
     scan_s += other.scan_s;
-    remotest = std::fmax(remotest, other.remotest);
+    max_centroid_distance = std::fmax(max_centroid_distance, other.max_centroid_distance);
     crowded.insert(crowded.end(), other.crowded.begin(), other.crowded.end());
     note_length(other.shortest);
   }

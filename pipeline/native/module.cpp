@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "build.h"
+#include "geometry.h"
 #include "join.h"
 #include "kernels/choice.h"
 #include "search.h"
@@ -78,7 +79,7 @@ Projection projection_of(nb::handle projection) {
           mean.data(),
           attribute<Array<const uint8_t>>(projection, "coded_axes").data(),
           attribute<bool>(projection, "normalises"),
-          attribute<bool>(projection, "plain_dot")};
+          &find_geometry(attribute<std::string>(projection.attr("geometry"), "name"))};
 }
 
 std::span<const uint32_t> ids_of(nb::handle object, const char* name) {
@@ -94,9 +95,8 @@ Model model_of(const std::string& kernel, nb::handle codes) {
   model.assignments = attribute<int>(codes, "assignments");
   model.routing = levels_of(codes.attr("search_levels"));
   model.spreads = attribute<Array<const float>>(codes.attr("routing"), "spreads").data();
-  model.optimism = float(attribute<double>(codes, "optimism"));
-  const auto handicaps = attribute<Array<const float>>(codes.attr("routing"), "handicaps");
-  model.handicaps = handicaps.size() ? handicaps.data() : nullptr;
+  const auto list_bias = attribute<Array<const float>>(codes.attr("routing"), "list_bias");
+  model.list_bias = list_bias.size() ? list_bias.data() : nullptr;
   model.lists = lists_of(codes.attr("lists"));
   model.tails = tails_of(attribute<Array<uint8_t>>(codes, "tails"));
   model.tails.are_corrections = attribute<bool>(codes, "has_corrections");
@@ -105,7 +105,7 @@ Model model_of(const std::string& kernel, nb::handle codes) {
   model.copies = {ids_of(copies, "firsts"),
                   attribute<Array<const int64_t>>(copies, "starts").data(),
                   ids_of(copies, "ids").data()};
-  model.misfits = ids_of(codes, "misfits");
+  model.exact_rows = ids_of(codes, "exact_rows");
   return model;
 }
 
@@ -125,15 +125,16 @@ class Engine {
   }
 
   Work search(Array<const float> queries, nb::handle settings, Array<float> distances,
-              Array<int64_t> ids, Array<float> remoteness, int threads, size_t working_bytes,
-              Wide wide) {
+              Array<int64_t> ids, Array<float> centroid_distances, int threads,
+              size_t working_bytes, Wide wide) {
     // Plans are frozen, and reading one is a good part of a single query's time.
     if (!settings.is(last_settings_)) {
       last_plan_ = plan_of(settings);
       last_settings_ = nb::borrow(settings);
     }
     const Plan plan = last_plan_;
-    const Answers answers{distances.data(), ids.data(), int(ids.shape(1)), remoteness.data()};
+    const Answers answers{distances.data(), ids.data(), int(ids.shape(1)),
+                          centroid_distances.data()};
     nb::gil_scoped_release unlocked;
     // A caller who finds the working memory in use brings their own.
     std::unique_lock lock(mutex_, std::try_to_lock);
@@ -248,9 +249,7 @@ void bind_graph(nb::module_& module) {
              Array<float> distances, Array<int64_t> ids) {
             nb::gil_scoped_release unlocked;
             join.answer({positions.data(), positions.size()}, measured, answers_of(distances, ids));
-          })
-      .def_prop_ro("scanned", &Join::scanned)
-      .def_prop_ro("hopped", &Join::hopped);
+          });
 }
 
 void project_block(const std::string& kernel, nb::handle projection, Array<const uint8_t> rows,
@@ -273,20 +272,19 @@ void assign_block(const std::string& kernel, nb::handle routing, std::vector<int
 
 void encode_block(const std::string& kernel, nb::handle lists, Matrix centroids, Matrix rows,
                   Array<const float> score_offsets, Array<const uint32_t> ids,
-                  Array<const uint32_t> slots, std::optional<Array<float>> decoded,
-                  bool plain_dot) {
+                  Array<const uint32_t> slots, const std::string& geometry,
+                  std::optional<Array<float>> decoded) {
   const Lists into = lists_of(lists);
   nb::gil_scoped_release unlocked;
   encode(find_kernel(kernel), into, rows_of(centroids), rows_of(rows), score_offsets.data(),
-         ids.data(), slots.data(), plain_dot, decoded ? decoded->data() : nullptr);
+         ids.data(), slots.data(), find_geometry(geometry), decoded ? decoded->data() : nullptr);
 }
 
 void bind_build(nb::module_& module) {
   const nb::arg any;
   module.def("project", project_block);
   module.def("assign", assign_block);
-  module.def("encode", encode_block, any, any, any, any, any, any, any,
-             nb::arg("decoded") = nb::none(), nb::arg("plain_dot") = false);
+  module.def("encode", encode_block, any, any, any, any, any, any, any, any, nb::arg().none());
   module.def("rank_lists",
              [](const std::string& kernel, nb::handle routing, std::vector<int> widths, Matrix rows,
                 Array<uint32_t> lists, Array<float> squared_distances) {
@@ -341,7 +339,7 @@ NB_MODULE(_native, module) {
       .def_ro("measured", &Work::measured)
       .def_ro("unfilled", &Work::unfilled)
       .def_ro("scan_s", &Work::scan_s)
-      .def_ro("remotest", &Work::remotest)
+      .def_ro("max_centroid_distance", &Work::max_centroid_distance)
       .def_ro("crowded", &Work::crowded)
       .def_ro("shortest", &Work::shortest);
 

@@ -7,23 +7,16 @@
 
 namespace nearproof {
 
-// Under the dot product, a query is scaled to the length `radius`, and what the search calls its
-// squared distance to a row x is 2 radius^2 - 2 q.x. That is estimated in one of two ways.
-//
-// Rows of about one length get one more coordinate, which gives them all the length `radius`. Then
-// it is a true L2 distance, and its estimate errs less the nearer the row is.
-//
-// For rows of uneven length that coordinate would vary widely and lie far from the query's 0, and
-// rounding it would drown the product. So they are scored by the `plain_dot` product.
+class Geometry;
+
 struct Projection {
   int dim = 0;
   int padded_dim = 0;  // of `mean` and of each axis: a multiple of 8
   float radius = 0;    // 0 for L2
   const float* mean = nullptr;
   const uint8_t* axes = nullptr;  // blocks of bytes: the scanned dimensions, then the tail's
-  bool normalises =
-      false;  // the cosine is the dot product of rows that are made unit vectors first
-  bool plain_dot = false;
+  bool normalises = false;        // whether rows are made unit vectors first, for the cosine
+  const Geometry* geometry = nullptr;
 
   Metric metric() const {
     return normalises ? Metric::kCosine : radius > 0 ? Metric::kDot : Metric::kL2;

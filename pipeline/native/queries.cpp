@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "geometry.h"
+
 namespace nearproof {
 
 void Queries::reset(const Model& model, Batch vectors, size_t count, bool with_tails) {
@@ -28,14 +30,7 @@ ScanQuery Queries::centre(size_t number, const float* vector, float* centred, in
     query.length = resize(kernel, vector, dim, projection.radius, centred);
   }
   std::fill(centred + dim, centred + projection.padded_dim, 0.0f);
-  if (projection.plain_dot) {
-    query.squared_norm =
-        2 * (projection.radius * projection.radius - dot(kernel, centred, projection.mean, dim));
-    const int padded = projection.padded_dim;
-    return scan_query(code, kernel.quantize(centred, padded, 127, kQueryHalfNorm, code),
-                      Coding::kBytes);
-  }
-  const Quantized quantized = projection.centre(kernel, centred, code);
+  const Quantized quantized = projection.geometry->code_query(*model_, centred, code);
   query.squared_norm = quantized.squared_norm;
   return scan_query(code, quantized, Coding::kBytes);
 }

@@ -10,11 +10,11 @@ class Queries {
  public:
   struct Query {
     const float* vector;
-    float length;        // except under L2
-    float squared_norm;  // once centred: a score plus this is a squared distance
-    float best_route;    // the lowest score of a list, with its handicap
-    float remoteness;
-    float distance_scale;  // the squared distance to the nearest centroid
+    float length;             // except under L2
+    float squared_norm;       // a score plus this is a squared distance
+    float best_route;         // the lowest score of a list, with its bias
+    float centroid_distance;  // squared, to that list's centroid
+    float distance_scale;     // the margins are shares of it
     float tail_scale;
     float tail_start;
   };

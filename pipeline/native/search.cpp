@@ -4,6 +4,8 @@
 #include <chrono>
 #include <cmath>
 
+#include "geometry.h"
+
 namespace nearproof {
 namespace {
 
@@ -46,18 +48,10 @@ void Search::record_route(const Model& model, size_t query, Candidates route) {
   offsets[nearest] = offsets[last];
 
   Queries::Query& prepared = queries_[query];
-  if (model.projection.plain_dot) {
-    for (int at = 0; at < last; ++at) offsets[at] += model.optimism * model.spreads[lists[at]];
-    nearest_.offsets[query] += model.optimism * model.spreads[uint32_t(best)];
-  }
   prepared.best_route = nearest_.offsets[query];
-  if (model.handicaps) nearest_.offsets[query] -= model.handicaps[uint32_t(best)];
-  prepared.remoteness = route.count ? nearest_.offsets[query] + prepared.squared_norm : 0;
-  // An estimate of a plain product errs in proportion to the residual. One of a distance errs in
-  // proportion to the distance, and to the query's length even when it sits on a centroid.
-  const float scale = model.projection.plain_dot
-                          ? 2 * model.projection.radius * model.spreads[uint32_t(best)]
-                          : std::max(prepared.remoteness, 0.02f * prepared.squared_norm);
+  if (model.list_bias) nearest_.offsets[query] -= model.list_bias[uint32_t(best)];
+  prepared.centroid_distance = route.count ? nearest_.offsets[query] + prepared.squared_norm : 0;
+  const float scale = model.projection.geometry->error_scale(model, prepared, uint32_t(best));
   prepared.distance_scale = std::max(scale, FLT_MIN);
 }
 
@@ -89,34 +83,12 @@ void Search::choose_further_lists(const Model& model, size_t begin, size_t end, 
   };
   look_ahead(begin, end, kQueriesAhead, fetch, [&](size_t slot) {
     const size_t query = order_[slot];
-    const Queries::Query& prepared = queries_[query];
-    const float kth = shortlists_.tighten(slot);
-    size_t next = slot * stride;
-    const auto keep = [&](auto is_promising) {
-      for (size_t at = query * stride, last = at + others_.counts[query]; at < last; ++at) {
-        const uint32_t list = further_.lists[next] = others_.lists[at];
-        const float offset = further_.offsets[next] = others_.offsets[at];
-        next += is_promising(list, offset);
-      }
-    };
-    if (model.projection.plain_dot) {
-      // The pivot allows for rows that are met twice. One list has none, so k of its rows will do.
-      const float bound = kth < FLT_MAX ? kth : shortlists_.worst(slot, k);
-      // A list's vectors beat its centroid by a share of its spread at most.
-      const float share = 2 * model.projection.radius * plan.probe_radius;
-      keep([&](uint32_t list, float offset) {
-        return !(offset - share * model.spreads[list] > bound);
-      });
-    } else {
-      const float scale = prepared.distance_scale;
-      const float distance =
-          std::max(std::min(kth + prepared.squared_norm, 2 * scale), 0.1f * scale);
-      const float furthest = prepared.best_route + plan.probe_radius * distance;
-      keep([&](uint32_t, float offset) { return offset <= furthest; });
-      for (size_t at = slot * stride; model.handicaps && at < next; ++at)
-        further_.offsets[at] -= model.handicaps[further_.lists[at]];
-    }
-    further_.counts[slot] = next - slot * stride;
+    const Candidates kept = further_.of(slot, 0);
+    const int count = further_.counts[slot] = model.projection.geometry->keep_promising(
+        model, plan, queries_[query], {shortlists_, slot, k},
+        others_.of(query, others_.counts[query]), kept);
+    for (int at = 0; model.list_bias && at < count; ++at)
+      kept.scores[at] -= model.list_bias[kept.ids[at]];
   });
 }
 
@@ -161,17 +133,17 @@ void Search::run_batch(const Model& model, const Plan& plan, Batch vectors, size
 
   // Reads from a file are sorted, and the disk's queue drains, once for each piece.
   const size_t piece = model.originals.file >= 0 && plan.rerank_margin > 0 ? 256 : 32;
-  const bool has_misfits = !model.misfits.empty() && model.originals.available();
+  const bool has_exact_rows = !model.exact_rows.empty() && model.originals.available();
   team.share(count, team.grain(count, piece / 4, piece), [&](size_t begin, size_t end, int number) {
     Worker& worker = workers_[number];
     worker.reranker.run(model, plan, queries_, order_.data(), shortlists_, begin, end, answers,
                         worker.work);
-    if (!has_misfits) finish(model, begin, end, answers, worker);
+    if (!has_exact_rows) finish(model, begin, end, answers, worker);
   });
-  if (!has_misfits) return;
+  if (!has_exact_rows) return;
 
-  const RowSet misfits{model.misfits.size(), model.misfits.data()};
-  workers_[0].work.measured += flat_.run(model, misfits, vectors, count, answers, team);
+  const RowSet exact_rows{model.exact_rows.size(), model.exact_rows.data()};
+  workers_[0].work.measured += flat_.run(model, exact_rows, vectors, count, answers, team);
   team.share(count, team.grain(count, 64, 1024), [&](size_t begin, size_t end, int number) {
     finish(model, begin, end, answers, workers_[number]);
   });
@@ -185,9 +157,10 @@ void Search::finish(const Model& model, size_t begin, size_t end, const Answers&
     if (!model.copies.firsts.empty()) add_copies(model.copies, own.ids, own.k, worker.with_copies);
     worker.work.unfilled += finish_answers(model, query.length, own);
     worker.work.note_length(query.length);
-    worker.work.remotest = std::max(worker.work.remotest, query.remoteness);
+    float& furthest = worker.work.max_centroid_distance;
+    furthest = std::max(furthest, query.centroid_distance);
     if (shortlists_.is_crowded(slot)) worker.work.crowded.push_back(batch_start_ + order_[slot]);
-    if (own.remoteness) *own.remoteness = query.remoteness;
+    if (own.centroid_distances) *own.centroid_distances = query.centroid_distance;
   }
 }
 
@@ -214,7 +187,7 @@ Work Search::run(const Model& model, const Plan& plan, Batch vectors, size_t cou
   const size_t width = plan.widths.back();
   const size_t bytes = Queries::bytes_per_query(model) +
                        Shortlists::bytes_per_query(plan.max_shortlist) + width * 3 * sizeof(Visit) +
-                       (model.misfits.empty() ? 0 : FlatScan::bytes_per_query(model));
+                       (model.exact_rows.empty() ? 0 : FlatScan::bytes_per_query(model));
   // Only the queries that are being routed and reranked take these. In a small batch that is all.
   const size_t in_hand_bytes =
       Router::bytes_per_query(width) + size_t(plan.max_shortlist) * 2 * sizeof(Originals::Request);

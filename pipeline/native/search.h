@@ -33,6 +33,9 @@ class Search {
     ListsByQuery by_query(size_t queries) const {
       return {lists.data(), offsets.data(), counts.data(), stride, queries};
     }
+    Candidates of(size_t query, int count) const {
+      return {&offsets[query * stride], &lists[query * stride], count};
+    }
 
     size_t stride = 0;
     Buffer<uint32_t> lists;

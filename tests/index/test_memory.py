@@ -4,6 +4,7 @@ import pytest
 from nearproof import Index
 from nearproof.errors import InputError
 from nearproof.index.config import IndexConfig
+from nearproof.index.geometry import BY_DISTANCE, BY_PRODUCT
 from nearproof.index.layout import DataSummary, Layout, choose_layout
 from tests.index.reference import built, clustered, recall
 
@@ -104,18 +105,20 @@ def test_a_build_leaves_room_for_the_page_tables_of_a_large_file():
     assert layout.build_bytes(config, 1) > layout.index_bytes + page_tables
 
 
-@pytest.mark.parametrize(("rows", "plain_dot"), [(200_000, False), (200_000, True), (10**7, False)])
-def test_the_layout_follows_the_rows_and_the_metric(rows, plain_dot):
+@pytest.mark.parametrize(
+    ("rows", "geometry"), [(200_000, BY_DISTANCE), (200_000, BY_PRODUCT), (10**7, BY_DISTANCE)]
+)
+def test_the_layout_follows_the_rows_and_the_metric(rows, geometry):
     def layout(recall):
-        data = DataSummary(rows, 1536, True, 1 / np.arange(10.0, 778.0), plain_dot=plain_dot)
+        data = DataSummary(rows, 1536, True, 1 / np.arange(10.0, 778.0), geometry=geometry)
         return choose_layout(IndexConfig(768, "ip", 30, recall, None, "auto", 0), data, 1 << 40)
 
     low, high = layout(0.4), layout(0.8)
-    assert (high.assignments, high.list_factor) == ((1, 2) if plain_dot else (2, 1))
-    assert plain_dot or (low.head_dim > 0.7 * high.head_dim) == (rows > 10**6)
+    assert (high.assignments, high.list_factor) == ((1, 2) if geometry is BY_PRODUCT else (2, 1))
+    assert geometry is BY_PRODUCT or (low.head_dim > 0.7 * high.head_dim) == (rows > 10**6)
 
 
 def test_finer_lists_are_given_up_before_the_head_is():
-    data = DataSummary(250_000, 512, True, np.ones(128), plain_dot=True)
+    data = DataSummary(250_000, 512, True, np.ones(128), geometry=BY_PRODUCT)
     layout = choose_layout(IndexConfig(128, "ip", 30, 0.8, 67_000_000, "auto", 0), data, 1 << 40)
     assert (layout.head_dim, layout.list_factor) == (128, 1)

@@ -7,6 +7,7 @@
 
 #include "build.h"
 #include "check.h"
+#include "geometry.h"
 #include "join.h"
 #include "search.h"
 
@@ -42,8 +43,8 @@ struct Level {
     std::iota(ids.begin(), ids.end(), 0);
     for (int copy = 0; copy < assignments; ++copy) {
       for (uint32_t id : ids) slots[id] = chosen[id * assignments + copy];
-      encode(kernel, lists, centroids, rows, score_offsets.data(), ids.data(), slots.data(), false,
-             decoded.data());
+      encode(kernel, lists, centroids, rows, score_offsets.data(), ids.data(), slots.data(),
+             find_geometry("distance"), decoded.data());
     }
   }
 
@@ -329,7 +330,8 @@ int main(int, char** arguments) {
   vector<uint8_t> axes(kDim / kBlockRows * block_bytes(Coding::kBytes, kDim));
   encode_axes(kernel, {identity.data(), kDim, kDim}, kDim, axes.data());
 
-  const Projection projection{kDim, kDim, 0, zeros.data(), axes.data()};
+  const Projection projection{kDim, kDim, 0, zeros.data(), axes.data(), false,
+                              &find_geometry("distance")};
   check_projection(kernel, projection, base);
 
   Model model;

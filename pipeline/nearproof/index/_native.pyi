@@ -52,9 +52,9 @@ def encode(
     score_offsets: Floats,
     ids: Ids,
     slots: Ids,
+    geometry: str,
+    decoded: Floats | None,
     /,
-    decoded: Floats | None = None,
-    plain_dot: bool = False,
 ) -> None: ...
 def encode_tails(
     kernel: str, tails: Bytes, rows: Floats, score_offsets: Floats, first_id: int, /
@@ -69,7 +69,7 @@ class Work:
     measured: int
     unfilled: int
     scan_s: float
-    remotest: float
+    max_centroid_distance: float
     crowded: list[int]
     shortest: float
 
@@ -99,8 +99,6 @@ class GraphSource:
     ) -> None: ...
 
 class Join:
-    scanned: int
-    hopped: int
     def __init__(
         self, source: GraphSource, joined: JoinedRows, width: int, threads: int, /
     ) -> None: ...
@@ -121,7 +119,7 @@ class Engine:
         plan: Plan,
         distances: Floats,
         ids: NDArray[np.int64],
-        remoteness: Floats,
+        centroid_distances: Floats,
         threads: int,
         working_bytes: int,
         wide: Doubles | None,

@@ -1,6 +1,6 @@
 """A later `add`: its rows are coded like the first, and watched for drift.
 
-Rows that the lists serve badly become misfits, which each search scans exactly. Once those are
+Rows that the lists serve badly join the exact rows, which each search scans. Once those are
 many, or the rows have doubled, the index is trained anew.
 """
 
@@ -15,7 +15,7 @@ from nearproof.index import tuning
 from nearproof.index.arrays import Floats, Vectors
 from nearproof.index.building import build, most_outliers
 from nearproof.index.built import Built, nbytes
-from nearproof.index.calibration import remoteness
+from nearproof.index.calibration import centroid_distances
 from nearproof.index.config import MAX_THREADS, IndexConfig
 from nearproof.index.inputs import require_finite
 from nearproof.index.lists import entry_bytes
@@ -25,7 +25,7 @@ from nearproof.index.workers import THREAD_BYTES, Workers, block_bytes, blocks_o
 
 _FEWEST_ROWS_TO_CHECK = 128
 _CHECKED_ROWS = 500
-_MISFIT_SHARE = 1 / 32
+_EXACT_SHARE = 1 / 32
 
 _DRIFT_WITHOUT_ORIGINALS = (
     "These vectors are unlike those of the first add, and will be found less well. An index "
@@ -57,16 +57,16 @@ def extend(
 
     codes, outliers = built.codes.with_rows(more, workers)
     grown = replace(built, codes=codes, originals=originals)
-    distances = _remoteness(grown, more, config, workers)
-    misfits = np.union1d(outliers, first + np.flatnonzero(distances > built.row_remoteness.far))
+    distances, trained = _to_centroids(grown, more, config, workers), built.row_centroid_distances
+    exact_rows = np.union1d(outliers, first + np.flatnonzero(distances > trained.far))
     if not originals:
         noise = 1.5 / math.sqrt(len(more))
-        unusual = (distances > built.row_remoteness.usual).mean() > 2 * UNUSUAL_SHARE + noise
-        drifted = unusual or len(misfits) > 0.1 * len(more)
+        unusual = (distances > trained.usual).mean() > 2 * UNUSUAL_SHARE + noise
+        drifted = unusual or len(exact_rows) > 0.1 * len(more)
         return grown, _DRIFT_WITHOUT_ORIGINALS if drifted else None
 
-    grown = _with_misfits(grown, originals, misfits, config, workers)
-    if len(grown.codes.misfits) <= most_outliers(rows) + _MISFIT_SHARE * rows:
+    grown = _with_exact_rows(grown, originals, exact_rows, config, workers)
+    if len(grown.codes.exact_rows) <= most_outliers(rows) + _EXACT_SHARE * rows:
         return grown, None
     if not may_train:
         return grown, _DRIFT_WITHOUT_MEMORY
@@ -101,28 +101,28 @@ def _trained_anew(former: Built, rows: Vectors, config: IndexConfig, workers: Wo
     return built if sample is None else tuning.tuned(built, sample, config, workers)
 
 
-def _remoteness(built: Built, rows: Vectors, config: IndexConfig, workers: Workers) -> Floats:
+def _to_centroids(built: Built, rows: Vectors, config: IndexConfig, workers: Workers) -> Floats:
     runner = tuning.start_runner(built.codes, None, config, workers)
     blocks = (rows[block].astype(np.float32, order="C") for block in blocks_of(*rows.shape))
-    return np.concatenate([remoteness(runner, block) for block in blocks])
+    return np.concatenate([centroid_distances(runner, block) for block in blocks])
 
 
-def _with_misfits(
+def _with_exact_rows(
     built: Built,
     originals: Originals,
     odd: NDArray[np.int64],
     config: IndexConfig,
     workers: Workers,
 ) -> Built:
-    """Adds the `odd` rows to the misfits, and all new rows if a trial misses them."""
+    """Adds the `odd` rows to the exact rows, and all new rows if a trial misses them."""
     codes = built.codes
-    known = np.union1d(codes.misfits, odd)
-    built = replace(built, codes=codes.with_misfits(known))
+    known = np.union1d(codes.exact_rows, odd)
+    built = replace(built, codes=codes.with_exact_rows(known))
     new = np.setdiff1d(np.arange(built.checked_rows, codes.rows), known)
     if len(new) < _FEWEST_ROWS_TO_CHECK:
         return built
     if not _are_found(built, originals, new, config, workers):
-        built = replace(built, codes=codes.with_misfits(np.append(known, new)))
+        built = replace(built, codes=codes.with_exact_rows(np.append(known, new)))
     return replace(built, checked_rows=codes.rows)
 
 
@@ -143,7 +143,7 @@ def _are_found(
     plan = replace(curve.plan(curve.effort_for(promised), k), exact=True)
 
     found = tuning.start_runner(codes, originals, config, workers).search_fully(queries, k, plan)
-    all_exact = codes.with_misfits(np.append(codes.misfits, new))
+    all_exact = codes.with_exact_rows(np.append(codes.exact_rows, new))
     runner = tuning.start_runner(all_exact, originals, config, workers)
     kth = runner.search_fully(queries, k, plan.widened(4)).distances[:, -1:]
     missed = (found.distances > kth).sum(1) / curve.k

@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,6 @@ from nearproof.index.projection import (
     Projection,
     centre_sample,
     code_axes,
-    favouring_strong,
     principal_axes,
     unseen_weight,
 )
@@ -61,7 +61,7 @@ def build_as(
     )
     codes, outliers = empty.with_rows(rows, workers)
     outliers = outliers[: most_outliers(len(rows))]
-    codes = codes.with_misfits(outliers)
+    codes = codes.with_exact_rows(outliers)
 
     originals: Originals | None = (
         MappedVectors.behind(rows) if layout.originals_place == "file" else None
@@ -74,7 +74,7 @@ def build_as(
         codes, curve = tuning.fitted_to_rows(rows, held_out, codes, originals, config, workers)
     else:
         curve = tuning.exhaustive_curve(config.k, layout.tail_bytes > 0)
-    return Built(codes, originals, curve, len(rows), len(rows), curve.remoteness)
+    return Built(codes, originals, curve, len(rows), len(rows), curve.centroid_distances)
 
 
 def most_outliers(rows: int) -> int:
@@ -94,19 +94,18 @@ def study(
     is_mapped = MappedVectors.behind(rows) is not None
     workers.progress("Studying a sample", 0, None)
     space, sample = centre_sample(_sample(rows, config, copies, rng), config.metric)
-    variances, axes = principal_axes(sample, space.mean if space.plain_dot else None)
+    variances, axes = principal_axes(sample, space.geometry.first_axis(space.mean))
 
     # Finding the narrowest type could mean reading a whole file.
     dtype = rows.dtype if is_mapped and rows.nbytes > 1 << 30 else narrowest_dtype(rows)
     row_bytes = config.dim * dtype.itemsize
     data = DataSummary(
-        planned_rows, row_bytes, is_mapped, variances, len(copies.ids), space.plain_dot
+        planned_rows, row_bytes, is_mapped, variances, len(copies.ids), space.geometry
     )
     host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     layout = choose_layout(config, data, host_bytes)
     weight = unseen_weight(sample, axes[: layout.head_dim])
-    if space.plain_dot:
-        axes = favouring_strong(axes, variances, layout.head_dim)
+    axes = space.geometry.query_axes(axes, variances, layout.head_dim)
     coded = code_axes(axes, layout.head_dim, layout.tail_dim, workers.kernel, rng)
     return layout, Projection(
         **vars(space), coded_axes=coded, head_dim=layout.head_dim, unseen_weight=weight
@@ -134,4 +133,5 @@ def _train(
     if far.mean() * len(rows) <= most_outliers(len(rows)) and not far.all():
         heads[far] = heads[rng.choice(np.flatnonzero(~far), far.sum())]
     routing = train_routing(heads, layout.groups, layout.lists, workers, rng)
-    return routing.with_spreads(heads, workers) if projection.plain_dot else routing
+    spreads = projection.geometry.spreads(routing, heads, workers)
+    return projection.geometry.biased(replace(routing, spreads=spreads), projection.radius)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.index.arrays import Floats
-from nearproof.index.plans import CurvePoint, EffortCurve, Plan, Remoteness
+from nearproof.index.plans import CentroidDistances, CurvePoint, EffortCurve, Plan
 from nearproof.index.runner import PlanRunner
 from nearproof.progress import Progress
 
@@ -97,7 +97,7 @@ def calibrate(
             "groups": plan.groups < runner.groups,
             "nprobe": plan.nprobe < runner.lists,
             "probe_radius": plan.nprobe > 1,
-            "both": plan.nprobe < runner.lists and runner.plain_dot,
+            "both": plan.nprobe < runner.lists and runner.geometry.widens_jointly,
             "margin": plan.refine or plan.rerank_margin > 0,
             "refine": runner.has_tails and not plan.refine,
             "rerank_margin": may_rerank and plan.rerank_margin < math.inf,
@@ -131,12 +131,12 @@ def calibrate(
             gains.clear()
     progress(_WHAT, top_recall, top_recall)
     points = _points(trials, runner.costs.scan(runner.entries / runner.lists, 1))
-    return EffortCurve(k, points, Remoteness.of(remoteness(runner, queries)))
+    return EffortCurve(k, points, CentroidDistances.of(centroid_distances(runner, queries)))
 
 
-def remoteness(runner: PlanRunner, queries: Floats) -> Floats:
+def centroid_distances(runner: PlanRunner, queries: Floats) -> Floats:
     """Each query's squared distance to its nearest centroid."""
-    return runner.search(queries, 1, Plan(4, 1, 0, 0, 1, False, 0, exact=False)).remoteness
+    return runner.search(queries, 1, Plan(4, 1, 0, 0, 1, False, 0, exact=False)).centroid_distances
 
 
 def recalls(found: NDArray[np.int64], truth: NDArray[np.int64]) -> NDArray[np.float64]:

@@ -14,7 +14,7 @@ from nearproof.index.layout import TAIL_FOOTER_BYTES
 from nearproof.index.lists import BLOCK_ROWS, NOWHERE, Lists, tally
 from nearproof.index.originals import Originals, appended
 from nearproof.index.projection import Projection
-from nearproof.index.routing import LIST_OPTIMISM, Routing
+from nearproof.index.routing import Routing
 from nearproof.index.workers import Workers
 
 ASSIGNING, ENCODING = "Assigning vectors to lists", "Encoding vectors"
@@ -32,15 +32,10 @@ class Codes:
     tails: Bytes
     """Shape (at least `rows`, bytes), where bytes may be 0."""
     equal_rows: Copies = NO_COPIES
-    misfits: Ids = field(default_factory=lambda: np.empty(0, np.uint32))
+    exact_rows: Ids = field(default_factory=lambda: np.empty(0, np.uint32))
     """Rows that the lists serve badly, ascending. Each search also scans their originals."""
     longest: float = 0.0
     """Under the dot product, no row is longer."""
-
-    @property
-    def optimism(self) -> float:
-        """How much routing by the plain dot product favours a list for each unit of its spread."""
-        return 2 * self.projection.radius * LIST_OPTIMISM
 
     @property
     def has_corrections(self) -> bool:
@@ -50,12 +45,7 @@ class Codes:
 
     @cached_property
     def search_levels(self) -> tuple[Lists, ...]:
-        """Rows always go to the lists that are nearest, but queries may be routed otherwise."""
-        if self.projection.plain_dot:
-            return self.routing.levels_by_product(self.projection.radius, self.optimism)
-        if len(self.routing.handicaps):
-            return self.routing.handicapped_levels()
-        return self.routing.levels
+        return self.projection.geometry.search_levels(self.routing, self.projection.radius)
 
     def with_rows(self, more: Vectors, workers: Workers) -> tuple[Self, NDArray[np.int64]]:
         """These codes with more rows, and the outliers among those, the furthest first.
@@ -79,14 +69,14 @@ class Codes:
 
     def hiding(self, ids: NDArray[np.int64]) -> Self:
         """A view without these rows. It reorders the lists, so no search may run meanwhile."""
-        misfits = self.misfits[~np.isin(self.misfits, ids)]
-        return replace(self, lists=self.lists.hiding(ids), misfits=misfits)
+        exact_rows = self.exact_rows[~np.isin(self.exact_rows, ids)]
+        return replace(self, lists=self.lists.hiding(ids), exact_rows=exact_rows)
 
-    def with_misfits(self, ids: NDArray[np.integer[Any]]) -> Self:
-        return replace(self, misfits=np.unique(ids).astype(np.uint32))
+    def with_exact_rows(self, ids: NDArray[np.integer[Any]]) -> Self:
+        return replace(self, exact_rows=np.unique(ids).astype(np.uint32))
 
-    def with_handicaps(self, handicaps: Floats) -> Self:
-        return replace(self, routing=replace(self.routing, handicaps=handicaps))
+    def with_list_bias(self, list_bias: Floats) -> Self:
+        return replace(self, routing=replace(self.routing, list_bias=list_bias))
 
     def engine(self, kernel: str, originals: Originals | None) -> _native.Engine:
         engine = _native.Engine(kernel, self)
@@ -112,7 +102,7 @@ class Codes:
     ) -> tuple[NDArray[np.int64], float]:
         """Returns the outliers, the furthest first, and the length of the longest row."""
         kernel, lists, centroids = workers.kernel, self.lists, self.routing.centroids
-        plain_dot = self.projection.plain_dot
+        geometry = self.projection.geometry.name
         seen: list[tuple[NDArray[np.float64], Ids, float]] = []
 
         def encode(block: slice) -> None:
@@ -122,7 +112,7 @@ class Codes:
             decoded = part.heads.copy() if self.has_corrections else None
             for places in own_slots:
                 coded = part.heads, part.score_offsets, ids, places
-                _native.encode(kernel, lists, centroids, *coded, decoded, plain_dot)
+                _native.encode(kernel, lists, centroids, *coded, geometry, decoded)
             tails = part.tails if decoded is None else self._corrections(part.heads, decoded)
             if tails.size:
                 _native.encode_tails(kernel, self.tails, tails, part.tail_offsets, int(ids[0]))

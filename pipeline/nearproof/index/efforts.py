@@ -10,7 +10,7 @@ from nearproof.errors import InputError
 from nearproof.index.arrays import Vectors
 from nearproof.index.built import Built
 from nearproof.index.config import IndexConfig
-from nearproof.index.plans import UNUSUAL_SHARE, Plan, Remoteness
+from nearproof.index.plans import UNUSUAL_SHARE, CentroidDistances, Plan
 from nearproof.index.runner import PlanRunner, SearchResult
 
 _CHECKED_QUERIES = 64
@@ -84,7 +84,7 @@ def choose(
 
 
 def search(
-    runner: PlanRunner, queries: Vectors, k: int, choice: Choice, tuned_on: Remoteness
+    runner: PlanRunner, queries: Vectors, k: int, choice: Choice, tuned_on: CentroidDistances
 ) -> tuple[SearchResult, str | None]:
     """The answers, and what the user has to be warned of."""
     if choice.plan is None:
@@ -95,11 +95,11 @@ def search(
         found = runner.search_fully(queries, k, choice.plan)
     # Chance alone can make this share of a batch unusual. It is over 1 for a few queries.
     tolerated = 2 * UNUSUAL_SHARE + 1.5 / math.sqrt(len(queries) or 1)
-    if found.work.remotest <= (tuned_on.rare if tolerated >= 1 else tuned_on.usual):
+    if found.work.max_centroid_distance <= (tuned_on.rare if tolerated >= 1 else tuned_on.usual):
         return found, choice.warning
 
-    far = found.remoteness > tuned_on.far
-    unusual = np.count_nonzero(found.remoteness > tuned_on.usual)
+    far = found.centroid_distances > tuned_on.far
+    unusual = np.count_nonzero(found.centroid_distances > tuned_on.usual)
     are_foreign = unusual > tolerated * len(queries) or far.mean() > _FAR_SHARE
     if not choice.kept_recall:
         return found, _FOREIGN_QUERIES if are_foreign else choice.warning

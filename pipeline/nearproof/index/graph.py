@@ -89,7 +89,7 @@ class GraphMaker:
         route_width = min(round(12 + 30 * math.log10(_strictness(config.recall))), 48)
         needed = len(rows) * (joined.bytes_per_row(config.dim, route_width) + 32 * config.k + 64)
         fits = self._spare_bytes() >= needed
-        is_symmetric = queries is None and not projection.plain_dot
+        is_symmetric = queries is None and projection.geometry.is_symmetric
         if fits and config.k <= _LARGEST_K_TO_JOIN and is_symmetric:
             self._join_bytes = needed
             workers = workers.within(self._spare_bytes())

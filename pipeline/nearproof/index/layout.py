@@ -10,6 +10,7 @@ import numpy as np
 from nearproof.errors import InputError
 from nearproof.index.arrays import Floats, round_up
 from nearproof.index.config import IndexConfig
+from nearproof.index.geometry import BY_DISTANCE, Geometry
 from nearproof.index.lists import BLOCK_ROWS, entry_bytes
 from nearproof.index.workers import block_bytes
 
@@ -19,10 +20,9 @@ MAX_HEAD_DIM = 1024
 TAIL_FOOTER_BYTES = 8
 
 _CHEAP_ROW_BYTES = 256
-_RECALL_OF_CODES = 0.8
-"""Up to here, the fastest search reads no original."""
+_LEAST_RECALL = 0.8
+"""The head of an index of very many rows is sized for at least this."""
 _MANY_ROWS = 1_000_000
-_ROWS_FOR_FINE_LISTS = 100_000
 _SAMPLE_PER_LIST = 40
 _BYTES_PER_TABLE_BYTE = 4096 // 8
 
@@ -40,7 +40,7 @@ class DataSummary:
     variances: Floats
     """Along the principal axes, largest first."""
     copied_rows: int = 0
-    plain_dot: bool = False
+    geometry: Geometry = BY_DISTANCE
 
 
 @dataclass(frozen=True)
@@ -126,20 +126,16 @@ def choose_layout(config: IndexConfig, data: DataSummary, host_bytes: int) -> La
 def _by_preference(config: IndexConfig, data: DataSummary, memory_bytes: int) -> Iterator[Layout]:
     # The fewer neighbours may be missed, the less of the variance may a scan leave unseen.
     # Among many rows the neighbours are so close that even a low recall needs a long head.
-    least_recall = _RECALL_OF_CODES * (1 - _MANY_ROWS / data.rows)
-    unseen = 0.5 * (1 - max(config.recall, least_recall)) ** 0.4
-    if data.plain_dot:
-        # Such queries are seldom like the rows, so the rows' weak axes may be their strong ones.
-        unseen *= 0.02
+    geometry, distinct = data.geometry, data.rows - data.copied_rows
+    least_recall = _LEAST_RECALL * (1 - _MANY_ROWS / data.rows)
+    unseen = 0.5 * (1 - max(config.recall, least_recall)) ** 0.4 * geometry.unseen_factor
     head = dims_leaving(unseen, data.variances)
-    # Under 64 dimensions, a candidate's fixed cost outweighs its products.
-    least = min(round_up(config.dim, 32), 128 if data.plain_dot else 64)
+    least = min(round_up(config.dim, 32), geometry.least_head_dim)
     head = min(max(round_up(head - 7, 16), least), MAX_HEAD_DIM)
     # A second list for each vector (SOAR) pays once a query has to visit many lists.
-    assignments = 2 if config.recall > 0.6 and data.rows - data.copied_rows >= 128 else 1
+    assignments = 2 if config.recall > 0.6 and distinct >= 128 else 1
     list_factor = 1
-    if data.plain_dot and assignments > 1 and data.rows - data.copied_rows >= _ROWS_FOR_FINE_LISTS:
-        # Such queries visit lists that are far from them, where they would meet most rows twice.
+    if assignments > 1 and distinct >= geometry.rows_for_fine_lists:
         assignments, list_factor = 1, 2
 
     def layout(
@@ -148,8 +144,7 @@ def _by_preference(config: IndexConfig, data: DataSummary, memory_bytes: int) ->
         wanted = dims_leaving(unseen / 8, data.variances) - head
         cheap_originals = originals_place == "copy" and data.row_bytes <= _CHEAP_ROW_BYTES
         tail = 0 if cheap_originals or wanted <= 0 else _tail_bytes(wanted, config.dim - head)
-        # Such products are so close together that rounding alone misorders them.
-        corrects = data.plain_dot and assignments == 1 and head >= config.dim
+        corrects = geometry.takes_corrections and assignments == 1 and head >= config.dim
         corrects = corrects and not cheap_originals
         tail = round_up(head // 2 + TAIL_FOOTER_BYTES, 16) if corrects else tail
         sizes = data.row_bytes, data.copied_rows, list_factor
@@ -157,8 +152,7 @@ def _by_preference(config: IndexConfig, data: DataSummary, memory_bytes: int) ->
 
     # A file that is large beside the memory is left on disk, where it is already.
     small = 4 * data.rows * data.row_bytes <= memory_bytes
-    idle = config.recall <= _RECALL_OF_CODES and data.row_bytes > _CHEAP_ROW_BYTES
-    idle = idle and not data.plain_dot
+    idle = config.recall <= geometry.recall_of_codes and data.row_bytes > _CHEAP_ROW_BYTES
     stays = data.is_mapped and (not small or (idle and config.originals == "auto"))
     if config.originals and not stays:
         yield layout(head, assignments, "copy", list_factor)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from nearproof.index import _native
 from nearproof.index.arrays import Bytes, Floats, Ids, aligned_zeros
@@ -100,6 +100,12 @@ class Lists:
         blocks = aligned_zeros(self.blocks.shape)
         blocks[:] = self.blocks
         return replace(self, blocks=blocks)
+
+    def rebiased(self, base: ArrayLike, by_id: NDArray[np.floating[Any]]) -> Self:
+        """A copy in which a vector's bias is `base` and what `by_id` has for it."""
+        lists = self.copy()
+        lists.biases[:] = np.add(base, by_id.take(self.ids, mode="clip"))
+        return lists
 
     def hiding(self, ids: NDArray[np.int64]) -> Self:
         """A view of these lists without some ids. It moves them to their lists' ends, in place."""

@@ -66,7 +66,7 @@ class CurvePoint:
 
 
 @dataclass(frozen=True)
-class Remoteness:
+class CentroidDistances:
     """How far some queries were from their nearest centroids, as squared distances."""
 
     usual: float = math.inf
@@ -90,7 +90,7 @@ class EffortCurve:
     k: int
     points: tuple[CurvePoint, ...]
     """Effort and recall both rise."""
-    remoteness: Remoteness = Remoteness()
+    centroid_distances: CentroidDistances = CentroidDistances()
     """Of the queries that the recalls were measured on."""
 
     def is_sound(self, has_tails: bool) -> bool:

@@ -16,25 +16,21 @@ from nearproof.index.arrays import (
     RowNumbers,
     Vectors,
     aligned_zeros,
-    round_up,
     squared_norms,
 )
 from nearproof.index.config import Metric
+from nearproof.index.geometry import BY_DISTANCE, Geometry, geometry_of
 from nearproof.index.inputs import LARGEST_NORM, require_finite
 from nearproof.index.lists import BLOCK_ROWS, HEADER_BYTES
 from nearproof.index.workers import Workers, blocks_of
 
 _OUTLIER_FACTOR = 3
 _USUAL_SHARE = 0.97
-_STRETCH = 0.1
-_LONGER = 1.02
-_LONGER_AMONG_UNEVEN = 1.25
-_EVEN_LENGTHS = 0.95
 
 
 @dataclass(frozen=True)
 class CentredSpace:
-    """Where all metrics are L2. pipeline/native/projection.h shows how the dot product gets so."""
+    """Where the rows lie before they are projected."""
 
     dim: int
     mean: Floats
@@ -43,8 +39,7 @@ class CentredSpace:
     _: KW_ONLY
     normalises: bool = False
     """Whether each row is made a unit vector first, for the cosine."""
-    plain_dot: bool = False
-    """Whether rows are scored by the plain dot product, and not by a distance."""
+    geometry: Geometry = BY_DISTANCE
     outlier_length: float = math.inf
     """A row further than this from the mean is unlike those that the axes were fitted to."""
 
@@ -55,7 +50,7 @@ def centre_sample(sample: Floats, metric: Metric) -> tuple[CentredSpace, Floats]
     Outliers are left out: a single one can move the mean, the axes and the radius at will.
     """
     dim = sample.shape[1]
-    centred = np.zeros((len(sample), round_up(dim + (metric != "l2"), 8)), np.float32)
+    centred = np.zeros((len(sample), BY_DISTANCE.padded_dim(dim, metric)), np.float32)
     values = centred[:, :dim]
     values[:] = sample
     if metric == "cosine":
@@ -64,22 +59,19 @@ def centre_sample(sample: Floats, metric: Metric) -> tuple[CentredSpace, Floats]
     usual = _usual_rows(values)
     if not usual.all():
         centred = centred[usual]
-    radius, plain_dot = 0.0, False
+    radius, geometry = 0.0, BY_DISTANCE
     if metric != "l2":
         lengths = squared_norms(centred)
         if metric == "cosine":
             lengths = lengths.round()  # the root of an error would drown a small angle
         radius = float(np.sqrt(lengths.max())) or 1.0
-        plain_dot = bool(lengths.min() < _EVEN_LENGTHS**2 * lengths.max())
-        if plain_dot:
-            centred = np.ascontiguousarray(centred[:, : round_up(dim, 8)])
-        else:
-            centred[:, dim] = np.sqrt(lengths.max() - lengths)
+        geometry = geometry_of(lengths)
+        centred = geometry.lifted(centred, dim, lengths)
     mean = centred.mean(0, dtype=np.float64).astype(np.float32)
     centred -= mean
     limit = _outlier_length(squared_norms(centred))
     space = CentredSpace(
-        dim, mean, radius, normalises=metric == "cosine", plain_dot=plain_dot, outlier_length=limit
+        dim, mean, radius, normalises=metric == "cosine", geometry=geometry, outlier_length=limit
     )
     return space, centred
 
@@ -171,30 +163,19 @@ class Projection(CentredSpace):
         uncentred = np.sqrt(self.radius**2 - offsets.astype(np.float64))
         outlier_scores = np.sqrt(lengths, dtype=np.float64) / self.outlier_length
         if self.radius:
-            longer = _LONGER_AMONG_UNEVEN if self.plain_dot else _LONGER
-            outlier_scores = np.maximum(outlier_scores, uncentred / (longer * self.radius))
-        tail_offsets = (1 - self.unseen_weight) * squared_norms(tails)
-        if self.plain_dot:
-            offsets[:] = tail_offsets[:] = 0
-        elif self.head_dim < self.dim + bool(self.radius):
+            longest = self.geometry.longest_usual * self.radius
+            outlier_scores = np.maximum(outlier_scores, uncentred / longest)
+        if self.head_dim < self.dim + bool(self.radius):
             offsets += self.unseen_weight * (lengths - squared_norms(heads))
+        offsets *= self.geometry.length_weight
+        tail_offsets = self.geometry.length_weight * (1 - self.unseen_weight) * squared_norms(tails)
         return ProjectedRows(
             heads, offsets, tails, tail_offsets, outlier_scores, float(uncentred.max())
         )
 
     @cached_property
     def _of_rows(self) -> Self:
-        """Under the plain dot product, a query's head axes may be of any length and angle.
-
-        Rows go onto the dual basis, which keeps their products with the queries.
-        """
-        if not self.plain_dot:
-            return self
-        coded, blocks = aligned_zeros(self.coded_axes.shape), self.head_dim // BLOCK_ROWS
-        coded[:] = self.coded_axes
-        dual = np.linalg.pinv(_decoded_axes(coded[:blocks]), 0.02).T
-        _native.encode_axes("portable", np.ascontiguousarray(dual, np.float32), coded)
-        return replace(self, coded_axes=coded)
+        return replace(self, coded_axes=self.geometry.row_axes(self.coded_axes, self.head_dim))
 
     def _project(
         self, rows: Vectors, numbers: RowNumbers, axes: int, kernel: str
@@ -220,23 +201,6 @@ def code_axes(
     coded = aligned_zeros(coded_axes_shape(head_dim + tail_dim, principal.shape[1]))
     _native.encode_axes(kernel, np.concatenate([head, tail]), coded)
     return coded
-
-
-def _decoded_axes(blocks: Bytes) -> NDArray[np.float64]:
-    scales = -blocks.view(np.float32)[:, BLOCK_ROWS : 2 * BLOCK_ROWS].reshape(-1, 1)
-    lines = blocks[:, BLOCK_ROWS * HEADER_BYTES :].reshape(len(blocks), -1, BLOCK_ROWS, 4)
-    return np.asarray(scales * (lines.swapaxes(1, 2).reshape(len(scales), -1) - 64.0))
-
-
-def favouring_strong(axes: Floats, variances: Floats, head_dim: int) -> Floats:
-    """Axes for queries, whose dual basis stretches the rows along the head's strong axes.
-
-    Queries tend to be strong there too, so that is where lists and codes have to be finest.
-    """
-    head = variances[:head_dim].astype(np.float64) + 1e-30
-    stretches = np.clip(head / head.mean(), 1 / 30, 30) ** _STRETCH
-    stretches *= np.sqrt(head.sum() / (head @ stretches**2))
-    return np.vstack([axes[:head_dim] / stretches[:, None], axes[head_dim:]], dtype=np.float32)
 
 
 def coded_axes_shape(axes: int, padded_dim: int) -> tuple[int, int]:

@@ -1,16 +1,16 @@
 """The IVF coarse quantizer: centroids in groups, and the k-means that finds them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.index import _native
-from nearproof.index.arrays import Floats, Ids, squared_norms
+from nearproof.index.arrays import Floats, Ids
 from nearproof.index.lists import Lists, tally
-from nearproof.index.workers import Workers, blocks_of
+from nearproof.index.workers import Workers
 
 TRAINING = "Training"
 _ROUNDS = 8
@@ -19,10 +19,6 @@ _GROUPS_WHILE_TRAINING = 4
 _GROUPS_WHILE_ADDING = 10
 _CHOICES_OF_SECOND_LIST = 10
 _UNORDERED = 8
-LIST_OPTIMISM = 0.16
-"""Under the plain dot product, a list is ranked as if its centroid lay this share of its spread
-nearer to the query."""
-_GROUP_OPTIMISM = 0.25
 
 
 @dataclass(frozen=True)
@@ -32,9 +28,9 @@ class Routing:
     centroids: Floats
     """Exactly what the codes of the last level stand for."""
     spreads: Floats = field(default_factory=lambda: np.empty(0, np.float32))
-    """For the plain dot product: how far each list's vectors lie from its centroid."""
-    handicaps: Floats = field(default_factory=lambda: np.empty(0, np.float32))
-    """For the other metrics, if any: what a search adds to each centroid's squared distance."""
+    """How far each list's vectors lie from its centroid, if the geometry needs that."""
+    list_bias: Floats = field(default_factory=lambda: np.empty(0, np.float32))
+    """What a search adds to each list's score when it ranks the lists. It is empty for none."""
 
     @classmethod
     def flat(cls, centroids: Floats, kernel: str) -> Self:
@@ -50,39 +46,9 @@ class Routing:
         ids, decoded = np.arange(count, dtype=np.uint32), np.empty_like(centroids)
         score_offsets = np.zeros(count, np.float32)
         _native.encode(
-            kernel, level, self.centroids, centroids, score_offsets, ids, slots, decoded=decoded
+            kernel, level, self.centroids, centroids, score_offsets, ids, slots, "distance", decoded
         )
         return type(self)((*self.levels, level), decoded)
-
-    def with_spreads(self, heads: Floats, workers: Workers) -> Self:
-        nearest, count = _nearest(heads, self, workers), len(self.centroids)
-        squares = np.zeros(count)
-        for block in blocks_of(*heads.shape):
-            residuals = heads[block] - self.centroids[nearest[block]]
-            squares += np.bincount(nearest[block], squared_norms(residuals), count)
-        # Rounding to bytes errs by a share of the centroid's length, however tight its list is.
-        squares = squares / tally(nearest, count).clip(1) + 0.01 * squared_norms(self.centroids)
-        return replace(self, spreads=np.sqrt(squares).astype(np.float32))
-
-    def levels_by_product(self, radius: float, optimism: float) -> tuple[Lists, ...]:
-        """The same levels, scored by the plain product with a query of length `radius`.
-
-        A group or a list is favoured by its spread: its best member scores well above its centre.
-        """
-        groups, lists = (level.copy() for level in self.levels)
-        owners = lists.owners(np.arange(len(lists.blocks)))
-        favours = 2 * radius * _GROUP_OPTIMISM * np.sqrt(lists.squared_spreads())
-        groups.biases[:] = -favours.take(groups.ids, mode="clip")
-        lists.biases[:] = favours[owners, None] - optimism * self.spreads.take(
-            lists.ids, mode="clip"
-        )
-        return groups, lists
-
-    def handicapped_levels(self) -> tuple[Lists, ...]:
-        """The same levels, with each list's handicap in its score."""
-        groups, lists = self.levels[0], self.levels[1].copy()
-        lists.biases[:] += self.handicaps.take(lists.ids, mode="clip")
-        return groups, lists
 
     def assign(
         self, heads: Floats, kernel: str, assignments: int = 1, groups: int = _GROUPS_WHILE_ADDING
@@ -92,6 +58,16 @@ class Routing:
         lists = np.empty((len(heads), assignments), np.uint32)
         _native.assign(kernel, self.levels, widths, self.centroids, heads, lists)
         return lists
+
+    def nearest(self, heads: Floats, workers: Workers) -> Ids:
+        nearest = np.empty(len(heads), np.uint32)
+
+        def assign(block: slice) -> None:
+            found = self.assign(heads[block], workers.kernel, groups=_GROUPS_WHILE_TRAINING)
+            nearest[block] = found[:, 0]
+
+        workers.each_block(heads.shape, assign)
+        return nearest
 
     def rank(self, heads: Floats, kernel: str, count: int, groups: int) -> tuple[Ids, Floats]:
         """Each row's nearest lists in order, and its squared distances to their centroids."""
@@ -136,7 +112,7 @@ def _kmeans(
 ) -> Floats:
     centroids = rows[rng.choice(len(rows), count, replace=False)]
     for number in range(rounds):
-        nearest = _nearest(rows, route(centroids), workers)
+        nearest = route(centroids).nearest(rows, workers)
         sums, sizes = np.zeros_like(centroids), tally(nearest, count)
         _native.accumulate(rows, nearest, sums)
         np.divide(sums, sizes[:, None], out=centroids, where=sizes[:, None] > 0)
@@ -163,17 +139,6 @@ def _neighbours_together(points: Floats, unordered: int = _UNORDERED) -> NDArray
     split = np.clip((along <= 0).sum(), count // 4, count - count // 4)
     sides = np.split(np.argsort(along, kind="stable"), [split])
     return np.concatenate([side[_neighbours_together(points[side], unordered)] for side in sides])
-
-
-def _nearest(rows: Floats, routing: Routing, workers: Workers) -> Ids:
-    nearest = np.empty(len(rows), np.uint32)
-
-    def assign(block: slice) -> None:
-        found = routing.assign(rows[block], workers.kernel, groups=_GROUPS_WHILE_TRAINING)
-        nearest[block] = found[:, 0]
-
-    workers.each_block(rows.shape, assign)
-    return nearest
 
 
 def _split_largest(centroids: Floats, rows: Floats, nearest: Ids, rng: np.random.Generator) -> None:

@@ -22,7 +22,7 @@ class SearchResult:
     distances: Floats
     ids: NDArray[np.int64]
     work: _native.Work
-    remoteness: Floats = field(default_factory=lambda: np.empty(0, np.float32))
+    centroid_distances: Floats = field(default_factory=lambda: np.empty(0, np.float32))
     """Each query's squared distance to its nearest centroid. Exact search leaves it empty."""
 
 
@@ -39,7 +39,7 @@ class PlanRunner:
     ) -> None:
         self.threads = threads
         self.rows = codes.rows
-        self.plain_dot = codes.projection.plain_dot
+        self.geometry = codes.projection.geometry
         self.assignments = codes.assignments
         self.groups = len(codes.routing.levels[-1].sizes)
         self.lists = len(codes.lists.sizes)
@@ -59,19 +59,19 @@ class PlanRunner:
         """A query whose lists hold fewer than k vectors has gaps in its answer."""
         distances = np.empty((len(queries), k), np.float32)
         ids = np.empty((len(queries), k), np.int64)
-        remoteness = np.empty(len(queries), np.float32)
+        centroid_distances = np.empty(len(queries), np.float32)
         values, wide = narrowed(queries)
         work = self._engine.search(
             values,
             self.fitted(plan, k),
             distances,
             ids,
-            remoteness,
+            centroid_distances,
             self.threads,
             self._working_bytes,
             wide,
         )
-        return SearchResult(distances, ids, work, remoteness)
+        return SearchResult(distances, ids, work, centroid_distances)
 
     def search_fully(self, queries: Vectors, k: int, plan: Plan) -> SearchResult:
         """Looks further for the queries with gaps, so that only a k above the rows leaves any."""

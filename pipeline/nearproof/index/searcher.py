@@ -78,7 +78,9 @@ class Searcher:
             last = self._last_choice = (k, effort), choice
         runner.threads = min(threads, self._most_threads)
         try:
-            found, warning = efforts.search(runner, queries, k, last[1], built.curve.remoteness)
+            found, warning = efforts.search(
+                runner, queries, k, last[1], built.curve.centroid_distances
+            )
         except ValueError:
             require_finite(queries, "queries", numbers)
             raise

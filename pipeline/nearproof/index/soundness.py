@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nearproof.index._native import MAX_DIM
-from nearproof.index.arrays import Ids, Vectors, round_up
+from nearproof.index.arrays import Ids, Vectors
 from nearproof.index.built import Built
 from nearproof.index.config import IndexConfig
 from nearproof.index.inputs import LARGEST_NORM
@@ -19,7 +19,8 @@ def require_sound(config: IndexConfig, built: Built, vectors: Vectors | None) ->
     config.check()
     codes, curve, sample = built.codes, built.curve, built.sample_queries
     projection, head, frame = codes.projection, codes.lists.dim, built.frame
-    padded = round_up(config.dim + (config.metric != "l2" and not projection.plain_dot), 8)
+    geometry = projection.geometry
+    padded = geometry.padded_dim(config.dim, config.metric)
     _, tail_bytes = codes.tails.shape
     tail_dim = max(2 * (tail_bytes - TAIL_FOOTER_BYTES), 0)
     axes = head if codes.has_corrections else head + tail_dim
@@ -28,7 +29,7 @@ def require_sound(config: IndexConfig, built: Built, vectors: Vectors | None) ->
         and head % 16 == tail_bytes % 16 == 0
         and head + tail_dim <= MAX_DIM + 64
         and codes.assignments in (1, 2)
-        and (not codes.has_corrections or (projection.plain_dot and codes.assignments == 1))
+        and (not codes.has_corrections or (geometry.takes_corrections and codes.assignments == 1))
         and len(codes.tails) == codes.rows > 0
         and projection.mean.shape == (padded,)
         and codes.lists.sizes.sum() == (codes.rows - codes.equal_rows.ids.size) * codes.assignments
@@ -37,9 +38,7 @@ def require_sound(config: IndexConfig, built: Built, vectors: Vectors | None) ->
         and projection.coded_axes.shape == coded_axes_shape(axes, padded)
         and codes.routing.centroids.shape == (len(codes.lists.sizes), head)
         and 0 < built.checked_rows <= codes.rows
-        and codes.routing.spreads.shape == (len(codes.lists.sizes) * projection.plain_dot,)
-        and codes.routing.handicaps.shape in [(0,), (len(codes.lists.sizes),)]
-        and not (projection.plain_dot and len(codes.routing.handicaps))
+        and geometry.suits(codes.routing)
         and projection.outlier_length > 0
         and 0 < frame.scale < math.inf
         and (frame.origin is None or frame.origin.shape == (codes.dim,))
@@ -65,11 +64,11 @@ def require_sound(config: IndexConfig, built: Built, vectors: Vectors | None) ->
     require(all(map(_has_distinct_ids, codes.routing.levels)), "it has a centroid twice")
     copies = codes.equal_rows
     require(
-        all(_are_rows(ids, codes.rows) for ids in (codes.misfits, copies.firsts, copies.ids))
+        all(_are_rows(ids, codes.rows) for ids in (codes.exact_rows, copies.firsts, copies.ids))
         and copies.starts.shape == (len(copies.firsts) + 1,)
         and copies.starts[0] == copies.starts.min() == 0
         and copies.starts.max() <= len(copies.ids),
-        "its copies or misfits point outside the index",
+        "its copies or exact rows point outside the index",
     )
     require(curve.is_sound(has_tails=tail_bytes > 0), "its search settings are impossible")
 

@@ -26,9 +26,10 @@ from nearproof.index.codes import Codes
 from nearproof.index.config import IndexConfig
 from nearproof.index.copies import NO_COPIES, Copies
 from nearproof.index.frame import Frame
+from nearproof.index.geometry import BY_DISTANCE, BY_PRODUCT
 from nearproof.index.lists import Lists
 from nearproof.index.originals import CopiedVectors, MappedVectors
-from nearproof.index.plans import CurvePoint, EffortCurve, Plan, Remoteness
+from nearproof.index.plans import CentroidDistances, CurvePoint, EffortCurve, Plan
 from nearproof.index.projection import Projection
 from nearproof.index.routing import Routing
 from nearproof.index.soundness import require, require_sound
@@ -41,6 +42,7 @@ _MAGIC = b"nearproof index\n"
 _PREAMBLE = struct.Struct("<16sIII")  # magic, format version, the header's length and CRC-32
 _MAX_HEADER_BYTES = 1 << 20
 _PIECE_BYTES = 32 << 20
+_NO_FLOATS = np.empty(0, np.float32)
 _LEVELS = ("groups", "centroids", "lists")
 _DTYPES = {
     "mean": np.float32,
@@ -60,7 +62,7 @@ _DTYPES = {
     **{f"{level}.sizes": np.uint32 for level in _LEVELS},
 }
 _STORED_KEYS = {"nprobe": "lists", "probe_radius": "reach", "max_shortlist": "most"}
-_STORED_KEYS |= {"rerank_margin": "doubt", "points": "rungs"}
+_STORED_KEYS |= {"rerank_margin": "doubt", "points": "rungs", "centroid_distances": "remoteness"}
 """What a saved index calls the fields of its effort curve."""
 
 Arrays = dict[str, NDArray[Any]]
@@ -125,10 +127,10 @@ def _saved_pieces(config: IndexConfig, built: Built) -> Iterator[bytes | memoryv
         "rows": codes.rows,
         "trained_rows": built.trained_rows,
         "checked_rows": min(built.checked_rows, codes.rows),
-        "row_remoteness": asdict(built.row_remoteness),
+        "row_remoteness": asdict(built.row_centroid_distances),
         "copies": codes.assignments,
         "radius": projection.radius,
-        "plain_dot": projection.plain_dot,
+        "plain_dot": projection.geometry is BY_PRODUCT,
         "longest": codes.longest,
         "outlier_length": projection.outlier_length,
         "unseen_weight": projection.unseen_weight,
@@ -163,7 +165,7 @@ def _read(file: BinaryIO, name: str) -> tuple[IndexConfig, Built, _Link | None]:
             _curve(**header["ladder"]),
             int(header["trained_rows"]),
             int(header["checked_rows"]),
-            _remoteness(**header["row_remoteness"]),
+            _centroid_distances(**header["row_remoteness"]),
             arrays.get("sample_queries"),
             Frame(arrays.get("origin"), float(header["scale"])),
         )
@@ -178,12 +180,12 @@ def _read(file: BinaryIO, name: str) -> tuple[IndexConfig, Built, _Link | None]:
 
 
 def _upgrade_from_version_1(header: dict[str, Any], arrays: Arrays) -> None:
-    """It knew nothing of copies, outliers, remoteness, handicaps or the plain dot product."""
+    """It knew nothing of copies, outliers, foreign queries, list biases or the product geometry."""
     header |= {"longest": math.inf, "outlier_length": math.inf, "checked_rows": header["rows"]}
-    header["ladder"]["remoteness"] = header["row_remoteness"] = asdict(Remoteness())
+    header["ladder"]["remoteness"] = header["row_remoteness"] = asdict(CentroidDistances())
     header["plain_dot"] = False
-    arrays |= {"spreads": np.empty(0, np.float32), "misfits": np.empty(0, np.uint32)}
-    arrays |= {"handicaps": np.empty(0, np.float32), **_parts("copies", NO_COPIES)}
+    arrays |= {"spreads": _NO_FLOATS, "misfits": np.empty(0, np.uint32)}
+    arrays |= {"handicaps": _NO_FLOATS, **_parts("copies", NO_COPIES)}
 
 
 def _parts(name: str, whole: Lists | Copies) -> Arrays:
@@ -192,14 +194,16 @@ def _parts(name: str, whole: Lists | Copies) -> Arrays:
 
 def _arrays(built: Built) -> Arrays:
     codes, projection = built.codes, built.codes.projection
+    # A bias that was not found by trial follows from the spreads.
+    tuned_bias = codes.routing.list_bias if projection.geometry.bias_shares else _NO_FLOATS
     arrays: Arrays = {
         "mean": projection.mean,
         "coded_axes": projection.coded_axes,
         "centroids": codes.routing.centroids,
         "tails": codes.tails[: codes.rows],
         "spreads": codes.routing.spreads,
-        "handicaps": codes.routing.handicaps,
-        "misfits": codes.misfits,
+        "handicaps": tuned_bias,
+        "misfits": codes.exact_rows,
         **_parts("copies", codes.equal_rows),
     }
     for name, level in zip(_LEVELS, (*codes.routing.levels, codes.lists), strict=True):
@@ -214,7 +218,7 @@ def _arrays(built: Built) -> Arrays:
 
 
 def _codes(header: dict[str, Any], config: IndexConfig, arrays: Arrays) -> Codes:
-    *routing, lists = (
+    *levels, lists = (
         Lists(*(arrays[f"{name}.{part}"] for part in ("blocks", "starts", "sizes")))
         for name in _LEVELS
     )
@@ -223,18 +227,19 @@ def _codes(header: dict[str, Any], config: IndexConfig, arrays: Arrays) -> Codes
         mean=arrays["mean"],
         radius=float(header["radius"]),
         normalises=config.metric == "cosine",
-        plain_dot=bool(header["plain_dot"]),
+        geometry=BY_PRODUCT if header["plain_dot"] else BY_DISTANCE,
         outlier_length=float(header["outlier_length"]),
         coded_axes=arrays["coded_axes"],
         head_dim=lists.dim,
         unseen_weight=float(header["unseen_weight"]),
     )
+    routing = Routing(tuple(levels), arrays["centroids"], arrays["spreads"], arrays["handicaps"])
     return Codes(
         config.dim,
         int(header["rows"]),
         int(header["copies"]),
         projection,
-        Routing(tuple(routing), arrays["centroids"], arrays["spreads"], arrays["handicaps"]),
+        projection.geometry.biased(routing, projection.radius),
         lists,
         arrays["tails"],
         Copies(*(arrays[f"copies.{part}"] for part in ("firsts", "starts", "ids"))),
@@ -245,15 +250,15 @@ def _codes(header: dict[str, Any], config: IndexConfig, arrays: Arrays) -> Codes
 
 def _curve(k: int, rungs: list[dict[str, Any]], remoteness: dict[str, Any]) -> EffortCurve:
     read = (CurvePoint(point["effort"], point["recall"], _plan(point["plan"])) for point in rungs)
-    return EffortCurve(k, tuple(read), _remoteness(**remoteness))
+    return EffortCurve(k, tuple(read), _centroid_distances(**remoteness))
 
 
 def _plan(stored: dict[str, Any]) -> Plan:
     return Plan(*(stored[_STORED_KEYS.get(field.name, field.name)] for field in fields(Plan)))
 
 
-def _remoteness(usual: float, rare: float) -> Remoteness:
-    return Remoteness(float(usual), float(rare))
+def _centroid_distances(usual: float, rare: float) -> CentroidDistances:
+    return CentroidDistances(float(usual), float(rare))
 
 
 def _link(fingerprint: int | None, file: dict[str, Any] | None) -> _Link | None:

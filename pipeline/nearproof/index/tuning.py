@@ -12,14 +12,13 @@ from nearproof.index.built import Built
 from nearproof.index.calibration import calibrate, near_exact_neighbours
 from nearproof.index.codes import Codes
 from nearproof.index.config import IndexConfig
-from nearproof.index.handicaps import choose_handicaps
+from nearproof.index.list_bias import choose_list_bias
 from nearproof.index.originals import CopiedVectors, MappedVectors, Originals
 from nearproof.index.plans import CurvePoint, EffortCurve, Plan
 from nearproof.index.runner import PlanRunner
 from nearproof.index.workers import Workers
 
 _FEWEST_ROWS_TO_CALIBRATE = 1000
-_LEAST_MARGIN = 0.004
 _NEARLY_ALL = 0.98
 _MOST_NEAR_COPIES = 64
 _NEAR_COPY_GAP = 10
@@ -74,10 +73,10 @@ def fitted_to_rows(
     truth = near_exact_neighbours(runner, queries, k, min((1 - config.recall) / 6, 0.02))
     del runner  # and its working memory
     start = partial(start_runner, originals=originals, config=config, workers=workers)
-    handicaps = choose_handicaps(others, start, queries, truth, config.recall)
-    runner = start(others.with_handicaps(handicaps))
+    list_bias = choose_list_bias(others, start, queries, truth, config.recall)
+    runner = start(others.with_list_bias(list_bias))
     curve = _curve(runner, queries, truth, config, workers, standard_errors=0)
-    return codes.with_handicaps(handicaps), curve
+    return codes.with_list_bias(list_bias), curve
 
 
 def tuned(built: Built, sample: Floats, config: IndexConfig, workers: Workers) -> Built:
@@ -117,11 +116,11 @@ def _curve(
     exact = reranks or (in_memory and config.metric == "l2")
     room = truth.shape[1] * runner.assignments + 8
     start = Plan(2, 1, 0.1, 0, room, False, math.inf if reranks else 0, exact)
-    if reranks and runner.plain_dot:
-        # The codes are too coarse for such products to do without it, but only near the k-th place.
-        start = replace(start, margin=_LEAST_MARGIN, rerank_margin=_LEAST_MARGIN, exact=False)
+    margin = runner.geometry.first_margin
+    if reranks and margin < math.inf:
+        start = replace(start, margin=margin, rerank_margin=margin, exact=False)
     elif runner.has_corrections:
-        start = replace(start, margin=_LEAST_MARGIN, refine=True)
+        start = replace(start, margin=margin, refine=True)
     top_recall = max(1 - (1 - config.recall) / 3, least_top)
     goal = top_recall, workers.progress, standard_errors
     return calibrate(runner, queries, truth, start, *goal)

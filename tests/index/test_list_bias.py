@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from nearproof.index import handicaps
+from nearproof.index import list_bias
 from tests.index.reference import assert_exact, assert_same, built, recall
 
 K, GOAL = 10, 0.8
@@ -25,7 +25,7 @@ def case():
     base, queries = uneven_topics(30_000, 1), uneven_topics(400, 2)
     plain = built(base, k=K, recall=GOAL)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(handicaps, "FEWEST_ROWS", 0)
+        patch.setattr(list_bias, "FEWEST_ROWS", 0)
         return base, queries, plain, built(base, k=K, recall=GOAL)
 
 
@@ -39,17 +39,17 @@ def test_the_same_recall_takes_fewer_candidates(case):
     assert scanned[1] < 0.92 * scanned[0]
 
 
-def test_a_handicap_is_no_part_of_an_estimated_distance(case, monkeypatch):
+def test_the_bias_is_no_part_of_an_estimated_distance(case, monkeypatch):
     base, queries = case[:2]
-    monkeypatch.setattr(handicaps, "FEWEST_ROWS", 0)
+    monkeypatch.setattr(list_bias, "FEWEST_ROWS", 0)
     index = built(base, k=K, recall=GOAL, originals=False)
-    assert index._ready().built.codes.routing.handicaps.any()
+    assert index._ready().built.codes.routing.list_bias.any()
     distances, ids = index.search(queries, K, index.effort_for(0.7))
     true = np.linalg.norm(base[ids] - queries[:, None], axis=2)
     assert np.abs(distances / true - 1).mean() < 0.03
 
 
-def test_handicaps_are_stored_and_do_not_hide_a_later_row(case):
+def test_the_bias_is_stored_and_does_not_hide_a_later_row(case):
     base, queries, _, index = case
     twin = pickle.loads(pickle.dumps(index))
     assert_same(twin.search(queries, K, 3), index.search(queries, K, 3))
