@@ -7,7 +7,7 @@ import pytest
 from nearproof.errors import MachineError
 from nearproof.neighbours.timing import laps, stopwatch
 from nearproof.progress import silent
-from nearproof.sandbox import cpus
+from nearproof.sandbox import turns
 from nearproof.sandbox.engines.docker import OWNER_LABEL, DockerRunner
 
 
@@ -46,7 +46,7 @@ def side_by_side():
     """Tests disturb each other, and would take turns at the CPUs. Those about timing undo this."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stopwatch, "TOLERATED_SHARE", 2)
-        patch.setattr(cpus, "CLAIM_NAME", f"nearproof-test-{os.getpid()}")
+        patch.setattr(turns, "CLAIM_NAME", f"nearproof-test-{os.getpid()}")
         patch.setattr(laps, "LAPS", 1)
         patch.setattr(laps, "HEATS", 1)
         yield

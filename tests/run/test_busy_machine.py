@@ -14,9 +14,9 @@ from nearproof import api
 from nearproof.neighbours.timing import laps, stopwatch
 from nearproof.progress import silent
 from nearproof.sandbox.clock import Spent
-from nearproof.sandbox.cpus import claim_cpus
 from nearproof.sandbox.guest import contention
 from nearproof.sandbox.session import Stage
+from nearproof.sandbox.turns import claim_cpus, claim_file
 
 # Side by side, one test's rivals would disturb the other's stage.
 pytestmark = pytest.mark.xdist_group(__name__)
@@ -142,17 +142,20 @@ def test_a_host_that_is_stopped_is_the_machines_fault(start, submit, tmp_path, w
 
 
 @pytest.mark.parametrize(
-    ("spent", "is_disturbed"),
+    ("spent", "our_cpu_s", "is_disturbed"),
     [
-        (Spent(lost_s=0.09, others_s=0.9), False),
-        (Spent(lost_s=0.5, others_s=0.01), False),  # its own threads were in each other's way
-        (Spent(lost_s=0.5, others_s=0.5), True),
-        (Spent(host_late_s=0.5), True),
+        (Spent(lost_s=0.09, others_s=0.9), 0, False),
+        (Spent(lost_s=0.5, others_s=0.01), 0, False),  # its own threads were in each other's way
+        (Spent(lost_s=0.5, others_s=0.5), 0, True),
+        (Spent(lost_s=0.5, others_s=0.4, host_late_s=0.5), 0.5, False),  # it flooded its log
+        (Spent(host_late_s=0.5), 0, True),
     ],
 )
 def test_a_second_is_disturbed_if_the_stage_waited_and_others_ran(
-    watchful, monkeypatch, spent, is_disturbed
+    watchful, monkeypatch, spent, our_cpu_s, is_disturbed
 ):
+    clock = Mock(process_time=Mock(side_effect=[0, our_cpu_s]))
+    monkeypatch.setattr(stopwatch, "time", clock)
     monkeypatch.setattr(stopwatch.Stopwatch, "seconds", 1)
     timing = stopwatch.Stopwatch(Mock(spent=Mock(side_effect=[Spent(), spent, spent]))).stop()
     assert (timing.seconds, timing.is_disturbed) == (1, is_disturbed)
@@ -213,6 +216,17 @@ def test_runs_take_different_cpus_or_take_turns(monkeypatch):
         assert (small, first.enter_context(claim_cpus(1, silent))) == ((2,), (3,))
         with claim_cpus(2, lambda *_: first.close()) as after_waiting:
             assert after_waiting == (3, 5)
+
+
+@pytest.mark.parametrize(("first", "second"), [(False, False), (False, True), (True, False)])
+def test_a_run_whose_time_depends_on_the_page_cache_has_its_file_alone(tmp_path, first, second):
+    (path := tmp_path / "base").touch()
+    os.link(path, tmp_path / "link")
+    with ExitStack() as held:
+        held.enter_context(claim_file(path, first, silent))
+        waiting = Mock(side_effect=lambda *_: held.close())
+        with claim_file(tmp_path / "link", second, waiting):
+            assert waiting.called == (first or second)
 
 
 CHANGES = {

@@ -25,6 +25,7 @@ class Script:
     """Answers with (seconds, recall) or (seconds, recall, BUSY), in turn. The last one repeats."""
 
     def __init__(self, answers):
+        self.start_s = 0
         self.answers, self.stage, self.files = {n: list(a) for n, a in answers}, Mock(), {}
 
     def attempt(self, number, params, *, writes):
@@ -90,14 +91,24 @@ def test_an_erratic_entry_has_no_wider_interval_than_a_steady_one():
     assert low < 4 < high < 1.25 * low
 
 
-def test_quick_guesses_in_some_laps_do_not_count():
-    ran = race([[(5, 0.9)]], {1: [(0.1, 0.2), (5, 0.9)] * 3})
-    assert (ran.passed, ran.record.counted.lap_querytimes) == (True, [5] * 5)
+def test_a_quick_guess_is_the_slowest_of_laps():
+    ran = race([[(5, 0.9)]], {1: [(0.1, 0.2), (1, 0.9), (0.1, 0.2), (2, 0.9)]})
+    assert (ran.passed, ran.record.counted.seconds, len(ran.stages)) == (True, 5, 4)
 
 
-@pytest.mark.parametrize("busy", [(), (BUSY,)])
-def test_a_probe_that_mostly_misses_the_gate_alone_does_not_pass(busy):
-    ran = race([[(1, 0.9)]], {1: [(1, 0.5, *busy)]})
+@pytest.mark.parametrize("swept", [(1, 0.9), (1, 0.5, BUSY)])
+def test_a_busy_machine_may_have_cost_recall_too(swept):
+    with pytest.raises(Failure, match="could not be timed"):
+        race([[swept]], {1: [(1, 0.5, BUSY)]})
+
+
+def test_a_disturbed_probe_is_timed_again_before_the_choice():
+    swept = [[(3, 0.81)], [(4, 0.9)], [(5, 0.9)], [(50, 0.9, BUSY), (1, 0.9)]]
+    assert race(swept, {4: [(1, 0.9)]}).record.winner == 4
+
+
+def test_a_probe_that_mostly_misses_the_gate_alone_does_not_pass():
+    ran = race([[(1, 0.9)]], {1: [(1, 0.5)]})
     assert (ran.passed, ran.record.winner) == (False, None)
     assert "had recall 0.9000 at first, but 0.5000 in a new container" in ran.reason
 
@@ -123,10 +134,10 @@ def test_a_machine_that_stays_busy_gives_no_verdict():
     assert (raised.value.status, raised.value.machine_fault) == ("interrupted", True)
 
 
-def test_long_laps_stop_once_one_counts(monkeypatch):
-    monkeypatch.setattr(laps, "LAPS_BUDGET_S", -1)
-    assert race([[(9, 0.9)]], {}).stages == []
-    assert race([[(9, 0.9, BUSY)]], {1: [(5, 0.9)]}).record.counted.lap_querytimes == [5]
+@pytest.mark.parametrize(("first_s", "laps"), [(100, 5), (200, 3), (400, 1)])
+def test_the_number_of_laps_is_settled_before_they_run(first_s, laps):
+    ran = race([[(first_s, 0.9)]], {1: [(1, 0.9), (9999, 0.9)]})
+    assert len(ran.record.counted.lap_querytimes) == laps
 
 
 def test_without_the_recheck_a_disturbed_winner_is_marked():
@@ -141,7 +152,8 @@ def test_without_the_recheck_a_disturbed_winner_is_marked():
         ((1, 1, BUSY), 0, 100),  # no quiet machine could give it more
         ((9, 1), 0, 0),
         ((9, 1, BUSY), 1, 100),
-        ((9, 0.1, BUSY), 0, 0),
+        ((1, 0.1), 0, 0),
+        ((1, 0.1, BUSY), 1, 100),
     ],
 )
 def test_sift1m_scores_the_first_search_unless_the_machine_cost_it_points(first, stages, score):
@@ -149,10 +161,10 @@ def test_sift1m_scores_the_first_search_unless_the_machine_cost_it_points(first,
     assert (len(ran.stages), ran.record.score, ran.record.winner) == (stages, score, 1)
 
 
-def test_where_sift1m_scores_speed_the_laps_give_only_the_interval():
-    ran = race([[(0.15, 0.9)]], {1: [(0.12, 0.9)]}, "sift1m", "recall80_latency")
+def test_where_sift1m_scores_speed_the_first_search_alone_places_it():
+    ran = race([[(0.15, 0.9)]], {}, "sift1m", "recall80_latency")
     low, high = ran.record.counted.querytime_interval
-    assert (ran.record.score, low < 0.12 < high < 0.15) == (pytest.approx(75), True)
+    assert (ran.record.score, low < 0.15 < high, ran.stages) == (pytest.approx(75), True, [])
 
 
 @pytest.mark.parametrize(

@@ -118,9 +118,6 @@ def _rank(conditions: dict[str, str], runs: list[StoredRun]) -> Board:
             return passed, run.record.is_judged, figures[rule.if_failed] or 0
         return passed, figures[rule.by] or 0, figures[rule.then] or 0
 
-    def interval(run: StoredRun) -> tuple[float, ...]:
-        return Standing(run, "", 1).interval or (merit(run)[1],) * 2
-
     def label(run: StoredRun) -> str:
         name = _name(run)
         return name if names[name] == 1 else f"{name} ({run.folder.resolve().name})"
@@ -129,9 +126,8 @@ def _rank(conditions: dict[str, str], runs: list[StoredRun]) -> Board:
     entries: list[Standing] = []
     for self_timed in (False, True):
         ranked = [r for r in runs if _is_ranked(r) and r.record.self_timed == self_timed]
-        ranked.sort(key=lambda run: interval(run)[::-1], reverse=True)
-        ranks = share_ranks([interval(run) for run in ranked])
-        places = sorted(zip(ranks, ranked, strict=True), key=lambda at: at[0])
+        intervals = [Standing(run, "", 1).interval or (merit(run)[1],) * 2 for run in ranked]
+        places = sorted(zip(share_ranks(intervals), ranked, strict=True), key=lambda at: at[0])
         entries += [Standing(run, label(run), rank) for rank, run in places]
     entries += [Standing(run, label(run), None) for run in runs if not _is_ranked(run)]
     timing = ", or ".join(sorted({entry.timing for entry in entries}))

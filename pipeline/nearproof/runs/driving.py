@@ -18,10 +18,10 @@ from nearproof.runs.submitted import SubmissionCopy
 from nearproof.runs.total_time import TotalTime
 from nearproof.runs.watch import WatchedInputs
 from nearproof.sandbox import access
-from nearproof.sandbox.cpus import claim_cpus
 from nearproof.sandbox.outcome import StageRecord
 from nearproof.sandbox.runner import Environment, Mount, Runner, StageSpec
 from nearproof.sandbox.session import Stage, open_stage
+from nearproof.sandbox.turns import claim_cpus
 from nearproof.spec.limits import Host, Limits, resolve_limits
 from nearproof.spec.own_code import OwnCode
 from nearproof.spec.task import Task
@@ -62,7 +62,7 @@ class Job(Generic[R]):
         self.note = record.note
         self._cpus: tuple[int, ...] = ()
         self.held = ExitStack()
-        """Its CPUs, from its first stage until `execute` ends."""
+        """What it has claimed, until `execute` ends."""
 
     def _admit(self) -> None:
         if self.source:
@@ -112,6 +112,11 @@ class Job(Generic[R]):
         slots = self.slots[stage]
         return {name: Mount(sources[name], writable) for name, writable in slots.items()}
 
+    def take_turn(self) -> None:
+        """Waits until no other run has its CPUs."""
+        if not self._cpus:
+            self._cpus = self.held.enter_context(claim_cpus(self.limits.threads, self.progress))
+
     @contextmanager
     def stage(
         self,
@@ -129,8 +134,8 @@ class Job(Generic[R]):
         def salvage(scratch: Path) -> None:
             self.note(*kept_files.collect(scratch, self.out, name))
 
-        if not self._cpus and not terminal:
-            self._cpus = self.held.enter_context(claim_cpus(self.limits.threads, self.progress))
+        if not terminal:
+            self.take_turn()
         timeout_s = self.total_time.cut(timeout_s)
         spec = StageSpec(
             name, program, self.limits, timeout_s, mounts, max_reply_bytes, terminal, self._cpus

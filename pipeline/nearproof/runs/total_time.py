@@ -42,7 +42,6 @@ class TotalTime:
             )
             raise Failure("interrupted", reason, machine_fault=True)
 
-    def lift(self) -> None:
-        """For work that is our choice, and not the entry's."""
-        self.check()
-        self.allowed_s = None
+    def rewind(self, spent_s: float = 0) -> None:
+        """For work that is our choice: each piece may take as long as if it were the only one."""
+        self._since = time.monotonic() - spent_s

@@ -12,7 +12,7 @@ from typing import Protocol
 
 from nearproof.errors import InputError
 from nearproof.progress import Progress
-from nearproof.sandbox.cpus import usable_cpus
+from nearproof.sandbox.turns import usable_cpus
 from nearproof.spec.limits import Host, Limits
 from nearproof.spec.own_code import OwnCode
 

@@ -66,7 +66,7 @@ def _converse(
     task: Task, job: Job[Any], spec: StageSpec, command: str | None, say: Callable[[str], None]
 ) -> int:
     words, is_ours = ["sh", "-c", command or _INTERACTIVE], isinstance(spec.program, str)
-    job.total_time.lift()
+    job.total_time.allowed_s = None
     timeout_s = job.request.overrides.timeout_s or _A_WEEK_S
     program = _PROGRAM if is_ours else words
     with job.stage(spec.name, program, timeout_s, spec.mounts, terminal=True) as stage:

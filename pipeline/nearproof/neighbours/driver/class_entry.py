@@ -9,9 +9,10 @@ from nearproof.data.vectors import Array
 from nearproof.errors import InvalidOutput
 from nearproof.neighbours.calls import chosen_probes
 from nearproof.neighbours.driver.inputs import take_inputs
-from nearproof.neighbours.record import SearchJob
+from nearproof.neighbours.record import SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.timing import laps
+from nearproof.neighbours.timing.stopwatch import is_much
 from nearproof.neighbours.timing.verdict import make_judge
 from nearproof.runs.folder import SUBMITTED
 from nearproof.sandbox.outcome import Failure
@@ -39,6 +40,7 @@ class ClassEntry(ABC):
         self.task, self.data = take_inputs(task, job, submission.name, source)
         self.judge = make_judge(self.task, job, self.data, submission.name)
         job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
+        job.take_turn()  # before it resets a page cache that another run may be using
 
     @abstractmethod
     def built(self) -> AbstractContextManager[LiveEntry]:
@@ -60,7 +62,7 @@ class ClassEntry(ABC):
         race = laps.Race(self.task, job, self.restarted)
         try:
             with self.built() as live:
-                record.probes = [p for p in record.probes if self.probes.get(p.number) == p.params]
+                record.probes = list(filter(self._stays, record.probes))
                 for number in sorted(self.probes.keys() - {p.number for p in record.probes}):
                     job.progress(self.sweeping, len(record.probes), len(self.probes))
                     race.sweep(live, number, self.probes[number])
@@ -72,6 +74,11 @@ class ClassEntry(ABC):
         hint = self.explain()
         if record.status == "below_gate":
             record.reason = f"{record.reason} {hint}".rstrip()
+
+    def _stays(self, earlier: SearchProbe) -> bool:
+        """Whether a resumed run keeps a probe."""
+        is_disturbed = is_much(earlier.lost_s or 0, earlier.seconds)
+        return self.probes.get(earlier.number) == earlier.params and not is_disturbed
 
     def choose_probes(self, probes: list[Params]) -> None:
         self.probes = chosen_probes(probes, self.job.request.probes)

@@ -74,6 +74,7 @@ class GraphBuilder(ClassEntry):
     @contextmanager
     def restarted(self, name: str) -> Iterator["LiveGraph"]:
         job, vectors = self.job, self.data.base.path
+        job.total_time.rewind()
         mounts = job.mounts("build", submission=job.out / SUBMITTED, dataset=vectors)
         # Whatever the memory limit: loading counts, and cached pages could betray the sample.
         reset_page_cache([mount.source for mount in mounts.values()], 0)
@@ -100,7 +101,8 @@ class LiveGraph:
             Path(paths["submission"]), paths["scratch"], base, job.limits, job.request.seed
         )
         self.probes = calls.build().probes
-        self._build = Timing(self._stopwatch.seconds, 0, False)
+        self.start_s = self._stopwatch.seconds
+        self._build = Timing(self.start_s, 0, False)
         stage.restart_clock(job.total_time.cut(job.limits.search_timeout_s), "graph step")
         if opened.warning:
             job.note(opened.warning[:400])

@@ -32,6 +32,8 @@ from nearproof.spec.units import format_duration
 
 _SAVING = "both save(folder) and a classmethod load(folder, xb)"
 _FREE_WARM_UP_S = 0.1
+_FREE_LOADING = 0.1
+"""As a share of the build's time limit."""
 _TOLERATED_CACHED_SHARE = 0.01
 
 
@@ -75,7 +77,7 @@ class Indexer(ClassEntry):
             self.is_saved = True
         with self._stage("search", "search", job.limits.search_timeout_s) as index:
             job.progress("Loading the index", 0, None)
-            index.calls.load(index.stage.paths["index"])
+            index.load()
             if self._may_have_new_probes:
                 self._ask_for_probes(index)
             yield index
@@ -87,13 +89,14 @@ class Indexer(ClassEntry):
         if not self.is_saved:
             remove(self.job.out / INDEX)  # the first stage could write there, and leave answers
             (self.job.out / INDEX).mkdir()
+        self.job.total_time.rewind(self.job.record.stages[0].wall_s if self.is_saved else 0)
         timeout_s = limits.search_timeout_s if self.is_saved else limits.build_timeout_s
         with self._stage(name, RECHECK, timeout_s) as index:
             if self.is_saved:
-                index.calls.load(index.stage.paths["index"])
+                index.load()
             else:
                 index.calls.build(self.data.beside_rows)
-                index.stage.restart_clock(limits.search_timeout_s)
+                index.stage.restart_clock(self.job.total_time.cut(limits.search_timeout_s))
             yield index
 
     @contextmanager
@@ -119,22 +122,24 @@ class Indexer(ClassEntry):
         self.job.progress("Building the index", 0, None)
         started = time.perf_counter()
         built = index.calls.build(self.data.beside_rows)
-        self.job.record.buildtime = time.perf_counter() - started
+        self.job.record.buildtime = index.start_s = time.perf_counter() - started
         self._choose_probes(built)
         return built
 
-    def add_to_build(self, warm_ups_s: float, stage: Stage) -> None:
-        """The build is charged the warm-ups of one stage: that in which they took the longest."""
-        if (seconds := warm_ups_s - self._charged_s) <= 0:
+    def add_to_build(self, excess_s: float, stage: Stage) -> None:
+        """The build is charged for one stage: that which took longest to load and warm up."""
+        if (seconds := excess_s - self._charged_s) <= 0:
             return
-        self._charged_s = warm_ups_s
+        self._charged_s = excess_s
         job, record, allowed_s = self.job, self.job.record, self.job.limits.build_timeout_s
         record.buildtime = (record.buildtime or 0) + seconds
-        job.note("A warm-up took longer than a whole search. The excess counts as building.")
+        job.note("Loading or a warm-up took very long. The excess counts as building.")
         lost_s = stage.spent().lost_s + sum(each.lost_s or 0 for each in record.stages)
         if record.buildtime - lost_s > allowed_s:
             limit = format_duration(allowed_s)
-            raise Failure("timeout", f"With its warm-ups, the build ran past its {limit}.")
+            raise Failure(
+                "timeout", f"With its warm-ups and loading, the build ran past its {limit}."
+            )
         if record.buildtime > allowed_s:
             remove(job.out / CHECKPOINT)
             raise too_busy("The build", record.buildtime, lost_s)
@@ -169,6 +174,7 @@ class LiveIndex:
     def __init__(self, indexer: Indexer, stage: Stage) -> None:
         self.task, self.data, self.submission = indexer.task, indexer.data, indexer.submission
         self.stage, self._job, self._indexer = stage, indexer.job, indexer
+        self._opened_at, self.start_s = time.perf_counter(), 0.0
         self._is_cold, self._excess_s = self.task.cold_first_probe, 0.0
         self.calls, paths = Calls(stage.request, self.task, self.submission), stage.paths
         base = replace(self.data.base, path=Path(paths["dataset"])) if "dataset" in paths else None
@@ -177,6 +183,15 @@ class LiveIndex:
         if opened.warning:
             self._job.note(opened.warning[:400])
         self.saves = opened.saves
+
+    def load(self) -> None:
+        self.calls.load(self.stage.paths["index"])
+        self.start_s = time.perf_counter() - self._opened_at
+        self._charge(self.start_s - _FREE_LOADING * self._job.limits.build_timeout_s)
+
+    def _charge(self, seconds: float) -> None:
+        self._excess_s += max(0, seconds)
+        self._indexer.add_to_build(self._excess_s, self.stage)
 
     def attempt(self, number: int, params: Params, *, writes: bool) -> Attempt:
         job, judge, is_cold, self._is_cold = self._job, self._indexer.judge, self._is_cold, False
@@ -214,8 +229,7 @@ class LiveIndex:
         answer = exchange.search(self.stage, batch, params)
         # A warm-up has fewer queries than a probe. If it takes longer, it has built something.
         if warm_up_s > answer.timing.seconds + _FREE_WARM_UP_S:
-            self._excess_s += warm_up_s - answer.timing.seconds
-            self._indexer.add_to_build(self._excess_s, self.stage)
+            self._charge(warm_up_s - answer.timing.seconds)
         return answer
 
     def trial(self, params: Params, queries: Array) -> tuple[Array, float]:

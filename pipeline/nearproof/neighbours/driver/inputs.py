@@ -17,6 +17,7 @@ from nearproof.runs.folder import INDEX, SUBMITTED
 from nearproof.runs.record import DataRecord
 from nearproof.runs.traces import ROWS
 from nearproof.sandbox.files import evict, evict_folder
+from nearproof.sandbox.turns import claim_file
 
 T = TypeVar("T", bound=NeighbourTask)
 
@@ -51,6 +52,9 @@ def take_inputs(
         located.append(found)
         base = found.base
         job.set_limits(task.share_of_official(base.rows))
+        is_read_late = job.limits.memory_is_rule and task.vectors == "mapped"
+        is_alone = is_read_late or not task.has_queries
+        job.held.enter_context(claim_file(base.location.path, is_alone, job.progress))
         if not job.earlier:
             row_bytes = base.dim * min(base.dtype.itemsize, 4)  # wider types become float32
             row_bytes = 8 * base.nonzeros // base.rows if base.nonzeros else row_bytes

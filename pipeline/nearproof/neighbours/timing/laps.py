@@ -15,9 +15,8 @@ from typing import Protocol
 
 from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
-from nearproof.neighbours.scoring.rule import Verdict
-from nearproof.neighbours.timing.stopwatch import is_much
 from nearproof.neighbours.timing.verdict import conclude, decide, too_busy
+from nearproof.sandbox.outcome import Failure
 from nearproof.sandbox.session import Stage
 from nearproof.spec.submission import Params
 from nearproof.spec.units import format_duration
@@ -41,6 +40,8 @@ class Live(Protocol):
     """A stage that has built or loaded the entry's index."""
 
     stage: Stage
+    start_s: float
+    """How long that took."""
 
     def attempt(self, number: int, params: Params, *, writes: bool) -> Attempt:
         """Times and judges a probe. With `writes`, the answer becomes its result file."""
@@ -56,55 +57,57 @@ class Race:
         restart: Callable[[str], AbstractContextManager[Live]],
     ) -> None:
         self._task, self._job, self._record, self._restart = task, job, job.record, restart
-        self._swept: list[Attempt] = []
+        self._first: Attempt | None = None
+        self._disturbed: set[int] = set()
         self._names = (RECHECK if n == 1 else f"{RECHECK}-{n}" for n in count(1))
-        self._leader: SearchProbe | None = None
 
     def sweep(self, live: Live, number: int, params: Params) -> None:
         """One of the probes that share a stage."""
-        self._swept.append(self._keep(live.attempt(number, params, writes=True)))
+        attempt = self._keep(live.attempt(number, params, writes=True))
+        self._first = self._first or attempt
 
     def choose(self, live: Live) -> None:
         """Of near-equal probes that are timed once, the luckiest would lead. So the likely ones
         run heats. These only choose, so an entry that cheats in them misleads nobody else."""
-        contenders = self._contenders()
+        job, self._start_s = self._job, live.start_s
+        job.total_time.check()
+        is_open = job.request.recheck and not self._task.scoring.scores_first_probe
+        for probe in self._disturbed_probes() if is_open else ():
+            live.stage.restart_clock(job.limits.search_timeout_s)
+            self.sweep(live, probe.number, probe.params)
+        contenders, started = self._contenders(), time.monotonic()
         best_s = {probe.number: probe.seconds for probe in contenders}
-        if self._job.request.recheck:
-            self._job.total_time.lift()  # the rest is ours, not part of the challenge
-        started = time.monotonic()
-        for _ in range(HEATS if len(contenders) > 1 and self._job.request.recheck else 0):
-            self._job.progress("Choosing the fastest probe", 0, None)
+        for _ in range(HEATS if is_open and contenders[1:] else 0):
+            job.progress("Choosing the fastest probe", 0, None)
             for probe in contenders:
-                live.stage.restart_clock(self._job.limits.search_timeout_s)
+                live.stage.restart_clock(job.limits.search_timeout_s)
                 heat = live.attempt(probe.number, probe.params, writes=False).probe
                 best_s[probe.number] = min(best_s[probe.number], heat.seconds)
             if time.monotonic() - started > _HEATS_BUDGET_S:
                 break
         self._leader = min(contenders, key=lambda probe: best_s[probe.number], default=None)
+        job.total_time.rewind()
 
     def finish(self) -> None:
         """Runs the laps, and gives the verdict."""
         job, leader = self._job, self._leader
-        if not leader:
-            return conclude(self._task, job, self._record.probes)
-        if not job.request.recheck:
+        if not job.request.recheck and leader:
             self._record.recheck = RecheckRecord(outcome="skipped", reason=_SKIPPED)
+            self._record.disturbed = leader.number in self._disturbed
             job.note(_SKIPPED)
-        if self._task.scoring.scores_first_probe:
-            return self._conclude(leader, self._laps(leader))
-        if not job.request.recheck:
-            swept = (each.is_disturbed for each in self._swept if each.probe is leader)
-            if_resumed = is_much(leader.lost_s or 0, leader.seconds)
-            self._record.disturbed = next(swept, if_resumed)
-            leader.querytime_interval = leader.interval_around(leader.seconds)
-            return conclude(self._task, job, [leader])
-        self._take_turns(leader)
+            self._rank(leader, leader.seconds)
+        elif leader:
+            self._take_turns(leader)
+        elif job.request.recheck and self._disturbed:  # an entry may stop at a deadline
+            raise _too_busy(self._disturbed_probes())
+        else:
+            conclude(self._task, job, self._record.probes)
 
     def _contenders(self) -> list[SearchProbe]:
         """The two fastest at the gate, and the one nearest to it, which likely does least work."""
         if self._task.scoring.scores_first_probe:
             return self._record.probes[:1]
-        passing = sorted(filter(self._reaches, self._record.probes), key=lambda p: p.seconds)
+        passing = sorted(filter(self._counts, self._record.probes), key=lambda p: p.seconds)
         leanest = sorted(passing, key=_recall)[:1]
         return list({probe.number: probe for probe in passing[:2] + leanest}.values())
 
@@ -112,13 +115,15 @@ class Race:
         """A new build may be less lucky. Then a probe with that much recall to spare has a turn,
         and last of all the most thorough."""
         gate = self._task.scoring.recall_gate
-        untried = list(filter(self._reaches, self._record.probes))
+        untried = list(filter(self._counts, self._record.probes))
         for turn in range(1, _TURNS + 1):
             untried.remove(leader)
             laps = self._laps(leader)
-            if self._holds(laps):
-                return self._conclude(leader, laps)
-            lowest = min(_recall(lap.probe) for lap in laps)
+            # A miss is the slowest of laps. Else an entry could drop those that it had begun badly.
+            median_s = statistics.median(p.seconds if self._counts(p) else math.inf for p in laps)
+            if median_s < math.inf:
+                return self._conclude(leader, laps, median_s)
+            lowest = min(map(_recall, laps))
             reason = (
                 f"Probe {leader.number} had recall {leader.recall:.4f} at first, but {lowest:.4f} "
                 f"in a new container, under the gate of {gate:g}."
@@ -130,38 +135,31 @@ class Race:
             spare = [probe for probe in untried if _recall(probe) >= needed]
             leader = min(spare, key=lambda p: p.seconds, default=max(untried, key=_recall))
 
-    def _laps(self, probe: SearchProbe) -> list[Attempt]:
-        """Until enough have a time that counts. The first of those gives the result file."""
-        job, started = self._job, time.monotonic()
-        wanted = LAPS if self._task.scoring.ranks_by_time and job.request.recheck else 1
-        laps = [first for first in self._swept[:1] if first.probe is probe]  # a lap already
-        while len(timed := self._timed(laps)) < wanted and self._holds(laps):
-            is_late = time.monotonic() - started > LAPS_BUDGET_S
-            if timed and is_late:
-                break
-            if len(laps) - len(timed) > (1 if is_late else SPARE_LAPS):
-                worst = max((lap.probe for lap in laps), key=lambda lap: lap.lost_s or 0)
-                times = worst.seconds, worst.lost_s or 0
-                raise too_busy(
-                    f"Probe {probe.number}", *times, not self._task.scoring.scores_first_probe
-                )
-            job.progress("Timing the winner in new containers", len(timed), wanted)
+    def _laps(self, probe: SearchProbe) -> list[SearchProbe]:
+        """The undisturbed ones. Their number is odd, and is settled before any of them runs."""
+        affordable = int(LAPS_BUDGET_S / (self._start_s + probe.seconds))
+        wanted = 1 if self._task.scoring.scores_first_probe else min(LAPS, affordable | 1)
+        runs = [first for first in [self._first] if first and first.probe is probe]  # a lap already
+        while True:
+            laps = [run.probe for run in runs if self._has_a_say(run)]
+            counted = list(filter(self._counts, laps))
+            if len(laps) == wanted or 2 * (len(laps) - len(counted)) > wanted:
+                return laps
+            if len(runs) - len(laps) > min(SPARE_LAPS, affordable + 1):
+                raise _too_busy([run.probe for run in runs])
+            self._job.progress("Timing the winner in new containers", len(laps), wanted)
             with self._restart(next(self._names)) as live:
-                lap = live.attempt(probe.number, probe.params, writes=not timed)
-                laps.append(lap if timed else self._keep(lap))
-        return laps
+                run = live.attempt(probe.number, probe.params, writes=not counted)
+                runs.append(run if counted else self._keep(run))
 
-    def _conclude(self, leader: SearchProbe, laps: list[Attempt]) -> None:
-        scoring, record = self._task.scoring, self._record
-        timed = self._timed(laps) or [laps[-1].probe]
-        winner, median_s = timed[0], statistics.median(lap.seconds for lap in timed)
-        if scoring.ranks_by_time:
+    def _conclude(self, leader: SearchProbe, laps: list[SearchProbe], median_s: float) -> None:
+        timed = list(filter(self._counts, laps))
+        winner = timed[0]
+        if not self._task.scoring.scores_first_probe:
             winner.lap_querytimes = [lap.seconds for lap in timed]
-            winner.querytime_interval = winner.interval_around(median_s)
-        if not scoring.scores_first_probe:  # there the official first search gives the score
             winner.median_querytime = median_s
         is_same = leader is self._leader and median_s < _NOTABLY_SLOWER * leader.seconds
-        record.recheck = record.recheck or RecheckRecord(
+        self._record.recheck = RecheckRecord(
             outcome="confirmed" if is_same else "replaced",
             reason=f"Probe {winner.number} had recall {winner.recall:.4f} in "
             f"{format_duration(median_s)}, as the first answer of "
@@ -172,37 +170,38 @@ class Race:
             recall=winner.recall,
             querytime=median_s,
         )
+        self._rank(winner, median_s)
+
+    def _rank(self, winner: SearchProbe, seconds: float) -> None:
+        if self._task.scoring.ranks_by_time:
+            winner.querytime_interval = winner.interval_around(seconds)
         conclude(self._task, self._job, [winner])
 
     def _keep(self, attempt: Attempt) -> Attempt:
         self._job.watch.check()
         kept = {probe.number: probe for probe in [*self._record.probes, attempt.probe]}
         self._record.probes = [kept[number] for number in sorted(kept)]
+        self._disturbed -= {attempt.probe.number}
+        self._disturbed |= {attempt.probe.number} if attempt.is_disturbed else set()
         self._job.save()
         return attempt
 
-    def _timed(self, laps: list[Attempt]) -> list[SearchProbe]:
-        """The laps whose times count: no quick guess, and none that a busy machine made worse."""
-        return [
-            lap.probe
-            for lap in laps
-            if self._reaches(lap.probe) and not (lap.is_disturbed and self._time_matters(lap.probe))
-        ]
+    def _disturbed_probes(self) -> list[SearchProbe]:
+        return [probe for probe in self._record.probes if probe.number in self._disturbed]
 
-    def _holds(self, laps: list[Attempt]) -> bool:
-        """A busy machine does not change recall, so every lap has a say."""
-        return 2 * sum(self._reaches(lap.probe) for lap in laps) >= len(laps)
+    def _counts(self, probe: SearchProbe) -> bool:
+        """A first probe is scored whatever its recall."""
+        return self._task.scoring.scores_first_probe or decide(self._task, [probe]).passed
 
-    def _reaches(self, probe: SearchProbe) -> bool:
-        """Whether its recall is enough to pass."""
-        return self._verdict(probe, latency_ms=0).passed
+    def _has_a_say(self, run: Attempt) -> bool:
+        """A disturbed one has none, unless it earns all that a quiet machine could give it."""
+        best, got = self._task.scoring.score(1, 0), decide(self._task, [run.probe])
+        return not run.is_disturbed or bool(best and best.score == got.score)
 
-    def _time_matters(self, probe: SearchProbe) -> bool:
-        is_penalised = self._verdict(probe).score != self._verdict(probe, latency_ms=0).score
-        return self._task.scoring.ranks_by_time or is_penalised
 
-    def _verdict(self, probe: SearchProbe, **changes: float) -> Verdict:
-        return decide(self._task, [probe.model_copy(update=changes)])
+def _too_busy(probes: list[SearchProbe]) -> Failure:
+    worst = max(probes, key=lambda probe: probe.lost_s or 0)
+    return too_busy(f"Probe {worst.number}", worst.seconds, worst.lost_s or 0)
 
 
 def _recall(probe: SearchProbe) -> float:

@@ -33,7 +33,7 @@ class Stopwatch:
 
     def __init__(self, stage: Stage) -> None:
         self._stage, self._before = stage, stage.spent()
-        self._started = time.perf_counter()
+        self._host_cpu_s, self._started = time.process_time(), time.perf_counter()
 
     @property
     def seconds(self) -> float:
@@ -47,4 +47,7 @@ class Stopwatch:
             return Timing(seconds, lost_s, False)
         time.sleep(max(0, _WINDOW_S - self.seconds))
         spent = self._stage.spent() - self._before
-        return Timing(seconds, lost_s, is_much(spent.others_s + spent.host_late_s, self.seconds))
+        # An entry can keep us busy, with its log for one. That shows in both of the other figures.
+        ours_s = 2 * (time.process_time() - self._host_cpu_s)
+        others_s = spent.others_s + spent.host_late_s - ours_s
+        return Timing(seconds, lost_s, is_much(others_s, self.seconds))

@@ -34,11 +34,10 @@ def conclude(task: NeighbourTask, job: SearchJob, counted: Sequence[SearchProbe]
     job.conclude(verdict.passed, verdict.reason)
 
 
-def too_busy(what: str, seconds: float, lost_s: float, is_for_rank: bool = False) -> Failure:
+def too_busy(what: str, seconds: float, lost_s: float) -> Failure:
     reason = (
         f"{what} could not be timed: a busy machine took up to {format_duration(lost_s)} of its "
-        f"{format_duration(seconds)}. Resume the run when the machine is quieter"
-        + (", or with --no-recheck for a verdict without a rank." if is_for_rank else ".")
+        f"{format_duration(seconds)}. Try again when the machine is quieter."
     )
     return Failure("interrupted", reason, machine_fault=True)
 
@@ -62,4 +61,4 @@ def conclude_on_commands(task: NeighbourTask, job: SearchJob, data: Dataset) -> 
     record.withdraw_verdict()
     if has_timed_build:
         (job.out / CHECKPOINT).unlink(missing_ok=True)
-    raise too_busy("The entry's command", seconds, lost_s, is_for_rank=True)
+    raise too_busy("The entry's command", seconds, lost_s)

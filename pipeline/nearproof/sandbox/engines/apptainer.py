@@ -16,11 +16,11 @@ from tempfile import TemporaryDirectory
 from nearproof.errors import MachineError
 from nearproof.paths import MOUNT_ROOT
 from nearproof.progress import Progress
-from nearproof.sandbox.cpus import usable_cpus
 from nearproof.sandbox.engines import CONNECT_PATIENCE_S, NoEngine, installation
 from nearproof.sandbox.engines.local import LocalRunner
 from nearproof.sandbox.engines.process import supervisor_process
 from nearproof.sandbox.runner import Environment, Mount, Runner, Sandbox, StageSpec
+from nearproof.sandbox.turns import usable_cpus
 from nearproof.spec.limits import Host, Limits
 
 _CONTROL = f"{MOUNT_ROOT}/control"

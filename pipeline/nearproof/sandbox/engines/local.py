@@ -8,12 +8,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from nearproof.progress import Progress
-from nearproof.sandbox.cpus import usable_cpus
 from nearproof.sandbox.engines import CONNECT_PATIENCE_S
 from nearproof.sandbox.engines.gpus import count_gpus
 from nearproof.sandbox.engines.process import supervisor_process
 from nearproof.sandbox.logins import stage_environment
 from nearproof.sandbox.runner import Environment, Runner, Sandbox, StageSpec
+from nearproof.sandbox.turns import usable_cpus
 from nearproof.spec.limits import Host
 
 _NO_SANDBOX = "The local runner has no sandbox: the submission can read and do all that you can."

@@ -7,8 +7,8 @@ from typing import Any
 
 from docker import DockerClient
 
-from nearproof.sandbox.cpus import usable_cpus
 from nearproof.sandbox.engines.gpus import count_gpus
+from nearproof.sandbox.turns import usable_cpus
 from nearproof.spec.limits import Host
 
 
