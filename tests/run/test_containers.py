@@ -212,6 +212,6 @@ def test_a_stage_that_can_reach_the_runs_folder_is_not_called_private(runner, tm
     spec = StageSpec("peek", PROGRAM, Limits(1, 128 * MIB, 128 * MIB, 64, 60, 60), 60, mounts)
     (tmp_path / "out").mkdir()
     with open_stage(runner, spec, tmp_path / "out", silent, records.append) as stage:
-        stage.request(Message("end"))
+        stage.request(Message("distances"))
     limits = records[0].limits
     assert (limits["private_mounts"].enforced, limits["no_network"].enforced) == (False, True)

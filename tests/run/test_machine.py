@@ -130,7 +130,7 @@ def test_an_engine_that_goes_away_leaves_a_run_to_resume(
     waiting = """
     def add(self, xb):
         print("building")
-        while not os.path.exists("go"): time.sleep(0.01)
+        while "recheck" not in os.getcwd() and not os.path.exists("go"): time.sleep(0.01)
         self.xb = xb
     """
     out = tmp_path / "out"

@@ -1,5 +1,6 @@
 """Entries that bring their own Dockerfile and write their own result files."""
 
+import base64
 import json
 import os
 import re
@@ -29,6 +30,7 @@ RUN mkdir ~/.depot && touch ~/.depot/package
 WORKDIR /app
 ENTRYPOINT ["sh", "-c"]
 COPY files /app
+RUN for name in *.h5; do base64 -d $name > plain && mv plain $name; done
 """
 
 
@@ -56,6 +58,8 @@ def folder(tmp_path_factory, data):
             querytime = 1e-9 if name == "instant" else 0.125
             for key, value in {**texts, "buildtime": 1.0, "querytime": querytime}.items():
                 file.attrs[key] = file[key] = value
+        path = folder / "files" / f"{name}.h5"
+        path.write_bytes(base64.b64encode(path.read_bytes()))  # plain answers would be withheld
     return folder
 
 
@@ -173,7 +177,8 @@ def test_the_files_are_counted_as_they_come_and_kept_after_sigterm(entry, data, 
     record = json.loads((tmp_path / "run.json").read_text())
     assert record["status"] == "interrupted"
     assert "written/ keeps 2 of the entry's files that are no probes." in record["notes"]
-    assert (tmp_path / "written/a/good.h5").read_bytes() == (path / "files/good.h5").read_bytes()
+    written = (tmp_path / "written/a/good.h5").read_bytes()
+    assert written == base64.b64decode((path / "files/good.h5").read_bytes())
 
 
 @pytest.mark.parametrize(("strict", "status"), [(False, "ok"), (True, "invalid_output")])
