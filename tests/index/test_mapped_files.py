@@ -112,8 +112,9 @@ def test_a_file_that_is_not_as_it_was_is_refused(
     assert [len(reopen()) for reopen in reopenings] == [900, 900]
     harm(tmp_path / "base")
     for reopen in reopenings:
-        with pytest.raises(InputError, match=f"vectors from .*base, which {cause}"):
+        with pytest.raises(InputError, match=f"vectors from .*base, which {cause}") as refusal:
             reopen()
+        assert str(refusal.value).count("Restore that file") == 1
 
 
 def test_a_file_that_changed_before_the_save_is_refused_too(base, tmp_path):

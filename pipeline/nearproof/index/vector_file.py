@@ -35,12 +35,12 @@ class OriginalsFile:
     def map(self, shape: tuple[int, int], fingerprint: int) -> Vectors:
         """Raises InputError unless the file still holds the rows that were indexed."""
         try:
-            if not (path := Path(self.path)).is_file():
-                raise self._refusal("is missing")
-            whole = np.memmap(path, mode="r")
-            modified_ns = path.stat().st_mtime_ns
+            if is_there := (path := Path(self.path)).is_file():
+                whole, modified_ns = np.memmap(path, mode="r"), path.stat().st_mtime_ns
         except (OSError, ValueError) as error:
             raise self._refusal(f"cannot be mapped: {error}") from None
+        if not is_there:
+            raise self._refusal("is missing")
         try:
             rows: Vectors = np.ndarray(shape, self.dtype, whole, self.offset, self.strides)
         except (ValueError, TypeError):
