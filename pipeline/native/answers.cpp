@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "shortlists.h"
 
@@ -13,7 +14,22 @@ constexpr float kUnitTolerance = 1e-3f;
 
 }  // namespace
 
-void add_copies(const Copies& copies, int64_t* keys, int k, std::vector<int64_t>& scratch) {
+bool Ranking::in_doubles(int64_t a, int64_t b) const {
+  const Originals& originals = model.originals;
+  const int dim = model.projection.dim;
+  double from_file[kMaxDim];
+  const auto score_and_id = [&](int64_t key) -> std::pair<double, uint32_t> {
+    const uint32_t id = key;
+    if (key == kNoAnswer) return {INFINITY, id};
+    if (!originals.memory) originals.read(id, dim * element_bytes(originals.element), from_file);
+    const void* row = originals.memory ? originals.row(id) : static_cast<const void*>(from_file);
+    return {originals.in_doubles(*model.kernel, query, row, dim, model.projection.metric()), id};
+  };
+  return score_and_id(a) < score_and_id(b);
+}
+
+void add_copies(const Ranking& before, int64_t* keys, int k, std::vector<int64_t>& scratch) {
+  const Copies& copies = before.model.copies;
   scratch.clear();
   bool any = false;
   for (int at = 0; at < k && keys[at] != kNoAnswer; ++at) {
@@ -28,7 +44,7 @@ void add_copies(const Copies& copies, int64_t* keys, int k, std::vector<int64_t>
     any = true;
   }
   if (!any) return;
-  if (!std::ranges::is_sorted(scratch)) std::ranges::sort(scratch);
+  if (!std::ranges::is_sorted(scratch, before)) std::ranges::sort(scratch, before);
   std::copy_n(scratch.begin(), std::min<size_t>(k, scratch.size()), keys);
 }
 

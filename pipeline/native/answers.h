@@ -22,8 +22,22 @@ struct Answers {
 // The key of a gap.
 constexpr int64_t kNoAnswer = INT64_MAX;
 
+// The order of one query's keys. A key has only a float32 score, so equal ones are told apart in
+// float64 if the rows or the query need it.
+struct Ranking {
+  const Model& model;
+  Batch query;
+  bool keys_suffice = !model.originals.available() || !model.originals.needs_doubles(query);
+
+  bool operator()(int64_t a, int64_t b) const {
+    return keys_suffice || a >> 32 != b >> 32 || a == b ? a < b : in_doubles(a, b);
+  }
+
+  [[gnu::noinline]] bool in_doubles(int64_t a, int64_t b) const;
+};
+
 // Puts the copies of each row among the k sorted keys too.
-void add_copies(const Copies& copies, int64_t* keys, int k, std::vector<int64_t>& scratch);
+void add_copies(const Ranking& before, int64_t* keys, int k, std::vector<int64_t>& scratch);
 
 // Finishes the first query's answers, and returns whether they have a gap. The query's length
 // matters under the dot product.

@@ -127,14 +127,15 @@ void FlatScan::offer(size_t query, size_t row, float score) {
   const int64_t key = sort_key(score, id);
   int64_t* heap = answers_.ids + query * answers_.k;
   const int size = answers_.k;
-  if (key >= heap[0]) return;
+  const Ranking before = ranking(query);
+  if (!before(key, heap[0])) return;
   if (rows_.ids &&
       std::any_of(heap, heap + size, [&](int64_t held) { return uint32_t(held) == id; }))
     return;
   int at = 0;
   for (int child = 1; child < size; at = child, child = 2 * at + 1) {
-    child += child + 1 < size && heap[child + 1] > heap[child];
-    if (heap[child] <= key) break;
+    child += child + 1 < size && before(heap[child], heap[child + 1]);
+    if (!before(key, heap[child])) break;
     heap[at] = heap[child];
   }
   heap[at] = key;
@@ -260,10 +261,10 @@ uint64_t FlatScan::run(const Model& model, RowSet rows, Batch vectors, size_t co
     for (size_t query = begin; query < end; ++query) {
       const std::span heap(answers.from(query).ids, answers.k);
       // Among a few rows there is seldom a new answer.
-      if (std::ranges::is_sorted(heap, std::greater())) {
+      if (std::ranges::is_sorted(heap.rbegin(), heap.rend(), ranking(query))) {
         std::ranges::reverse(heap);
       } else {
-        std::ranges::sort_heap(heap);
+        std::ranges::sort_heap(heap, ranking(query));
       }
     }
   });

@@ -52,6 +52,7 @@ class FlatScan {
   uint8_t* block(int piece, size_t row) const;
   const uint8_t* original(size_t row) const;
   float limit(size_t query) const;
+  Ranking ranking(size_t query) const { return {*model_, vectors_ + query * dim_}; }
 
   const Model* model_ = nullptr;
   RowSet rows_{};

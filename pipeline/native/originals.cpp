@@ -17,8 +17,8 @@ namespace {
 // full, and their pages are all the cache that a search needs.
 constexpr size_t kReadsInFlight = 256;
 constexpr size_t kBytesPrefetched = 6144;
-// Rounding in float64 can leave this 1 - cosine between parallel vectors.
-constexpr double kParallel = 1e-30;
+// Rounding in float64 can leave this share of a value as its gap to a parallel vector's.
+constexpr double kParallel = 1.5e-15;
 
 template <class A, class B, class Term>
 double sum_over(const A* a, const B* b, int dim, Term term) {
@@ -40,18 +40,20 @@ double sum_over(const A* a, const B* b, int dim, Term term) {
 }
 
 template <class A, class B>
-float score_of_pair(const A* query, const B* row, int dim, Metric metric) {
+double score_of_pair(const A* query, const B* row, int dim, Metric metric) {
   const auto product = [](double a, double b) { return a * b; };
   if (metric == Metric::kDot) return -sum_over(query, row, dim, product);
   const auto squared_gap = [](double a, double b) { return (a - b) * (a - b); };
-  if (metric == Metric::kL2) return l2_score(sum_over(query, row, dim, squared_gap));
+  if (metric == Metric::kL2) return sum_over(query, row, dim, squared_gap);
   const double query_square = sum_over(query, query, dim, product);
   const double row_square = sum_over(row, row, dim, product);
   if (query_square == 0 || row_square == 0) return 1;
   const double ratio = std::sqrt(query_square / row_square);
-  const auto chord = [=](double a, double b) { return (a - ratio * b) * (a - ratio * b); };
-  const double distance = sum_over(query, row, dim, chord) / (2 * query_square);
-  return distance < kParallel ? 0 : distance;
+  const auto chord = [=](double a, double b) {
+    const double gap = a - ratio * b;
+    return gap * gap * (std::abs(gap) > kParallel * std::abs(a));
+  };
+  return sum_over(query, row, dim, chord) / (2 * query_square);
 }
 
 }  // namespace
@@ -74,8 +76,8 @@ void Originals::read(size_t id, size_t bytes, void* into) const {
   }
 }
 
-float Originals::score_in_doubles(const Kernel& kernel, Batch query, const void* row, int dim,
-                                  Metric metric) const {
+double Originals::in_doubles(const Kernel& kernel, Batch query, const void* row, int dim,
+                             Metric metric) const {
   const auto with = [&](const auto* typed) {
     return query.wide ? score_of_pair(query.wide, typed, dim, metric)
                       : score_of_pair(query.values, typed, dim, metric);

@@ -56,8 +56,13 @@ struct Originals {
       if (metric == Metric::kDot) return -value;
       if (value >= (metric == Metric::kL2 ? kTinySquare : kSmallAngle)) return value;
     }
-    return score_in_doubles(kernel, query, row, dim, metric);
+    const double value = in_doubles(kernel, query, row, dim, metric);
+    return metric == Metric::kL2 ? l2_score(value) : float(value);
   }
+
+  // The same before it is rounded. Under L2 it is always the squared distance.
+  double in_doubles(const Kernel& kernel, Batch query, const void* row, int dim,
+                    Metric metric) const;
 
   // Tells the system that these rows of the file will be read soon.
   void announce(size_t first_id, size_t rows) const;
@@ -72,9 +77,6 @@ struct Originals {
  private:
   // Under this 1 - cosine, float32 gets fewer than five digits right.
   static constexpr float kSmallAngle = 1e-4f;
-
-  float score_in_doubles(const Kernel& kernel, Batch query, const void* row, int dim,
-                         Metric metric) const;
 };
 
 }  // namespace nearproof

@@ -106,8 +106,9 @@ void Reranker::choose_reranked(const Model& model, const Plan& plan, const Queri
   }
 }
 
-void Reranker::write(const Model& model, const Queries::Query& query, const Pending& pending, int k,
+void Reranker::write(const Model& model, const Queries& queries, const Pending& pending, int k,
                      int64_t* answers) {
+  const Queries::Query& query = queries[pending.query];
   const Candidates& held = pending.held;
   const Metric metric = model.projection.metric();
   const float radius = model.projection.radius;
@@ -129,7 +130,12 @@ void Reranker::write(const Model& model, const Queries::Query& query, const Pend
     std::copy_n(keys + held.count, count, from);
   };
   const int count = std::min(k, held.count);
-  if (count == 1) {
+  const Ranking before{model, queries.vectors() + pending.query * model.projection.dim};
+  if (!before.keys_suffice) {
+    std::partial_sort(keys + pending.sure, keys + std::max(count, pending.sure), keys + held.count,
+                      before);
+    if (pending.sure > 0) std::sort(keys, keys + count, before);
+  } else if (count == 1) {
     keys[0] = *std::min_element(keys, keys + held.count);
   } else {
     if (held.count > k) sort(keys + pending.sure, held.count - pending.sure);
@@ -171,7 +177,7 @@ void Reranker::run(const Model& model, const Plan& plan, const Queries& queries,
     model.originals.measure(*model.kernel, model.projection.dim, model.projection.metric(),
                             queries.vectors(), requests_);
   for (const Pending& pending : pending_) {
-    write(model, queries[pending.query], pending, k, answers.from(pending.query).ids);
+    write(model, queries, pending, k, answers.from(pending.query).ids);
   }
 }
 

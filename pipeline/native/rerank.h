@@ -29,7 +29,7 @@ class Reranker {
   void refine(const Model& model, const Queries& queries);
   void choose_reranked(const Model& model, const Plan& plan, const Queries::Query& query, int k,
                        Pending& pending);
-  void write(const Model& model, const Queries::Query& query, const Pending& pending, int k,
+  void write(const Model& model, const Queries& queries, const Pending& pending, int k,
              int64_t* answers);
 
   std::vector<Pending> pending_;

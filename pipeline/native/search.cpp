@@ -154,7 +154,10 @@ void Search::finish(const Model& model, size_t begin, size_t end, const Answers&
   for (size_t slot = begin; slot < end; ++slot) {
     const Queries::Query& query = queries_[order_[slot]];
     const Answers own = answers.from(order_[slot]);
-    if (!model.copies.firsts.empty()) add_copies(model.copies, own.ids, own.k, worker.with_copies);
+    if (!model.copies.firsts.empty()) {
+      const Batch vector = queries_.vectors() + (query.vector - queries_.vectors().values);
+      add_copies({model, vector}, own.ids, own.k, worker.with_copies);
+    }
     worker.work.unfilled += finish_answers(model, query.length, own);
     worker.work.note_length(query.length);
     float& furthest = worker.work.max_centroid_distance;

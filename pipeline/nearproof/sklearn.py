@@ -18,6 +18,7 @@ from nearproof.index import Index, knn_graph
 from nearproof.index.arrays import Vectors
 from nearproof.index.config import Metric
 from nearproof.index.graph import Graph
+from nearproof.index.inputs import as_array
 
 _METRICS: dict[str, Metric] = {"euclidean": "l2", "l2": "l2", "cosine": "cosine"}
 
@@ -112,6 +113,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
 
     def _checked(self, X: ArrayLike, reset: bool) -> Vectors:
         samples: Vectors = validate_data(self, X, reset=reset)
+        as_array(X, "samples")  # scikit-learn rounds large integers in silence
         return samples
 
     def _entries_per_row(self) -> int:

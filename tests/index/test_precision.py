@@ -9,6 +9,7 @@ import pytest
 from nearproof import Index
 from nearproof.errors import InputError
 from nearproof.index import knn_graph
+from nearproof.sklearn import NeighborsTransformer
 from tests.index.reference import assert_same, built, clustered, unit
 
 METRICS = ["l2", "ip", "cosine"]
@@ -122,6 +123,72 @@ def test_approximate_searches_and_graphs_keep_their_recall(kind, tmp_path):
     some = np.arange(0, len(base), 10)
     distances, ids = knn_graph(base, 10, metric, recall=0.9, threads=1)
     assert share_right(base, base[some], (distances[some], ids[some]), metric, some) >= 0.88
+
+
+def share_best(scores, ids):
+    """With no slack: the scores have to be far finer than their differences."""
+    kth = np.sort(scores, axis=1)[:, ids.shape[1] - 1, None]
+    return (np.take_along_axis(scores, ids, 1) <= kth).mean()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_far_tight_clusters_are_ranked_beyond_float32(metric, tmp_path):
+    for seed, count in enumerate([300, 1500, 4100]):
+        rng = np.random.default_rng(seed)
+        centre = 10 ** rng.uniform(-2, 6) * rng.uniform(1, 2, rng.choice([2, 8, 33]))
+        rows = centre * (1 + 1e-8 * rng.normal(size=(count, len(centre))))
+        base = rows * rng.choice([-1, 1], (count, 1))
+        base[-20:] = base[:20]
+        np.save(tmp_path / f"{seed}.npy", base)
+        given = base if seed else np.load(tmp_path / "0.npy", mmap_mode="r")
+        index = built(given, metric=metric, originals="auto", recall=0.995 if seed else 0.8)
+        # Some queries lie in the clusters, and the others see all of a cluster at one distance.
+        queries = np.vstack([base[:20], centre * (1 + rng.random((20, len(centre))))])
+        scores = truth(base, queries, metric)[0]
+        assert share_best(scores, index.search(queries, 10, inf)[1]) == 1, seed
+        assert share_best(scores[-2:], index.search(queries[-2:], 10, inf)[1]) == 1, seed
+        if seed:
+            assert share_best(scores, index.search(queries, 10)[1]) >= 0.98, seed
+        np.fill_diagonal(scores, inf)
+        ids = knn_graph(base, 10, metric, threads=1)[1][:20]
+        assert share_best(scores[:20], ids) >= (0.9 if count > 4000 else 1), seed
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_rows_that_share_a_sentinel_keep_their_angles(dtype):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        rows = rng.normal(size=(300, rng.choice([3, 8, 33]))).astype(dtype)
+        gaps = truth(rows[:100, 1:], rows[:30, 1:], "l2")[0]
+        rows[:100, 0] = -1e16
+        distances, ids = built(rows, metric="cosine").search(rows[:30], 5, inf)
+        assert share_best(gaps, ids) == 1, seed
+        np.testing.assert_allclose(distances, np.sort(gaps)[:, :5] ** 2 / 2e32, 1e-5)
+
+
+def test_a_graph_of_products_takes_rows_as_long_as_float32_allows():
+    rows = 1e18 + 1e9 * np.random.default_rng(0).normal(size=(300, 2))
+    assert share_right(rows, rows, knn_graph(rows, 3, "ip"), "ip", np.arange(300)) == 1
+    with pytest.raises(InputError, match="dot products are too large"):
+        knn_graph(15 * rows, 3, "ip")
+
+
+@pytest.mark.parametrize("whole", [int, np.int64])
+def test_a_list_whose_integers_would_be_rounded_is_refused(whole):
+    index = Index(2)
+    index.add([[whole(10**18 + 128 * j), 0.5] for j in range(30)])
+    assert index.search([10**18 + 128 * 7, 0.5], 1)[1].tolist() == [7]
+    rows = [[whole(10**18 + j), 0.5] for j in range(30)]
+    for use in (
+        index.add,
+        index.tune,
+        lambda rows: index.search(rows, 1),
+        lambda rows: index.search(rows[1], 1),
+        lambda rows: knn_graph(rows, 1),
+        NeighborsTransformer().fit,
+    ):
+        with pytest.raises(InputError, match=r"Column 0 of the .* holds 1000000000000000001,"):
+            use(rows)
 
 
 def test_timestamps_keep_their_last_digit():

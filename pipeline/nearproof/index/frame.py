@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from nearproof.errors import InputError
 from nearproof.index.arrays import Doubles, Floats, RowNumbers, Vectors, is_wide, spot_checks
 from nearproof.index.config import Metric
-from nearproof.index.inputs import LARGEST_NORM
+from nearproof.index.inputs import LARGEST_NORM, WHOLE_IN_FLOAT64, require_finite
 from nearproof.index.workers import blocks_of
 
 SMALLEST_PRODUCT = 1e-30
@@ -24,10 +24,11 @@ SMALLEST_PRODUCT = 1e-30
 _FAR = 256
 """A column is moved if it lies this many spreads from 0."""
 _SPREAD_OF_EQUAL_ROWS = 2.0**16
-_WHOLE_IN_FLOAT64 = 2.0**53
 _SCALE_OF_HUGE_ROWS = 2.0**-16
 """It brings any row of 64-bit integers within LARGEST_NORM."""
 _FURTHEST_ORIGIN = 2.0**64
+_LONGEST_ORIGIN_IN_A_GRAPH = 1e19
+"""float32 holds its square."""
 _TINY = 1e-15
 _USUAL_SHARE = 0.9
 
@@ -51,7 +52,7 @@ class Frame:
             middle = np.sort(sample, axis=0)[len(sample) // 2]
             spread, origin = _usual_size(sample - middle), None
             movable = abs(middle) < _FURTHEST_ORIGIN
-            huge = movable & (abs(middle) > _WHOLE_IN_FLOAT64) & is_wide(rows.dtype)
+            huge = movable & (abs(middle) > WHOLE_IN_FLOAT64) & is_wide(rows.dtype)
             # Differences of float32 values are precise, but their products cancel.
             if metric != "cosine" and (is_wide(rows.dtype) or (metric == "ip" and spread > 0)):
                 unit = spread or _SPREAD_OF_EQUAL_ROWS
@@ -128,11 +129,19 @@ class Frame:
             products += (queries.astype(np.float64) @ self.origin)[:, None]
         return np.asarray(1 - products / query_scale, np.float32)
 
-    def asking_rows(self, moved: Vectors, metric: Metric) -> Vectors | None:
-        """The queries of the rows' graph, unless the moved rows will do."""
+    def asking_rows(self, moved: Vectors, metric: Metric) -> tuple[Vectors | None, float]:
+        """The queries of the rows' graph, unless the moved rows will do, and their scale."""
         if metric != "ip" or self.origin is None:
-            return None
-        return np.asarray(moved[:] + self.origin * self.scale)
+            return None, self.scale
+        if (length := math.hypot(*self.origin)) > _LONGEST_ORIGIN_IN_A_GRAPH:
+            raise InputError(
+                f"The vectors are about {length:.3g} long, so their dot products are too large for "
+                "float32. Divide them by a large number, which keeps their neighbours."
+            )
+        scale = min(self.scale, _power_of_two(LARGEST_NORM / 4 / length))
+        queries = self.restore(moved[:]) * scale
+        require_finite(queries, "vectors", range(len(queries)))
+        return queries, scale
 
     def move(self, rows: Vectors) -> Doubles:
         with np.errstate(all="ignore"):

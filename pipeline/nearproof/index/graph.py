@@ -78,7 +78,8 @@ class GraphMaker:
         rng = np.random.default_rng([config.seed, 2])
         projection = _study(rows, config, workers, rng)
         self._are_unit = queries is None and abs(projection.radius - 1) < _UNIT_TOLERANCE
-        self._are_short = config.metric == "ip" and projection.radius < _SHORT
+        is_blurred = projection.radius < _SHORT or is_wide(self._asking.dtype)
+        self._ties_hide_misses = config.metric == "ip" and is_blurred
         raw = rows.view(np.uint8)
         self._source = _native.GraphSource(workers.kernel, projection, raw, rows.dtype.name)
         self._joined, self._checked, self._join_bytes = None, np.empty(0, np.int64), 0
@@ -235,7 +236,7 @@ class GraphMaker:
     def _shortfall(self, found: Graph, recall: float, standard_errors: float) -> float:
         """What the sample's recall lacks, given its exact distances. A tie is no miss."""
         each = (found[0] <= self._truth[0][:, -1:]).mean(1)
-        if self._are_short:
+        if self._ties_hide_misses:
             apart = (len(self._rows) + 1) * np.arange(len(each))[:, None]
             each = np.isin(found[1] + apart, self._truth[1] + apart).mean(1)
         # In an even sample, each row stands for those that are about as hard as the next.

@@ -16,7 +16,7 @@ from nearproof.index.arrays import Floats
 from nearproof.index.built import Built, nbytes
 from nearproof.index.config import IndexConfig, Metric, OriginalsOption
 from nearproof.index.graph import Graph
-from nearproof.index.inputs import as_matrix, checked_threads, require_finite
+from nearproof.index.inputs import as_array, as_matrix, checked_threads, require_finite
 from nearproof.index.kernels import choose_kernel
 from nearproof.index.knn import graph_in_frame
 from nearproof.index.layout import MAX_ROWS
@@ -156,7 +156,7 @@ class Index:
         originals, if the index has them. Any other search may return estimates from the codes.
         A search that can tell that it will miss its recall gives a `RecallWarning`.
         """
-        given = np.asanyarray(xq)
+        given = as_array(xq, "queries")
         queries = as_matrix(
             given[None] if given.shape == (self.dim,) else given, self.dim, "queries"
         )
@@ -215,7 +215,7 @@ class Index:
 
         Give them as `xb` if they have moved. `without_file` makes it search on its codes alone.
         """
-        given = None if xb is None else np.asanyarray(xb)
+        given = None if xb is None else as_array(xb, "vectors")
         config, built = storage.load(Path(folder), given, without_file)
         index = cls(**vars(config), threads=threads, kernel=kernel)
         index._adopt(built)

@@ -1,6 +1,8 @@
 """Checks of what users pass, with errors that name the cause."""
 
 import operator
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,10 +14,27 @@ from nearproof.index.cpus import usable_cpus
 
 LARGEST_NORM = 1e17
 """Beyond this length, sums of squared distances could overflow float32."""
+WHOLE_IN_FLOAT64 = 2.0**53
+
+
+def as_array(values: ArrayLike, what: str) -> Vectors:
+    """Refuses a list or a table whose integers are rounded to get one type for all its values."""
+    array, is_table = np.asanyarray(values), hasattr(values, "iloc")
+    may_mix = (is_table or isinstance(values, Sequence)) and array.dtype == np.float64
+    if may_mix and (large := np.isfinite(array) & (abs(array) >= WHOLE_IN_FLOAT64)).any():
+        given = np.array(cast(Any, values).astype(object) if is_table else values, object)
+        for place in map(tuple, np.argwhere(large)):
+            if int(given[place]) != int(array[place]):
+                raise InputError(
+                    f"Column {place[-1]} of the {what} holds {given[place]}, which would be "
+                    "rounded to share float64 with the other values. Subtract an offset from that "
+                    "column, or give all the values as int64."
+                )
+    return array
 
 
 def as_matrix(values: ArrayLike, dim: int, what: str) -> Vectors:
-    rows = np.asanyarray(values)
+    rows = as_array(values, what)
     if rows.ndim != 2 or rows.shape[1] != dim:
         raise InputError(f"The {what} have shape {rows.shape}, expected (rows, {dim}).")
     if rows.dtype.kind not in "biuf":

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from nearproof.errors import InputError
@@ -11,7 +10,7 @@ from nearproof.index.built import Built
 from nearproof.index.config import IndexConfig, Metric
 from nearproof.index.frame import Frame
 from nearproof.index.graph import Graph, GraphMaker
-from nearproof.index.inputs import as_matrix, checked_k, checked_threads
+from nearproof.index.inputs import as_array, as_matrix, checked_k, checked_threads
 from nearproof.index.kernels import choose_kernel
 from nearproof.index.workers import Workers, start_workers
 from nearproof.progress import Progress, silent
@@ -34,7 +33,7 @@ def knn_graph(
     progress: Progress = silent,
 ) -> Graph:
     """`Index.knn_graph` for the rows of `xb`, without the build that searches need."""
-    rows = np.asanyarray(xb)
+    rows = as_array(xb, "vectors")
     if rows.ndim != 2:
         raise InputError(f"The vectors have shape {rows.shape}, expected (rows, dim).")
     config = IndexConfig.checked(
@@ -60,7 +59,7 @@ def graph_in_frame(
     if not 0 < recall <= 1:
         raise InputError(f"recall must be above 0 and at most 1, not {recall}.")
     config = replace(config, k=checked_k(k), recall=min(recall, _HIGHEST_RECALL))
-    queries = frame.asking_rows(rows, config.metric)
+    queries, query_scale = frame.asking_rows(rows, config.metric)
     distances, ids = GraphMaker(rows, config, workers, built, queries).graph(recall, workers, exact)
     asked = rows if queries is None else queries
-    return frame.distances(distances, asked, config.metric, frame.scale), ids
+    return frame.distances(distances, asked, config.metric, query_scale), ids
