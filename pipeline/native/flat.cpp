@@ -122,12 +122,11 @@ float FlatScan::measure(size_t query, size_t row) const {
                                  metric_);
 }
 
-void FlatScan::offer(size_t query, size_t row, float score) {
+void FlatScan::offer(size_t query, size_t row, float score, auto before) {
   const uint32_t id = rows_[chunk_start_ + row];
   const int64_t key = sort_key(score, id);
   int64_t* heap = answers_.ids + query * answers_.k;
   const int size = answers_.k;
-  const Ranking before = ranking(query);
   if (!before(key, heap[0])) return;
   if (rows_.ids &&
       std::any_of(heap, heap + size, [&](int64_t held) { return uint32_t(held) == id; }))
@@ -139,6 +138,10 @@ void FlatScan::offer(size_t query, size_t row, float score) {
     heap[at] = heap[child];
   }
   heap[at] = key;
+}
+
+void FlatScan::offer(size_t query, size_t row, float score) {
+  keys_suffice_ ? offer(query, row, score, std::less()) : offer(query, row, score, ranking(query));
 }
 
 void FlatScan::scan_floats(size_t query, Worker& worker) {
@@ -211,6 +214,7 @@ uint64_t FlatScan::run(const Model& model, RowSet rows, Batch vectors, size_t co
   } else if (model.originals.needs_doubles(vectors)) {
     drift_ = 0x1p-22f * length_of(*model.kernel, model.projection.mean, dim_);
   }
+  keys_suffice_ = ranking(0).keys_suffice;
   pieces_ = (dim_ + kLongestPiece - 1) / kLongestPiece;
   piece_dim_ = ((dim_ + pieces_ - 1) / pieces_ + 7) / 8 * 8;
   row_bytes_ = size_t(dim_) * element_bytes(model.originals.element);
@@ -263,6 +267,8 @@ uint64_t FlatScan::run(const Model& model, RowSet rows, Batch vectors, size_t co
       // Among a few rows there is seldom a new answer.
       if (std::ranges::is_sorted(heap.rbegin(), heap.rend(), ranking(query))) {
         std::ranges::reverse(heap);
+      } else if (keys_suffice_) {
+        std::ranges::sort_heap(heap);
       } else {
         std::ranges::sort_heap(heap, ranking(query));
       }

@@ -49,6 +49,7 @@ class FlatScan {
   void scan_floats(size_t query, Worker& worker);
   float measure(size_t query, size_t row) const;
   void offer(size_t query, size_t row, float score);
+  void offer(size_t query, size_t row, float score, auto before);
   uint8_t* block(int piece, size_t row) const;
   const uint8_t* original(size_t row) const;
   float limit(size_t query) const;
@@ -59,6 +60,7 @@ class FlatScan {
   Batch vectors_;
   Metric metric_ = Metric::kL2;
   float drift_ = 0;  // how much further apart than they are two vectors may be coded
+  bool keys_suffice_ = true;
   Answers answers_{};
   int dim_ = 0, pieces_ = 0, piece_dim_ = 0;
   size_t row_bytes_ = 0, chunk_blocks_ = 0;
