@@ -130,7 +130,7 @@ def test_an_engine_that_goes_away_leaves_a_run_to_resume(
     waiting = """
     def add(self, xb):
         print("building")
-        while "recheck" not in os.getcwd() and not os.path.exists("go"): time.sleep(0.01)
+        while not os.path.exists("go"): time.sleep(0.01)
         self.xb = xb
     """
     out = tmp_path / "out"
@@ -156,7 +156,7 @@ def test_an_engine_that_goes_away_leaves_a_run_to_resume(
     while any(container["State"] == "running" for container in leftover_containers(first.pid)):
         assert time.monotonic() < deadline
         time.sleep(0.1)
-    second = start(*words, "--resume")
+    second = start(*words, "--resume", "--no-recheck")
     wait_for(out / "logs" / "build.log", "building\nbuilding", second)
     (out / ".scratch-build" / "go").touch()
     second.join()
