@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import Mock
@@ -13,7 +14,7 @@ import pytest
 from nearproof import api
 from nearproof.neighbours.timing import laps, stopwatch
 from nearproof.progress import silent
-from nearproof.sandbox.clock import Spent
+from nearproof.sandbox.clock import Clock, Spent
 from nearproof.sandbox.guest import contention
 from nearproof.sandbox.session import Stage
 from nearproof.sandbox.turns import claim_cpus, claim_file
@@ -123,6 +124,15 @@ def test_a_time_limit_is_missed_by_the_machine_or_by_the_entry(
     with busy(tmp_path, rivals=6):
         result = run(submit(adding, after=WORK), limits=ONE_CPU | {"timeout_s": 3})
     assert (result.status, result.machine_fault) == (status, status == "interrupted")
+
+
+@pytest.mark.parametrize(("watching_s", "status"), [(0, None), (1, "timeout")])
+def test_time_that_went_on_reading_its_log_excuses_no_entry(monkeypatch, watching_s, status):
+    clock, now = Clock("search", 10), time.monotonic()
+    monkeypatch.setattr(clock, "totals", lambda: Spent(lost_s=2, watching_s=watching_s))
+    clock._metered_at = now + 11
+    failure = clock.verdict(now + 11)
+    assert (failure and failure.status) == status
 
 
 def test_a_host_that_is_stopped_is_the_machines_fault(start, submit, tmp_path, watchful):

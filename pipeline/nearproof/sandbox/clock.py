@@ -1,5 +1,6 @@
 """A stage's time limit, and the time that the machine took from it."""
 
+import operator
 import threading
 import time
 from dataclasses import dataclass
@@ -23,6 +24,13 @@ class Spent:
     """What those took from each of its CPUs on average, whether or not the stage wanted it."""
     host_late_s: float = 0
     """In which nearproof itself, outside the stage, was stopped or waiting for a CPU."""
+    watching_s: float = 0
+    """The CPU time that watching the stage took. An entry can raise it, as with a long log."""
+
+    @property
+    def excused_s(self) -> float:
+        """Our watching shows in both figures, and is no sign of a busy machine."""
+        return max(0, self.lost_s + self.host_late_s - 2 * self.watching_s)
 
     def __sub__(self, earlier: "Spent") -> "Spent":
         return Spent(*(now - vars(earlier)[name] for name, now in vars(self).items()))
@@ -35,7 +43,7 @@ class Clock:
         self.subject = f"The {stage} stage"
         """What a sentence about its end starts with."""
         self._driver = Path(f"/proc/self/task/{threading.get_native_id()}/schedstat")
-        self._waited_before_s = self._driver_waited_s()
+        self._before = self._read_host()
         self._unheard_s = self._heard_at = self._metered_at = 0.0
         self._meter = (0.0, 0.0, 0.0)
         self.restart(timeout_s)
@@ -48,9 +56,8 @@ class Clock:
         self._limit = self._limit[0] + seconds, self._limit[1]
 
     def totals(self) -> Spent:
-        return Spent(
-            *self._meter, self._unheard_s + self._driver_waited_s() - self._waited_before_s
-        )
+        waited_s, watching_s = map(operator.sub, self._read_host(), self._before)
+        return Spent(*self._meter, self._unheard_s + waited_s, watching_s)
 
     def hear(self, sent_at: float, meter: tuple[float, float, float] | None) -> None:
         """A report of the supervisor, whose monotonic clock is the host's."""
@@ -69,7 +76,7 @@ class Clock:
         if self._metered_at < deadline and now < deadline + _PATIENCE_S:
             return None
         since = self.totals() - at_start
-        if now - deadline > since.lost_s + since.host_late_s:
+        if now - deadline > since.excused_s:
             limit = format_duration(self.timeout_s)
             return Failure("timeout", f"{self.subject} ran past its {limit}.")
         self.overran = True
@@ -79,11 +86,12 @@ class Clock:
         since = self.totals() - self._limit[1]
         reason = (
             f"{self.subject} ran past its {format_duration(self.timeout_s)}, but a busy "
-            f"machine took up to {format_duration(since.lost_s + since.host_late_s)} from it. "
+            f"machine took up to {format_duration(since.excused_s)} from it. "
             "Resume the run when the machine is quieter."
         )
         return Failure("interrupted", reason, machine_fault=True)
 
-    def _driver_waited_s(self) -> float:
-        counters = read_text(self._driver).split()
-        return int(counters[1]) / 1e9 if counters else 0
+    def _read_host(self) -> tuple[float, float]:
+        """How long the thread that drives the stage has waited for a CPU, and the others ran."""
+        ran_ns, waited_ns, _ = map(int, read_text(self._driver).split() or (0, 0, 0))
+        return waited_ns / 1e9, time.process_time() - ran_ns / 1e9
