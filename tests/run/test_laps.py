@@ -42,7 +42,7 @@ class Script:
 def race(swept, alone, task="laion-task1", tier=None, recheck=True):
     """`swept` has each probe's answers in the stage that they share, and `alone` those in laps."""
     record = SearchRecord.model_construct(probes=[])
-    job = Mock(record=record, request=SimpleNamespace(recheck=recheck))
+    job = Mock(record=record, request=SimpleNamespace(recheck=recheck), runner=Mock(start_s=1))
     shared, new, stages = Script(enumerate(swept, 1)), Script(alone.items()), []
     new.files = shared.files
 
@@ -62,11 +62,11 @@ def race(swept, alone, task="laion-task1", tier=None, recheck=True):
     )
 
 
-def test_the_median_of_laps_ranks_however_quick_the_probe_was_beside_the_others():
+def test_the_fastest_lap_ranks_however_quick_the_probe_was_beside_the_others():
     ran = race([[(9, 0.9)], [(0.001, 0.9)]], {2: [(s, 0.9) for s in (5, 3, 90, 4, 2)]})
     winner = ran.record.counted
-    assert (winner.number, winner.seconds, winner.lap_querytimes) == (2, 4, [5, 3, 90, 4, 2])
-    assert winner.querytime == ran.files[2] == 5
+    assert (winner.number, winner.seconds, winner.lap_querytimes) == (2, 2, [5, 3, 90, 4, 2])
+    assert (winner.querytime, ran.files[2], winner.median_querytime) == (5, 5, 4)
     assert ran.record.recheck.outcome == "replaced"
     assert ran.stages == ["recheck", "recheck-2", "recheck-3", "recheck-4", "recheck-5"]
 
@@ -84,16 +84,16 @@ def test_a_probe_that_was_lucky_once_does_not_lead():
 def test_an_erratic_entry_has_no_wider_interval_than_a_steady_one():
     steady, erratic = (
         race([[(9, 0.1)], [(1, 0.9)]], {2: [(s, 0.9) for s in times]}).record.counted
-        for times in ([4], [0.1, 0.1, 4, 99, 99])
+        for times in ([4], [99, 99, 4, 99, 99])
     )
     assert steady.querytime_interval == erratic.querytime_interval
     low, high = steady.querytime_interval
     assert low < 4 < high < 1.25 * low
 
 
-def test_a_quick_guess_is_the_slowest_of_laps():
+def test_a_quick_guess_has_no_time_and_uses_up_its_lap():
     ran = race([[(5, 0.9)]], {1: [(0.1, 0.2), (1, 0.9), (0.1, 0.2), (2, 0.9)]})
-    assert (ran.passed, ran.record.counted.seconds, len(ran.stages)) == (True, 5, 4)
+    assert (ran.passed, ran.record.counted.seconds, len(ran.stages)) == (True, 1, 4)
 
 
 @pytest.mark.parametrize("swept", [(1, 0.9), (1, 0.5, BUSY)])
@@ -134,10 +134,11 @@ def test_a_machine_that_stays_busy_gives_no_verdict():
     assert (raised.value.status, raised.value.machine_fault) == ("interrupted", True)
 
 
-@pytest.mark.parametrize(("first_s", "laps"), [(100, 5), (200, 3), (400, 1)])
-def test_the_number_of_laps_is_settled_before_they_run(first_s, laps):
+@pytest.mark.parametrize(("first_s", "count"), [(0.1, 15), (1, 10), (100, 5), (199, 3), (900, 1)])
+def test_the_number_of_laps_is_settled_before_they_run(monkeypatch, first_s, count):
+    monkeypatch.setattr(laps, "LAPS", 15)
     ran = race([[(first_s, 0.9)]], {1: [(1, 0.9), (9999, 0.9)]})
-    assert len(ran.record.counted.lap_querytimes) == laps
+    assert len(ran.record.counted.lap_querytimes) == count
 
 
 def test_without_the_recheck_a_disturbed_winner_is_marked():

@@ -48,7 +48,7 @@ def test_remembering_answers_gains_no_time(run, submit, what, saves):
     winner = result.probes[result.winner - 1]
     assert (result.status, winner["recall"] > 0.99) == ("ok", True)
     with h5py.File(result.out / winner["file"]) as file:
-        assert min(winner["median_querytime"], file.attrs["querytime"]) >= 0.2
+        assert min(winner["best_querytime"], file.attrs["querytime"]) >= 0.2
 
 
 def test_the_recheck_can_be_skipped_and_the_record_says_so(run, submit):

@@ -106,6 +106,8 @@ class Sandbox:
 
 class Runner(Protocol):
     name: str
+    start_s: float = 1
+    """About how long it takes to start one more stage."""
 
     def host(self) -> Host: ...
 

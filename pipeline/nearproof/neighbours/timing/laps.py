@@ -22,7 +22,9 @@ from nearproof.spec.submission import Params
 from nearproof.spec.units import format_duration
 
 RECHECK = "recheck"
-LAPS, SPARE_LAPS, LAPS_BUDGET_S = 5, 10, 600
+LAPS, _QUICK_BUDGET_S = 15, 20
+"""Short laps are the noisiest, and cost little."""
+_LONG_LAPS, SPARE_LAPS, LAPS_BUDGET_S = 5, 10, 600
 HEATS, _HEATS_BUDGET_S = 9, 3
 _TURNS = 3
 """How many probes may try to repeat their recall."""
@@ -119,10 +121,8 @@ class Race:
         for turn in range(1, _TURNS + 1):
             untried.remove(leader)
             laps = self._laps(leader)
-            # A miss is the slowest of laps. Else an entry could drop those that it had begun badly.
-            median_s = statistics.median(p.seconds if self._counts(p) else math.inf for p in laps)
-            if median_s < math.inf:
-                return self._conclude(leader, laps, median_s)
+            if 2 * sum(map(self._counts, laps)) > len(laps):
+                return self._conclude(leader, laps)
             lowest = min(map(_recall, laps))
             reason = (
                 f"Probe {leader.number} had recall {leader.recall:.4f} at first, but {lowest:.4f} "
@@ -136,14 +136,16 @@ class Race:
             leader = min(spare, key=lambda p: p.seconds, default=max(untried, key=_recall))
 
     def _laps(self, probe: SearchProbe) -> list[SearchProbe]:
-        """The undisturbed ones. Their number is odd, and is settled before any of them runs."""
-        affordable = int(LAPS_BUDGET_S / (self._start_s + probe.seconds))
-        wanted = 1 if self._task.scoring.scores_first_probe else min(LAPS, affordable | 1)
+        """The undisturbed ones. Their number is settled before any of them runs."""
+        lap_s = self._job.runner.start_s + self._start_s + probe.seconds
+        affordable = int(LAPS_BUDGET_S / lap_s)
+        wanted = min(LAPS, max(int(_QUICK_BUDGET_S / lap_s), min(_LONG_LAPS, affordable), 1))
+        wanted = 1 if self._task.scoring.scores_first_probe else wanted
         runs = [first for first in [self._first] if first and first.probe is probe]  # a lap already
         while True:
             laps = [run.probe for run in runs if self._has_a_say(run)]
             counted = list(filter(self._counts, laps))
-            if len(laps) == wanted or 2 * (len(laps) - len(counted)) > wanted:
+            if len(laps) == wanted or 2 * (len(laps) - len(counted)) >= wanted:
                 return laps
             if len(runs) - len(laps) > min(SPARE_LAPS, affordable + 1):
                 raise _too_busy([run.probe for run in runs])
@@ -152,25 +154,27 @@ class Race:
                 run = live.attempt(probe.number, probe.params, writes=not counted)
                 runs.append(run if counted else self._keep(run))
 
-    def _conclude(self, leader: SearchProbe, laps: list[SearchProbe], median_s: float) -> None:
+    def _conclude(self, leader: SearchProbe, laps: list[SearchProbe]) -> None:
+        """Noise only ever slows a lap, so the fastest varies least from run to run."""
         timed = list(filter(self._counts, laps))
-        winner = timed[0]
+        winner, best_s = timed[0], min(lap.seconds for lap in timed)
         if not self._task.scoring.scores_first_probe:
             winner.lap_querytimes = [lap.seconds for lap in timed]
-            winner.median_querytime = median_s
-        is_same = leader is self._leader and median_s < _NOTABLY_SLOWER * leader.seconds
+            winner.median_querytime = statistics.median(winner.lap_querytimes)
+            winner.best_querytime = best_s
+        is_same = leader is self._leader and best_s < _NOTABLY_SLOWER * leader.seconds
         self._record.recheck = RecheckRecord(
             outcome="confirmed" if is_same else "replaced",
             reason=f"Probe {winner.number} had recall {winner.recall:.4f} in "
-            f"{format_duration(median_s)}, as the first answer of "
-            + (f"each of {len(timed)} new containers." if timed[1:] else "a new container."),
+            f"{format_duration(best_s)}, as the first answer of "
+            + (f"the fastest of {len(timed)} new containers." if timed[1:] else "a new container."),
             probe=winner.number,
             fresh_stage=True,
             rounds=len(laps),
             recall=winner.recall,
-            querytime=median_s,
+            querytime=best_s,
         )
-        self._rank(winner, median_s)
+        self._rank(winner, best_s)
 
     def _rank(self, winner: SearchProbe, seconds: float) -> None:
         if self._task.scoring.ranks_by_time:

@@ -64,6 +64,7 @@ class ComposeRunner(Runner):
     """`vectors` is a file that the services mount themselves, because it cannot be linked."""
 
     name = "compose"
+    start_s = 5  # the engine waits twice as long before each restart
 
     def __init__(
         self, services: Mapping[str, _Service], vectors: Path | None, stack: ExitStack

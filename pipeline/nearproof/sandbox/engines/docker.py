@@ -28,7 +28,7 @@ from nearproof.sandbox.images.build import Image, ensure_compiled_image, ensure_
 from nearproof.sandbox.images.own import build_own_image
 from nearproof.sandbox.images.own_code import COMPILED_FOLDER
 from nearproof.sandbox.images.own_container import OwnContainer
-from nearproof.sandbox.runner import Death, Environment, ImageDefaults, Sandbox, StageSpec
+from nearproof.sandbox.runner import Death, Environment, ImageDefaults, Runner, Sandbox, StageSpec
 from nearproof.spec.limits import Host, Limits
 from nearproof.spec.own_code import OwnCode
 
@@ -51,7 +51,7 @@ def _to_its_end(call: Callable[[], T]) -> T:
         return thread.submit(call).result()
 
 
-class DockerRunner:
+class DockerRunner(Runner):
     name = "docker"
 
     def __init__(self) -> None:
