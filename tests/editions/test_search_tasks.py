@@ -7,7 +7,6 @@ import h5py
 import pytest
 import yaml
 
-from nearproof.neighbours.kind import load_with_kind
 from nearproof.neighbours.record import SearchRecord
 
 EXACT = """
@@ -52,13 +51,12 @@ def test_a_probe_that_lost_the_laps_is_the_2026_choice_only_if_the_winner_fails_
 ):
     ran = run("sisap26-task2", official.option, entry("[{}, {'skip': 1}]"), "--no-recheck")
     record = SearchRecord.model_validate_json((ran.out / "run.json").read_text())
-    kind = load_with_kind("sisap26-task2")[1]
     record.winner, (winner, loser) = 1, record.probes
     # The machine slowed down after the loser had dropped out.
     winner.median_querytime, loser.median_querytime = 0.55, 0.51
-    assert "probe 1 is the fastest" in list(kind.summary(record))[-1]
+    assert "probe 1 is the fastest" in list(record.summary())[-1]
     winner.recall_2026 = 0.79
-    assert "probe 2 is the fastest" in list(kind.summary(record))[-1]
+    assert "probe 2 is the fastest" in list(record.summary())[-1]
 
 
 def test_2025_has_no_such_figure(run, official):

@@ -21,7 +21,7 @@ from nearproof.index.kernels import choose_kernel
 from nearproof.index.knn import graph_in_frame
 from nearproof.index.layout import MAX_ROWS
 from nearproof.index.originals import MappedVectors
-from nearproof.index.searcher import Profile, Searcher
+from nearproof.index.searcher import IndexSearcher, Profile
 from nearproof.index.workers import Workers, start_workers
 from nearproof.progress import Progress, silent
 
@@ -60,7 +60,7 @@ class Index:
         self._config = IndexConfig.checked(dim, metric, k, recall, memory_bytes, originals, seed)
         self._kernel = choose_kernel(kernel)
         self._progress = progress
-        self._searcher: Searcher | None = None
+        self._searcher: IndexSearcher | None = None
         self._writing = threading.Lock()
         # What was left to the default is chosen again where a pickle is opened.
         self._as_given: dict[str, object] = {"kernel": kernel, "threads": threads}
@@ -250,9 +250,9 @@ class Index:
     def _adopt(self, built: Built) -> None:
         if isinstance(built.originals, MappedVectors):
             _ = built.originals.file  # a later save describes the file as it was indexed
-        self._searcher = Searcher(built, self._config, self._kernel)
+        self._searcher = IndexSearcher(built, self._config, self._kernel)
 
-    def _ready(self) -> Searcher:
+    def _ready(self) -> IndexSearcher:
         if not self._searcher:
             raise InputError("The index is empty: add vectors first.")
         return self._searcher

@@ -31,7 +31,7 @@ class Profile:
     """Original vectors that were read."""
 
 
-class Searcher:
+class IndexSearcher:
     """An `add` or a `tune` makes a new one, so the searches that are running are not disturbed."""
 
     def __init__(self, built: Built, config: IndexConfig, kernel: str) -> None:
