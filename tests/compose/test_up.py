@@ -16,7 +16,7 @@ pytestmark = pytest.mark.docker
 OWNER = 4321 if os.getuid() == 0 else os.getuid()
 TASKS = ("laion-task3", "sift1m", "laion-task1")
 ENTRY = """
-import os, sys
+import os, sys, time
 import numpy as np
 
 class Exact:
@@ -35,6 +35,7 @@ class Exact:
         return index
 
     def search(self, xq, k):
+        time.sleep(0.5 * (k > 1))  # so that other tests cannot disturb a lap by a tenth
         distances = np.linalg.norm(xq[:, None] - self.xb, axis=2)
         return np.sort(distances)[:, :k], np.argsort(distances)[:, :k]
 """

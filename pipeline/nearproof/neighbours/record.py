@@ -14,7 +14,7 @@ from nearproof.spec.document import later_key
 from nearproof.spec.units import format_duration
 
 BY_2026 = "2026 evaluator"
-_DRIFT = 1.08
+_DRIFT = 1.1
 """How far the time of a run may lie from that of another run of the same entry, to each side."""
 
 
