@@ -16,7 +16,7 @@ from nearproof.neighbours.rules import NeighbourTask
 from nearproof.runs.folder import INDEX, SUBMITTED
 from nearproof.runs.record import DataRecord
 from nearproof.runs.traces import ROWS
-from nearproof.sandbox.files import evict, evict_folder
+from nearproof.sandbox.files import reset_page_cache
 from nearproof.sandbox.turns import claim_file
 
 T = TypeVar("T", bound=NeighbourTask)
@@ -101,5 +101,4 @@ def describe_data(dataset: Dataset) -> DataRecord:
 def evict_inputs(job: SearchJob, vectors: Path) -> None:
     """Pages that the host or an earlier stage has cached would cost the next stage nothing."""
     if job.limits.memory_is_rule:
-        evict(vectors.resolve())
-        evict_folder(job.build.index_folder)
+        reset_page_cache([vectors, job.build.index_folder], 0)

@@ -60,7 +60,7 @@ class Race:
     ) -> None:
         self._task, self._job, self._record, self._restart = task, job, job.record, restart
         self._first: Attempt | None = None
-        self._disturbed: set[int] = set()
+        self._is_disturbed: dict[int, bool] = {}
         self._names = (RECHECK if n == 1 else f"{RECHECK}-{n}" for n in count(1))
 
     def sweep(self, live: Live, number: int, params: Params) -> None:
@@ -95,13 +95,13 @@ class Race:
         job, leader = self._job, self._leader
         if not job.request.recheck and leader:
             self._record.recheck = RecheckRecord(outcome="skipped", reason=_SKIPPED)
-            self._record.disturbed = leader.number in self._disturbed
+            self._record.disturbed = self._is_disturbed.get(leader.number, False)
             job.note(_SKIPPED)
             self._rank(leader, leader.seconds)
         elif leader:
             self._take_turns(leader)
-        elif job.request.recheck and self._disturbed:  # an entry may stop at a deadline
-            raise _too_busy(self._disturbed_probes())
+        elif job.request.recheck and (disturbed := self._disturbed_probes()):
+            raise _too_busy(disturbed)  # an entry may stop at a deadline
         else:
             conclude(self._task, job, self._record.probes)
 
@@ -141,7 +141,7 @@ class Race:
         affordable = int(LAPS_BUDGET_S / lap_s)
         wanted = min(LAPS, max(int(_QUICK_BUDGET_S / lap_s), min(_LONG_LAPS, affordable), 1))
         wanted = 1 if self._task.scoring.scores_first_probe else wanted
-        runs = [first for first in [self._first] if first and first.probe is probe]  # a lap already
+        runs = [self._first] if self._first and self._first.probe is probe else []  # a lap already
         while True:
             laps = [run.probe for run in runs if self._has_a_say(run)]
             counted = list(filter(self._counts, laps))
@@ -185,13 +185,12 @@ class Race:
         self._job.watch.check()
         kept = {probe.number: probe for probe in [*self._record.probes, attempt.probe]}
         self._record.probes = [kept[number] for number in sorted(kept)]
-        self._disturbed -= {attempt.probe.number}
-        self._disturbed |= {attempt.probe.number} if attempt.is_disturbed else set()
+        self._is_disturbed[attempt.probe.number] = attempt.is_disturbed
         self._job.save()
         return attempt
 
     def _disturbed_probes(self) -> list[SearchProbe]:
-        return [probe for probe in self._record.probes if probe.number in self._disturbed]
+        return [probe for probe in self._record.probes if self._is_disturbed.get(probe.number)]
 
     def _counts(self, probe: SearchProbe) -> bool:
         """A first probe is scored whatever its recall."""
