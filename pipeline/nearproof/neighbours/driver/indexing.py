@@ -164,6 +164,8 @@ class Indexer(ClassEntry):
         [file] = validate_files([path], reference, self.task.scoring, strict=True).files
         for error in file.errors:
             job.note(f"`nearproof validate --strict` refuses probe {probe.number}. {error}")
+        if record.status != "below_gate":
+            return ""
         with h5py.File(path, locking=False) as result:
             return numbering_hint(ids_from_0(result["knns"][()]), self.data)
 
