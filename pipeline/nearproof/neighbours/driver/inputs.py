@@ -100,5 +100,6 @@ def describe_data(dataset: Dataset) -> DataRecord:
 
 def evict_inputs(job: SearchJob, vectors: Path) -> None:
     """Pages that the host or an earlier stage has cached would cost the next stage nothing."""
+    job.take_turn()  # another run may be using those pages
     if job.limits.memory_is_rule:
         reset_page_cache([vectors, job.build.index_folder], 0)
