@@ -69,6 +69,27 @@ def test_runs_under_other_conditions_are_not_ranked_together(store, report, edit
     assert boards[0]["title"] != boards[1]["title"]
 
 
+def test_runs_share_a_board_on_other_cpus_but_not_on_cpus_of_another_shape(store, report):
+    def on(*cpus):
+        whole = {"numbers": [0, 2], "cores": 2, "slow_cores": 0, "caches": 1, "nodes": 1}
+
+        def edit(record):
+            for stage, own in zip(record["stages"], cpus, strict=False):
+                stage["cpus"] = whole | {"sockets": 1} | own
+
+        return edit
+
+    store("first", edit=on({}, {}))
+    store("second", edit=on({"numbers": [4, 6]}))
+    store("siblings", edit=on({"cores": 1}))
+    store("spread", edit=on({"sockets": 2}))
+    store("resumed", edit=on({}, {"slow_cores": 1}))
+    store("unrecorded")
+    boards = report().boards
+    assert sorted(name for _, name in ranks(boards[0])) == ["first", "second"]
+    assert len({board["title"] for board in boards}) == 5
+
+
 def test_self_timed_runs_share_the_table_and_the_chart_but_not_the_ranks(store, report):
     store("claims much", points=[(0.9, 9000)], self_timed=True)
     store("claims little", points=[(0.9, 10)], self_timed=True)

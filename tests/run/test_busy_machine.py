@@ -17,7 +17,7 @@ from nearproof.progress import silent
 from nearproof.sandbox.clock import Clock, Spent
 from nearproof.sandbox.guest import contention
 from nearproof.sandbox.session import Stage
-from nearproof.sandbox.turns import claim_cpus, claim_file
+from nearproof.sandbox.turns import claim_file
 
 # Side by side, one test's rivals would disturb the other's stage.
 pytestmark = pytest.mark.xdist_group(__name__)
@@ -220,12 +220,11 @@ def test_work_in_children_that_nobody_waits_for_is_the_stages_own(run, submit, m
     assert (readings[-1] - readings[-2]).cpu_s >= 0.2
 
 
-def test_runs_take_different_cpus_or_take_turns(monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {2, 3, 5})
-    with ExitStack() as first, claim_cpus(1, silent) as small:
-        assert (small, first.enter_context(claim_cpus(1, silent))) == ((2,), (3,))
-        with claim_cpus(2, lambda *_: first.close()) as after_waiting:
-            assert after_waiting == (3, 5)
+def test_each_stage_records_the_cpus_that_it_ran_on(run, submit):
+    result = run(submit(after="print('on', os.sched_getaffinity(0))"), recheck=False)
+    [cpus] = (stage["cpus"] for stage in result.stages)
+    assert f"on {set(cpus['numbers'])}" in result.log
+    assert (cpus["numbers"], cpus["cores"]) == (list(os.sched_getaffinity(0)), 1)
 
 
 @pytest.mark.parametrize(("first", "second"), [(False, False), (False, True), (True, False)])

@@ -177,7 +177,8 @@ def _conditions(run: StoredRun) -> dict[str, str]:
 def _limits(record: RunRecord) -> str:
     limits, words = record.stages[0].limits, []
     if cpus := limits.get("cpus"):
-        words.append(f"{cpus.asked:g} CPU{'s' * (cpus.asked != 1)}")
+        shape = f" ({record.cpu_shape})" if record.cpu_shape else ""
+        words.append(f"{cpus.asked:g} CPU{'s' * (cpus.asked != 1)}{shape}")
     if memory := limits.get("memory_bytes"):
         whole = memory.asked >= record.machine.memory_bytes
         words.append("all memory" if whole else format_size(memory.asked))

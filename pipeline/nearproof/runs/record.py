@@ -211,6 +211,11 @@ class RunRecord(_Extensible):
         """Whether the submission has had its verdict. Any other run can be resumed."""
         return self.status != "interrupted" and not self.machine_fault
 
+    @property
+    def cpu_shape(self) -> str:
+        """Nothing where it is not on record. A run that was resumed may have had several."""
+        return "; then ".join(dict.fromkeys(s.cpus.shape for s in self.stages if s.cpus))
+
     def note(self, *notes: str) -> None:
         self.notes = list(dict.fromkeys([*self.notes, *notes]))
 

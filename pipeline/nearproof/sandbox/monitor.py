@@ -7,7 +7,7 @@ import shutil
 import socket
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -69,6 +69,7 @@ class Monitor(threading.Thread):
         self.clock = Clock(spec.name, spec.timeout_s)
         self._unanswered, self._answered = 0, threading.Condition()
         self.in_force: Mapping[str, float | None] = {}
+        self.cpus: Sequence[int] = ()
         self.last = Usage()
         self.peak_bytes = self.peak_anonymous_bytes = self.peak_cache_bytes = 0
         self.stored_bytes = 0
@@ -147,7 +148,7 @@ class Monitor(threading.Thread):
                 self._answered.notify()
             return
         if "limits" in report:
-            self.in_force = report["limits"]
+            self.in_force, self.cpus = report["limits"], report.get("cpus", ())
             return
         usage = self.last = Usage(**report["usage"])
         self.exit_code = report.get("exit_code")

@@ -1,11 +1,12 @@
 """How a stage ended and what it used, in the form that run.json keeps."""
 
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
 from nearproof.sandbox.runner import StageSpec
+from nearproof.sandbox.topology import describe_cpus, shape_of
 
 Status = Literal[
     "ok",
@@ -42,6 +43,29 @@ class LimitRecord(BaseModel, frozen=True):
         return not self.enforced and self.asked is not False
 
 
+class CpuRecord(BaseModel, frozen=True):
+    """The CPUs that a stage found itself on. Without a cpuset, those are all of the machine's."""
+
+    numbers: tuple[int, ...]
+    cores: int
+    slow_cores: int
+    caches: int
+    nodes: int
+    sockets: int
+
+    @classmethod
+    def of(cls, numbers: Sequence[int]) -> Self:
+        return cls(numbers=tuple(numbers), **shape_of(describe_cpus(numbers))._asdict())
+
+    @property
+    def shape(self) -> str:
+        """In words. It is the same for other CPUs that are as good."""
+        spread = {"caches": self.caches, "NUMA nodes": self.nodes, "sockets": self.sockets}
+        words = [f"{self.cores} core{'s' * (self.cores != 1)}"]
+        words += [f"{self.slow_cores} slow"] * bool(self.slow_cores)
+        return ", ".join([*words, *(f"{n} {part}" for part, n in spread.items() if n > 1)])
+
+
 class StageRecord(BaseModel, frozen=True):
     name: str
     wall_s: float
@@ -55,6 +79,7 @@ class StageRecord(BaseModel, frozen=True):
     memory_samples: str
     lost_s: float | None = None
     """The most that the rest of the machine can have added to `wall_s`."""
+    cpus: CpuRecord | None = None
 
 
 def compare_limits(spec: StageSpec, in_force: Mapping[str, float | None]) -> dict[str, LimitRecord]:

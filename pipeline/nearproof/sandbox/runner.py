@@ -12,7 +12,7 @@ from typing import Protocol
 
 from nearproof.errors import InputError
 from nearproof.progress import Progress
-from nearproof.sandbox.turns import usable_cpus
+from nearproof.sandbox.topology import best_cpus
 from nearproof.spec.limits import Host, Limits
 from nearproof.spec.own_code import OwnCode
 
@@ -44,7 +44,7 @@ class StageSpec:
 
     @property
     def cpus(self) -> Sequence[int]:
-        return self.claimed_cpus or usable_cpus()[: self.limits.threads]
+        return self.claimed_cpus or best_cpus(self.limits.threads)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from nearproof.sandbox.gauge import Gauge
 from nearproof.sandbox.guest.channel import Channel, Message, ProtocolError
 from nearproof.sandbox.guest.isolation import witnesses
 from nearproof.sandbox.monitor import Monitor
-from nearproof.sandbox.outcome import Failure, StageRecord, Status, compare_limits
+from nearproof.sandbox.outcome import CpuRecord, Failure, StageRecord, Status, compare_limits
 from nearproof.sandbox.runner import Mount, Runner, Sandbox, StageSpec
 from nearproof.sandbox.terminal import relay
 from nearproof.spec.units import format_size
@@ -257,6 +257,7 @@ def open_stage(
                 peak_cache_bytes=monitor.peak_cache_bytes,
                 stored_bytes=monitor.stored_bytes,
                 limits=compare_limits(spec, monitor.in_force),
+                cpus=CpuRecord.of(monitor.cpus) if monitor.cpus else None,
                 log=str(log),
                 memory_samples=str(samples),
             )

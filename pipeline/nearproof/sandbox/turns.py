@@ -1,29 +1,37 @@
 """What a run has to itself. Runs on one machine take different CPUs and data, or take turns."""
 
 import errno
-import os
 import random
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from itertools import islice
 from pathlib import Path
 
 from nearproof.progress import Progress
+from nearproof.sandbox.topology import choose_cpus, shape_of, usable_cpus
 
 CLAIM_NAME = "nearproof"
 """A claim is an abstract socket. All users see it, and it goes however its holder ends."""
 _READERS = 64
 
 
-def usable_cpus() -> list[int]:
-    """Those that `taskset` or a scheduler left to us."""
-    return sorted(os.sched_getaffinity(0))
+@contextmanager
+def claim_cpus(count: int, progress: Progress) -> Iterator[tuple[int, ...]]:
+    """A run claims whole cores, so that no other run gets the threads that it leaves idle.
 
+    It waits for CPUs that are as good as those of an idle machine, or it could not be ranked.
+    """
+    usable = usable_cpus()
+    best = shape_of(choose_cpus(usable, count))
 
-def claim_cpus(count: int, progress: Progress) -> AbstractContextManager[tuple[int, ...]]:
-    return _claim("cpu", usable_cpus(), count, "its CPUs", progress)
+    def choose(taken: Collection[int]) -> dict[int, int]:
+        cpus = choose_cpus([cpu for cpu in usable if cpu.core not in taken], count)
+        is_as_good = shape_of(cpus) == best and len(cpus) == min(count, len(usable))
+        return {cpu.number: cpu.core for cpu in cpus if is_as_good}
+
+    with _claim("cpu", choose, "its CPUs", progress) as numbers:
+        yield numbers
 
 
 def claim_file(path: Path, is_alone: bool, progress: Progress) -> AbstractContextManager[object]:
@@ -31,24 +39,33 @@ def claim_file(path: Path, is_alone: bool, progress: Progress) -> AbstractContex
 
     A run claims its file before its CPUs, so that two cannot wait for each other.
     """
-    name, count = f"{path.stat().st_dev}-{path.stat().st_ino}", _READERS if is_alone else 1
-    return _claim(name, range(_READERS), count, "the dataset", progress)
+
+    def choose(taken: Collection[int]) -> dict[int, int]:
+        free = [place for place in range(_READERS) if place not in taken]
+        return {place: place for place in (free * (not taken) if is_alone else free[:1])}
+
+    return _claim(f"{path.stat().st_dev}-{path.stat().st_ino}", choose, "the dataset", progress)
 
 
 @contextmanager
 def _claim(
-    name: str, places: Sequence[int], count: int, what: str, progress: Progress
+    name: str, choose: Callable[[Collection[int]], Mapping[int, int]], what: str, progress: Progress
 ) -> Iterator[tuple[int, ...]]:
-    """The first places that no other run has. It holds none while it waits."""
+    """`choose` is told the places that other runs have. It returns what it wants, each with the
+    place to claim for it, or nothing to wait. No place is held meanwhile."""
+    taken: set[int] = set()
     while True:
+        if not (wanted := choose(taken)):
+            progress(f"Waiting for another run to free {what}", 0, None)
+            time.sleep(random.uniform(0.1, 0.3))
+            taken.clear()
+            continue
         with ExitStack() as claims:
-            free = (place for place in places if _bind(f"{name}-{place}", claims))
-            taken = tuple(islice(free, count))
-            if len(taken) == min(count, len(places)):
-                yield taken
+            refused = {at for at in set(wanted.values()) if not _bind(f"{name}-{at}", claims)}
+            if not refused:
+                yield tuple(wanted)
                 return
-        progress(f"Waiting for another run to free {what}", 0, None)
-        time.sleep(random.uniform(0.1, 0.3))
+        taken |= refused
 
 
 def _bind(name: str, claims: ExitStack) -> bool:

@@ -20,7 +20,7 @@ from nearproof.sandbox.engines import CONNECT_PATIENCE_S, NoEngine, installation
 from nearproof.sandbox.engines.local import LocalRunner
 from nearproof.sandbox.engines.process import supervisor_process
 from nearproof.sandbox.runner import Environment, Mount, Runner, Sandbox, StageSpec
-from nearproof.sandbox.turns import usable_cpus
+from nearproof.sandbox.topology import best_cpus
 from nearproof.spec.limits import Host, Limits
 
 _CONTROL = f"{MOUNT_ROOT}/control"
@@ -86,7 +86,7 @@ class ApptainerRunner(Runner):
         """Those that this user is given. Apptainer refuses to start with a limit on any other."""
         for controllers in (("memory", "cpu", "cpuset"), ("memory", "cpu"), ("memory",), ()):
             with TemporaryDirectory(prefix="nearproof-") as folder:
-                command = self._command(Path(folder), {}, _TRIAL, usable_cpus()[:1], controllers)
+                command = self._command(Path(folder), {}, _TRIAL, best_cpus(1), controllers)
                 trial = self._call([*command, "-c", "import nearproof.sandbox.guest.supervisor"])
             if trial.returncode == 0:
                 return controllers

@@ -13,7 +13,6 @@ from nearproof.sandbox.engines.gpus import count_gpus
 from nearproof.sandbox.engines.process import supervisor_process
 from nearproof.sandbox.logins import stage_environment
 from nearproof.sandbox.runner import Environment, Runner, Sandbox, StageSpec
-from nearproof.sandbox.turns import usable_cpus
 from nearproof.spec.limits import Host
 
 _NO_SANDBOX = "The local runner has no sandbox: the submission can read and do all that you can."
@@ -24,7 +23,7 @@ class LocalRunner(Runner):
 
     def host(self) -> Host:
         memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return Host(len(usable_cpus()), memory_bytes, gpus=count_gpus())
+        return Host(len(os.sched_getaffinity(0)), memory_bytes, gpus=count_gpus())
 
     def prepare(self, task: str, requirements: Sequence[str], progress: Progress) -> Environment:
         notes = [_NO_SANDBOX]

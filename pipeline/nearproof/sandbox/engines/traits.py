@@ -8,7 +8,7 @@ from typing import Any
 from docker import DockerClient
 
 from nearproof.sandbox.engines.gpus import count_gpus
-from nearproof.sandbox.turns import usable_cpus
+from nearproof.sandbox.topology import best_cpus
 from nearproof.spec.limits import Host
 
 
@@ -50,12 +50,13 @@ class Traits:
         return [] if self.is_rootless else os.getgroups()
 
     @property
-    def usable_cpus(self) -> list[int]:
-        return usable_cpus()[: self.cpus] if self.shares_our_kernel else list(range(self.cpus))
-
-    @property
     def host(self) -> Host:
-        return Host(len(self.usable_cpus), self.memory_bytes, self.gpus, tuple(self.groups))
+        ours = len(os.sched_getaffinity(0)) if self.shares_our_kernel else self.cpus
+        return Host(min(ours, self.cpus), self.memory_bytes, self.gpus, tuple(self.groups))
+
+    def best_cpus(self, count: int) -> list[int]:
+        """Our topology says nothing about the CPUs of another kernel."""
+        return best_cpus(count) if self.shares_our_kernel else list(range(count))
 
     def security_options(self) -> dict[str, Any]:
         options = ["no-new-privileges"]

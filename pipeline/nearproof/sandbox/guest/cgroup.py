@@ -36,6 +36,12 @@ def read_counters(path: Path) -> dict[str, int]:
     }
 
 
+def read_cpus(path: Path) -> list[int]:
+    """The numbers in a kernel file that reads `0-3,8`."""
+    spans = (span.split("-") for span in read_text(path).replace(",", " ").split())
+    return [number for span in spans for number in range(int(span[0]), int(span[-1]) + 1)]
+
+
 class Cgroup:
     """The control group of this process. A limit of None is one that is not in force."""
 
@@ -77,8 +83,7 @@ class Cgroup:
         else:
             quota, period = self._number("cpu.cfs_quota_us"), self._number("cpu.cfs_period_us")
         name = "cpuset.cpus.effective" if self.version == 2 else "cpuset.cpus"
-        spans = [span.split("-") for span in read_text(self._file(name)).replace(",", " ").split()]
-        cpus = sum(int(span[-1]) - int(span[0]) + 1 for span in spans) or os.cpu_count() or 1
+        cpus = len(read_cpus(self._file(name))) or os.cpu_count() or 1
         return min(cpus, quota / period) if quota and period else cpus
 
     def pids_limit(self) -> int | None:

@@ -2,15 +2,16 @@
 
 A stage that waits for a CPU may only be waiting for its own threads, and another program on its
 CPUs may use only what it left idle. So time counts as lost only as far as both happened at once.
+A program on the other thread of a core makes nobody wait, but takes up to half of that core.
 """
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from nearproof.sandbox.guest.cgroup import read_text
+from nearproof.sandbox.guest.cgroup import read_cpus, read_text
 
 _TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 _MOST_RIVALS = 50
@@ -20,9 +21,17 @@ _MOST_RIVALS = 50
 class Meter:
     """Totals for this process and all below it. `lost_s` errs on the high side."""
 
-    def __init__(self, cgroup_cpu_s: float = 0, proc: Path = Path("/proc")) -> None:
-        self._proc = proc
-        self._cpus = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+    def __init__(self, cgroup_cpu_s: float = 0, root: Path = Path("/")) -> None:
+        self._proc, self._cpus = root / "proc", os.sched_getaffinity(0)
+        siblings = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+        self._beside = {
+            other: own
+            for own in self._cpus
+            for other in read_cpus(root / siblings.format(own))
+            if other not in self._cpus
+        }
+        """The threads of the stage's cores that are not its own, each with one that is."""
+        self._busy_s = self._read_busy()
         self._threads: dict[str, tuple[float, float]] = {}
         self._machine, self._used_s = self._read_machine(), cgroup_cpu_s or _own_cpu_s()
         self.cpu_s = self.lost_s = self.others_s = 0.0
@@ -40,24 +49,41 @@ class Meter:
         stalled *= not is_near_memory_limit
         others = len(self._cpus) * elapsed - idle - stolen - own
         self.cpu_s += own
-        self.others_s += (others + stolen) / len(self._cpus) + stalled
+        # Without a cpuset, the stage may have been on those threads itself.
+        shared = max(0.0, self._shared_s() + min(0.0, others)) / 2
+        self.others_s += (others + stolen + shared) / len(self._cpus) + stalled
         others, lost = max(0.0, others), 0.0
         if own:
             # A thread takes its counters with it. A fair scheduler made it wait in proportion.
             waited += max(0.0, own - ran) * min(others / (own + idle), _MOST_RIVALS)
-            lost = min(waited, others) + stolen * own / (own + others)
+            lost = min(waited, others) + stolen * own / (own + others) + min(own / 2, shared)
         # That is CPU time, and a stage that keeps many CPUs busy makes it up in less.
         self.lost_s += min(elapsed, lost * elapsed / max(elapsed, own + lost) + stalled)
 
     def _read_machine(self) -> tuple[float, ...]:
         """The time, and the seconds that were idle, stolen and short of memory."""
-        rows = (line.split() for line in read_text(self._proc / "stat").splitlines())
-        ours = [row for row in rows if row[0] in self._cpus]
-        idle = sum(int(row[4]) + int(row[5]) for row in ours) * _TICK_S
-        stolen = sum(int(row[8]) for row in ours) * _TICK_S
+        ours = self._read_ticks(self._cpus).values()
+        idle = sum(ticks[3] + ticks[4] for ticks in ours) * _TICK_S
+        stolen = sum(ticks[7] for ticks in ours) * _TICK_S
         # The last line is `full`: the time in which all who wanted to run were stalled.
         stalled_us = read_text(self._proc / "pressure/memory").rpartition("total=")[2]
         return time.monotonic(), idle, stolen, int(stalled_us or 0) / 1e6
+
+    def _shared_s(self) -> float:
+        """Since the last call, the most time in which a core had two threads at work."""
+        before, self._busy_s = self._busy_s, self._read_busy()
+        busy = {cpu: now - before.get(cpu, now) for cpu, now in self._busy_s.items()}
+        return sum(min(busy.get(cpu, 0) for cpu in pair) for pair in self._beside.items())
+
+    def _read_busy(self) -> dict[int, float]:
+        ticks = self._read_ticks({*self._beside, *self._beside.values()}) if self._beside else {}
+        return {cpu: sum(each[:3]) * _TICK_S for cpu, each in ticks.items()}
+
+    def _read_ticks(self, cpus: Collection[int]) -> dict[int, list[int]]:
+        """By CPU: user, nice, system, idle, iowait, irq, softirq and steal."""
+        names = {f"cpu{number}": number for number in cpus}
+        rows = (line.split() for line in read_text(self._proc / "stat").splitlines())
+        return {names[row[0]]: list(map(int, row[1:9])) for row in rows if row[0] in names}
 
     def _read_stage(self) -> tuple[float, float, float]:
         """Its processes' CPU time. And since the last call, how long its threads ran and waited."""

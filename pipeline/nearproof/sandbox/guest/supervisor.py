@@ -39,7 +39,7 @@ def supervise(
     ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     cgroup = Cgroup() if orders["contained"] else None
     in_force = _limits_in_force(cgroup, orders["witnesses"]) if cgroup else {}
-    _report(watch, limits=in_force)
+    _report(watch, limits=in_force, cpus=sorted(os.sched_getaffinity(0)))
 
     worker = os.fork()
     if worker == 0:

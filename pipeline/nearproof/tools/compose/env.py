@@ -42,7 +42,7 @@ def machine_settings(progress: Progress) -> Settings:
     }
     for task in all_tasks():
         limits = resolve_limits(task.limits, engine.host, Overrides())
-        cpuset = ",".join(map(str, engine.usable_cpus[: limits.threads]))
+        cpuset = ",".join(map(str, engine.best_cpus(limits.threads)))
         settings |= {
             variable(task, "CPUS"): f"{limits.cpus:g}",
             variable(task, "CPUSET"): cpuset if "cpuset" in engine.controllers else None,

@@ -71,7 +71,7 @@ class Comparison:
             state = "has changed since" if was else "was not hashed by the release that made"
             yield f"The submission imports nearproof, whose own code {state} the original run."
         yield from old.caveats(new)
-        if len({(run.machine.cpu, run.machine.cpus, run.runner) for run in (old, new)}) > 1:
+        if len({(r.machine.cpu, r.machine.cpus, r.cpu_shape, r.runner) for r in (old, new)}) > 1:
             yield "The machine or the runner is another, so the time ratios say little."
 
 
