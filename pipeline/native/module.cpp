@@ -7,6 +7,7 @@
 
 #include "build.h"
 #include "geometry.h"
+#include "gil.h"
 #include "join.h"
 #include "kernels/choice.h"
 #include "search.h"
@@ -135,7 +136,7 @@ class Engine {
     const Plan plan = last_plan_;
     const Answers answers{distances.data(), ids.data(), int(ids.shape(1)),
                           centroid_distances.data()};
-    nb::gil_scoped_release unlocked;
+    WithoutGil unlocked;
     // A caller who finds the working memory in use brings their own.
     std::unique_lock lock(mutex_, std::try_to_lock);
     Search own;
@@ -148,7 +149,7 @@ class Engine {
                    int threads, size_t working_bytes, Wide wide) const {
     if (!model_.originals.available()) throw std::logic_error("exact search needs the originals");
     const Answers answers{distances.data(), ids.data(), int(ids.shape(1))};
-    nb::gil_scoped_release unlocked;
+    WithoutGil unlocked;
     return Search().run_flat(model_, batch_of(queries, wide), queries.shape(0), answers, threads,
                              working_bytes);
   }
@@ -201,7 +202,7 @@ Answers answers_of(const Array<float>& distances, const Array<int64_t>& ids) {
 }
 
 void bind_graph(nb::module_& module) {
-  const nb::call_guard<nb::gil_scoped_release> unlocked;
+  const nb::call_guard<WithoutGil> unlocked;
   const nb::arg any;
   nb::class_<GraphSource>(module, "GraphSource")
       .def(nb::init<const std::string&, nb::object, GraphSource::Bytes, const std::string&>())
@@ -209,7 +210,7 @@ void bind_graph(nb::module_& module) {
            [](const GraphSource& source, nb::handle joined, size_t first_id,
               Array<const uint32_t> positions) {
              const JoinedRows rows = joined_rows_of(joined);
-             nb::gil_scoped_release unlocked;
+             WithoutGil unlocked;
              code_joined_rows(source.model, rows, first_id, {positions.data(), positions.size()});
            })
       .def("search_codes",
@@ -217,7 +218,7 @@ void bind_graph(nb::module_& module) {
               int threads, Array<float> estimates, Array<int64_t> estimated_ids,
               Array<float> distances, Array<int64_t> ids) {
              const JoinedRows rows = joined_rows_of(joined);
-             nb::gil_scoped_release unlocked;
+             WithoutGil unlocked;
              search_joined_rows(source.model, rows, {positions.data(), positions.size()}, threads,
                                 answers_of(estimates, estimated_ids), answers_of(distances, ids));
            })
@@ -225,7 +226,7 @@ void bind_graph(nb::module_& module) {
           "search_flat",
           [](const GraphSource& source, Array<const float> queries, Array<float> distances,
              Array<int64_t> ids, int threads, size_t room, Wide wide) {
-            nb::gil_scoped_release unlocked;
+            WithoutGil unlocked;
             Search().run_flat(source.model, batch_of(queries, wide), queries.shape(0),
                               answers_of(distances, ids), threads, room);
           },
@@ -236,7 +237,7 @@ void bind_graph(nb::module_& module) {
           "__init__",
           [](Join* join, const GraphSource& source, nb::handle joined, int width, int threads) {
             const JoinedRows rows = joined_rows_of(joined);
-            nb::gil_scoped_release unlocked;
+            WithoutGil unlocked;
             new (join) Join(source.model, rows, width, threads);
           },
           nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
@@ -247,7 +248,7 @@ void bind_graph(nb::module_& module) {
           "answer",
           [](const Join& join, Array<const uint32_t> positions, int measured,
              Array<float> distances, Array<int64_t> ids) {
-            nb::gil_scoped_release unlocked;
+            WithoutGil unlocked;
             join.answer({positions.data(), positions.size()}, measured, answers_of(distances, ids));
           });
 }
@@ -256,7 +257,7 @@ void project_block(const std::string& kernel, nb::handle projection, Array<const
                    const std::string& dtype, Array<float> coordinates, Array<float> squared_norms,
                    Array<float> score_offsets) {
   const Projection onto = projection_of(projection);
-  nb::gil_scoped_release unlocked;
+  WithoutGil unlocked;
   project_rows(find_kernel(kernel), onto, rows.data(), element_of(dtype), rows.shape(0),
                int(coordinates.shape(1)), coordinates.data(), squared_norms.data(),
                score_offsets.data());
@@ -265,7 +266,7 @@ void project_block(const std::string& kernel, nb::handle projection, Array<const
 void assign_block(const std::string& kernel, nb::handle routing, std::vector<int> widths,
                   Matrix centroids, Matrix rows, Array<uint32_t> lists) {
   const auto levels = levels_of(routing);
-  nb::gil_scoped_release unlocked;
+  WithoutGil unlocked;
   assign(find_kernel(kernel), levels, widths, rows_of(centroids), rows_of(rows),
          int(lists.shape(1)), lists.data());
 }
@@ -275,7 +276,7 @@ void encode_block(const std::string& kernel, nb::handle lists, Matrix centroids,
                   Array<const uint32_t> slots, const std::string& geometry,
                   std::optional<Array<float>> decoded) {
   const Lists into = lists_of(lists);
-  nb::gil_scoped_release unlocked;
+  WithoutGil unlocked;
   encode(find_kernel(kernel), into, rows_of(centroids), rows_of(rows), score_offsets.data(),
          ids.data(), slots.data(), find_geometry(geometry), decoded ? decoded->data() : nullptr);
 }
@@ -289,22 +290,22 @@ void bind_build(nb::module_& module) {
              [](const std::string& kernel, nb::handle routing, std::vector<int> widths, Matrix rows,
                 Array<uint32_t> lists, Array<float> squared_distances) {
                const auto levels = levels_of(routing);
-               nb::gil_scoped_release unlocked;
+               WithoutGil unlocked;
                rank_lists(find_kernel(kernel), levels, widths, rows_of(rows), lists.data(),
                           squared_distances.data());
              });
   module.def("accumulate", [](Matrix rows, Array<const uint32_t> lists, Array<float> sums) {
-    nb::gil_scoped_release unlocked;
+    WithoutGil unlocked;
     accumulate(rows_of(rows), int(sums.shape(1)), lists.data(), sums.data());
   });
   module.def("claim_slots",
              [](Array<const int64_t> starts, Array<uint32_t> sizes, Array<uint32_t> lists) {
-               nb::gil_scoped_release unlocked;
+               WithoutGil unlocked;
                claim_slots(starts.data(), sizes.data(), {lists.data(), lists.size()});
              });
   module.def("encode_tails", [](const std::string& kernel, Array<uint8_t> tails, Matrix rows,
                                 Array<const float> score_offsets, size_t first_id) {
-    nb::gil_scoped_release unlocked;
+    WithoutGil unlocked;
     encode_tails(find_kernel(kernel), tails_of(tails), rows_of(rows), score_offsets.data(),
                  first_id);
   });
@@ -320,6 +321,11 @@ NB_MODULE(_native, module) {
   module.attr("MAX_DIM") = kMaxDim;
   module.def("supported_kernels", supported_kernels);
   module.def("clock_hz", clock_hz);
+  module.def("share", [](size_t pieces, int threads, nb::handle work) {
+    WithoutGil unlocked;
+    Team(threads).share(pieces, 1,
+                        [&](size_t at, size_t, int worker) { call_with_gil(work, at, worker); });
+  });
   bind_build(module);
   bind_graph(module);
 

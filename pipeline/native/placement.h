@@ -10,25 +10,29 @@
 namespace nearproof {
 
 #ifdef __linux__
-// Linux may queue a new thread behind its maker while another CPU is idle, and leave it there for
-// longer than a short search takes.
-inline void send_away(pthread_t thread) {
-  cpu_set_t cpus;
-  const int here = sched_getcpu();
-  if (here < 0 || sched_getaffinity(0, sizeof cpus, &cpus) != 0) return;
-  CPU_CLR(here, &cpus);
-  if (CPU_COUNT(&cpus)) pthread_setaffinity_np(thread, sizeof cpus, &cpus);
-}
+class Cpus {
+ public:
+  static Cpus here() {
+    Cpus cpus;
+    CPU_SET(sched_getcpu(), &cpus.set_);
+    return cpus;
+  }
 
-// The thread must not have ended, or glibc moves the caller instead.
-inline void bring_here(pthread_t thread) {
-  cpu_set_t cpus;
-  const int here = sched_getcpu();
-  if (here < 0) return;
-  CPU_ZERO(&cpus);
-  CPU_SET(here, &cpus);
-  pthread_setaffinity_np(thread, sizeof cpus, &cpus);
-}
+  // The others that the calling thread may use, if there are any. Linux may queue a thread behind
+  // its waker while another CPU is idle, and leave it there for longer than a short search takes.
+  static Cpus elsewhere() {
+    Cpus cpus;
+    sched_getaffinity(0, sizeof cpus.set_, &cpus.set_);
+    if (CPU_COUNT(&cpus.set_) > 1) CPU_CLR(sched_getcpu(), &cpus.set_);
+    return cpus;
+  }
+
+  void confine(pthread_t thread) const { pthread_setaffinity_np(thread, sizeof set_, &set_); }
+  bool operator==(const Cpus& other) const { return CPU_EQUAL(&set_, &other.set_); }
+
+ private:
+  cpu_set_t set_{};
+};
 
 // Negative if it is unknown.
 inline int64_t cpu_nanoseconds(pthread_t thread) {
@@ -38,8 +42,13 @@ inline int64_t cpu_nanoseconds(pthread_t thread) {
   return used.tv_sec * 1'000'000'000 + used.tv_nsec;
 }
 #else
-inline void send_away(pthread_t) {}
-inline void bring_here(pthread_t) {}
+struct Cpus {
+  static Cpus here() { return {}; }
+  static Cpus elsewhere() { return {}; }
+  void confine(pthread_t) const {}
+  bool operator==(const Cpus&) const = default;
+};
+
 inline int64_t cpu_nanoseconds(pthread_t) { return -1; }
 #endif
 

@@ -1,5 +1,6 @@
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from math import inf
 from pathlib import Path
@@ -11,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from nearproof import Index
 from nearproof.index import knn_graph
 from nearproof.index.cpus import usable_cpus
-from nearproof.index.workers import start_workers
+from nearproof.index.workers import Workers, start_workers
 from nearproof.progress import silent
 from tests.index.reference import assert_same, built, clustered
 
@@ -55,6 +56,31 @@ def test_a_graph_in_little_memory_does_not_depend_on_the_threads():
     base = clustered(10_000, 32)
     one, many = (knn_graph(base, 10, memory_bytes=60 << 20, threads=n) for n in (1, 256))
     assert_same(many, one)
+
+
+def test_of_several_bad_items_the_first_is_reported_even_if_it_fails_last():
+    later_has_failed = threading.Event()
+
+    def work(item):
+        if item == 90:
+            later_has_failed.set()
+        if item in (10, 90) and later_has_failed.wait(30):
+            raise ValueError(item)
+        return -item
+
+    workers = Workers("portable", 4, silent)
+    assert workers.map(work, range(10)) == [-item for item in range(10)]
+    with pytest.raises(ValueError, match="10"):
+        workers.map(work, range(100))
+
+
+def test_progress_rises_to_the_end_on_the_calling_thread():
+    seen = []
+    workers = Workers("portable", 4, lambda *told: seen.append((threading.get_ident(), *told)))
+    workers.each_block((100_000, 1024), lambda _: time.sleep(0), "Work")
+    assert seen == sorted(set(seen))
+    assert {told[0] for told in seen} == {threading.get_ident()}
+    assert seen[-1][1:] == ("Work", 100_000, 100_000)
 
 
 V1 = "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc\n0::/\n"
@@ -125,46 +151,15 @@ def test_concurrent_additions_all_arrive_while_searches_go_on():
     assert sorted(index.search(base, 1, inf)[1][:, 0]) == list(range(1800))
 
 
-def threads_during(search):
-    """The most threads that another Python thread sees the process gain, or None if it never ran.
-
-    That thread gets no turn unless `search` lets go of the GIL.
-    """
-
-    def count():
-        return len(list(Path("/proc/self/task").iterdir()))
-
-    def watch():
-        while not done.wait(0.0005):
-            if searching:
-                seen.append(count() - before)
-
-    done, seen, searching, interval = threading.Event(), [], False, sys.getswitchinterval()
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    before = count()
+def test_a_search_releases_the_gil():
+    index, queries = built(clustered(900, 64)), clustered(8000, 64, seed=1)
+    go, interval = threading.Event(), sys.getswitchinterval()
+    other = threading.Thread(target=go.wait)
+    other.start()
     sys.setswitchinterval(1000)
     try:
-        searching = True
-        search()
-        searching = False
+        go.set()
+        index.search(queries, 1)
+        assert not other.is_alive()
     finally:
         sys.setswitchinterval(interval)
-        done.set()
-        watcher.join()
-    return max(seen, default=None)
-
-
-@pytest.fixture(scope="module")
-def on_four_threads():
-    return built(clustered(900, 64), threads=4)
-
-
-def test_a_batch_releases_the_gil_and_uses_the_threads_asked_for(on_four_threads):
-    queries = clustered(8000, 64, seed=1)
-    assert threads_during(lambda: on_four_threads.search(queries, 1)) == 3
-
-
-def test_a_single_query_starts_no_thread(on_four_threads):
-    query = clustered(1, 64, seed=1)
-    assert threads_during(lambda: [on_four_threads.search(query, 1) for _ in range(4000)]) == 0

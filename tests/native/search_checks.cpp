@@ -251,6 +251,43 @@ void check_sharing() {
   CHECK(calls == vector(kPieces, 1));
 }
 
+// Callers at the same time, with teams of changing sizes, of which some helpers invite others.
+void check_borrowing() {
+  const auto call = [] {
+    for (int size : {2, 20, 3, 11, 20, 2}) {
+      Team team(size);
+      vector<int> calls(100), by_worker(size);
+      for (int phase = 0; phase < 20; ++phase) {
+        team.share(100, 1, [&](size_t piece, size_t, int worker) {
+          ++calls[piece], ++by_worker.at(worker);
+          std::this_thread::yield();
+        });
+      }
+      CHECK(calls == vector(100, 20));
+    }
+  };
+  const std::jthread others[] = {std::jthread(call), std::jthread(call)};
+  call();
+}
+
+// Each piece waits for all the others, so every worker has to come.
+void check_all_workers_come_and_a_failure_reaches_the_caller() {
+  constexpr int kSize = 20;
+  for (int failing : {kSize - 1, 0, -1}) {
+    std::atomic<int> present = 0;
+    bool has_failed = false;
+    try {
+      Team(kSize).share(kSize, 1, [&](size_t, size_t, int worker) {
+        for (++present; present < kSize;) std::this_thread::yield();
+        if (worker == failing) throw std::runtime_error("");
+      });
+    } catch (const std::runtime_error&) {
+      has_failed = true;
+    }
+    CHECK(has_failed == (failing >= 0));
+  }
+}
+
 cpu_set_t allowed_cpus(pthread_t thread = pthread_self()) {
   cpu_set_t cpus;
   CHECK(pthread_getaffinity_np(thread, sizeof cpus, &cpus) == 0);
@@ -357,6 +394,8 @@ int main(int, char** arguments) {
   check_grouping(0, 5000);
   check_prefetching_skips_no_line(kernel);
   check_sharing();
+  check_borrowing();
+  check_all_workers_come_and_a_failure_reaches_the_caller();
   check_a_helper_has_the_callers_cpu_only_while_it_is_stalled();
   std::puts("passed");
 }

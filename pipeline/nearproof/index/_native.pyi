@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from nearproof.index.projection import Projection
 MAX_DIM: int
 
 def supported_kernels() -> list[str]: ...
+def share(pieces: int, threads: int, work: Callable[[int, int], object], /) -> None: ...
 def clock_hz() -> float: ...
 def project(
     kernel: str,

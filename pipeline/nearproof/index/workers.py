@@ -1,15 +1,18 @@
 """The threads of a build."""
 
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from nearproof.index import _native
 from nearproof.progress import Progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 BLOCK_VALUES = 1 << 20
 """The numbers in the block of rows that a thread works on. It bounds a build's working memory."""
@@ -43,17 +46,46 @@ class Workers:
     def each_block(
         self, shape: tuple[int, ...], work: Callable[[slice], None], what: str | None = None
     ) -> None:
-        """Call `work` on consecutive blocks of rows. They do not depend on the thread count."""
+        """Call `work` on each block of rows. The blocks do not depend on the thread count."""
         rows, dim = shape
-        blocks = blocks_of(rows, dim)
-        # The allocator keeps what a thread has freed. Once that has ended, the next one reuses it.
-        pool = ThreadPoolExecutor(self.threads)
-        try:
-            for block, _ in zip(blocks, pool.map(work, blocks), strict=True):
-                if what:
-                    self.progress(what, block.stop, rows)
-        finally:
-            pool.shutdown(cancel_futures=True)
+
+        def report(share: float) -> None:
+            if what:
+                self.progress(what, round(share * rows), rows)
+
+        self.map(work, blocks_of(rows, dim), report)
+
+    def map(
+        self,
+        work: Callable[[Item], Result],
+        items: Sequence[Item],
+        report: Callable[[float], None] | None = None,
+    ) -> list[Result]:
+        """The results in order, or the error of the first item that has one.
+
+        `report` gets the share that is done, and only the calling thread calls it.
+        """
+        results: dict[int, Result] = {}
+        errors: dict[int, BaseException] = {}
+
+        def attempt(number: int, worker: int) -> None:
+            if errors and min(list(errors)) < number:
+                return
+            try:
+                results[number] = work(items[number])
+                if report and worker == 0 and (done := len(results)) < len(items):
+                    report(done / len(items))
+            except BaseException as error:
+                # An interrupt, or an error of `report`, stops the earlier items too.
+                is_own = isinstance(error, Exception) and number not in results
+                errors[number if is_own else -1] = error
+
+        _native.share(len(items), min(self.threads, len(items)), attempt)
+        if errors:
+            raise errors[min(errors)]
+        if report and items:
+            report(1)
+        return [results[number] for number in range(len(items))]
 
 
 class _SerialBlas:
