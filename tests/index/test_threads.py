@@ -3,7 +3,6 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from math import inf
-from pathlib import Path
 
 import numpy as np
 import pytest
