@@ -3,7 +3,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -23,10 +22,6 @@ def frame(header):
     return len(text).to_bytes(4) + text
 
 
-def soon():
-    return time.monotonic() + 0.02
-
-
 def test_arrays_of_any_layout_arrive_equal(ends):
     grid = np.arange(12, dtype=np.float16).reshape(3, 4)
     sent = {"columns": grid.T, "none": np.empty((0, 4), np.int64), "one": np.array(7)}
@@ -37,16 +32,22 @@ def test_arrays_of_any_layout_arrive_equal(ends):
         np.testing.assert_array_equal(message.arrays[name], array, strict=True)
 
 
-def test_a_late_message_is_finished_by_the_next_calls(ends):
+def test_a_message_larger_than_the_sockets_buffer_arrives_whole_and_in_order(ends):
     sender, receiver = map(Channel, ends)
     large = np.arange(1_000_000)
-    with pytest.raises(TimeoutError):
-        sender.send(Message("first", {}, {"a": large}), soon())
-    with pytest.raises(TimeoutError):
-        receiver.receive(soon())
-    threading.Thread(target=sender.send, args=[Message("second")]).start()
+    messages = Message("first", {}, {"a": large}), Message("second")
+    threading.Thread(target=lambda: [*map(sender.send, messages)]).start()
     np.testing.assert_array_equal(receiver.receive().arrays["a"], large)
     assert receiver.receive().kind == "second"
+
+
+@pytest.mark.parametrize(
+    "call", [Channel.receive, lambda end: end.send(Message("", {}, {"a": np.arange(1_000_000)}))]
+)
+def test_shutting_its_own_socket_wakes_a_call_that_waits(ends, call):
+    threading.Timer(0.02, ends[0].shutdown, [socket.SHUT_RDWR]).start()
+    with pytest.raises(EOFError):
+        call(Channel(ends[0]))
 
 
 @pytest.mark.parametrize(
@@ -61,8 +62,9 @@ def test_a_late_message_is_finished_by_the_next_calls(ends):
 )
 def test_what_is_not_a_plain_small_message_is_refused(ends, data):
     ends[0].sendall(data)
+    ends[0].close()
     with pytest.raises(ProtocolError):
-        Channel(ends[1], max_array_bytes=1000).receive(soon())
+        Channel(ends[1], max_array_bytes=1000).receive()
 
 
 def test_an_end_that_closes_in_mid_message_is_noticed(ends):

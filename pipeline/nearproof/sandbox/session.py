@@ -1,4 +1,4 @@
-"""A running stage as its driver sees it: messages with deadlines, and the reason when it ends."""
+"""A running stage as its driver sees it: its messages, and the reason when it ends."""
 
 import json
 import os
@@ -52,10 +52,7 @@ class _Progress(BaseModel):
 
 
 class Stage:
-    """A call raises `Failure` once the stage has ended or broken a limit.
-
-    With a `timeout_s`, a late call raises `TimeoutError` and the stage lives on.
-    """
+    """A call raises `Failure` once the stage has ended or broken a limit."""
 
     def __init__(
         self,
@@ -70,18 +67,17 @@ class Stage:
         self._spec, self._sandbox, self._progress = spec, sandbox, progress
         self._channel, self._monitor = channel, monitor
 
-    def send(self, message: Message, timeout_s: float | None = None) -> None:
+    def send(self, message: Message) -> None:
         try:
-            self._channel.send(message, _deadline(timeout_s))
+            self._channel.send(message)
         except EOFError:
             while True:  # its last words may say why, and reading past them raises
                 self.receive()
 
-    def receive(self, timeout_s: float | None = None) -> Message:
-        deadline = _deadline(timeout_s)
+    def receive(self) -> Message:
         while True:
             try:
-                message = self._channel.receive(deadline)
+                message = self._channel.receive()
             except EOFError:
                 raise self._diagnose(None) from None
             except ProtocolError as error:
@@ -94,8 +90,6 @@ class Stage:
                 return message
             report = parse_fields(_Progress, message)
             self._progress(report.what[:80], report.done, report.total)
-            if deadline is not None and time.monotonic() > deadline:
-                raise TimeoutError
 
     def request(self, message: Message) -> Message:
         self.send(message)
@@ -314,7 +308,3 @@ def _orders(spec: StageSpec, sandbox: Sandbox, out: Path) -> bytes:
         folders = [sandbox.paths[name] for name, mount in spec.mounts.items() if mount.writable]
         orders["own"] = {"user": own.user, "owner": sandbox.own.owner, "folders": folders}
     return json.dumps(orders).encode() + b"\n"
-
-
-def _deadline(timeout_s: float | None) -> float | None:
-    return None if timeout_s is None else time.monotonic() + timeout_s

@@ -32,10 +32,8 @@ def serve(channel: Channel) -> None:
 
 
 def answer_until_end(channel: Channel, searcher: "Searcher") -> None:
-    while (request := channel.receive()).kind != "end":
-        reply = searcher.answer(request)
-        del request  # or the next batch of queries would be a second copy
-        channel.send(reply)
+    while True:
+        channel.send(searcher.answer(channel.receive()))
 
 
 class Searcher:
