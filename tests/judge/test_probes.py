@@ -13,15 +13,15 @@ from scipy.stats import binomtest
 from nearproof.data import VectorFile, load_dataset
 from nearproof.errors import InvalidOutput, MachineError
 from nearproof.neighbours.judge.answers import accept
-from nearproof.neighbours.judge.probes import Judge
+from nearproof.neighbours.judge.probes import ResultFiles, judge_probe
 from nearproof.neighbours.judge.recall import strict_recall
 from nearproof.neighbours.rules import load_neighbour_task
 
 
 def judge(dataset, distances, ids, task="laion-task2", flavour="2024"):
     scoring, started = load_neighbour_task(task).scoring, datetime(2024, 7, 1, 9, 30)
-    one = Judge(dataset, scoring, Path(), algo="é", task=task, flavour=flavour, started=started)
-    return one.probe(7, {"effort": 2}, distances, ids, buildtime_s=3, querytime_s=0.25)
+    files = ResultFiles(Path(), scoring, flavour, "é", task, dataset.label, dataset.size, started)
+    return judge_probe(files, dataset, 7, {"effort": 2}, (distances, ids), (3, 0.25))
 
 
 def small(base, queries, k, name="base.npy"):

@@ -13,7 +13,6 @@ from nearproof.neighbours.record import SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.timing import laps
 from nearproof.neighbours.timing.stopwatch import is_much
-from nearproof.neighbours.timing.verdict import make_judge
 from nearproof.runs.folder import SUBMITTED
 from nearproof.sandbox.outcome import Failure
 from nearproof.spec.submission import Params, Submission
@@ -37,8 +36,7 @@ class ClassEntry(ABC):
         if submission.probes:
             chosen_probes(submission.probes, job.request.probes)
         self.job, self.submission = job, submission
-        self.task, self.data = take_inputs(task, job, submission.name, source)
-        self.judge = make_judge(self.task, job, self.data, submission.name)
+        self.task, self.data, self.files = take_inputs(task, job, submission.name, source)
         job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
         job.take_turn()  # before it resets a page cache that another run may be using
 

@@ -108,7 +108,7 @@ class LiveGraph:
             job.note(opened.warning[:400])
 
     def attempt(self, number: int, params: Params, *, writes: bool) -> Attempt:
-        job, data, files = self._job, self._data, self._builder.judge.files
+        job, data, files = self._job, self._data, self._builder.files
         tally = Tally(data, self._builder.task.scoring.edition)
         with self.answer(params) as answer:
             seconds, build_s = answer.timing.seconds, self._build.seconds

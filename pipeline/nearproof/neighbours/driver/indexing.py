@@ -14,7 +14,7 @@ from nearproof.neighbours.calls import PROGRAM, BuiltProbes, Calls
 from nearproof.neighbours.driver import exchange
 from nearproof.neighbours.driver.class_entry import ClassEntry
 from nearproof.neighbours.judge.answers import checked_ids, numbering_hint
-from nearproof.neighbours.judge.probes import measure
+from nearproof.neighbours.judge.probes import judge_probe, measure
 from nearproof.neighbours.judge.reference import Reference
 from nearproof.neighbours.judge.validation import validate_files
 from nearproof.neighbours.record import SearchJob, SearchProbe
@@ -196,13 +196,13 @@ class LiveIndex:
         self._indexer.add_to_build(self._excess_s, self.stage)
 
     def attempt(self, number: int, params: Params, *, writes: bool) -> Attempt:
-        job, judge, is_cold, self._is_cold = self._job, self._indexer.judge, self._is_cold, False
+        job, files, is_cold, self._is_cold = self._job, self._indexer.files, self._is_cold, False
         answer = self.search(self.data.batch(), params, is_cold)
         job.watch.check()
         seconds = answer.timing.seconds
         if writes:
-            times = {"buildtime_s": job.record.buildtime or 0, "querytime_s": seconds}
-            probe = judge.probe(number, params, answer.distances, answer.ids, **times)
+            found, times_s = (answer.distances, answer.ids), (job.record.buildtime or 0, seconds)
+            probe = judge_probe(files, self.data, number, params, found, times_s)
         else:
             ids, reference = checked_ids(answer.ids, self.data), Reference.from_dataset(self.data)
             probe = measure("", params, ids, seconds, reference)

@@ -28,8 +28,8 @@ def take_inputs(
     name: str,
     source: Path,
     is_ignored: Callable[[Path], bool] = lambda _: False,
-) -> tuple[T, Dataset]:
-    """Returns the task with the chosen tier, and its data."""
+) -> tuple[T, Dataset, ResultFiles]:
+    """Returns the task with the chosen tier, its data, and where its results go."""
     request = job.request
     if request.audit:
         raise InputError(f"--audit does not apply to {task.name}")
@@ -74,7 +74,7 @@ def take_inputs(
     )
     # Again, because a plain copy of the vectors may have taken the room.
     require_room(task, job, dataset.base.rows, dataset.base.stride_bytes, dataset.query_count)
-    return task, dataset
+    return task, dataset, results
 
 
 def secrets_of(found: Found, dataset: Dataset) -> tuple[list[Path], Array, Array | None]:

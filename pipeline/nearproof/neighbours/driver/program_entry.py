@@ -15,14 +15,11 @@ from nearproof.neighbours.driver import official, tira
 from nearproof.neighbours.driver.claims import Witnessed, check_claims, sum_up_claims
 from nearproof.neighbours.driver.inputs import evict_inputs, take_inputs
 from nearproof.neighbours.driver.written import SUFFIXES, Counter, new_results_folder, tidy
-from nearproof.neighbours.judge.validation import (
-    Validate,
-    is_refused,
-    natural_order,
-)
+from nearproof.neighbours.judge.probes import ResultFiles
+from nearproof.neighbours.judge.validation import Validate, is_refused, natural_order
 from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
-from nearproof.neighbours.timing.verdict import conclude_on_commands, make_judge
+from nearproof.neighbours.timing.verdict import conclude_on_commands
 from nearproof.runs.dockerignore import dockerignored
 from nearproof.runs.folder import INDEX, SUBMITTED
 from nearproof.sandbox.files import SCRATCH_PREFIX, regular_files, unlock, work_folder
@@ -71,7 +68,7 @@ def run_program(
     job.record.self_timed = not task.times_the_container
     manifest = job.record.options.submission_file or MANIFEST
     is_ignored = dockerignored(source, kept=(manifest, program.dockerfile))
-    task, data = take_inputs(task, job, program.name, source, is_ignored)
+    task, data, files = take_inputs(task, job, program.name, source, is_ignored)
     if data.beside_rows or data.beside_queries:
         raise InputError(f"{task.name} hands over more than vectors, so it takes only a class")
     timing = _TIMED_WHOLE if task.times_the_container else _SELF_TIMED[task.has_queries]
@@ -81,7 +78,7 @@ def run_program(
         reason = f"{task.name} searches without the dataset, so it needs "
         raise Failure("violation", reason + "a build_command and a search_command.")
     _prepare(job, program)
-    _ProgramRun(task, job, program, data, validate).run()
+    _ProgramRun(task, job, program, data, files, validate).run()
 
 
 def _prepare(job: SearchJob, program: Program) -> None:
@@ -105,10 +102,11 @@ class _ProgramRun:
         job: SearchJob,
         program: Program,
         data: Dataset,
+        files: ResultFiles,
         validate: Validate,
     ) -> None:
         self.task, self.job, self.program, self.data = task, job, program, data
-        self.judge, self.validate = make_judge(task, job, data, program.name), validate
+        self.files, self.validate = files, validate
         self.values = {"k": str(task.k), "size": data.size}
         if program.tira:
             self.vectors = tira.input_file(task, data, job.progress)
@@ -183,7 +181,7 @@ class _ProgramRun:
         conclude_on_commands(self.task, job, self.data)
 
     def _set_probes_aside(self) -> None:
-        files = (self.job.out / self.judge.file(number) for number in range(1, MAX_PROBES + 1))
+        files = (self.job.out / self.files.file(number) for number in range(1, MAX_PROBES + 1))
         if earlier := [file for file in files if file.exists()]:
             folder = new_results_folder(self.job.out)
             for file in earlier:
@@ -241,10 +239,10 @@ class _ProgramRun:
                 if fault.severity == "warning":  # once, though each file has its own figures
                     warnings.setdefault((fault.kind, fault.fix), f"{name}: {fault.finding}")
             if file.is_valid and file.probe:
-                target = job.out / self.judge.file(number)
+                target = job.out / self.files.file(number)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 path.rename(target).chmod(0o644)
-                named = {"number": number, "file": str(self.judge.file(number))}
+                named = {"number": number, "file": str(self.files.file(number))}
                 probe = SearchProbe.model_validate(file.probe.model_dump() | named)
                 probe.claimed_querytime = probe.querytime
                 probe.host_querytime = job.record.stages[-1].wall_s

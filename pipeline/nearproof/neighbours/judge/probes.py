@@ -2,9 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -57,42 +56,22 @@ class ResultFiles:
         return Metadata(self.algo, self.data, self.size, official_task(self.task), params, *times)
 
 
-class Judge:
-    """Checks each probe's answer, writes its result file, and measures its recall."""
+def judge_probe(
+    files: ResultFiles,
+    dataset: Dataset,
+    number: int,
+    params: dict[str, JsonValue],
+    found: tuple[Array | None, Array],
+    times_s: tuple[float, float],
+) -> Probe:
+    """Checks the distances and ids that `search` returned, writes them, and measures their recall.
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        scoring: Scoring,
-        out: Path,
-        *,
-        algo: str,
-        task: str,
-        flavour: Flavour = "2024",
-        started: datetime | None = None,
-    ) -> None:
-        self._dataset, self._scoring, started = dataset, scoring, started or datetime.now(UTC)
-        names = algo, task, dataset.label, dataset.size
-        self.files = ResultFiles(out, scoring, flavour, *names, started)
-        self.file = self.files.file
-
-    def probe(
-        self,
-        number: int,
-        params: Mapping[str, JsonValue],
-        distances: Array | None,
-        ids: Array,
-        *,
-        buildtime_s: float,
-        querytime_s: float,
-    ) -> Probe:
-        """Takes what `search` returned for probe `number`, from 1. Raises `InvalidOutput`."""
-        dataset, recompute = self._dataset, self._scoring.recompute_distances
-        distances, ids = accept(distances, ids, dataset, recompute_distances=recompute)
-        params = dict(params)
-        self.files.write(number, json.dumps(params), distances, ids, buildtime_s, querytime_s)
-        reference, edition = Reference.from_dataset(dataset), self._scoring.edition
-        return measure(str(self.file(number)), params, ids, querytime_s, reference, edition)
+    `times_s` are those of the build and of the search. Raises `InvalidOutput`.
+    """
+    scoring, reference = files.scoring, Reference.from_dataset(dataset)
+    distances, ids = accept(*found, dataset, recompute_distances=scoring.recompute_distances)
+    files.write(number, json.dumps(params), distances, ids, *times_s)
+    return measure(str(files.file(number)), params, ids, times_s[1], reference, scoring.edition)
 
 
 def measure(

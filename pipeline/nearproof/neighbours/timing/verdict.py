@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from nearproof.data import Dataset
-from nearproof.neighbours.judge.probes import Judge
 from nearproof.neighbours.record import SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.scoring.rule import Probe, Verdict
@@ -11,13 +10,6 @@ from nearproof.neighbours.timing.stopwatch import is_much
 from nearproof.runs.folder import CHECKPOINT
 from nearproof.sandbox.outcome import Failure
 from nearproof.spec.units import format_duration
-
-
-def make_judge(task: NeighbourTask, job: SearchJob, data: Dataset, name: str) -> Judge:
-    flavour, started = job.request.flavour, job.record.started
-    return Judge(
-        data, task.scoring, job.out, algo=name, task=task.name, flavour=flavour, started=started
-    )
 
 
 def decide(task: NeighbourTask, probes: Sequence[SearchProbe]) -> Verdict:
