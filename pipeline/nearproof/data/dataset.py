@@ -1,6 +1,6 @@
 """One call from a user's words to everything that a run needs to know about its data."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -27,7 +27,14 @@ from nearproof.data.prepare import (
 )
 from nearproof.data.rounding import Rounding
 from nearproof.data.sparse_prepare import sparse_hash
-from nearproof.data.truth import Truth, UnfitTruth, cached_truth, read_truth, verify_truth
+from nearproof.data.truth import (
+    Truth,
+    TruthFile,
+    UnfitTruth,
+    cached_truth,
+    read_truth,
+    verify_truth,
+)
 from nearproof.data.vectors import Array, Metric, VectorFile
 from nearproof.data.watch import Watch
 from nearproof.errors import InputError
@@ -131,7 +138,7 @@ def load_dataset(
         watch = Watch.start(base.path) if is_copy else found.base.unchanged()
         given = found.base, found.queries
         rounding = Rounding(base, query_rows, searched_as(metric), k, *given, is_cosine, progress)
-        question = _Question(rounding, watch, hashes)
+        question = Question(rounding, watch, (hashes, rounding.metric, k, rounding.sources))
         try:
             answers = question.verified(found.truth) if found.truth else question.computed(exact)
         except UnfitTruth as unfit:
@@ -146,44 +153,30 @@ def load_dataset(
             answers = question.computed(exact)
         rounding.require_digits(answers)
 
-    return Dataset(
-        label=found.label,
-        size=found.size,
-        is_demo=found.name is not None and CATALOG[found.name].is_demo,
-        metric=rounding.metric,
-        k=k,
-        base=base,
-        queries=query_rows,
-        truth=answers,
-        hashes={**hashes, "truth": content_hash([answers.ids[:, :k]])},
-        notes=tuple(notes),
-        source=Source(
-            found.name or str(Location.parse(dataset)),
-            queries and str(found.queries.location),
-            truth and str(found.truth or EXACT),
-        ),
-    )
+    hashes = hashes | {"truth": content_hash([answers.ids[:, :k]])}
+    return question.answered(found, Source(dataset, queries, truth), k, answers, hashes, notes)
 
 
 @dataclass(frozen=True)
-class _Question:
+class Question:
     """All that ground truth depends on. `watch` keeps that of changed vectors out of the cache."""
 
     vectors: Rounding
     watch: Watch
-    hashes: Mapping[str, str]
+    name: tuple[object, ...]
+    """Tells its truth from any other in the cache."""
 
-    def verified(self, location: Location) -> Truth:
+    def verified(self, location: Location, read: Callable[[], TruthFile] | None = None) -> Truth:
         watch, of = Watch.start(location.path), self.vectors
 
         def verify() -> Truth:
             with self.watch, watch:
-                claim = read_truth(location, of.k, of.base.rows)
+                claim = read() if read else read_truth(location, of.k, of.base.rows)
                 of.check_sample()
                 question = of.base, of.queries, of.metric, of.progress
-                return verify_truth(claim, *question, errors=of.errors)
+                return verify_truth(claim, *question, of.query_rows, of.errors)
 
-        return cached_truth(self._name(stamp(location.path), location.key), verify)
+        return cached_truth(cache_name(*self.name, stamp(location.path), location.key), verify)
 
     def computed(self, exact: Callable[..., tuple[Array, Array]]) -> Truth:
         of = self.vectors
@@ -194,11 +187,34 @@ class _Question:
                 found = exact(of.base, of.queries, width, of.metric, progress=of.progress)
                 return of.mended(Truth(*found))
 
-        return cached_truth(self._name(), compute)
+        return cached_truth(cache_name(*self.name), compute)
 
-    def _name(self, *more: object) -> str:
-        of = self.vectors
-        return cache_name(self.hashes, of.metric, of.k, of.sources, *more)
+    def answered(
+        self,
+        found: Found,
+        given: Source,
+        k: int,
+        truth: Truth,
+        hashes: Mapping[str, str],
+        notes: Iterable[str],
+    ) -> Dataset:
+        return Dataset(
+            label=found.label,
+            size=found.size,
+            is_demo=found.name is not None and CATALOG[found.name].is_demo,
+            metric=self.vectors.metric,
+            k=k,
+            base=self.vectors.base,
+            queries=self.vectors.queries,
+            truth=truth,
+            hashes=hashes,
+            notes=tuple(notes),
+            source=Source(
+                found.name or str(Location.parse(given.dataset)),
+                given.queries and str(found.queries.location),
+                given.truth and str(found.truth or EXACT),
+            ),
+        )
 
 
 def metric_notes(found: Found, metric: TaskMetric, scaled: bool) -> Iterator[str]:

@@ -6,25 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearproof.data import Dataset, Source, Truth, VectorFile
-from nearproof.data.cache import cache_name, remembered, stamp
-from nearproof.data.catalog import CATALOG, Needs, graph_name
-from nearproof.data.dataset import metric_notes
+from nearproof.data import Dataset, Source, Truth
+from nearproof.data.cache import cache_name, remembered
+from nearproof.data.catalog import Needs, graph_name
+from nearproof.data.dataset import Question, metric_notes
 from nearproof.data.exact import resumable_neighbours
 from nearproof.data.formats import Location, Matrix, matrix_keys, open_matrix
 from nearproof.data.locate import EXACT, Found, Origin, find_origin, open_base, size_of
 from nearproof.data.metrics import TaskMetric, declared_distance, needs_scaling, searched_as
 from nearproof.data.prepare import prepare_base, require_density
 from nearproof.data.rounding import Rounding
-from nearproof.data.truth import (
-    SPARE_COLUMNS,
-    TruthFile,
-    UnfitTruth,
-    cached_truth,
-    verify_truth,
-    without_padding,
-)
-from nearproof.data.vectors import Array, Metric
+from nearproof.data.truth import SPARE_COLUMNS, TruthFile, UnfitTruth, without_padding
+from nearproof.data.vectors import Array
 from nearproof.data.watch import Watch
 from nearproof.errors import InputError
 from nearproof.progress import Progress
@@ -104,36 +97,28 @@ def load_graph(
         scaled = needs_scaling(matrix, metric, declared, progress)
         notes = [*matrix.notes, *metric_notes(found, metric, scaled)]
         base, base_hash = prepare_base(matrix, normalise=scaled, progress=progress)
-    is_cosine = scaled or metric == "cosine"
-    sample = _Sample(base, base_hash, searched_as(metric), k, matrix, is_cosine, progress)
+    # It is drawn once for a machine's cache, which no stage sees, so its truth can be kept.
+    secret = remembered("samples", cache_name(base_hash), secrets.token_hex)
+    count, is_cosine = min(SAMPLE_ROWS, base.rows), scaled or metric == "cosine"
+    rows = np.sort(np.random.default_rng(int(secret, 16)).choice(base.rows, count, False))
+    asked = base.take(rows).astype(np.float32), searched_as(metric), k + 1
+    rounding = Rounding(base, *asked, matrix, matrix, is_cosine, progress, rows)
+    name = base_hash, secret, count, rounding.metric, k, rounding.sources
+    question, listed = Question(rounding, Watch.start(base.path), (name,)), None
     try:
-        answers, listed = (
-            sample.verified(listed_at) if listed_at else (sample.computed(exact), None)
-        )
+        if listed_at:
+            answers, listed = _verified(question, listed_at, rows, k)
+        else:
+            answers = question.computed(exact)
     except UnfitTruth as unfit:
         raise InputError(f"{unfit} To judge a sample of rows, pass --truth {EXACT}.") from None
-    sample.rounding.require_digits(answers)
-    if not listed and len(sample.rows) < base.rows:
-        notes.append(
-            f"Recall is estimated from {len(sample.rows):,} rows that were drawn in secret."
-        )
-    return GraphData(
-        label=origin.label,
-        size=found.size,
-        is_demo=origin.name is not None and CATALOG[origin.name].is_demo,
-        metric=sample.metric,
-        k=k,
-        base=base,
-        queries=sample.vectors,
-        truth=_of_others(answers, sample.rows),
-        hashes={"base": base_hash},  # the rest follows from it, and the sample differs by machine
-        notes=tuple(notes),
-        source=Source(
-            origin.name or str(Location.parse(dataset)), None, truth and str(given or EXACT)
-        ),
-        sample=sample.rows,
-        listed=listed,
-    )
+    rounding.require_digits(answers)
+    if not listed and count < base.rows:
+        notes.append(f"Recall is estimated from {count:,} rows that were drawn in secret.")
+    hashes = {"base": base_hash}  # the rest follows from it, and the sample differs by machine
+    source = Source(dataset, None, truth)
+    data = question.answered(found, source, k, _of_others(answers, rows), hashes, notes)
+    return GraphData(**vars(data), sample=rows, listed=listed)
 
 
 def _find_graph(origin: Origin) -> Location | None:
@@ -152,71 +137,29 @@ def _of_others(truth: Truth, rows: Array) -> Truth:
     return Truth(*(np.take_along_axis(each, order, 1) for each in (truth.ids, truth.distances)))
 
 
-class _Sample:
-    """It is drawn once for a machine's cache, which no stage sees, so its truth can be kept."""
+def _verified(
+    question: Question, location: Location, sample: Array, k: int
+) -> tuple[Truth, ListedGraph]:
+    matrix, rows = open_matrix(location, _GRAPH_KEYS, ids=True), question.vectors.base.rows
+    if matrix.dtype.kind == "f":
+        raise InputError(f"{matrix.location} holds {matrix.dtype}, expected integer ids.")
+    if matrix.rows != rows:
+        raise UnfitTruth(f"{matrix.location} has {matrix.rows:,} rows for {rows:,} vectors.")
 
-    def __init__(
-        self,
-        base: VectorFile,
-        base_hash: str,
-        metric: Metric,
-        k: int,
-        given: Matrix,
-        is_cosine: bool,
-        progress: Progress,
-    ) -> None:
-        self._base, self.metric, self._k, self._progress = base, metric, k, progress
-        self._watch = Watch.start(base.path)
-        secret = remembered("samples", cache_name(base_hash), secrets.token_hex)
-        count = min(SAMPLE_ROWS, base.rows)
-        self.rows = np.sort(np.random.default_rng(int(secret, 16)).choice(base.rows, count, False))
-        self.vectors = base.take(self.rows).astype(np.float32)
-        self.rounding = Rounding(
-            base, self.vectors, metric, k + 1, given, given, is_cosine, progress, self.rows
-        )
-        self._name = base_hash, secret, count, metric, k, self.rounding.sources
-        self._width = min(k + 1 + SPARE_COLUMNS, base.rows)
+    def require_k(others: int) -> None:
+        if others < k:
+            raise UnfitTruth(f"{matrix.location} lists {others} other rows each, and k is {k}.")
 
-    def computed(self, exact: Callable[..., tuple[Array, Array]]) -> Truth:
-        def compute() -> Truth:
-            with self._watch:
-                question = self._base, self.vectors, self._width, self.metric
-                return self.rounding.mended(Truth(*exact(*question, progress=self._progress)))
-
-        return cached_truth(cache_name(self._name), compute)
-
-    def verified(self, location: Location) -> tuple[Truth, ListedGraph]:
-        matrix, rows = open_matrix(location, _GRAPH_KEYS, ids=True), self._base.rows
-        if matrix.dtype.kind == "f":
-            raise InputError(f"{matrix.location} holds {matrix.dtype}, expected integer ids.")
-        if matrix.rows != rows:
-            raise UnfitTruth(f"{matrix.location} has {matrix.rows:,} rows for {rows:,} vectors.")
-
-        def require_k(others: int) -> None:
-            if others < self._k:
-                raise UnfitTruth(
-                    f"{matrix.location} lists {others} other rows each, and k is {self._k}."
-                )
-
-        def verify() -> Truth:
-            with self._watch:
-                ids = without_padding(self._listed_for_sample(matrix), self._width, rows)
-                require_k(ids.shape[1])
-                self.rounding.check_sample()
-                claim = TruthFile(matrix.location, ids, None)
-                question = self._base, self.vectors, self.metric, self._progress
-                return verify_truth(claim, *question, self.rows, self.rounding.errors)
-
-        truth = cached_truth(
-            cache_name(self._name, stamp(location.path), matrix.location.key), verify
-        )
-        require_k(_of_others(truth, self.rows).ids.shape[1])
-        stored = matrix.block(self.rows[0], self.rows[0] + 1)[0, 0]
-        return truth, ListedGraph(matrix, int(stored) - int(truth.ids[0, 0]))
-
-    def _listed_for_sample(self, matrix: Matrix) -> Array:
+    def read_sample() -> TruthFile:
         parts = []
-        for block in row_blocks(matrix.rows, matrix.dim):
-            wanted = self.rows[(self.rows >= block.start) & (self.rows < block.stop)]
+        for block in row_blocks(rows, matrix.dim):
+            wanted = sample[(sample >= block.start) & (sample < block.stop)]
             parts.append(matrix.block(block.start, block.stop)[wanted - block.start])
-        return np.concatenate(parts)
+        ids = without_padding(np.concatenate(parts), min(k + 1 + SPARE_COLUMNS, rows), rows)
+        require_k(ids.shape[1])
+        return TruthFile(matrix.location, ids, None)
+
+    truth = question.verified(matrix.location, read_sample)
+    require_k(_of_others(truth, sample).ids.shape[1])
+    stored = matrix.block(sample[0], sample[0] + 1)[0, 0]
+    return truth, ListedGraph(matrix, int(stored) - int(truth.ids[0, 0]))
