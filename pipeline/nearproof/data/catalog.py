@@ -79,9 +79,6 @@ class Needs:
     """Each row's own neighbours, in a file that is then found beside the vectors."""
 
 
-_EVERYTHING = Needs()
-
-
 @dataclass(frozen=True)
 class Outline:
     """What is known of base vectors before they are fetched. There may be a few more rows."""
@@ -106,16 +103,11 @@ class NamedDataset:
     summary: str
     metric: Metric
     k: int
-    fetch: Callable[[Progress], Files]
+    fetch: Callable[[Progress, Needs], Files]
     is_demo: bool = False
     outline: Outline | None = None
-    fetch_some: Callable[[Progress, Needs], Files] | None = None
-    """Where its files are separate downloads."""
     task: str | None = None
     """The one to prepare it for by default, where it may have no queries."""
-
-    def fetch_for(self, needs: Needs, progress: Progress) -> Files:
-        return self.fetch_some(progress, needs) if self.fetch_some else self.fetch(progress)
 
 
 def find_name(text: str) -> str | None:
@@ -135,7 +127,7 @@ def _download(site: str, name: str, progress: Progress, md5: str | None = None) 
     return Location(download(site + name, target, checksum=md5 and f"md5:{md5}", progress=progress))
 
 
-def _fetch_sift(progress: Progress) -> Files:
+def _fetch_sift(progress: Progress, _: Needs) -> Files:
     names = ("sift_base.fvecs", "sift_query.fvecs", "sift_groundtruth.ivecs")
     base, queries, truth = paths = [cache_path("downloads", f"sift/{name}") for name in names]
 
@@ -155,14 +147,14 @@ def _fetch_sift(progress: Progress) -> Files:
     return Location(base), Location(queries), Location(truth)
 
 
-def _fetch_ann_benchmarks(name: str, progress: Progress) -> Files:
+def _fetch_ann_benchmarks(name: str, progress: Progress, _: Needs) -> Files:
     return _download(ANN_BENCHMARKS_URL, f"{name}.hdf5", progress), None, None
 
 
 def _laion(size: str, query_set: str, summary: str) -> NamedDataset:
     base_name = _LAION_BASE.format(size=size)
 
-    def fetch(progress: Progress, needs: Needs = _EVERYTHING) -> Files:
+    def fetch(progress: Progress, needs: Needs) -> Files:
         # The small files first: they come from another host, whose failure should not take hours.
         asked, queries, gold = LAION_QUERIES[query_set], None, None
         if needs.queries:
@@ -172,7 +164,7 @@ def _laion(size: str, query_set: str, summary: str) -> NamedDataset:
         return _download(LAION_URL, base_name, progress, LAION_MD5[size]), queries, gold
 
     outline = Outline(base_name, _LAION_ROWS[size], 768 * 2)
-    return NamedDataset(summary, "ip", 30, fetch, outline=outline, fetch_some=fetch)
+    return NamedDataset(summary, "ip", 30, fetch, outline=outline)
 
 
 def _sisap(
@@ -180,7 +172,7 @@ def _sisap(
 ) -> tuple[str, NamedDataset]:
     """Queries and truth lie in the same file, under keys that are looked for anyway."""
 
-    def fetch(progress: Progress, needs: Needs = _EVERYTHING) -> Files:
+    def fetch(progress: Progress, needs: Needs) -> Files:
         def get(each: str) -> Path:
             places = [f"{name}/{each}", each] if year == 2026 else [each]
             return fetch_from_hub(f"SISAP-Challenges/SISAP{year}", places, progress)
@@ -190,7 +182,7 @@ def _sisap(
         return Location(get(file)), None, None
 
     summary, task = f"SISAP {year}, {summary}", "sisap25-task2" if graph_apart else None
-    return name, NamedDataset(summary, "ip", k, fetch, fetch_some=fetch, task=task)
+    return name, NamedDataset(summary, "ip", k, fetch, task=task)
 
 
 _BGE = "benchmark-dev-wikipedia-bge-m3"

@@ -1,6 +1,5 @@
 """The config.json of a SISAP 2026 dataset, which names its file and the keys in it."""
 
-import json
 import os
 from pathlib import Path
 from typing import Annotated
@@ -9,10 +8,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from nearproof.data.formats import Location
 from nearproof.errors import InputError
-from nearproof.spec.document import validate
+from nearproof.spec.document import read_json, validate
 
 CONFIG = "config.json"
-_MAX_BYTES = 1 << 20
 
 
 def _joined(key: object) -> object:
@@ -63,12 +61,7 @@ def config_at(path: Path) -> Path | None:
 
 
 def read_config(path: Path) -> DatasetConfig:
-    try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise InputError(f"{path} is over 1 MiB, too large for a {CONFIG}.")
-        document = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"{path} cannot be read as JSON: {error}") from None
+    document = read_json(path, CONFIG)
     if not isinstance(document, dict) or "data" not in document:
         raise InputError(f'{path} does not name the vectors\' key, as in {{"data": "train"}}.')
     return validate(DatasetConfig, document, path)

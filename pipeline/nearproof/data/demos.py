@@ -55,7 +55,7 @@ class Demo:
     query_shift: float = 0
     """How far the queries lie from the rows, in each latent dimension, as a cluster's radius."""
 
-    def fetch(self, progress: Progress) -> tuple[Location, Location, None]:
+    def fetch(self, progress: Progress, _: object) -> tuple[Location, Location, None]:
         recipe = (self.rows, self.queries, self.dim, self.latent_dim, self.dtype, self.seed)
         shifted = [self.query_shift] * bool(self.query_shift)
         folder = cache_path("demos", cache_name(recipe, self.finish.__name__, *shifted))
@@ -84,7 +84,7 @@ class Demo:
         return self.finish(features)
 
 
-def fetch_sparse_demo(progress: Progress) -> tuple[Location, Location, None]:
+def fetch_sparse_demo(progress: Progress, _: object) -> tuple[Location, Location, None]:
     """Weights of a few terms a row, from topics that share their common terms, as in SPLADE."""
     folder = cache_path("demos", cache_name(_SPARSE_RECIPE, _TERMS))
 

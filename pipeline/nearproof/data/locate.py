@@ -51,7 +51,7 @@ class Origin:
 
 def find_origin(dataset: str, needs: Needs, progress: Progress) -> Origin:
     if name := find_name(dataset):
-        return Origin(name, name, *CATALOG[name].fetch_for(needs, progress))
+        return Origin(name, name, *CATALOG[name].fetch(progress, needs))
     given = _parse_dataset(dataset)
     path = given.path.resolve()
     if config_file := config_at(given.path):

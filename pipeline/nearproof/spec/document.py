@@ -1,6 +1,7 @@
 """Reads a YAML file that a person typed into a model, or says what is wrong with it."""
 
 import difflib
+import json
 import re
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from nearproof.errors import InputError
 MAX_BYTES = 256 << 10
 MAX_VALUES = 50_000
 MAX_DEPTH = 20
+_MAX_JSON_BYTES = 1 << 20
 _NULL = "tag:yaml.org,2002:null"
 
 
@@ -127,6 +129,15 @@ def read_mapping(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError(f"{path}: expected lines of `key: value`")
     return document
+
+
+def read_json(path: Path, what: str) -> Any:
+    try:
+        if path.stat().st_size > _MAX_JSON_BYTES:
+            raise InputError(f"{path} is over 1 MiB, too large for a {what}.")
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} cannot be read as JSON: {error}") from None
 
 
 def _hint(error: yaml.MarkedYAMLError, data: bytes) -> str:

@@ -1,6 +1,5 @@
 """Frontier-CS's rule: the first probe is scored on a tier, and the others only draw a curve."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar, Literal, Self
@@ -11,9 +10,7 @@ from nearproof.errors import InputError
 from nearproof.neighbours.scoring.rule import Baseline, Probe, Region, Regions, ScoringRule, Verdict
 from nearproof.neighbours.scoring.tiers import Tier
 from nearproof.paths import expand_home
-from nearproof.spec.document import Model
-
-_MAX_CONFIG_BYTES = 1 << 20
+from nearproof.spec.document import Model, read_json
 
 
 class ScoreFirstProbe(ScoringRule):
@@ -104,13 +101,10 @@ class _ScoreConfig(Model):
 
 
 def _read_config(path: Path) -> _ScoreConfig:
+    document = read_json(path, "score_config.json")
     try:
-        if path.stat().st_size > _MAX_CONFIG_BYTES:
-            raise InputError(f"{path} is over 1 MiB, too large for a score_config.json.")
         # The official files carry keys that neither mode reads.
-        return _ScoreConfig.model_validate(json.loads(path.read_bytes()), extra="ignore")
+        return _ScoreConfig.model_validate(document, extra="ignore")
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, e['loc'])) or 'top'}: {e['msg']}" for e in error.errors())
         raise InputError(f"{path}: {'; '.join(faults)}.") from error
-    except (OSError, json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{path} cannot be read as JSON: {error}") from error

@@ -24,7 +24,7 @@ from nearproof.sandbox.engines.connection import connect, unreachable
 from nearproof.sandbox.engines.traits import read_traits
 from nearproof.sandbox.guest import portable
 from nearproof.sandbox.guest.packages import OWN_PREFIX
-from nearproof.sandbox.images.build import Image, ensure_compiled_image, ensure_image
+from nearproof.sandbox.images.build import ensure_image
 from nearproof.sandbox.images.own import build_own_image
 from nearproof.sandbox.images.own_code import COMPILED_FOLDER
 from nearproof.sandbox.images.own_container import OwnContainer
@@ -79,20 +79,19 @@ class DockerRunner(Runner):
     def host(self) -> Host:
         return self._traits.host
 
-    def prepare(self, task: str, requirements: Sequence[str], progress: Progress) -> Environment:
+    def prepare(
+        self, task: str, requirements: Sequence[str] | OwnCode, progress: Progress
+    ) -> Environment:
         with self._faults("prepare the image"):
             self._remove_orphans()
-            return self._enter(ensure_image(self._client, task, requirements, progress))
+            image = ensure_image(self._client, task, requirements, progress)
+        self._image_id, self._own, self._compiled = image.id, None, None
+        return Environment(image.id, self._traits.description, (image.note,) if image.note else ())
 
     def prepare_compiled(self, task: str, code: OwnCode, progress: Progress) -> Environment:
-        with self._faults("prepare the image"):
-            self._remove_orphans()
-            image = ensure_compiled_image(self._client, task, code, progress)
-        return self._enter(image, code.folder if code.command else None)
-
-    def _enter(self, image: Image, compiled: Path | None = None) -> Environment:
-        self._image_id, self._own, self._compiled = image.id, None, compiled
-        return Environment(image.id, self._traits.description, (image.note,) if image.note else ())
+        environment = self.prepare(task, code, progress)
+        self._compiled = code.folder if code.command else None
+        return environment
 
     def prepare_own(self, context: Path, dockerfile: str, progress: Progress) -> Environment:
         with self._faults("prepare the image"):

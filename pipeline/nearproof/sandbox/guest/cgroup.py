@@ -1,6 +1,7 @@
 """A container's limits and usage, read from inside, for cgroup v1 and v2."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -109,15 +110,20 @@ class Cgroup:
         return Usage(anonymous + shared, max(0, cache - shared), peak or 0, cpu_s, oom_kills)
 
 
+def process_tree(root: Path) -> Iterator[tuple[Path, list[Path]]]:
+    """A process's folder in /proc and those of all below it, each with those of its threads."""
+    pending = [root]
+    while pending:
+        process = pending.pop()
+        names = next(os.walk(process / "task"), ("", [], []))[1]
+        threads = [process / "task" / name for name in names]
+        for thread in threads:
+            pending += (root.with_name(pid) for pid in read_text(thread / "children").split())
+        yield process, threads
+
+
 def process_usage(pid: int) -> Usage:
     """The resident memory of a process and its descendants, where no cgroup is theirs alone."""
-    anonymous = cache = 0
-    pending = [str(pid)]
-    while pending:
-        process = Path("/proc", pending.pop())
-        status = read_counters(process / "status")
-        anonymous += status.get("RssAnon", 0) + status.get("RssShmem", 0)
-        cache += status.get("RssFile", 0)
-        for thread in next(os.walk(process / "task"), ("", [], []))[1]:
-            pending += read_text(process / "task" / thread / "children").split()
-    return Usage(anonymous, cache)
+    found = [read_counters(each / "status") for each, _ in process_tree(Path(f"/proc/{pid}"))]
+    anonymous = sum(each.get("RssAnon", 0) + each.get("RssShmem", 0) for each in found)
+    return Usage(anonymous, sum(each.get("RssFile", 0) for each in found))

@@ -7,11 +7,12 @@ A program on the other thread of a core makes nobody wait, but takes up to half 
 
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
-from nearproof.sandbox.guest.cgroup import read_cpus, read_text
+from nearproof.sandbox.guest.cgroup import process_tree, read_cpus, read_text
 
 _TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 _MOST_RIVALS = 50
@@ -88,7 +89,7 @@ class Meter:
     def _read_stage(self) -> tuple[float, float, float]:
         """Its processes' CPU time. And since the last call, how long its threads ran and waited."""
         total_s, threads = _own_cpu_s(), {}
-        for process, its_threads in _descendants(self._proc / "self"):
+        for process, its_threads in islice(process_tree(self._proc / "self"), 1, None):
             with suppress(OSError, IndexError):  # it has just gone
                 reaped = read_text(process / "stat").rpartition(")")[2].split()
                 total_s += _cpu_s(int(process.name)) + (int(reaped[13]) + int(reaped[14])) * _TICK_S
@@ -107,19 +108,6 @@ class Meter:
 
 def _own_cpu_s() -> float:
     return time.process_time() + sum(os.times()[2:4])
-
-
-def _descendants(root: Path) -> Iterator[tuple[Path, list[Path]]]:
-    """Each process below `root`, with its threads."""
-    pending = [root]
-    while pending:
-        process = pending.pop()
-        names = next(os.walk(process / "task"), ("", [], []))[1]
-        threads = [process / "task" / name for name in names]
-        for thread in threads:
-            pending += (root.with_name(pid) for pid in read_text(thread / "children").split())
-        if process != root:
-            yield process, threads
 
 
 def _cpu_s(pid: int) -> float:

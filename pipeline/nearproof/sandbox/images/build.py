@@ -69,27 +69,20 @@ class _ForeignEngine(Exception):
 def ensure_image(
     client: DockerClient,
     task_name: str,
-    requirements: Sequence[str] = (),
+    requirements: Sequence[str] | OwnCode = (),
     progress: Progress = silent,
 ) -> Image:
-    """The task's image, with `requirements` (the lines of a requirements.txt) installed.
+    """The task's image, with `requirements` (the lines of a requirements.txt) installed,
+    or with a submission's own code compiled.
 
     Raises `InputError` when the requirements are at fault, and `MachineError` otherwise.
     """
     target = "with-requirements" if requirements else "plain"
-    return _ensure(client, task_name, _recipes(read_sources(requirements), target), progress)
+    if isinstance(requirements, OwnCode):
+        recipes = _recipes(sources_with(requirements), target)
+    else:
+        recipes = _recipes(read_sources(requirements), target)
 
-
-def ensure_compiled_image(
-    client: DockerClient, task_name: str, code: OwnCode, progress: Progress = silent
-) -> Image:
-    """As `ensure_image`, with the submission's own code compiled too."""
-    return _ensure(client, task_name, _recipes(sources_with(code), "with-requirements"), progress)
-
-
-def _ensure(
-    client: DockerClient, task_name: str, recipes: Sequence[_Recipe], progress: Progress
-) -> Image:
     try:
         base = _base(client, progress)
         name, base_id = _repository(task_name), str(base.id)
