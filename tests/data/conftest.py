@@ -1,13 +1,23 @@
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
+
+from tests.data.files import BASE, QUERIES
 
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("NEARPROOF_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def saved_vectors(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("base.npy", BASE)
+    np.save("queries.npy", QUERIES)
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -1,3 +1,5 @@
+"""Vectors are read from every format, or refused with the cause."""
+
 import os
 import shutil
 import struct
@@ -11,74 +13,27 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from nearproof.data import load_dataset, vectors
+from nearproof.data import vectors
 from nearproof.data.prepare import as_sisap_file
 from nearproof.errors import InputError, MachineError
 from nearproof.progress import silent
+from tests.data.files import (
+    ANN,
+    BASE,
+    IN_PLACE,
+    QUERIES,
+    TRUTH,
+    big_ann,
+    hdf5,
+    load,
+    mapped,
+    npy,
+    raw,
+    vecs,
+)
 
-RNG = np.random.default_rng(0)
-BASE, QUERIES = (np.float32(RNG.integers(0, 128, (rows, 12))) for rows in (2000, 40))
-TABLE = cdist(QUERIES, BASE)
-TRUTH, DISTANCES = np.argsort(TABLE, axis=1, kind="stable")[:, :10], np.sort(TABLE, axis=1)[:, :10]
-ANN = {"train": BASE, "test": QUERIES, "neighbors": TRUTH, "distances": DISTANCES}
+pytestmark = pytest.mark.usefixtures("saved_vectors")
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    np.save("base.npy", BASE)
-    np.save("queries.npy", QUERIES)
-    return tmp_path
-
-
-def raw(name, body):
-    with open(name, "wb") as file:  # noqa: PTH123
-        file.write(body)
-    return name
-
-
-def vecs(name, rows):
-    return raw(name, b"".join(struct.pack("<i", len(row)) + row.tobytes() for row in rows))
-
-
-def big_ann(name, *arrays):
-    return raw(name, struct.pack("<II", *arrays[0].shape) + b"".join(a.tobytes() for a in arrays))
-
-
-def npy(name, rows):
-    np.save(name, rows)
-    return name
-
-
-def hdf5(name, arrays, attributes=(), **storage):
-    with h5py.File(name, "w", userblock_size=512) as file:
-        file.attrs.update(attributes)
-        for key, rows in arrays.items():
-            file.create_dataset(key, data=rows, **storage)
-    return name
-
-
-def load(dataset="base.npy", queries="queries.npy", truth=None, metric="l2", k=5, **options):
-    return load_dataset(dataset, queries, truth, metric=metric, k=k, **options)
-
-
-def mapped(base):
-    """As a stage opens it."""
-    strides = (base.stride_bytes, np.dtype(base.dtype).itemsize)
-    buffer = np.memmap(base.path, np.uint8, "r")
-    return np.ndarray((base.rows, base.dim), base.dtype, buffer, base.offset_bytes, strides)
-
-
-IN_PLACE = {
-    "fvecs": lambda: vecs("b.fvecs", BASE),
-    "bvecs": lambda: vecs("b.bvecs", np.uint8(BASE)),
-    "fbin": lambda: big_ann("b.fbin", BASE),
-    "u8bin": lambda: big_ann("b.u8bin", np.uint8(BASE)),
-    "i8bin": lambda: big_ann("b.I8BIN", np.int8(BASE)),
-    "npy": lambda: npy("b: v2.npy", np.float16(BASE)),
-    "sisap": lambda: hdf5("b.h5", {"emb": np.float16(BASE)}),
-    "only matrix": lambda: hdf5("b.data", {"my/vectors": BASE}),
-}
 COPIED = {
     "ivecs": lambda: vecs("b.ivecs", np.int32(BASE)),
     "float64": lambda: npy("b.npy", np.float64(BASE)),
@@ -98,8 +53,8 @@ def test_every_format_gives_the_same_rows_and_is_copied_only_if_it_must_be(form,
 
 
 @pytest.mark.parametrize("form", IN_PLACE)
-def test_a_damaged_file_is_read_or_refused_but_never_crashes(form, folder):
-    path = folder / IN_PLACE[form]()
+def test_a_damaged_file_is_read_or_refused_but_never_crashes(form, tmp_path):
+    path = tmp_path / IN_PLACE[form]()
     whole = path.read_bytes()
     for length in (0, 3, 9, 200, len(whole) - 1):
         path.write_bytes(whole[:length])
@@ -148,8 +103,8 @@ def test_chunks_and_blocks_of_any_size_give_the_same_rows_and_hash(chunks, monke
     assert load(hdf5("b.h5", {"emb": BASE}, chunks=chunks)).hashes == expected
 
 
-def test_a_texmex_folder_hashes_like_the_same_data_in_hdf5(folder, monkeypatch):
-    (folder / "mine").mkdir()
+def test_a_texmex_folder_hashes_like_the_same_data_in_hdf5(tmp_path, monkeypatch):
+    (tmp_path / "mine").mkdir()
     vecs("mine/x_base.fvecs", BASE)
     vecs("mine/x_query.fvecs", QUERIES)
     vecs("mine/x_groundtruth.ivecs", np.int32(TRUTH))
@@ -161,23 +116,6 @@ def test_a_texmex_folder_hashes_like_the_same_data_in_hdf5(folder, monkeypatch):
     assert load(*astuple(dataset.source)).hashes == dataset.hashes
 
 
-def test_a_sisap_file_finds_its_queries_and_gold_unless_that_is_ambiguous(folder):
-    hdf5("clip-n=300K.h5", {"emb": BASE})
-    hdf5("public-queries-n=10k.h5", {"emb": QUERIES})
-    hdf5("private-queries-n=10k.h5", {"emb": QUERIES[::-1]})
-    with pytest.raises(InputError, match=r"private-queries-n=10k\.h5, public-.*--queries"):
-        load("clip-n=300K.h5", None)
-    hdf5("gold-standard-dbsize=300K--public-queries-n=10k.h5", {"knns": TRUTH + 1})
-    dataset = load("clip-n=300K.h5", None)
-    assert (dataset.label, dataset.size) == ("clip", "300K")
-    np.testing.assert_array_equal(dataset.truth.ids, TRUTH)
-
-
-def test_other_queries_do_not_get_the_datasets_own_truth():
-    dataset = load(hdf5("all.hdf5", ANN), npy("other.npy", QUERIES[::-1]))
-    np.testing.assert_array_equal(dataset.truth.ids[:, :10], TRUTH[::-1])
-
-
 def test_a_rerun_does_no_long_job_until_the_file_changes(cache):
     jobs = []
     first = load(hdf5("b.h5", {"emb": BASE}, chunks=True))
@@ -187,126 +125,6 @@ def test_a_rerun_does_no_long_job_until_the_file_changes(cache):
     np.testing.assert_array_equal(mapped(changed.base), BASE[::-1])
     assert changed.hashes["base"] != first.hashes["base"]
     assert list((cache / "vectors").iterdir()) == [changed.base.path]
-
-
-@pytest.mark.parametrize("first", [0, 1])
-@pytest.mark.parametrize(
-    "write",
-    [
-        lambda ids: vecs("t.ivecs", np.int32(ids)),
-        lambda ids: npy("t.npy", ids[:, :1]),
-        lambda ids: big_ann("t.bin", np.int32(ids), np.float32(DISTANCES)),
-        lambda ids: hdf5("t.h5", {"knns": ids, "dists": DISTANCES**2}),
-        lambda ids: hdf5("t.h5", {"knns": ids, "dists": np.float16(DISTANCES)}),
-    ],
-    ids=["ivecs", "one column", "big-ann", "squares", "coarse distances"],
-)
-def test_the_vectors_decide_whether_truth_counts_from_0_or_1(write, first):
-    assert 0 < TRUTH[:, 0].min() < TRUTH[:, 0].max() < len(BASE) - 1
-    truth = load(truth=write(TRUTH + first), k=1).truth
-    width = truth.ids.shape[1]
-    np.testing.assert_array_equal(truth.ids, TRUTH[:, :width])
-    np.testing.assert_allclose(truth.distances, DISTANCES[:, :width], rtol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("ids", "cause"),
-    [
-        (TRUTH[::-1], "not in order of distance"),
-        (TRUTH[:30], "30 rows for 40 queries"),
-        (TRUTH + 5000, "there are 2,000 vectors"),
-        (TRUTH[:, :3], "3 neighbours a query, and k is 5"),
-        (TRUTH[:, [0, 0, 1, 2, 3]], "an id twice"),
-        (np.argsort(TABLE[:, :1500], axis=1)[:, :10], r"row 1,[5-9]\d\d is nearer"),
-        (DISTANCES, "expected the neighbours' integer ids"),
-    ],
-)
-def test_truth_of_other_data_is_refused(ids, cause):
-    with pytest.raises(InputError, match=cause):
-        load(truth=npy("t.npy", ids))
-
-
-def test_a_datasets_own_wrong_truth_is_refused_and_exact_replaces_it():
-    hdf5("all.hdf5", ANN | {"neighbors": TRUTH[::-1]}, {"distance": "euclidean"})
-    with pytest.raises(InputError, match="--truth exact"):
-        load("all.hdf5", None)
-    np.testing.assert_array_equal(load("all.hdf5", None, "exact").truth.ids[:, :10], TRUTH)
-
-
-def test_angular_vectors_are_scaled_for_a_dot_product_task():
-    cosine = np.argsort(cdist(QUERIES, BASE, "cosine"), axis=1)[:, :10]
-    dataset = load(
-        hdf5("a.h5", ANN | {"neighbors": cosine}, {"distance": "angular"}), None, metric="ip"
-    )
-    np.testing.assert_allclose(np.linalg.norm(mapped(dataset.base), axis=1), 1, rtol=1e-6)
-    np.testing.assert_array_equal(dataset.truth.ids, cosine)
-    assert "scaled to unit length" in dataset.notes[0]
-
-
-def test_other_long_vectors_are_ranked_by_their_dot_product_with_a_note():
-    dataset = load(hdf5("all.hdf5", ANN, {"distance": "euclidean"}), None, metric="ip")
-    np.testing.assert_array_equal(dataset.truth.ids[:, 0], (QUERIES @ BASE.T).argmax(axis=1))
-    assert "not of unit length" in dataset.notes[0]
-    assert "another metric" in dataset.notes[1]
-
-
-COSINE = np.argsort(cdist(QUERIES, BASE, "cosine"), axis=1)[:, :10]
-
-
-@pytest.mark.parametrize(
-    "word",
-    ["cosine", "Angular ", "normalized", np.bytes_("cosine"), np.array([b"angular"]), ["cosine"]],
-    ids=str,
-)
-def test_cosine_is_understood_however_it_is_stored(word):
-    dataset = load(hdf5("a.h5", ANN | {"neighbors": COSINE}, {"distance": word}), None, metric="ip")
-    np.testing.assert_array_equal(dataset.truth.ids, COSINE)
-
-
-def test_a_metric_may_be_a_dataset():
-    dataset = load(hdf5("a.h5", ANN | {"neighbors": COSINE, "metric": "cosine"}), None, metric="ip")
-    np.testing.assert_array_equal(dataset.truth.ids, COSINE)
-
-
-@pytest.mark.parametrize("word", ["ip", np.bytes_("dot")], ids=str)
-def test_truth_by_dot_product_serves_that_task_and_is_replaced_for_cosine(word):
-    by_dot = np.argsort(-QUERIES @ BASE.T, axis=1, kind="stable")[:, :10]
-    hdf5("a.h5", ANN | {"neighbors": by_dot}, {"distance": word})
-    np.testing.assert_array_equal(load("a.h5", None, metric="ip").truth.ids, by_dot)
-    np.testing.assert_array_equal(load("a.h5", None, metric="cosine").truth.ids[:, :10], COSINE)
-
-
-@pytest.mark.parametrize("form", ["fvecs", "u8bin", "only matrix"])
-def test_cosine_is_the_dot_product_of_unit_vectors_for_any_file(form):
-    dataset = load(IN_PLACE[form](), metric="cosine")
-    assert dataset.metric == "ip"
-    for rows in (mapped(dataset.base), dataset.queries):
-        np.testing.assert_allclose(np.linalg.norm(rows, axis=1), 1, rtol=1e-6)
-    np.testing.assert_array_equal(dataset.truth.ids[:, :10], COSINE)
-    expected = np.sort(cdist(QUERIES, BASE, "cosine"), axis=1)[:, :25]
-    np.testing.assert_allclose(dataset.truth.distances, expected, atol=1e-6)
-
-
-def test_cosine_copies_a_file_only_if_some_row_is_not_of_unit_length(folder):
-    rows = BASE / np.linalg.norm(BASE, axis=1, keepdims=True)
-    assert load(npy("unit.npy", rows), metric="cosine").base.path == folder / "unit.npy"
-    rows[500] *= 1.005
-    scaled = mapped(load(npy("nearly.npy", rows), metric="cosine").base)
-    np.testing.assert_allclose(np.linalg.norm(scaled, axis=1), 1, rtol=1e-6)
-
-
-def test_cosine_truth_under_a_dot_product_task_is_refused_with_the_way_to_ask_for_it():
-    with pytest.raises(InputError, match="metric: cosine"):
-        load(truth=npy("t.npy", COSINE), metric="ip")
-    np.testing.assert_array_equal(load(truth="t.npy", metric="cosine").truth.ids, COSINE)
-
-
-def test_a_metric_that_we_lack_is_named():
-    dataset = load(hdf5("a.h5", ANN | {"neighbors": COSINE}, {"distance": "manhattan"}), None)
-    assert "'manhattan'" in dataset.notes[0] and "ranked by L2" in dataset.notes[0]
-    np.testing.assert_array_equal(dataset.truth.ids[:, :10], TRUTH)
-    with pytest.raises(InputError, match="'hamming', and nearproof has only l2, ip and cosine"):
-        load(hdf5("b.h5", {"train": BASE > 9}, {"distance": "hamming"}))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
@@ -361,15 +179,6 @@ def test_a_cropped_file_is_read_whether_or_not_its_header_was_mended(announced):
     dataset = load(name)
     np.testing.assert_array_equal(mapped(dataset.base), BASE)
     assert (dataset.label, dataset.notes) == ("base.1B", ())
-
-
-@pytest.mark.parametrize(
-    ("name", "arrays"),
-    [("query_gt100", 2), ("gt100.fbin", 2), ("bigann-10M", 2), ("GT.1B.ibin", 2), ("gt_1.0", 1)],
-)
-def test_big_anns_truth_is_read_under_any_name(name, arrays):
-    big_ann(name, *[np.int32(TRUTH), np.float32(DISTANCES**2)][:arrays])
-    np.testing.assert_array_equal(load(truth=name).truth.ids, TRUTH)
 
 
 def spoilt(value, dtype):
