@@ -30,6 +30,7 @@ class Crew {
   // Calls `job(0)` here, and `job(worker)` on each of `size - 1` helpers that arrives before that
   // has returned. So no work waits for a thread that has yet to wake, or that cannot be started.
   void run(int size, const Job& job);
+  bool lacks_threads() const { return lacks_threads_; }
 
  private:
   // Each has a mutex of its own, which only one other thread wants at a time.

@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "build.h"
@@ -11,6 +12,7 @@
 #include "join.h"
 #include "kernels/choice.h"
 #include "search.h"
+#include "timed_phases.h"
 
 namespace nb = nanobind;
 using namespace nearproof;
@@ -325,6 +327,13 @@ NB_MODULE(_native, module) {
     WithoutGil unlocked;
     Team(threads).share(pieces, 1,
                         [&](size_t at, size_t, int worker) { call_with_gil(work, at, worker); });
+  });
+  module.def("time_phases", [](nb::handle call) {
+    std::vector<TimedPhase> phases;
+    const auto stop = [](auto*) { timed_phases = nullptr; };
+    const std::unique_ptr<std::vector<TimedPhase>, decltype(stop)> timing(timed_phases = &phases);
+    call();
+    return std::vector(phases);
   });
   bind_build(module);
   bind_graph(module);

@@ -1,9 +1,12 @@
 #include "team.h"
 
+#include "timed_phases.h"
+
 namespace nearproof {
 
 void Team::share_pieces(size_t pieces, const std::function<void(size_t, int)>& do_piece) {
   const int workers = std::min<size_t>(size_, pieces);
+  if (timed_phases) return timed_phases->push_back(time_phase(*crew_, workers, pieces, do_piece));
   for (int owner = 0; owner < workers; ++owner) {
     Stretch& stretch = stretches_[owner];
     const size_t begin = pieces * owner / workers, end = pieces * (owner + 1) / workers;

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
-from benchmarks import clock, graph, growth, releases, scaling
+from benchmarks import clock, critical_path, graph, growth, releases, scaling
 from benchmarks.__main__ import main, parse
 from benchmarks.builds import CachedIndex
 from benchmarks.results import DatasetResult, Entry, Goal, Results
@@ -101,6 +101,14 @@ def test_threads_are_compared_with_as_many_copies(tmp_path, capsys, monkeypatch)
     monkeypatch.setattr(scaling, "batches_per_s", batches_per_s)
     assert scaling.main([data, "--k=5", "--threads=3"]) == 0
     assert capsys.readouterr().out == "3 threads: 2.70x one, 3 copies: 3.00x, share: 90%\n"
+
+
+def test_a_build_a_search_and_a_graph_are_projected(tmp_path, capsys):
+    assert critical_path.main([write_dataset(tmp_path / "toy.hdf5"), "--k=5", "--threads=3"]) == 0
+    first, *lines = capsys.readouterr().out.splitlines()
+    assert "a projection" in first
+    assert [line.split()[1].strip(":") for line in lines[::2]] == ["build", "search", "graph"]
+    assert all(line.startswith("  3 threads: projected ") for line in lines[1::2])
 
 
 def test_the_ratio_is_to_the_fastest_peer_by_its_better_measurement():
