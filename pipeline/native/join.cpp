@@ -11,6 +11,8 @@ constexpr size_t kRowsTogether = 512;
 constexpr size_t kHoppedTogether = 128, kMeasuredTogether = 32;
 // The parts of a hop take turns at so many stretches of the lists.
 constexpr size_t kStretches = 64;
+// Links are sorted by the block of so many rows that they lead to.
+constexpr size_t kLinkedBlock = 128;
 
 void flip(std::vector<uint64_t>& bits, size_t at) { bits[at / 64] ^= uint64_t{1} << at % 64; }
 
@@ -27,7 +29,8 @@ void answer_pools(const Model& model, const JoinedRows& rows, const Pools& pools
   const Originals& originals = model.originals;
   const int dim = model.projection.dim, taken = std::max(measured, answers.k);
   const Metric metric = model.projection.metric();
-  Team(threads).share(count, kRowsTogether, [&](size_t begin, size_t end, int) {
+  Team team(threads);
+  team.share(count, team.grain(count, 8, kRowsTogether), [&](size_t begin, size_t end, int) {
     std::vector<float> queries(kMeasuredTogether * dim), scores(kMeasuredTogether * taken);
     const bool is_wide = originals.element == Element::kFloat64;
     std::vector<double> wide(is_wide ? queries.size() : 0);
@@ -102,20 +105,16 @@ Join::Join(const Model& model, const JoinedRows& rows, int width, int threads)
 void Join::group_visits(float from_depth) {
   if (std::exchange(grouped_from_, from_depth) == from_depth) return;
   const size_t width = rows_.route_width;
-  const auto for_each_visit = [&](auto act) {
-    for (size_t row = 0; row < rows_.count; ++row) {
+  const auto each = [&](size_t begin, size_t end, auto act) {
+    for (size_t row = begin; row < end; ++row) {
       for (size_t at = row * width; at < (row + 1) * width && rows_.depths[at] <= depth_; ++at) {
-        if (rows_.depths[at] > from_depth) act(rows_.routes[at], row);
+        if (rows_.depths[at] > from_depth) act(rows_.routes[at], uint32_t(row));
       }
     }
   };
-  // Filling in the visitors moves each list's start to its end, which is the next one's start.
-  std::vector<size_t>& firsts = first_visitors_;
-  firsts.assign(rows_.lists() + 2, 0);
-  for_each_visit([&](uint32_t list, size_t) { ++firsts[list + 2]; });
-  std::partial_sum(firsts.begin(), firsts.end(), firsts.begin());
-  uint32_t* visitors = visitors_.reserve(firsts.back());
-  for_each_visit([&](uint32_t list, size_t row) { visitors[firsts[list + 1]++] = row; });
+  Team team(threads_);
+  by_list_.count(team, rows_.count, rows_.count, rows_.lists(), each);
+  by_list_.place(team, each, visitors_.reserve(by_list_.size()), std::identity());
 }
 
 void Join::scan(float depth) {
@@ -137,7 +136,6 @@ void Join::link(int fanout) {
   fanout = std::min(fanout, pools_.width());
   link_width_ = (fanout * 8 / 5 + 7) / 8 * 8;
   links_.reserve(rows_.count * link_width_);
-  std::vector<uint8_t> counts(rows_.count, fanout);
   Team team(threads_);
   team.share(rows_.count, kRowsTogether, [&](size_t begin, size_t end, int) {
     std::fill(&links_[begin * link_width_], &links_[end * link_width_], 0);
@@ -146,23 +144,48 @@ void Join::link(int fanout) {
         links_[row * link_width_ + at] = uint32_t(pools_[row][at]);
     }
   });
-  // Each thread reads all the forward links, and links back from its own stretch of the rows.
-  team.share(rows_.count, rows_.count / threads_ + 1, [&](size_t begin, size_t end, int) {
-    const auto fetch = [&](size_t row) {
-      for (size_t other : std::span(&links_[row * link_width_], fanout))
-        prefetch(&links_[(other - begin < end - begin ? other : row) * link_width_], 8 * fanout);
-    };
-    look_ahead(0, rows_.count, 2, fetch, [&](size_t row) {
-      for (size_t other : std::span(&links_[row * link_width_], fanout)) {
-        if (other - begin >= end - begin || counts[other] == link_width_) continue;
-        uint32_t* links = &links_[other * link_width_];
-        int known = 0;
-        for (int at = 0; at < fanout; ++at) known |= links[at] == uint32_t(row);
-        links[counts[other]] = known ? 0 : row;
-        counts[other] += !known;
+  link_back(fanout, team);
+}
+
+// A row's free places go to the earliest rows that link to it, unless it links to them already.
+void Join::link_back(int fanout, Team& team) {
+  struct Link {
+    uint32_t from, to;
+  };
+  Buffer<Link> sorted;
+  Buffer<uint8_t> counts;
+  std::fill_n(counts.reserve(rows_.count), rows_.count, fanout);
+  Grouping<uint32_t> by_block;
+  // It takes as many links at a time as there are rows, to keep the memory small.
+  const size_t step = rows_.count / fanout + 1;
+  const size_t blocks = rows_.count / kLinkedBlock + 1;
+  for (size_t first = 0; first < rows_.count; first += step) {
+    const size_t count = std::min(step, rows_.count - first);
+    const auto each = [&](size_t begin, size_t end, auto act) {
+      for (uint32_t row = first + begin; row < first + end; ++row) {
+        for (uint32_t to : links_of(row).first(fanout)) act(to / kLinkedBlock, Link{row, to});
       }
+    };
+    by_block.count(team, count, count * fanout, blocks, each);
+    by_block.place(team, each, sorted.reserve(count * fanout), std::identity());
+    // Most links stay near their rows, so the pieces are of equally many links and not blocks.
+    const size_t size = by_block.size();
+    const auto block_start = [&](size_t at) {
+      return at == 0 ? 0 : by_block.first(sorted[at - 1].to / kLinkedBlock + 1);
+    };
+    team.share(size, team.grain(size, 256, 1 << 16), [&](size_t begin, size_t end, int) {
+      const auto fetch = [&](size_t at) { prefetch(links_of(sorted[at].to).data(), 8 * fanout); };
+      look_ahead(block_start(begin), block_start(end), 12, fetch, [&](size_t at) {
+        const auto [from, to] = sorted[at];
+        if (counts[to] == link_width_) return;
+        uint32_t* links = links_of(to).data();
+        int known = 0;
+        for (int place = 0; place < fanout; ++place) known |= links[place] == from;
+        links[counts[to]] = known ? 0 : from;
+        counts[to] += !known;
+      });
     });
-  });
+  }
 }
 
 // Appends the rows that are two links away and that no scan has paired with this one. Most links go
@@ -251,19 +274,20 @@ void Join::hop_from(size_t list, Worker& worker, Offers& offers) {
 }
 
 void Join::hop(int part, int parts) {
-  for (Worker& worker : workers_) {
+  std::vector<uint32_t> lists;
+  for (size_t list = 0; list < rows_.lists(); ++list) {
+    if (int(list * kStretches / rows_.lists() % parts) == part) lists.push_back(list);
+  }
+  Team team(threads_);
+  team.share(lists.size(), team.grain(lists.size(), 1, 4), [&](size_t begin, size_t end, int at) {
+    Worker& worker = workers_[at];
     worker.tried.resize(rows_.count / 64 + 1);
     worker.ranges.resize(rows_.route_width + 1);
     worker.nears.resize(link_width_);
     worker.reached.resize(link_width_ * link_width_ + 16);
     worker.query.resize(rows_.code_bytes);
-  }
-  Team(threads_).share(rows_.lists(), 4, [&](size_t begin, size_t end, int number) {
     Offers offers(pools_);
-    for (size_t list = begin; list < end; ++list) {
-      if (int(list * kStretches / rows_.lists() % parts) == part)
-        hop_from(list, workers_[number], offers);
-    }
+    for (uint32_t list : std::span(&lists[begin], end - begin)) hop_from(list, worker, offers);
   });
 }
 
@@ -283,7 +307,9 @@ void search_joined_rows(const Model& model, const JoinedRows& rows,
   Pools pools(*model.kernel, count, exact.k, threads > 1);
   pools.clear(0, count);
   std::vector<PairScan> scans(threads);
-  Team(threads).share(rows.count, 8 * kSegmentRows, [&](size_t begin, size_t end, int number) {
+  Team team(threads);
+  const size_t grain = team.grain(rows.count / kSegmentRows, 1, 8) * kSegmentRows;
+  team.share(rows.count, grain, [&](size_t begin, size_t end, int number) {
     Offers offers(pools);
     scans[number].run(*model.kernel, rows, {uint32_t(begin), uint32_t(end - begin)}, positions,
                       PairScan::Serves::kSample, offers);

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "answers.h"
+#include "grouping.h"
 #include "joined_rows.h"
-#include "team.h"
 
 namespace nearproof {
 
@@ -41,11 +41,12 @@ class Join {
 
   void group_visits(float from_depth);
   std::span<const uint32_t> visitors_of(size_t list) const {
-    return {&visitors_[first_visitors_[list]], &visitors_[first_visitors_[list + 1]]};
+    return {&visitors_[by_list_.first(list)], &visitors_[by_list_.first(list + 1)]};
   }
   std::span<uint32_t> links_of(size_t row) const {
     return {&links_[row * link_width_], link_width_};
   }
+  void link_back(int fanout, Team& team);
   void hop_from(size_t list, Worker& worker, Offers& offers);
   void gather(size_t row, Range own_list, Worker& worker) const;
   void try_pairs(size_t first_row, Worker& worker, Offers& offers) const;
@@ -57,7 +58,7 @@ class Join {
   Pools pools_;
   float depth_ = -INFINITY;
   float grouped_from_ = INFINITY;  // the visitors are those from this depth to `depth_`
-  std::vector<size_t> first_visitors_;
+  Grouping<size_t> by_list_;
   Buffer<uint32_t> visitors_, links_;
   size_t link_width_ = 0;
 };

@@ -11,6 +11,7 @@
 #include "gil.h"
 #include "join.h"
 #include "kernels/choice.h"
+#include "kmeans.h"
 #include "search.h"
 #include "timed_phases.h"
 
@@ -266,11 +267,16 @@ void project_block(const std::string& kernel, nb::handle projection, Array<const
 }
 
 void assign_block(const std::string& kernel, nb::handle routing, std::vector<int> widths,
-                  Matrix centroids, Matrix rows, Array<uint32_t> lists) {
+                  Matrix centroids, Matrix rows, Array<uint32_t> lists, int threads) {
   const auto levels = levels_of(routing);
   WithoutGil unlocked;
-  assign(find_kernel(kernel), levels, widths, rows_of(centroids), rows_of(rows),
-         int(lists.shape(1)), lists.data());
+  const Rows all = rows_of(rows);
+  const int each = lists.shape(1);
+  Team team(threads);
+  team.share(all.count, team.grain(all.count, 256, 1 << 16), [&](size_t begin, size_t end, int) {
+    assign(find_kernel(kernel), levels, widths, rows_of(centroids),
+           {all[begin], end - begin, all.stride}, each, lists.data() + begin * each);
+  });
 }
 
 void encode_block(const std::string& kernel, nb::handle lists, Matrix centroids, Matrix rows,
@@ -281,6 +287,33 @@ void encode_block(const std::string& kernel, nb::handle lists, Matrix centroids,
   WithoutGil unlocked;
   encode(find_kernel(kernel), into, rows_of(centroids), rows_of(rows), score_offsets.data(),
          ids.data(), slots.data(), find_geometry(geometry), decoded ? decoded->data() : nullptr);
+}
+
+Members members_of(const Array<uint32_t>& starts, const Array<uint32_t>& rows) {
+  return {{starts.data(), starts.size()}, rows.data()};
+}
+
+void bind_kmeans(nb::module_& module) {
+  module.def("sort_by_list", [](Array<const uint32_t> lists, Array<uint32_t> starts,
+                                Array<uint32_t> members, int threads) {
+    WithoutGil unlocked;
+    Team team(threads);
+    sort_by_list({lists.data(), lists.size()}, members_of(starts, members), team);
+  });
+  module.def("average_members", [](Matrix rows, Array<uint32_t> starts, Array<uint32_t> members,
+                                   Array<float> centroids, int threads) {
+    WithoutGil unlocked;
+    Team team(threads);
+    average_members(rows_of(rows), int(centroids.shape(1)), members_of(starts, members),
+                    centroids.data(), team);
+  });
+  module.def("order_by_locality", [](const std::string& kernel, Matrix points, size_t unordered,
+                                     Array<uint32_t> order, int threads) {
+    WithoutGil unlocked;
+    Team team(threads);
+    order_by_locality(find_kernel(kernel), rows_of(points), int(points.shape(1)), unordered,
+                      order.data(), team);
+  });
 }
 
 void bind_build(nb::module_& module) {
@@ -336,6 +369,7 @@ NB_MODULE(_native, module) {
     return std::vector(phases);
   });
   bind_build(module);
+  bind_kmeans(module);
   bind_graph(module);
 
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {

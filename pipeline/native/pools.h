@@ -2,9 +2,11 @@
 // the order of the offers nor the threads change a result.
 #pragma once
 
+#include <atomic>
 #include <cfloat>
+#include <cmath>
+#include <thread>
 #include <utility>
-#include <vector>
 
 #include "shortlists.h"
 
@@ -16,7 +18,7 @@ class Pools {
 
   // `width` is a multiple of 8. A pool has to be cleared before its first use.
   Pools(const Kernel& kernel, size_t count, int width, bool shared)
-      : kernel_(kernel), width_(width), locks_(shared ? count : 0) {
+      : kernel_(kernel), width_(width), shared_(shared) {
     keys_.reserve(count * width);
     worst_.reserve(count);
   }
@@ -31,38 +33,41 @@ class Pools {
   // Sorted keys, of scores and positions.
   const int64_t* operator[](size_t pool) const { return &keys_[pool * width_]; }
 
-  // The last score. It may be a moment old, which only lets more through.
+  // The last score. It may be a moment old, or the highest there is, which only lets more through.
   float worst(size_t pool) const {
-    return std::atomic_ref(worst_[pool]).load(std::memory_order_relaxed);
+    return std::min(std::atomic_ref(worst_[pool]).load(std::memory_order_relaxed), FLT_MAX);
   }
 
   void prefetch_worst(size_t pool) const { prefetch(&worst_[pool]); }
 
   void prefetch_pool(size_t pool) const {
     for (int at = 0; at < width_; at += 8) prefetch(&keys_[pool * width_ + at]);
-    if (!locks_.empty()) prefetch(&locks_[pool]);
   }
 
   // For an empty pool that no other thread is offering to. `keys` has room for twice `count`.
   void fill(size_t pool, int64_t* keys, int count) {
     kernel_.sort_few(keys, count, keys + count);
     std::copy_n(keys + count, std::min(count, width_), &keys_[pool * width_]);
-    if (count >= width_) worst_[pool] = score_of(keys[count + width_ - 1]);
+    if (count >= width_) worst_[pool] = std::min(score_of(keys[count + width_ - 1]), FLT_MAX);
   }
 
+  // A pool's last score is its lock too, which thus takes no memory and no cache line of its own.
   void insert(size_t pool, int64_t key) {
-    if (!locks_.empty()) locks_[pool].lock();
+    const std::atomic_ref worst(worst_[pool]);
+    while (shared_ && worst.exchange(kLocked, std::memory_order_acquire) == kLocked)
+      std::this_thread::yield();
     const int64_t last = kernel_.insert_key(&keys_[pool * width_], width_, key);
-    std::atomic_ref(worst_[pool]).store(score_of(last), std::memory_order_relaxed);
-    if (!locks_.empty()) locks_[pool].unlock();
+    worst.store(std::min(score_of(last), FLT_MAX), std::memory_order_release);
   }
 
  private:
+  static constexpr float kLocked = INFINITY;
+
   const Kernel& kernel_;
   const int width_;
+  const bool shared_;
   Buffer<int64_t> keys_;
   Buffer<float> worst_;
-  std::vector<SpinLock> locks_;
 };
 
 struct Offer {

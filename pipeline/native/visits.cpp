@@ -1,14 +1,10 @@
 #include "visits.h"
 
-#include <numeric>
-
 namespace nearproof {
 namespace {
 
 // Going through this many tallies costs about as much as sorting one visit.
 constexpr size_t kListsPerVisit = 16;
-constexpr size_t kVisitsPerPart = 2048;
-constexpr size_t kListsTogether = 512;
 
 template <class Act>
 void for_each_visit(const ListsByQuery& by_query, size_t begin, size_t end, Act&& act) {
@@ -18,14 +14,24 @@ void for_each_visit(const ListsByQuery& by_query, size_t begin, size_t end, Act&
   }
 }
 
+// From a few of the queries, whose counts lie in other cores' caches.
+size_t guess_visits(const ListsByQuery& by_query) {
+  const size_t step = 1 + by_query.queries / 32;
+  size_t visits = 0;
+  for (size_t query = 0; query < by_query.queries; query += step) visits += by_query.counts[query];
+  return step == 1 ? visits : std::max(visits * step, by_query.queries);
+}
+
 }  // namespace
 
 // For a few queries, whose time must not grow with the number of lists.
 void Visits::group_by_sorting(const ListsByQuery& by_query) {
-  uint64_t* next = keys_.reserve(size_);
+  uint64_t* next = keys_.reserve(by_query.queries * by_query.stride);
   for_each_visit(by_query, 0, by_query.queries,
                  [&](uint32_t, size_t at) { *next++ = uint64_t(by_query.lists[at]) << 32 | at; });
   std::sort(keys_.data(), next);
+  visits_.reserve(size_ = next - keys_.data());
+  visited_count_ = 0;
   for (uint32_t visit = 0; visit < size_; ++visit) {
     const uint32_t list = keys_[visit] >> 32, at = uint32_t(keys_[visit]);
     if (visit == 0 || visited_[visited_count_ - 1].list != list)
@@ -34,56 +40,21 @@ void Visits::group_by_sorting(const ListsByQuery& by_query) {
   }
 }
 
-// Each part of the queries has its own row of tallies, so no two threads write to one.
-void Visits::group_by_counting(const ListsByQuery& by_query, uint32_t list_count, size_t parts,
-                               Team& team) {
-  const size_t grain = (by_query.queries + parts - 1) / parts;
-  parts = (by_query.queries + grain - 1) / grain;
-  uint32_t* firsts = tallies_.reserve((parts + 1) * list_count);
-  const auto row = [&](size_t part) { return firsts + (part + 1) * list_count; };
-
-  team.share(by_query.queries, grain, [&](size_t begin, size_t end, int) {
-    uint32_t* tallies = row(begin / grain);
-    std::fill_n(tallies, list_count, 0);
-    for_each_visit(by_query, begin, end,
-                   [&](uint32_t, size_t at) { ++tallies[by_query.lists[at]]; });
-  });
-  // Now a tally becomes the number of the list's visits in earlier parts.
-  team.share(list_count, parts > 2 ? kListsTogether : list_count,
-             [&](size_t begin, size_t end, int) {
-               std::fill(firsts + begin, firsts + end, 0);
-               for (size_t part = 0; part < parts; ++part) {
-                 uint32_t* tallies = row(part);
-                 for (size_t list = begin; list < end; ++list)
-                   firsts[list] += std::exchange(tallies[list], firsts[list]);
-               }
-             });
-  for (uint32_t list = 0, first = 0; list < list_count; ++list) {
-    const uint32_t total = std::exchange(firsts[list], first);
-    visited_[visited_count_] = {list, first};
-    visited_count_ += total > 0;
-    first += total;
-  }
-  team.share(by_query.queries, grain, [&](size_t begin, size_t end, int) {
-    uint32_t* tallies = row(begin / grain);
-    for_each_visit(by_query, begin, end, [&](uint32_t query, size_t at) {
-      const uint32_t list = by_query.lists[at];
-      visits_[firsts[list] + tallies[list]++] = {query, by_query.offsets[at]};
-    });
-  });
-}
-
 void Visits::group(const ListsByQuery& by_query, uint32_t list_count, Team& team) {
-  size_ = std::accumulate(by_query.counts, by_query.counts + by_query.queries, size_t{0});
-  visits_.reserve(size_);
-  visited_.reserve(std::min<size_t>(size_, list_count) + 1);
-  visited_count_ = 0;
-  const size_t parts = std::min(
-      {size_t(team.size()), 1 + size_ / kVisitsPerPart, size_ * kListsPerVisit / list_count});
-  if (parts == 0) {
+  visited_.reserve(std::min<size_t>(by_query.queries * by_query.stride, list_count) + 1);
+  if (const size_t guess = guess_visits(by_query); guess * kListsPerVisit < list_count) {
     group_by_sorting(by_query);
   } else {
-    group_by_counting(by_query, list_count, parts, team);
+    const auto each = [&](size_t begin, size_t end, auto act) {
+      for_each_visit(by_query, begin, end,
+                     [&](uint32_t query, size_t at) { act(by_query.lists[at], query, at); });
+    };
+    const auto note = [&](uint32_t rank, uint32_t list, uint32_t first) {
+      visited_[rank] = {list, first};
+    };
+    visited_count_ = grouping_.count(team, by_query.queries, guess, list_count, each, note);
+    grouping_.place(team, each, visits_.reserve(size_ = grouping_.size()),
+                    [&](uint32_t query, size_t at) { return Visit{query, by_query.offsets[at]}; });
   }
   visited_[visited_count_].first_visit = size_;
 }

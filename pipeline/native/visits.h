@@ -1,8 +1,7 @@
 // Turns "which lists does each query visit" into "which queries visit each list".
 #pragma once
 
-#include "buffer.h"
-#include "team.h"
+#include "grouping.h"
 
 namespace nearproof {
 
@@ -39,13 +38,11 @@ class Visits {
 
  private:
   void group_by_sorting(const ListsByQuery& by_query);
-  void group_by_counting(const ListsByQuery& by_query, uint32_t list_count, size_t parts,
-                         Team& team);
 
   size_t size_ = 0, visited_count_ = 0;
   Buffer<Visit> visits_;
   Buffer<VisitedList> visited_;
-  Buffer<uint32_t> tallies_;
+  Grouping<uint32_t> grouping_;
   Buffer<uint64_t> keys_;
 };
 

@@ -9,6 +9,7 @@
 #include "check.h"
 #include "geometry.h"
 #include "join.h"
+#include "kmeans.h"
 #include "search.h"
 
 using namespace nearproof;
@@ -219,6 +220,31 @@ void check_grouping(size_t queries, uint32_t list_count) {
           expected[at]);
 }
 
+// The last list has no member, so its centroid stays.
+void check_kmeans_steps(const Kernel& kernel) {
+  constexpr int kCount = 9000, kCentroids = 700;
+  const vector<float> values = random_vectors(kCount);
+  vector<uint32_t> lists(kCount), starts(kCentroids + 1), members(kCount), sizes(kCentroids);
+  vector<float> means(kCentroids * kDim), centroids(means.size());
+  for (int row = 0; row < kCount; ++row) {
+    ++sizes[lists[row] = random_int(0, kCentroids - 2)];
+    for (int j = 0; j < kDim; ++j) means[lists[row] * kDim + j] += values[row * kDim + j];
+  }
+  for (size_t at = 0; at < means.size(); ++at) means[at] /= std::max(sizes[at / kDim], 1u);
+  Team team(5), alone;
+  sort_by_list(lists, {starts, members.data()}, team);
+  CHECK(std::ranges::is_sorted(members, {}, [&](int row) { return std::pair(lists[row], row); }));
+  average_members({values.data(), kCount, kDim}, kDim, {starts, members.data()}, centroids.data(),
+                  team);
+  CHECK(centroids == means);
+
+  vector<uint32_t> order(100), again(100), all(100);
+  std::iota(all.begin(), all.end(), 0);
+  order_by_locality(kernel, {means.data(), 100, kDim}, kDim, 1, order.data(), team);
+  order_by_locality(kernel, {means.data(), 100, kDim}, kDim, 1, again.data(), alone);
+  CHECK(order == again && std::ranges::is_permutation(order, all));
+}
+
 // A scan of a short list has fewer steps than the next list has cache lines.
 void check_prefetching_skips_no_line(const Kernel& kernel) {
   const int64_t starts[] = {0, 1};
@@ -389,6 +415,7 @@ int main(int, char** arguments) {
                        {0, 1, 0, 0, 1, 1, 0, 1, 0}, 1);
   model.routing.back() = lopsided.lists;
   check_queries_without_a_route(model);
+  check_kmeans_steps(kernel);
   check_grouping(3001, 5000);
   check_grouping(5, 5000);
   check_grouping(0, 5000);

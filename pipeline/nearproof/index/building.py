@@ -13,7 +13,6 @@ from nearproof.index.built import Built
 from nearproof.index.codes import Codes
 from nearproof.index.config import IndexConfig
 from nearproof.index.copies import NO_COPIES, Copies, draw_distinct, find_copies
-from nearproof.index.inputs import require_finite
 from nearproof.index.layout import DataSummary, Layout, choose_layout
 from nearproof.index.lists import Lists
 from nearproof.index.originals import CopiedVectors, MappedVectors, Originals, narrowest_dtype
@@ -22,10 +21,11 @@ from nearproof.index.projection import (
     centre_sample,
     code_axes,
     principal_axes,
+    read_sample,
     unseen_weight,
 )
 from nearproof.index.routing import Routing, train_routing
-from nearproof.index.workers import Workers
+from nearproof.index.workers import Workers, blocks_of
 
 _STUDIED_VALUES = 12_000_000
 
@@ -33,7 +33,7 @@ _STUDIED_VALUES = 12_000_000
 def build(rows: Vectors, config: IndexConfig, workers: Workers) -> Built:
     rng = np.random.default_rng([config.seed, 0])
     few = workers.within(config.working_bytes)  # what the layout will leave is not known yet
-    copies = find_copies(rows, _sample(rows, config, NO_COPIES, rng), few)
+    copies = find_copies(rows, _sample(rows, config, NO_COPIES, few, rng), few)
     layout, projection = study(rows, len(rows), config, workers, copies)
     return build_as(rows, layout, projection, config, workers, copies)
 
@@ -92,9 +92,12 @@ def study(
     """The layout and the axes for `planned_rows` vectors like these."""
     rng = np.random.default_rng([config.seed, 0])
     is_mapped = MappedVectors.behind(rows) is not None
+    workers = workers.within(config.working_bytes)
     workers.progress("Studying a sample", 0, None)
-    space, sample = centre_sample(_sample(rows, config, copies, rng), config.metric)
-    variances, axes = principal_axes(sample, space.geometry.first_axis(space.mean))
+    space, sample = centre_sample(
+        _sample(rows, config, copies, workers, rng), config.metric, workers
+    )
+    variances, axes = principal_axes(sample, workers, space.geometry.first_axis(space.mean))
 
     # Finding the narrowest type could mean reading a whole file.
     dtype = rows.dtype if is_mapped and rows.nbytes > 1 << 30 else narrowest_dtype(rows)
@@ -104,7 +107,7 @@ def study(
     )
     host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     layout = choose_layout(config, data, host_bytes)
-    weight = unseen_weight(sample, axes[: layout.head_dim])
+    weight = unseen_weight(sample, axes[: layout.head_dim], workers)
     axes = space.geometry.query_axes(axes, variances, layout.head_dim)
     coded = code_axes(axes, layout.head_dim, layout.tail_dim, workers.kernel, rng)
     return layout, Projection(
@@ -112,11 +115,12 @@ def study(
     )
 
 
-def _sample(rows: Vectors, config: IndexConfig, copies: Copies, rng: np.random.Generator) -> Floats:
+def _sample(
+    rows: Vectors, config: IndexConfig, copies: Copies, workers: Workers, rng: np.random.Generator
+) -> Floats:
     values = min(_STUDIED_VALUES, (config.memory_bytes or 1 << 40) // 64)
     count = min(max(values // config.dim, 256), 30_000)
-    numbers = np.sort(draw_distinct(len(rows), count, copies, rng))
-    return np.ascontiguousarray(require_finite(rows[numbers], "vectors", numbers))
+    return read_sample(rows, np.sort(draw_distinct(len(rows), count, copies, rng)), workers)
 
 
 def _train(
@@ -129,7 +133,8 @@ def _train(
 ) -> Routing:
     heads = projection.heads_of(rows, sample, workers)
     # A few outliers would only drag centroids away. Many are a kind of row that needs its own.
-    far = squared_norms(heads) > projection.outlier_length**2
+    squares = workers.map(lambda at: squared_norms(heads[at]), blocks_of(*heads.shape))
+    far = np.concatenate(squares) > projection.outlier_length**2
     if far.mean() * len(rows) <= most_outliers(len(rows)) and not far.all():
         heads[far] = heads[rng.choice(np.flatnonzero(~far), far.sum())]
     routing = train_routing(heads, layout.groups, layout.lists, workers, rng)

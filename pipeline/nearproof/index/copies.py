@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.index.arrays import Floats, Ids, Vectors, is_wide
-from nearproof.index.workers import Workers, blocks_of
+from nearproof.index.workers import Workers, blocks_of, small_blocks_of
 
 _SHARE_WORTH_A_PASS = 0.005
 
@@ -28,7 +28,8 @@ def find_copies(rows: Vectors, sample: Floats, workers: Workers) -> Copies:
 
     That takes no memory for the other rows. A group that is missed is too small to slow a search.
     """
-    hashes = np.concatenate([_hashes(sample[block]) for block in blocks_of(*sample.shape)])
+    blocks = small_blocks_of(*sample.shape)
+    hashes = np.concatenate(workers.map(lambda at: _hashes(sample[at]), blocks))
     known, places, counts = np.unique(hashes, return_index=True, return_counts=True)
     if len(sample) - len(known) <= _SHARE_WORTH_A_PASS * len(sample):
         return NO_COPIES

@@ -20,7 +20,13 @@ from nearproof.index.config import IndexConfig
 from nearproof.index.inputs import require_finite
 from nearproof.index.layout import dims_leaving
 from nearproof.index.originals import CopiedVectors
-from nearproof.index.projection import Projection, centre_sample, code_axes, principal_axes
+from nearproof.index.projection import (
+    Projection,
+    centre_sample,
+    code_axes,
+    principal_axes,
+    read_sample,
+)
 from nearproof.index.workers import Workers
 
 Graph = tuple[Floats, NDArray[np.int64]]
@@ -124,7 +130,7 @@ class GraphMaker:
             found = self._join(self._joined, recall, standard_errors, exact_distances, workers)
         distances, ids = found or self._search(recall, standard_errors, workers)
         if self._are_unit:
-            distances[(distances < 0) & (distances > -2 * _UNIT_TOLERANCE)] = 0
+            workers.each_block(distances.shape, lambda block: _lift_to_zero(distances[block]))
         return distances, ids
 
     def _spare_bytes(self) -> float:
@@ -273,16 +279,21 @@ def _study(
     rows: Vectors, config: IndexConfig, workers: Workers, rng: np.random.Generator
 ) -> Projection:
     """Axes for routing alone, which needs only the strongest."""
+    workers = workers.within(config.working_bytes)
     workers.progress("Studying a sample", 0, None)
     numbers = np.sort(rng.choice(len(rows), min(len(rows), _STUDIED_ROWS), replace=False))
-    space, sample = centre_sample(require_finite(rows[numbers], "vectors", numbers), config.metric)
-    variances, axes = principal_axes(sample)
+    space, sample = centre_sample(read_sample(rows, numbers, workers), config.metric, workers)
+    variances, axes = principal_axes(sample, workers)
     head = max(
         round_up(dims_leaving(_HEAD_UNSEEN, variances), 16), min(round_up(config.dim, 16), 64)
     )
     head = min(head, 256)
     coded = code_axes(axes, head, 0, workers.kernel, rng)
     return Projection(**vars(space), coded_axes=coded, head_dim=head, unseen_weight=1)
+
+
+def _lift_to_zero(distances: Floats) -> None:
+    distances[(distances < 0) & (distances > -2 * _UNIT_TOLERANCE)] = 0
 
 
 def _empty_graph(rows: int, k: int) -> Graph:

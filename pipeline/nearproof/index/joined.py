@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from nearproof.index import _native
 from nearproof.index.arrays import Floats, Ids, Vectors, aligned_empty, round_up
 from nearproof.index.projection import Projection
-from nearproof.index.routing import Routing, train_routing
+from nearproof.index.routing import Routing, members_of, train_routing
 from nearproof.index.workers import Workers
 
 _ROWS_PER_LIST = 80
@@ -90,14 +91,16 @@ def join_rows(
         own[block], routes[block], depths[block] = lists[:, 0], lists[:, 1:], _depths(squared)
 
     workers.each_block(rows.shape, route, "Assigning vectors to lists")
-    sizes = np.bincount(own, minlength=list_count)
-    if np.square(sizes, dtype=np.float64).sum() / count > _MOST_CROWDING * count / list_count:
+    starts, ids = members_of(own, list_count, workers)
+    if np.square(np.diff(starts), dtype=np.float64).sum() > _MOST_CROWDING * count**2 / list_count:
         return None
-    starts = np.append(0, np.cumsum(sizes)).astype(np.uint32)
-    ids = np.argsort(own.astype(np.min_scalar_type(list_count)), kind="stable").astype(np.uint32)
     positions = np.empty_like(ids)
-    positions[ids] = np.arange(count, dtype=np.uint32)
-    routes, depths = routes.take(ids, axis=0), depths.take(ids, axis=0)
+
+    def place(block: slice) -> None:
+        positions[ids[block]] = np.arange(block.start, block.stop, dtype=np.uint32)
+
+    workers.each_block((count, 1), place)
+    routes, depths = _taken(routes, ids, workers), _taken(depths, ids, workers)
     codes = aligned_empty((count, round_up(rows.shape[1], 64)), np.int8)
     scales = aligned_empty((count, 4), np.float32)
     joined = JoinedRows(
@@ -118,6 +121,16 @@ def _train(
     heads = projection.heads_of(rows, sample, workers)
     groups = math.ceil(0.25 * lists**0.7)
     return train_routing(heads, groups, lists, workers, rng, _ROUNDS, _UNORDERED)
+
+
+def _taken(rows: NDArray[Any], ids: Ids, workers: Workers) -> NDArray[Any]:
+    taken = np.empty_like(rows)
+
+    def take(block: slice) -> None:
+        rows.take(ids[block], 0, taken[block], "clip")  # the default mode writes to a copy first
+
+    workers.each_block(rows.shape, take)
+    return taken
 
 
 def _depths(squared: Floats) -> Floats:

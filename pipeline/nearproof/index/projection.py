@@ -3,6 +3,7 @@
 import math
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
+from itertools import combinations_with_replacement
 from typing import Self
 
 import numpy as np
@@ -12,20 +13,23 @@ from nearproof.index import _native
 from nearproof.index.arrays import (
     DTYPES,
     Bytes,
+    Doubles,
     Floats,
     RowNumbers,
     Vectors,
     aligned_zeros,
+    round_up,
     squared_norms,
 )
 from nearproof.index.config import Metric
 from nearproof.index.geometry import BY_DISTANCE, Geometry, geometry_of
 from nearproof.index.inputs import LARGEST_NORM, require_finite
 from nearproof.index.lists import BLOCK_ROWS, HEADER_BYTES
-from nearproof.index.workers import Workers, blocks_of
+from nearproof.index.workers import Workers, small_blocks_of
 
 _OUTLIER_FACTOR = 3
 _USUAL_SHARE = 0.97
+_QUERIES_TOGETHER = 8
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,17 @@ class CentredSpace:
     """A row further than this from the mean is unlike those that the axes were fitted to."""
 
 
-def centre_sample(sample: Floats, metric: Metric) -> tuple[CentredSpace, Floats]:
+def read_sample(rows: Vectors, numbers: NDArray[np.int64], workers: Workers) -> Floats:
+    sample = np.empty((len(numbers), rows.shape[1]), np.float32)
+
+    def read(block: slice) -> None:
+        sample[block] = require_finite(rows[numbers[block]], "vectors", numbers[block])
+
+    workers.map(read, small_blocks_of(*sample.shape))
+    return sample
+
+
+def centre_sample(sample: Floats, metric: Metric, workers: Workers) -> tuple[CentredSpace, Floats]:
     """The space that suits the sample, and the sample in it.
 
     Outliers are left out: a single one can move the mean, the axes and the radius at will.
@@ -52,35 +66,45 @@ def centre_sample(sample: Floats, metric: Metric) -> tuple[CentredSpace, Floats]
     dim = sample.shape[1]
     centred = np.zeros((len(sample), BY_DISTANCE.padded_dim(dim, metric)), np.float32)
     values = centred[:, :dim]
-    values[:] = sample
-    if metric == "cosine":
-        norms = np.sqrt(np.einsum("ij,ij->i", values, values, dtype=np.float64))
-        values /= np.where(norms > 0, norms, 1)[:, None]
-    usual = _usual_rows(values)
+
+    def copy(block: slice) -> None:
+        part = values[block]
+        part[:] = sample[block]
+        if metric == "cosine":
+            norms = np.sqrt(np.einsum("ij,ij->i", part, part, dtype=np.float64))
+            part /= np.where(norms > 0, norms, 1)[:, None]
+
+    workers.map(copy, small_blocks_of(*sample.shape))
+    usual = _usual_rows(values, workers)
     if not usual.all():
         centred = centred[usual]
+    blocks = small_blocks_of(*centred.shape)
     radius, geometry = 0.0, BY_DISTANCE
     if metric != "l2":
-        lengths = squared_norms(centred)
+        lengths = np.concatenate(workers.map(lambda at: squared_norms(centred[at]), blocks))
         if metric == "cosine":
             lengths = lengths.round()  # the root of an error would drown a small angle
         radius = float(np.sqrt(lengths.max())) or 1.0
         geometry = geometry_of(lengths)
         centred = geometry.lifted(centred, dim, lengths)
-    mean = centred.mean(0, dtype=np.float64).astype(np.float32)
-    centred -= mean
-    limit = _outlier_length(squared_norms(centred))
+    sums = workers.map(lambda at: centred[at].sum(0, np.float64), blocks)
+    mean = (np.sum(sums, 0) / len(centred)).astype(np.float32)
+
+    def centre(block: slice) -> Floats:
+        centred[block] -= mean
+        return squared_norms(centred[block])
+
+    limit = _outlier_length(np.concatenate(workers.map(centre, blocks)))
     space = CentredSpace(
         dim, mean, radius, normalises=metric == "cosine", geometry=geometry, outlier_length=limit
     )
     return space, centred
 
 
-def _usual_rows(sample: Floats) -> NDArray[np.bool_]:
+def _usual_rows(sample: Floats, workers: Workers) -> NDArray[np.bool_]:
     middle = np.median(sample[:: 1 + len(sample) // 256], axis=0)
-    squares = np.concatenate(
-        [squared_norms(sample[at] - middle) for at in blocks_of(*sample.shape)]
-    )
+    blocks = small_blocks_of(*sample.shape)
+    squares = np.concatenate(workers.map(lambda at: squared_norms(sample[at] - middle), blocks))
     return np.asarray(np.sqrt(squares) <= _outlier_length(squares))
 
 
@@ -88,11 +112,11 @@ def _outlier_length(squared_lengths: Floats) -> float:
     return _OUTLIER_FACTOR * math.sqrt(np.quantile(squared_lengths, _USUAL_SHARE)) or LARGEST_NORM
 
 
-def principal_axes(centred: Floats, first: Floats | None = None) -> tuple[Floats, Floats]:
+def principal_axes(
+    centred: Floats, workers: Workers, first: Floats | None = None
+) -> tuple[Floats, Floats]:
     """The variances, largest first, and their axes as rows."""
-    scaled = centred / (np.abs(centred).max() or 1)
-    covariance = (scaled.T @ scaled).astype(np.float64)
-    favoured = covariance
+    favoured = covariance = _scaled_covariance(centred, workers)
     if first is not None and first.any():
         unit = first / np.linalg.norm(first.astype(np.float64))
         favoured = covariance + 1e3 * covariance.trace() * np.outer(unit, unit)
@@ -101,7 +125,25 @@ def principal_axes(centred: Floats, first: Floats | None = None) -> tuple[Floats
     return variances[::-1].clip(0).astype(np.float32), axes.T[::-1].astype(np.float32)
 
 
-def unseen_weight(centred: Floats, head_axes: Floats) -> float:
+def _scaled_covariance(centred: Floats, workers: Workers) -> Doubles:
+    """In tiles, so that no thread holds a whole matrix of its own."""
+    blocks, dim = small_blocks_of(*centred.shape), centred.shape[1]
+    largest = max(workers.map(lambda at: np.abs(centred[at]).max(), blocks)) or 1
+    scaled, covariance = np.empty_like(centred), np.empty((dim, dim))
+    workers.map(lambda at: np.divide(centred[at], largest, out=scaled[at]), blocks)
+    side = min(round_up(dim // 8 + 1, 32), 512)
+
+    def multiply(tile: tuple[slice, slice]) -> None:
+        down, across = tile
+        covariance[down, across] = product = scaled[:, down].T @ scaled[:, across]
+        covariance[across, down] = product.T
+
+    bands = [slice(first, first + side) for first in range(0, dim, side)]
+    workers.map(multiply, list(combinations_with_replacement(bands, 2)))
+    return covariance
+
+
+def unseen_weight(centred: Floats, head_axes: Floats, workers: Workers) -> float:
     """The share of a near neighbour's squared length outside the head that adds to its distance.
 
     It would be all of it if neighbours agreed in the head alone. They mostly agree outside it too.
@@ -109,13 +151,20 @@ def unseen_weight(centred: Floats, head_axes: Floats) -> float:
     if len(centred) < 200 or len(head_axes) == centred.shape[1]:
         return 1.0
     queries = centred[:: len(centred) // 200]
-    norms = squared_norms(centred)
+    blocks = small_blocks_of(*centred.shape)
+    norms = np.concatenate(workers.map(lambda at: squared_norms(centred[at]), blocks))
     lengths, added = np.empty((2, len(queries), 20))
-    for number, query in enumerate(queries):
-        rows = centred[np.argpartition(norms - 2 * (centred @ query), (0, 20))[1:21]]
-        unseen = rows - rows @ head_axes.T @ head_axes
-        lengths[number] = squared_norms(unseen)
-        added[number] = lengths[number] - 2 * unseen @ query
+
+    def compare(first: int) -> None:
+        at = slice(first, first + _QUERIES_TOGETHER)
+        products = queries[at] @ centred.T
+        near = np.argpartition(norms - 2 * products, (0, 20))[:, 1:21]
+        heads = (centred[near.ravel()] @ head_axes.T).reshape(*near.shape, -1)
+        in_head = np.einsum("qrj,qj->qr", heads, queries[at] @ head_axes.T)
+        lengths[at] = norms[near] - np.square(heads).sum(2)
+        added[at] = lengths[at] - 2 * (np.take_along_axis(products, near, 1) - in_head)
+
+    workers.map(compare, range(0, len(queries), _QUERIES_TOGETHER))
     lengths -= lengths.mean(1, keepdims=True)
     spread = (lengths**2).sum()
     return float(np.clip((lengths * added).sum() / spread, 0, 1)) if spread > 0 else 1.0

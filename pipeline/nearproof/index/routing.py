@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nearproof.index import _native
 from nearproof.index.arrays import Floats, Ids
 from nearproof.index.lists import Lists, tally
 from nearproof.index.workers import Workers
+from nearproof.progress import silent
 
 TRAINING = "Training"
 _ROUNDS = 8
@@ -19,6 +19,9 @@ _GROUPS_WHILE_TRAINING = 4
 _GROUPS_WHILE_ADDING = 10
 _CHOICES_OF_SECOND_LIST = 10
 _UNORDERED = 8
+_ENCODED_TOGETHER = 512
+_ROWS_BETWEEN_SIGNALS = 1 << 17
+"""For each thread. Python sees an interrupt only between calls to the engine."""
 
 
 @dataclass(frozen=True)
@@ -37,36 +40,45 @@ class Routing:
         origin = cls((), np.zeros((1, centroids.shape[1]), np.float32))
         return origin.extended(centroids, kernel)
 
-    def extended(self, centroids: Floats, kernel: str) -> Self:
+    def extended(self, centroids: Floats, kernel: str, threads: int = 1) -> Self:
         """One level more, in which each new centroid is listed under the nearest present one."""
         count, dim = centroids.shape
-        slots = self.assign(centroids, kernel) if self.levels else np.zeros((count, 1), np.uint32)
+        slots = np.zeros((count, 1), np.uint32)
+        if self.levels:
+            slots = self.assign(centroids, kernel, threads=threads)
         level = Lists.with_room(tally(slots, len(self.centroids)), dim)
         level.claim(slots)
         ids, decoded = np.arange(count, dtype=np.uint32), np.empty_like(centroids)
         score_offsets = np.zeros(count, np.float32)
-        _native.encode(
-            kernel, level, self.centroids, centroids, score_offsets, ids, slots, "distance", decoded
-        )
+
+        def encode(first: int) -> None:
+            at = slice(first, first + _ENCODED_TOGETHER)
+            coded = centroids[at], score_offsets[at], ids[at], slots[at]
+            _native.encode(kernel, level, self.centroids, *coded, "distance", decoded[at])
+
+        Workers(kernel, threads, silent).map(encode, range(0, count, _ENCODED_TOGETHER))
         return type(self)((*self.levels, level), decoded)
 
     def assign(
-        self, heads: Floats, kernel: str, assignments: int = 1, groups: int = _GROUPS_WHILE_ADDING
+        self,
+        heads: Floats,
+        kernel: str,
+        assignments: int = 1,
+        groups: int = _GROUPS_WHILE_ADDING,
+        threads: int = 1,
     ) -> Ids:
         """Shape (rows, assignments): the lists that each row belongs in."""
         widths = self._widths(groups, 1 if assignments == 1 else _CHOICES_OF_SECOND_LIST)
         lists = np.empty((len(heads), assignments), np.uint32)
-        _native.assign(kernel, self.levels, widths, self.centroids, heads, lists)
+        _native.assign(kernel, self.levels, widths, self.centroids, heads, lists, threads)
         return lists
 
     def nearest(self, heads: Floats, workers: Workers) -> Ids:
         nearest = np.empty(len(heads), np.uint32)
-
-        def assign(block: slice) -> None:
-            found = self.assign(heads[block], workers.kernel, groups=_GROUPS_WHILE_TRAINING)
-            nearest[block] = found[:, 0]
-
-        workers.each_block(heads.shape, assign)
+        kernel, threads = workers.kernel, workers.threads
+        for first in range(0, len(heads), step := threads * _ROWS_BETWEEN_SIGNALS):
+            at = slice(first, first + step)
+            nearest[at] = self.assign(heads[at], kernel, 1, _GROUPS_WHILE_TRAINING, threads)[:, 0]
         return nearest
 
     def rank(self, heads: Floats, kernel: str, count: int, groups: int) -> tuple[Ids, Floats]:
@@ -96,10 +108,17 @@ def train_routing(
 
     def level(rows: Floats, count: int, route: Callable[[Floats], Routing]) -> Routing:
         centroids = _kmeans(rows, count, route, workers, rng, rounds)
-        return route(centroids[_neighbours_together(centroids, unordered)])
+        return route(centroids[_neighbours_together(centroids, unordered, workers)])
 
     top = level(few, groups, lambda found: Routing.flat(found, kernel))
-    return level(heads, lists, lambda found: top.extended(found, kernel))
+    return level(heads, lists, lambda found: top.extended(found, kernel, workers.threads))
+
+
+def members_of(lists: Ids, count: int, workers: Workers) -> tuple[Ids, Ids]:
+    """Where each of `count` lists starts and the last ends, among the rows sorted by their list."""
+    starts, members = np.empty(count + 1, np.uint32), np.empty(len(lists), np.uint32)
+    _native.sort_by_list(lists, starts, members, workers.threads)
+    return starts, members
 
 
 def _kmeans(
@@ -112,44 +131,34 @@ def _kmeans(
 ) -> Floats:
     centroids = rows[rng.choice(len(rows), count, replace=False)]
     for number in range(rounds):
-        nearest = route(centroids).nearest(rows, workers)
-        sums, sizes = np.zeros_like(centroids), tally(nearest, count)
-        _native.accumulate(rows, nearest, sums)
-        np.divide(sums, sizes[:, None], out=centroids, where=sizes[:, None] > 0)
+        starts, members = members_of(route(centroids).nearest(rows, workers), count, workers)
+        _native.average_members(rows, starts, members, centroids, workers.threads)
         if number < rounds - 2:
-            _split_largest(centroids, rows, nearest, rng)
+            _split_largest(centroids, rows, starts, members, rng)
         workers.progress(f"{TRAINING} {count:,} centroids", number + 1, rounds)
     return centroids
 
 
-def _neighbours_together(points: Floats, unordered: int = _UNORDERED) -> NDArray[np.int64]:
+def _neighbours_together(points: Floats, unordered: int, workers: Workers) -> Ids:
     """An order in which near points mostly follow each other, by splitting them again and again.
 
     Lists are swept in this order. So one list's visitors are still in the cache for the next, and
     threads that sweep different stretches seldom meet at a query.
     """
-    count = len(points)
-    if count <= unordered:
-        return np.arange(count)
-    centred = points - points.mean(0)
-    centred /= np.abs(centred).max() or 1
-    along = centred @ centred[0]
-    for _ in range(4):
-        along = centred @ ((along > 0).astype(np.float32) @ centred)
-    split = np.clip((along <= 0).sum(), count // 4, count - count // 4)
-    sides = np.split(np.argsort(along, kind="stable"), [split])
-    return np.concatenate([side[_neighbours_together(points[side], unordered)] for side in sides])
+    order = np.empty(len(points), np.uint32)
+    _native.order_by_locality(workers.kernel, points, unordered, order, workers.threads)
+    return order
 
 
-def _split_largest(centroids: Floats, rows: Floats, nearest: Ids, rng: np.random.Generator) -> None:
+def _split_largest(
+    centroids: Floats, rows: Floats, starts: Ids, members: Ids, rng: np.random.Generator
+) -> None:
     """Move the smallest clusters' centroids into the largest, which queries visit the most."""
-    sizes = tally(nearest, len(centroids))
+    sizes = np.diff(starts).astype(np.int64)
     order = np.argsort(sizes, kind="stable")
     small, large = order[: len(order) // 2], order[::-1][: len(order) // 2]
     lopsided = sizes[large] > 4 * sizes[small]
     small, large = small[lopsided], large[lopsided]
-    firsts = np.cumsum(sizes) - sizes
-    members = np.argsort(nearest, kind="stable")[firsts[large] + rng.integers(sizes[large])]
-    apart = 0.1 * (rows[members] - centroids[large])
+    apart = 0.1 * (rows[members[starts[large] + rng.integers(sizes[large])]] - centroids[large])
     centroids[small] = centroids[large] + apart
     centroids[large] -= apart

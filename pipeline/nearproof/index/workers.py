@@ -25,6 +25,11 @@ def blocks_of(rows: int, dim: int) -> list[slice]:
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
+def small_blocks_of(rows: int, dim: int) -> list[slice]:
+    """For a sample, of which `blocks_of` would make too few for the threads."""
+    return blocks_of(rows, 4 * max(dim, 128))
+
+
 def block_bytes(rows: int, dim: int, threads: int = 1) -> int:
     """What the blocks of so many threads take together."""
     return min(threads * THREAD_BYTES, rows * dim * THREAD_BYTES // BLOCK_VALUES)
