@@ -6,7 +6,7 @@ find_package(Threads REQUIRED)
 add_library(engine OBJECT
   answers.cpp build.cpp flat.cpp geometry.cpp join.cpp joined_rows.cpp originals.cpp projection.cpp
   queries.cpp rerank.cpp router.cpp search.cpp shortlists.cpp sweep.cpp visits.cpp
-  crew.cpp kmeans.cpp team.cpp kernels/choice.cpp kernels/portable.cpp)
+  crew.cpp kmeans.cpp team.cpp edits.cpp kernels/choice.cpp kernels/portable.cpp)
 set_target_properties(engine PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 # A fused multiply-add rounds differently, and all kernels must agree bit for bit.
 target_compile_options(engine PRIVATE -ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-psabi)
@@ -36,7 +36,7 @@ find_package(nanobind CONFIG REQUIRED)
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 # The portable wheel has its own C++ runtime, so it shares no state with other nanobind modules.
-nanobind_add_module(_native STABLE_ABI NB_DOMAIN nearproof module.cpp)
+nanobind_add_module(_native STABLE_ABI NB_DOMAIN nearproof module.cpp edits_module.cpp)
 set_target_properties(_native PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(_native PRIVATE engine)
 install(TARGETS _native LIBRARY DESTINATION nearproof/index)

@@ -14,15 +14,17 @@ constexpr float kUnitTolerance = 1e-3f;
 
 }  // namespace
 
-bool Ranking::in_doubles(int64_t a, int64_t b) const {
+bool Ranking::wins_tie(int64_t a, int64_t b) const {
   const Originals& originals = model.originals;
   const int dim = model.projection.dim;
   double from_file[kMaxDim];
-  const auto score_and_id = [&](int64_t key) -> std::pair<double, uint32_t> {
-    const uint32_t id = key;
-    if (key == kNoAnswer) return {INFINITY, id};
-    if (!originals.memory) originals.read(id, dim * element_bytes(originals.element), from_file);
-    const void* row = originals.memory ? originals.row(id) : static_cast<const void*>(from_file);
+  const auto score_and_id = [&](int64_t key) -> std::pair<double, int64_t> {
+    if (key == kNoAnswer) return {INFINITY, kNoAnswer};
+    const uint32_t at = key;
+    const int64_t id = model.ids ? model.ids[at] : at;
+    if (!needs_doubles) return {0, id};
+    if (!originals.memory) originals.read(at, dim * element_bytes(originals.element), from_file);
+    const void* row = originals.memory ? originals.row(at) : static_cast<const void*>(from_file);
     return {originals.in_doubles(*model.kernel, query, row, dim, model.projection.metric()), id};
   };
   return score_and_id(a) < score_and_id(b);

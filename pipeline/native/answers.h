@@ -23,17 +23,18 @@ struct Answers {
 constexpr int64_t kNoAnswer = INT64_MAX;
 
 // The order of one query's keys. A key has only a float32 score, so equal ones are told apart in
-// float64 if the rows or the query need it.
+// float64 if the rows or the query need it, and then by the rows' ids.
 struct Ranking {
   const Model& model;
   Batch query;
-  bool keys_suffice = !model.originals.available() || !model.originals.needs_doubles(query);
+  bool needs_doubles = model.originals.available() && model.originals.needs_doubles(query);
+  bool keys_suffice = !needs_doubles && !model.ids;
 
   bool operator()(int64_t a, int64_t b) const {
-    return keys_suffice || a >> 32 != b >> 32 || a == b ? a < b : in_doubles(a, b);
+    return keys_suffice || a >> 32 != b >> 32 || a == b ? a < b : wins_tie(a, b);
   }
 
-  [[gnu::noinline]] bool in_doubles(int64_t a, int64_t b) const;
+  [[gnu::noinline]] bool wins_tie(int64_t a, int64_t b) const;
 };
 
 // Puts the copies of each row among the k sorted keys too.

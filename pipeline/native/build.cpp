@@ -152,7 +152,7 @@ void claim_slots(const int64_t* starts, uint32_t* sizes, std::span<uint32_t> lis
 
 void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows,
             const float* score_offsets, const uint32_t* ids, const uint32_t* slots,
-            const Geometry& geometry, float* decoded) {
+            const Geometry& geometry, float* decoded, const uint32_t* homes) {
   const int dim = lists.dim;
   std::vector<float> residual(dim), levels(dim);
   std::vector<uint8_t> nibbles(dim);
@@ -161,9 +161,8 @@ void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows,
     if (row + 1 < rows.count && slots[row + 1] != kNowhere)
       prefetch(lists.block(slots[row + 1] / kBlockRows), lists.stride());
     const int64_t block = slots[row] / kBlockRows, place = slots[row] % kBlockRows;
-    const float* centroid =
-        centroids[std::upper_bound(lists.starts, lists.starts + lists.count, block) - lists.starts -
-                  1];
+    const int64_t* next = std::upper_bound(lists.starts, lists.starts + lists.count, block);
+    const float* centroid = centroids[homes ? homes[row] : next - lists.starts - 1];
     for (int j = 0; j < dim; ++j) residual[j] = rows[row][j] - centroid[j];
     const float scale =
         round_to_nibbles(kernel, residual.data(), dim, nibbles.data(), levels.data());
@@ -179,6 +178,19 @@ void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows,
     }
     for (int j = 0; decoded && j < dim; ++j)
       decoded[row * dim + j] = centroid[j] + scale * levels[j];
+  }
+}
+
+void decode(const Lists& lists, size_t count, float* residuals) {
+  for (size_t slot = 0; slot < count; ++slot) {
+    const uint8_t* block = lists.block(slot / kBlockRows);
+    const size_t place = slot % kBlockRows;
+    const float scale = reinterpret_cast<const BlockHeader*>(block)->scale[place] / 2;
+    const uint8_t* lines = block + sizeof(BlockHeader) + 4 * place;
+    for (int j = 0; j < lists.dim; ++j) {
+      const int nibble = lines[j / 8 * kLineBytes + j % 4] >> (j & 4) & 15;
+      *residuals++ = scale * (nibble - code_zero(Coding::kNibbles));
+    }
   }
 }
 

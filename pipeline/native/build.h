@@ -40,11 +40,15 @@ void accumulate(Rows rows, int dim, const uint32_t* lists, float* sums);
 // Turns each list number into the next free slot of that list, a slot being `block * 16 + row`.
 void claim_slots(const int64_t* starts, uint32_t* sizes, std::span<uint32_t> lists);
 
-// Codes each row against the centroid of the list that its slot is in. `score_offsets` are added to
-// the scores. `decoded`, unless null, gets the vectors that the codes stand for.
+// Codes each row against the centroid of the list that its slot is in, or of `homes[row]` unless
+// that is null. `score_offsets` are added to the scores. `decoded`, unless null, gets the vectors
+// that the codes stand for.
 void encode(const Kernel& kernel, const Lists& lists, Rows centroids, Rows rows,
             const float* score_offsets, const uint32_t* ids, const uint32_t* slots,
-            const Geometry& geometry, float* decoded);
+            const Geometry& geometry, float* decoded, const uint32_t* homes = nullptr);
+
+// Writes the residuals that the first `count` entries of the blocks stand for.
+void decode(const Lists& lists, size_t count, float* residuals);
 
 void encode_tails(const Kernel& kernel, const Tails& tails, Rows rows, const float* score_offsets,
                   size_t first_id);

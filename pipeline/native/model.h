@@ -10,7 +10,7 @@
 
 namespace nearproof {
 
-// Groups of equal rows, of which only the first is in the lists.
+// Groups of equal rows, of which only the first, which has the lowest id, is in the lists.
 struct Copies {
   std::span<const uint32_t> firsts;  // ascending
   const int64_t* starts =
@@ -31,6 +31,7 @@ struct Model {
   size_t rows = 0;
   float longest = INFINITY;  // the length of the longest row
   Copies copies;
+  const int64_t* ids = nullptr;  // the user's for each row, or null if a row's id is its number
   std::span<const uint32_t> exact_rows;  // the lists serve them badly, so each search scans them
 };
 

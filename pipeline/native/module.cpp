@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "build.h"
+#include "edits_module.h"
 #include "geometry.h"
 #include "gil.h"
 #include "join.h"
@@ -110,6 +111,8 @@ Model model_of(const std::string& kernel, nb::handle codes) {
                   attribute<Array<const int64_t>>(copies, "starts").data(),
                   ids_of(copies, "ids").data()};
   model.exact_rows = ids_of(codes, "exact_rows");
+  const nb::object own_ids = codes.attr("ids").attr("own");
+  model.ids = own_ids.is_none() ? nullptr : nb::cast<Array<const int64_t>>(own_ids, false).data();
   return model;
 }
 
@@ -124,8 +127,11 @@ class Engine {
     model_.originals = {rows.data(), -1, 0, rows.shape(1), element_of(dtype)};
   }
 
-  void use_file(int file, size_t offset_bytes, size_t stride_bytes, const std::string& dtype) {
+  void use_file(int file, size_t offset_bytes, size_t stride_bytes, const std::string& dtype,
+                Array<const uint32_t> file_rows) {
+    file_rows_ = file_rows;
     model_.originals = {nullptr, file, offset_bytes, stride_bytes, element_of(dtype)};
+    model_.originals.file_rows = {file_rows.data(), file_rows.size()};
   }
 
   Work search(Array<const float> queries, nb::handle settings, Array<float> distances,
@@ -160,6 +166,7 @@ class Engine {
  private:
   nb::object codes_;
   Array<const uint8_t> originals_;
+  Array<const uint32_t> file_rows_;
   Model model_;
   nb::object last_settings_;
   Plan last_plan_;
@@ -282,11 +289,12 @@ void assign_block(const std::string& kernel, nb::handle routing, std::vector<int
 void encode_block(const std::string& kernel, nb::handle lists, Matrix centroids, Matrix rows,
                   Array<const float> score_offsets, Array<const uint32_t> ids,
                   Array<const uint32_t> slots, const std::string& geometry,
-                  std::optional<Array<float>> decoded) {
+                  std::optional<Array<float>> decoded, std::optional<Array<const uint32_t>> homes) {
   const Lists into = lists_of(lists);
   WithoutGil unlocked;
   encode(find_kernel(kernel), into, rows_of(centroids), rows_of(rows), score_offsets.data(),
-         ids.data(), slots.data(), find_geometry(geometry), decoded ? decoded->data() : nullptr);
+         ids.data(), slots.data(), find_geometry(geometry), decoded ? decoded->data() : nullptr,
+         homes ? homes->data() : nullptr);
 }
 
 Members members_of(const Array<uint32_t>& starts, const Array<uint32_t>& rows) {
@@ -320,7 +328,11 @@ void bind_build(nb::module_& module) {
   const nb::arg any;
   module.def("project", project_block);
   module.def("assign", assign_block);
-  module.def("encode", encode_block, any, any, any, any, any, any, any, any, nb::arg().none());
+  module.def("encode", encode_block, any, any, any, any, any, any, any, any, nb::arg().none(),
+             nb::arg("homes") = nb::none());
+  module.def("decode", [](nb::handle lists, Array<float> residuals) {
+    decode(lists_of(lists), residuals.shape(0), residuals.data());
+  });
   module.def("rank_lists",
              [](const std::string& kernel, nb::handle routing, std::vector<int> widths, Matrix rows,
                 Array<uint32_t> lists, Array<float> squared_distances) {
@@ -371,6 +383,7 @@ NB_MODULE(_native, module) {
   bind_build(module);
   bind_kmeans(module);
   bind_graph(module);
+  bind_edits(module);
 
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {

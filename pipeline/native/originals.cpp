@@ -60,19 +60,25 @@ double score_of_pair(const A* query, const B* row, int dim, Metric metric) {
 
 void Originals::announce([[maybe_unused]] size_t first_id, [[maybe_unused]] size_t rows) const {
 #ifdef POSIX_FADV_WILLNEED
-  posix_fadvise(file, offset_bytes + first_id * stride_bytes, rows * stride_bytes,
-                POSIX_FADV_WILLNEED);
+  posix_fadvise(file, place(first_id), rows * stride_bytes, POSIX_FADV_WILLNEED);
 #endif
 }
 
 void Originals::read(size_t id, size_t bytes, void* into) const {
-  ssize_t got;
-  do {
-    got = pread(file, into, bytes, offset_bytes + id * stride_bytes);
-  } while (got < 0 && errno == EINTR);
-  if (got != ssize_t(bytes)) {
-    throw std::system_error(got < 0 ? errno : ENODATA, std::generic_category(),
-                            "cannot read the original vectors");
+  for (size_t done = 0; done < bytes;) {
+    const size_t start = place(id++);
+    size_t run = stride_bytes;  // of rows that follow each other in the file too
+    for (; done + run < bytes && place(id) == start + run; ++id) run += stride_bytes;
+    run = std::min(run, bytes - done);
+    ssize_t got;
+    do {
+      got = pread(file, static_cast<uint8_t*>(into) + done, run, start);
+    } while (got < 0 && errno == EINTR);
+    if (got != ssize_t(run)) {
+      throw std::system_error(got < 0 ? errno : ENODATA, std::generic_category(),
+                              "cannot read the original vectors");
+    }
+    done += run;
   }
 }
 
@@ -94,27 +100,24 @@ void Originals::measure(const Kernel& kernel, int dim, Metric metric, Batch quer
   const auto answer = [&](const Request& request, const void* row) {
     *request.result = score(kernel, queries + (request.query - queries.values), row, dim, metric);
   };
-  const auto place = [&](const Request& request) {
-    return offset_bytes + request.id * stride_bytes;
-  };
   if (memory) {
     return look_ahead(
         0, requests.size(), 1 + kBytesPrefetched / row_bytes,
         [&](size_t i) {
-          prefetch_far(memory + place(requests[i]), row_bytes);
+          prefetch_far(row(requests[i].id), row_bytes);
           if (i == 0 || requests[i].query != requests[i - 1].query)
             prefetch(requests[i].query, dim * sizeof(float));
         },
-        [&](size_t i) { answer(requests[i], memory + place(requests[i])); });
+        [&](size_t i) { answer(requests[i], row(requests[i].id)); });
   }
   std::sort(requests.begin(), requests.end(),
             [](const Request& a, const Request& b) { return a.id < b.id; });
-  double row[kMaxDim];
+  double from_file[kMaxDim];
   look_ahead(
       0, requests.size(), kReadsInFlight, [&](size_t i) { announce(requests[i].id, 1); },
       [&](size_t i) {
-        read(requests[i].id, row_bytes, row);
-        answer(requests[i], row);
+        read(requests[i].id, row_bytes, from_file);
+        answer(requests[i], from_file);
       });
 }
 

@@ -42,6 +42,7 @@ struct Originals {
   size_t offset_bytes = 0;  // in the file
   size_t stride_bytes = 0;
   Element element = Element::kFloat32;
+  std::span<const uint32_t> file_rows = {};  // unless empty: each row's number in the file
 
   bool available() const { return memory || file >= 0; }
   const uint8_t* row(size_t id) const { return memory + id * stride_bytes; }
@@ -67,7 +68,8 @@ struct Originals {
   // Tells the system that these rows of the file will be read soon.
   void announce(size_t first_id, size_t rows) const;
 
-  // Reads from the file, from the start of this row on. Throws std::system_error if it cannot.
+  // Reads this row from the file, and the next ones `stride_bytes` apart, as far as `bytes` go.
+  // Throws std::system_error if it cannot.
   void read(size_t id, size_t bytes, void* into) const;
 
   // May reorder the requests. Throws std::system_error when the file cannot be read.
@@ -75,6 +77,10 @@ struct Originals {
                std::span<Request> requests) const;
 
  private:
+  size_t place(size_t id) const {
+    return offset_bytes + (id < file_rows.size() ? file_rows[id] : id) * stride_bytes;
+  }
+
   // Under this 1 - cosine, float32 gets fewer than five digits right.
   static constexpr float kSmallAngle = 1e-4f;
 };

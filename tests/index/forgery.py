@@ -21,7 +21,8 @@ def parts_of(data):
     end = PREAMBLE.size + PREAMBLE.unpack_from(data)[2]
     header, arrays = json.loads(data[PREAMBLE.size : end]), []
     for entry in header["arrays"]:
-        start, end = end, end + math.prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize
+        start = end + -end % 64
+        end = start + math.prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize
         arrays.append(np.frombuffer(bytearray(data[start:end]), np.uint8))
     return header, arrays
 
@@ -53,7 +54,10 @@ def forged(data, rng):
         node[key] = any_of(ODD_VALUES)
     text = json.dumps(header).encode()
     preamble = PREAMBLE.pack(*PREAMBLE.unpack_from(data)[:2], len(text), zlib.crc32(text))
-    return b"".join([preamble, text, *arrays])
+    whole = preamble + text
+    for array in arrays:
+        whole += bytes(-len(whole) % 64) + array.tobytes()
+    return whole
 
 
 def fuzz(path, rounds):

@@ -8,7 +8,7 @@ import pytest
 
 from nearproof import Index
 from nearproof.errors import InputError
-from nearproof.index.storage import FORMAT_VERSION
+from nearproof.index.container import FORMAT_VERSION
 from tests.index.reference import assert_exact, assert_same, built, clustered, recall
 from tests.index.write_samples import CONTENTS, FILED, MOVED, SAMPLES
 

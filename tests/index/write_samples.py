@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from nearproof import Index
-from nearproof.index.storage import FORMAT_VERSION
+from nearproof.index.container import FORMAT_VERSION
 
 SAMPLES = Path(__file__).parent / "samples"
 

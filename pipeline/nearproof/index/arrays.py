@@ -1,6 +1,9 @@
 """The array types that the engine exchanges."""
 
 import math
+import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +13,17 @@ Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Bytes = NDArray[np.uint8]
 Ids = NDArray[np.uint32]
+Longs = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 Vectors = NDArray[Any]
 """Shape (rows, dim), of any real type, perhaps a memory map larger than RAM."""
 RowNumbers = range | NDArray[np.int64]
+Steps = list[Callable[[], object]]
+"""What changes an index in place, while no search runs.
+
+Each is a `partial` of a function in C that cannot fail. Python handles signals only between lines
+of Python code, so not even Ctrl-C leaves a change half made.
+"""
 
 DTYPES = tuple(np.dtype(name) for name in ("uint8", "int8", "float16", "float32", "float64"))
 """What the engine reads, narrowest first."""
@@ -63,6 +74,29 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArra
     array = aligned_empty(shape, dtype)
     array.fill(0)
     return array
+
+
+def resized(
+    held: NDArray[Any], used: int, needed: int, dtype: DTypeLike | None = None
+) -> tuple[NDArray[Any], Steps]:
+    """`held` if it has the room and the type, or else an array that gets its first `used` rows."""
+    dtype = held.dtype if dtype is None else dtype
+    if needed <= len(held) and dtype == held.dtype:
+        return held, []
+    # Spare room keeps many small additions linear.
+    grown = aligned_zeros((max(needed, used + used // 12), *held.shape[1:]), dtype)
+    return grown, [partial(operator.setitem, grown, slice(used), held[:used])]
+
+
+def trimmed(held: NDArray[Any], used: int) -> NDArray[Any]:
+    """`held`, or a copy of its first `used` rows if much of it is spare."""
+    return held if len(held) <= used + used // 5 + 64 else aligned_copy(held[:used])
+
+
+def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
+    copy = aligned_empty(array.shape, array.dtype)
+    copy[:] = array
+    return copy
 
 
 def round_up(number: int, multiple: int) -> int:

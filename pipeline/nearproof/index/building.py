@@ -51,7 +51,7 @@ def build_as(
     held_out_count = tuning.held_out_count(len(rows) - len(copies.ids), config.k)
     drawn = draw_distinct(len(rows), layout.sample_rows + held_out_count, copies, rng)
     held_out, sample = np.sort(drawn[:held_out_count]), np.sort(drawn[held_out_count:])
-    routing = _train(rows, sample, projection, layout, workers, rng)
+    routing = train(rows, sample, projection, layout, workers, rng)
     del drawn, sample
 
     no_lists = Lists.with_room(np.zeros(layout.lists, np.int64), layout.head_dim)
@@ -74,7 +74,7 @@ def build_as(
         codes, curve = tuning.fitted_to_rows(rows, held_out, codes, originals, config, workers)
     else:
         curve = tuning.exhaustive_curve(config.k, layout.tail_bytes > 0)
-    return Built(codes, originals, curve, len(rows), len(rows), curve.centroid_distances)
+    return Built(codes, originals, curve, len(rows), curve.centroid_distances)
 
 
 def most_outliers(rows: int) -> int:
@@ -123,7 +123,7 @@ def _sample(
     return read_sample(rows, np.sort(draw_distinct(len(rows), count, copies, rng)), workers)
 
 
-def _train(
+def train(
     rows: Vectors,
     sample: NDArray[np.int64],
     projection: Projection,

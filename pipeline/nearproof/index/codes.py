@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.index import _native
-from nearproof.index.arrays import Bytes, Floats, Ids, Vectors
+from nearproof.index.arrays import Bytes, Floats, Ids, Longs, Vectors, aligned_zeros
 from nearproof.index.copies import NO_COPIES, Copies
+from nearproof.index.ids import RowIds
 from nearproof.index.layout import TAIL_FOOTER_BYTES
 from nearproof.index.lists import BLOCK_ROWS, NOWHERE, Lists, tally
-from nearproof.index.originals import Originals, appended
-from nearproof.index.projection import Projection
+from nearproof.index.originals import Originals
+from nearproof.index.projection import ProjectedRows, Projection
 from nearproof.index.routing import Routing
 from nearproof.index.workers import Workers
 
@@ -36,6 +37,11 @@ class Codes:
     """Rows that the lists serve badly, ascending. Each search also scans their originals."""
     longest: float = 0.0
     """Under the dot product, no row is longer."""
+    ids: RowIds = field(default_factory=RowIds)
+    homes: Ids | None = None
+    """From the first change on: each row's lists, the nearer first, or NOWHERE for a copy."""
+    churn: Ids | None = None
+    """From the first change on: the entries that each list has gained or lost since it was made."""
 
     @property
     def has_corrections(self) -> bool:
@@ -47,25 +53,43 @@ class Codes:
     def search_levels(self) -> tuple[Lists, ...]:
         return self.projection.geometry.search_levels(self.routing, self.projection.radius)
 
-    def with_rows(self, more: Vectors, workers: Workers) -> tuple[Self, NDArray[np.int64]]:
-        """These codes with more rows, and the outliers among those, the furthest first.
-
-        What `self` holds stays as it is, whether or not this succeeds.
-        """
-        tails = appended(self.tails, self.rows, len(more), self.tails.dtype)
+    def with_rows(self, rows: Vectors, workers: Workers) -> tuple[Self, Longs]:
+        """These empty codes with the rows, and the outliers among those, the furthest first."""
+        tails = aligned_zeros((len(rows), self.tails.shape[1]))
         # A row's slots wait in the place of its tail, so a build takes little more than its index.
-        room = tails[self.rows :][: len(more)].view(np.uint32) if tails.shape[1] else None
-        shape = len(more), self.assignments
-        slots = np.empty(shape, np.uint32) if room is None else room[:, : self.assignments]
-        self._assign(more, slots, workers)
-        if not self.rows:
-            slots[self.equal_rows.ids] = NOWHERE
-        lists = self.lists.grown_by(tally(slots, len(self.lists.sizes)))
-        lists = replace(lists, sizes=lists.sizes.copy())
+        shape = len(rows), self.assignments
+        slots = tails.view(np.uint32)[:, : shape[1]] if tails.size else np.empty(shape, np.uint32)
+        self._assign(rows, slots, workers)
+        slots[self.equal_rows.ids] = NOWHERE
+        lists = Lists.with_room(tally(slots, len(self.lists.sizes)), self.lists.dim)
         lists.claim(slots)
-        grown = replace(self, rows=self.rows + len(more), lists=lists, tails=tails)
-        outliers, longest = grown._encode(more, self.rows, slots, workers)
-        return replace(grown, longest=max(self.longest, longest)), outliers
+        filled = replace(self, rows=len(rows), lists=lists, tails=tails)
+        outliers, longest = filled._encode(rows, slots, workers)
+        return replace(filled, longest=longest), outliers
+
+    def write(
+        self,
+        part: ProjectedRows,
+        rows: Ids,
+        lists: Lists,
+        tails: Bytes,
+        kernel: str,
+        slots: Ids,
+        homes: Ids | None = None,
+    ) -> None:
+        """Codes rows into `slots` of shape (assignments, rows), and into their `tails`.
+
+        An entry is coded for the list that its slot is in, unless `homes` names another.
+        """
+        geometry, centroids = self.projection.geometry.name, self.routing.centroids
+        decoded = part.heads.copy() if self.has_corrections else None
+        for number, places in enumerate(slots):
+            coded = part.heads, part.score_offsets, rows, places
+            own = None if homes is None else homes[number]
+            _native.encode(kernel, lists, centroids, *coded, geometry, decoded, own)
+        values = part.tails if decoded is None else self._corrections(part.heads, decoded)
+        if values.size:
+            _native.encode_tails(kernel, tails, values, part.tail_offsets, 0)
 
     def hiding(self, ids: NDArray[np.int64]) -> Self:
         """A view without these rows. It reorders the lists, so no search may run meanwhile."""
@@ -97,25 +121,15 @@ class Codes:
         np.subtract(heads[:, :dim], decoded[:, :dim], out=errors[:, : heads.shape[1]])
         return errors
 
-    def _encode(
-        self, rows: Vectors, first_id: int, slots: Ids, workers: Workers
-    ) -> tuple[NDArray[np.int64], float]:
+    def _encode(self, rows: Vectors, slots: Ids, workers: Workers) -> tuple[Longs, float]:
         """Returns the outliers, the furthest first, and the length of the longest row."""
-        kernel, lists, centroids = workers.kernel, self.lists, self.routing.centroids
-        geometry = self.projection.geometry.name
         seen: list[tuple[NDArray[np.float64], Ids, float]] = []
 
         def encode(block: slice) -> None:
-            part = self.projection.split(rows[block], range(len(rows))[block], kernel)
-            ids = np.arange(first_id + block.start, first_id + block.stop, dtype=np.uint32)
+            part = self.projection.split(rows[block], range(len(rows))[block], workers.kernel)
+            ids = np.arange(block.start, block.stop, dtype=np.uint32)
             own_slots = slots[block].T.copy()
-            decoded = part.heads.copy() if self.has_corrections else None
-            for places in own_slots:
-                coded = part.heads, part.score_offsets, ids, places
-                _native.encode(kernel, lists, centroids, *coded, geometry, decoded)
-            tails = part.tails if decoded is None else self._corrections(part.heads, decoded)
-            if tails.size:
-                _native.encode_tails(kernel, self.tails, tails, part.tail_offsets, int(ids[0]))
+            self.write(part, ids, self.lists, self.tails[block], workers.kernel, own_slots)
             odd = (part.outlier_scores > 1) & (own_slots[0] != NOWHERE)
             seen.append((part.outlier_scores[odd], ids[odd], part.longest))
 

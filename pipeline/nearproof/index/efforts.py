@@ -67,6 +67,7 @@ def choose(
         effort = effort_for(built, config, aim)[0]
         # Another k than the one tuned for is harder too.
         effort *= max(k / curve.k, curve.k / k) ** 0.4
+        effort *= built.wear.caution if built.wear else 1
         warning = effort_for(built, config, config.recall)[1]
     elif math.isinf(effort) and not built.originals:
         warning = _NOT_EXACT

@@ -220,7 +220,7 @@ class GraphMaker:
         built, config = self._index(workers), self._config
         if not built.originals:
             return self.graph(1, workers)
-        runner = tuning.start_runner(built.searched_codes, built.originals, config, workers)
+        runner = tuning.start_runner(built.codes, built.originals, config, workers)
 
         def search(numbers: NDArray[np.int64]) -> Graph:
             plan = efforts.choose(built, runner, config, config.k + 1, effort).plan

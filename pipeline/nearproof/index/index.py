@@ -3,7 +3,11 @@
 import os
 import threading
 import warnings
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,21 +15,23 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nearproof.errors import InputError
-from nearproof.index import efforts, reframing, storage, tuning
-from nearproof.index.arrays import Floats
-from nearproof.index.built import Built, nbytes
+from nearproof.index import _native, changes, efforts, storage, tuning, upkeep
+from nearproof.index.arrays import Floats, Longs, Vectors
+from nearproof.index.budget import beside_a_copy
+from nearproof.index.built import Built, Edit, nbytes
 from nearproof.index.config import IndexConfig, Metric, OriginalsOption
 from nearproof.index.graph import Graph
+from nearproof.index.ids import MAX_ID, checked_ids, checked_new_ids
 from nearproof.index.inputs import as_array, as_matrix, checked_threads, require_finite
 from nearproof.index.kernels import choose_kernel
 from nearproof.index.knn import graph_in_frame
-from nearproof.index.layout import MAX_ROWS
-from nearproof.index.originals import MappedVectors
+from nearproof.index.originals import MappedVectors, Originals
 from nearproof.index.searcher import IndexSearcher, Profile
 from nearproof.index.workers import Workers, start_workers
 from nearproof.progress import Progress, silent
 
 _FEWEST_SAMPLE_QUERIES = 20
+_EMPTY = "The index is empty: add vectors first."
 
 
 class Index:
@@ -40,7 +46,8 @@ class Index:
     Such an index learns its codes from the first `add` alone, which should be a fair sample.
     With `originals="auto"` even a small mapped file is not copied, unless `recall` needs it.
 
-    Any number of threads may search at once, each with its own working memory, also during `add`.
+    Any number of threads may search at once, each with its own working memory, and beside one
+    that adds or removes. A search sees all of such a call or none of it.
     """
 
     def __init__(
@@ -62,6 +69,10 @@ class Index:
         self._progress = progress
         self._searcher: IndexSearcher | None = None
         self._writing = threading.Lock()
+        """Held for the whole of a change, and by whatever reads the index for long."""
+        self._gate = _native.Gate()
+        """Searches hold it together. A change holds it alone, while it writes."""
+        self._unchecked: storage.Unchecked | None = None
         # What was left to the default is chosen again where a pickle is opened.
         self._as_given: dict[str, object] = {"kernel": kernel, "threads": threads}
         self._threads = checked_threads(threads)
@@ -96,35 +107,73 @@ class Index:
         self._threads = checked_threads(threads)
         self._as_given = self._as_given | {"threads": self._threads}
 
-    def add(self, xb: ArrayLike) -> None:
-        """Index the rows of `xb`, shape (rows, dim). Their ids go on from `len(self)`.
+    @property
+    def ids(self) -> Longs:
+        """Of all the vectors, ascending."""
+        with self._gate:
+            rows = np.arange(len(self))
+            return np.sort(self._ready().built.ids_of(rows)) if len(rows) else rows
 
-        A read-only `np.memmap` is streamed, so it may be larger than RAM. After an error the
-        index is as it was. If later rows are unlike the first, the index trains again, or gives a
-        `RecallWarning` where it cannot.
+    def __contains__(self, wanted: object) -> bool:
+        if not (self._searcher and isinstance(wanted, Integral) and 0 <= int(wanted) <= MAX_ID):
+            return False
+        with self._gate:
+            return bool(self._ready().built.rows_of(np.array([wanted], np.int64))[0] >= 0)
+
+    def add(self, xb: ArrayLike, ids: ArrayLike | None = None) -> None:
+        """Index the rows of `xb`, shape (rows, dim), or one vector of shape (dim,).
+
+        `ids` are distinct integers from 0 to 2**63 - 1, and one that is there gets the new vector.
+        By default they go on from the highest id that the index has ever had.
+
+        A read-only `np.memmap` is streamed, so it may be larger than RAM. A call that is refused
+        leaves the index as it was, and one that is interrupted has added all its rows or none.
+        If later rows are unlike the first, the index adapts, or gives a `RecallWarning`.
 
         To tune itself, an index without originals reads `xb` in place if it is contiguous floats,
         int8 or uint8, or a memory map of such rows. Any other `xb`, and one that is tiny or far
         from 0, is copied for that time, on top of `memory_bytes`.
         """
-        rows = as_matrix(xb, self.dim, "vectors")
+        given = as_array(xb, "vectors")
+        rows = as_matrix(given[None] if given.shape == (self.dim,) else given, self.dim, "vectors")
+        own = None if ids is None else checked_new_ids(ids, len(rows))
         if not len(rows):
             return
-        with self._writing, self._workers() as workers:
-            if len(self) + len(rows) > MAX_ROWS:
-                raise InputError(f"An index holds at most {MAX_ROWS:,} vectors.")
+        with self._writing:
+            workers = Workers(self._kernel, self._threads, self._progress)
             if self._searcher:
-                built, warning = reframing.extend(self._searcher.built, rows, self._config, workers)
-                _warn(warning)
+                self._make(changes.add(self._whole(), rows, own, self._config, workers))
             else:
-                built = reframing.build(rows, self._config, workers)
-            self._adopt(built)
+                self._make(changes.first_add(rows, own, self._config, workers))
+            self._keep_up()
+
+    def remove(self, ids: ArrayLike) -> None:
+        """Remove the vectors with these ids, or with this one. If any is not there, none is."""
+        if not len(gone := checked_ids(ids)):
+            return
+        with self._writing:
+            workers = Workers(self._kernel, self._threads, self._progress)
+            self._make(changes.remove(self._whole(), gone, self._config, workers))
+            self._keep_up()
+
+    def vectors(self, ids: ArrayLike) -> Vectors:
+        """The vectors as they were added, shape (ids, dim), or (dim,) for one id.
+
+        They are float32 if that holds all the index's vectors, and otherwise float64.
+        """
+        wanted = checked_ids(ids)
+        with self._gate:
+            built = self._ready().built
+            held = _originals(built, "vectors").take(changes.known_rows(built, wanted))
+        rows = np.asarray(built.frame.restore(held))
+        rows = rows.astype(np.promote_types(rows.dtype, np.float32), copy=False)
+        return rows if np.ndim(ids) else rows[0]
 
     def tune(self, sample_queries: ArrayLike) -> None:
         """Fit the efforts to queries like these, shape (queries, dim). A few hundred are enough.
 
         `effort_for` and the default effort then hold for such queries, however unlike the indexed
-        vectors they are. The index keeps the sample, and tunes on it whenever it trains again.
+        vectors they are. The index keeps the sample, and tunes on it again as it changes.
         """
         queries = as_matrix(sample_queries, self.dim, "sample queries")
         if len(queries) < _FEWEST_SAMPLE_QUERIES:
@@ -136,10 +185,13 @@ class Index:
         rng = np.random.default_rng(self._config.seed)
         numbers = np.sort(rng.choice(len(queries), count, replace=False))
         with self._writing, self._workers() as workers:
+            if not len(self):
+                raise InputError(_EMPTY)
             built = self._ready().built
             moved = built.frame.queries(queries[numbers], self.metric, numbers)
             sample = require_finite(moved, "sample queries", numbers)
-            self._adopt(tuning.tuned(built, sample, self._config, workers))
+            wear = built.wear and built.wear._replace(tuned_rows=built.codes.rows)
+            self._adopt(replace(tuning.tuned(built, sample, self._config, workers), wear=wear))
 
     def search(
         self, xq: ArrayLike, k: int, effort: float | None = None
@@ -160,26 +212,33 @@ class Index:
         queries = as_matrix(
             given[None] if given.shape == (self.dim,) else given, self.dim, "queries"
         )
-        distances, ids, warning = self._ready().search(queries, k, effort, self._threads)
+        with self._gate:
+            distances, ids, warning = self._ready().search(queries, k, effort, self._threads)
         _warn(warning)
         return (distances[0], ids[0]) if given.ndim == 1 else (distances, ids)
 
     def knn_graph(self, k: int, recall: float | None = None, *, exact: bool = True) -> Graph:
         """The distances and ids of each row's k nearest other rows, both of shape (rows, k).
 
+        The rows are in the order of `self.ids`.
         `recall` defaults to the index's, and 1 finds all. Unless `exact`, the distances may be
         estimates. Where the graph is all that you want, the function `knn_graph` spares the `add`.
         """
-        built, config = self._ready().built, self._config
-        if not built.originals:
-            raise InputError(
-                "knn_graph needs the original vectors, and this index has none. Pass them to "
-                "nearproof.index.knn_graph, or see originals and memory_bytes."
-            )
-        rows = built.originals.rows[: built.codes.rows]
+        config = self._config
         recall = config.recall if recall is None else recall
-        with self._workers() as workers:
-            return graph_in_frame(rows, built.frame, config, k, recall, exact, workers, built)
+        with self._writing, self._workers() as workers:
+            built = self._ready().built
+            originals, count = _originals(built, "knn_graph"), built.codes.rows
+            ids = built.ids_of(np.arange(count))
+            if (np.diff(ids) > 0).all():
+                rows, index = originals.take(slice(count)), built
+            else:  # in the order of their ids, the rows' ties go the right way
+                config = beside_a_copy(built, config)
+                rows, index, ids = originals.take(np.argsort(ids)), None, np.sort(ids)
+            distances, found = graph_in_frame(
+                rows, built.frame, config, k, recall, exact, workers, index
+            )
+        return distances, found if built.codes.ids.own is None else ids[found]
 
     def effort_for(self, recall: float) -> float:
         """The effort that reaches `recall` at the index's `k`.
@@ -194,12 +253,14 @@ class Index:
 
     def profile(self, xq: ArrayLike, k: int, effort: float | None = None) -> Profile:
         """Search, and return what that took in place of the answers."""
-        return self._ready().profile(as_matrix(xq, self.dim, "queries"), k, effort, self._threads)
+        queries = as_matrix(xq, self.dim, "queries")
+        with self._gate:
+            return self._ready().profile(queries, k, effort, self._threads)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the index into `folder`. One that is there is replaced only by a whole one."""
         with self._writing:
-            storage.save(Path(folder), self._config, self._ready().built)
+            storage.save(Path(folder), self._config, self._whole())
 
     @classmethod
     def load(
@@ -210,24 +271,31 @@ class Index:
         threads: int | None = None,
         kernel: str | None = None,
         without_file: bool = False,
+        mmap: bool = False,
     ) -> Self:
         """An index that left its vectors in their file finds them there again, or refuses.
 
         Give them as `xb` if they have moved. `without_file` makes it search on its codes alone.
+
+        `mmap` maps the index in place of reading it. Processes then share its pages, and a change
+        copies those that it touches. All that could crash a search is checked at the first use,
+        and the checksums of the codes and vectors before the first change, copy or save.
         """
         given = None if xb is None else as_array(xb, "vectors")
-        config, built = storage.load(Path(folder), given, without_file)
+        config, built, unchecked = storage.load(Path(folder), given, without_file, mmap)
         index = cls(**vars(config), threads=threads, kernel=kernel)
         index._adopt(built)
+        index._unchecked = unchecked
         return index
 
     def __copy__(self) -> Self:
-        """An index of its own: adding to either, or tuning it, leaves the other as it is."""
+        """An index of its own: changing either leaves the other as it is."""
         twin = type(self).__new__(type(self))
         with self._writing:
-            vars(twin).update(vars(self), _writing=threading.Lock())
-            if self._searcher:
-                twin._adopt(self._searcher.built.copy())
+            built = self._searcher and self._whole().copy()
+            vars(twin).update(vars(self), _writing=threading.Lock(), _gate=_native.Gate())
+            if built:
+                twin._adopt(built)
         return twin
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
@@ -236,7 +304,7 @@ class Index:
     def __getstate__(self) -> dict[str, Any]:
         """The saved format, so that later releases open a pickle too. `progress` is left out."""
         with self._writing:
-            built = self._searcher.built if self._searcher else None
+            built = self._searcher and self._whole()
             return {
                 "settings": vars(self._config) | self._as_given,
                 "saved": built and storage.to_bytes(self._config, built),
@@ -247,21 +315,55 @@ class Index:
         if state["saved"]:
             self._adopt(storage.from_bytes(state["saved"], state.get("file")))
 
-    def _adopt(self, built: Built) -> None:
+    def _make(self, edit: Edit) -> None:
+        _warn(edit.warning, calls=2)
+        self._adopt(edit.built, edit.steps)
+
+    def _keep_up(self) -> None:
+        if upkeep.is_due(self._whole()):
+            with self._workers() as workers:
+                workers = workers.within(self._config.kept_thread_bytes)
+                while upkeep.is_due(self._whole()):
+                    self._make(upkeep.next_edit(self._whole(), self._config, workers))
+
+    def _adopt(self, built: Built, steps: Iterable[Callable[[], object]] = ()) -> None:
         if isinstance(built.originals, MappedVectors):
             _ = built.originals.file  # a later save describes the file as it was indexed
-        self._searcher = IndexSearcher(built, self._config, self._kernel)
+        searcher = IndexSearcher(built, self._config, self._kernel)
+        # Freeing the former state may run Python code, which has to wait until the gate is open.
+        _former = self._searcher
+        self._gate.exclusively([*steps, partial(setattr, self, "_searcher", searcher)])
 
     def _ready(self) -> IndexSearcher:
         if not self._searcher:
-            raise InputError("The index is empty: add vectors first.")
+            raise InputError(_EMPTY)
+        if unchecked := self._unchecked:
+            unchecked.require_safe()
         return self._searcher
+
+    def _whole(self) -> Built:
+        """Damage that a mapped file still hides must not get new checksums."""
+        built = self._ready().built
+        if self._unchecked:
+            self._unchecked.require_intact()
+            self._unchecked = None
+        return built
 
     def _workers(self) -> AbstractContextManager[Workers]:
         return start_workers(self._kernel, self._threads, self._progress)
 
 
-def _warn(warning: str | None) -> None:
-    """In the name of whoever called the calling method."""
+def _originals(built: Built, method: str) -> Originals:
+    if not built.originals:
+        other = "Pass them to nearproof.index.knn_graph, or see" if method == "knn_graph" else "See"
+        raise InputError(
+            f"{method} needs the original vectors, and this index has none. {other} originals and "
+            "memory_bytes."
+        )
+    return built.originals
+
+
+def _warn(warning: str | None, calls: int = 1) -> None:
+    """In the name of the user's code, which is so many `calls` above the caller."""
     if warning:
-        warnings.warn(warning, efforts.RecallWarning, stacklevel=3)
+        warnings.warn(warning, efforts.RecallWarning, stacklevel=2 + calls)

@@ -1,14 +1,16 @@
 """The IVF lists, of 4-bit codes. pipeline/native/layout.h describes their bytes."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nearproof.index import _native
-from nearproof.index.arrays import Bytes, Floats, Ids, aligned_zeros
+from nearproof.index.arrays import Bytes, Floats, Ids, Longs, Steps, aligned_copy, aligned_zeros
 
 BLOCK_ROWS = 16
 HEADER_BYTES = 12
@@ -30,7 +32,7 @@ class Lists:
     blocks: Bytes
     """Shape (blocks, 16 * entry_bytes(dim))."""
     starts: NDArray[np.int64]
-    """The first block of each list."""
+    """The first block of each list, ascending from 0. A list's room ends where the next starts."""
     sizes: Ids
 
     @classmethod
@@ -42,6 +44,16 @@ class Lists:
             np.cumsum(blocks) - blocks,
             np.zeros(len(room), np.uint32),
         )
+
+    @classmethod
+    def single(cls, size: int, dim: int) -> Self:
+        """One list, whose entries are yet to be written."""
+        shape = -(-size // BLOCK_ROWS), BLOCK_ROWS * entry_bytes(dim)
+        return cls(np.zeros(shape, np.uint8), np.zeros(1, np.int64), np.array([size], np.uint32))
+
+    @property
+    def arrays(self) -> tuple[Bytes, Longs, Ids]:
+        return self.blocks, self.starts, self.sizes
 
     @property
     def dim(self) -> int:
@@ -68,6 +80,12 @@ class Lists:
         """The list of each of these blocks."""
         return np.searchsorted(self.starts, blocks, "right") - 1
 
+    def slots(self, lists: Longs) -> Longs:
+        """Of all the entries of these lists. A slot is `block * 16 + place`."""
+        sizes = self.sizes[lists].astype(np.int64)
+        firsts = BLOCK_ROWS * self.starts[lists] - (np.cumsum(sizes) - sizes)
+        return np.asarray(np.repeat(firsts, sizes) + np.arange(sizes.sum()))
+
     def squared_spreads(self) -> NDArray[np.float64]:
         """For each list, its vectors' mean squared distance from its centroid."""
         sums = np.zeros(len(self.sizes))
@@ -82,24 +100,46 @@ class Lists:
             sums += np.bincount(owners, squares * self.dim / _SCALE_OF_ONE**2, len(sums))
         return np.asarray(sums / self.sizes.clip(1))
 
-    def grown_by(self, arrivals: NDArray[np.int64]) -> Self:
-        """These lists if the arrivals fit into them, or else a copy where they do."""
-        needed = self.sizes + arrivals
-        if (needed <= self.room).all():
-            return self
-        # The first vectors get just their room. Spare room keeps many small additions linear.
-        spare = needed // 4 + BLOCK_ROWS if self.sizes.any() else 0
-        grown = self.with_room(needed + spare, self.dim)
-        grown.sizes[:] = self.sizes
-        used = -(-self.sizes.astype(np.int64) // BLOCK_ROWS)
-        for old, new, count in zip(self.starts, grown.starts, used, strict=True):
-            grown.blocks[new : new + count] = self.blocks[old : old + count]
-        return grown
+    def with_room_for(self, arrivals: Ids) -> tuple[Self, Steps]:
+        """A list that lacks room pushes the next ones on, as far as some have room to spare."""
+        needed = (self.sizes + arrivals + (BLOCK_ROWS - 1)) // BLOCK_ROWS
+        ends, held = self.starts + needed, len(self.blocks)
+        cramped = np.count_nonzero(ends[:-1] > self.starts[1:]) + (ends[-1] > held)
+        if not cramped and self.starts[0] == 0:
+            return self, []
+        packed = np.cumsum(needed, dtype=np.int64) - needed
+        total = int(packed[-1] + needed[-1])
+        if total + total // 48 > held:
+            return self._spread(packed, total, None)
+        spare = self.starts - packed
+        spare[0] = 0
+        starts = packed + np.maximum.accumulate(spare).clip(max=held - total)
+        # Where rows keep arriving, ever more lists would have to be pushed.
+        moved = np.count_nonzero(starts != self.starts)
+        if moved > min((1 + cramped) * math.sqrt(len(starts)), len(starts) / 2):
+            return self._spread(packed, total, self.blocks)
+        return self._moved(self.blocks, starts)
+
+    def trimmed(self) -> tuple[Self, Steps]:
+        """In fewer blocks, if many are spare."""
+        needed = (self.sizes + (BLOCK_ROWS - 1)) // BLOCK_ROWS
+        total = int(needed.sum())
+        if len(self.blocks) <= total + total // 5 + 4:
+            return self, []
+        return self._spread(np.cumsum(needed, dtype=np.int64) - needed, total, None)
+
+    def _spread(self, packed: Longs, total: int, blocks: Bytes | None) -> tuple[Self, Steps]:
+        """With the spare blocks shared out evenly."""
+        if blocks is None:
+            blocks = aligned_zeros((total + total // 14 + 1, self.blocks.shape[1]))
+        return self._moved(blocks, packed * len(blocks) // max(total, 1))
+
+    def _moved(self, blocks: Bytes, starts: Longs) -> tuple[Self, Steps]:
+        move = partial(_native.move_lists, *self.arrays, blocks, starts)
+        return replace(self, blocks=blocks, starts=starts), [move]
 
     def copy(self) -> Self:
-        blocks = aligned_zeros(self.blocks.shape)
-        blocks[:] = self.blocks
-        return replace(self, blocks=blocks)
+        return replace(self, blocks=aligned_copy(self.blocks))
 
     def rebiased(self, base: ArrayLike, by_id: NDArray[np.floating[Any]]) -> Self:
         """A copy in which a vector's bias is `base` and what `by_id` has for it."""
@@ -141,6 +181,11 @@ def tally(lists: Ids, count: int) -> NDArray[np.int64]:
     for part in _parts(lists):
         totals += np.bincount(np.minimum(part, count).ravel(), minlength=count)[:count]
     return totals
+
+
+def counted(lists: NDArray[np.integer[Any]], count: int) -> Ids:
+    """A `tally` of few enough to copy, in the type of the lists' sizes."""
+    return np.bincount(np.minimum(lists, count).ravel(), minlength=count)[:count].astype(np.uint32)
 
 
 def _parts(lists: Ids) -> Iterator[Ids]:

@@ -1,38 +1,44 @@
 """The original vectors, for exact distances: a copy in memory, or the file that they came from."""
 
+import copy
 import mmap
+import operator
 import os
 import weakref
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
 from nearproof.index import _native
-from nearproof.index.arrays import DTYPES, Vectors, aligned_zeros, is_readable, spot_checks
+from nearproof.index.arrays import (
+    DTYPES,
+    Ids,
+    Longs,
+    Steps,
+    Vectors,
+    aligned_empty,
+    is_readable,
+    resized,
+    spot_checks,
+)
+from nearproof.index.ids import Removal
 from nearproof.index.vector_file import OriginalsFile
 from nearproof.index.workers import blocks_of
 
 
 def narrowest_dtype(rows: Vectors) -> np.dtype[Any]:
     """The first of DTYPES that holds these rows exactly."""
+    return next((dtype for dtype in DTYPES[:-1] if _holds(dtype, rows)), DTYPES[-1])
 
-    def holds(dtype: np.dtype[Any]) -> bool:
-        parts = (rows[block] for block in blocks_of(*rows.shape))
-        return np.can_cast(rows.dtype, dtype) or all((at.astype(dtype) == at).all() for at in parts)
 
+def _holds(dtype: np.dtype[Any], rows: Vectors) -> bool:
+    if np.can_cast(rows.dtype, dtype):
+        return True
     with np.errstate(all="ignore"):
-        return next((dtype for dtype in DTYPES[:-1] if holds(dtype)), DTYPES[-1])
-
-
-def appended(held: Vectors, used: int, count: int, dtype: np.dtype[Any]) -> Vectors:
-    """`held`, or a larger copy of its first `used` rows, with room for `count` more."""
-    if used + count <= len(held) and dtype == held.dtype:
-        return held
-    grown = aligned_zeros((used + count + used // 4, held.shape[1]), dtype)
-    grown[:used] = held[:used]
-    return grown
+        parts = (rows[block] for block in blocks_of(*rows.shape))
+        return all((part.astype(dtype) == part).all() for part in parts)
 
 
 @dataclass(frozen=True)
@@ -42,19 +48,38 @@ class CopiedVectors:
 
     @classmethod
     def of(cls, rows: Vectors) -> Self:
-        return cls(np.empty((0, rows.shape[1]), narrowest_dtype(rows))).extended(0, rows)
+        return cls.joining(np.empty((0, rows.shape[1]), narrowest_dtype(rows)), rows)
+
+    @classmethod
+    def joining(cls, held: Vectors, more: Vectors) -> Self:
+        rows = aligned_empty((len(held) + len(more), held.shape[1]), cls(held).dtype_with(more))
+        rows[: len(held)] = held
+        for block in blocks_of(*more.shape):
+            rows[len(held) :][block] = more[block]
+        return cls(rows)
 
     @classmethod
     def borrowing(cls, rows: Vectors) -> Self:
         """The caller's own array where the engine can read it, for use during a call."""
         return cls(rows) if is_readable(rows) and rows.flags.c_contiguous else cls.of(rows)
 
-    def extended(self, used: int, more: Vectors) -> Self:
+    def dtype_with(self, more: Vectors) -> np.dtype[Any]:
+        """The narrowest that holds these rows too."""
+        if _holds(self.rows.dtype, more):
+            return self.rows.dtype
         dtype = np.promote_types(self.rows.dtype, narrowest_dtype(more))
-        rows = appended(self.rows, used, len(more), dtype if dtype in DTYPES else DTYPES[2])
-        for block in blocks_of(*more.shape):
-            rows[used:][block] = more[block]
-        return type(self)(rows)
+        return dtype if dtype in DTYPES else DTYPES[2]
+
+    def extended(self, used: int, more: Vectors, dtype: np.dtype[Any]) -> tuple[Self, Steps]:
+        rows, steps = resized(self.rows, used, used + len(more), dtype)
+        place = slice(used, used + len(more))
+        return type(self)(rows), [*steps, partial(operator.setitem, rows, place, more[:])]
+
+    def without(self, removal: Removal) -> tuple[Self, Steps]:
+        return self, removal.moving(self.rows)
+
+    def take(self, rows: Ids | Longs | slice) -> Vectors:
+        return self.rows[rows]
 
     def attach(self, engine: _native.Engine) -> None:
         engine.use_memory(self.rows.view(np.uint8), self.rows.dtype.name)
@@ -65,6 +90,9 @@ class MappedVectors:
 
     def __init__(self, rows: Vectors, file: int, offset_bytes: int, path: str = "") -> None:
         self.rows = rows
+        self.file_rows: Ids = np.empty(0, np.uint32)
+        """Each row's number in the file. It is empty until a row is removed."""
+        self._opener: Self | None = None
         self._path = path
         self._offset_bytes = offset_bytes
         self._file = file
@@ -95,8 +123,23 @@ class MappedVectors:
         """As it is when this is first asked for."""
         return OriginalsFile.describing(self.rows, self._path, self._offset_bytes, self._file)
 
+    def numbered(self, file_rows: Ids) -> Self:
+        twin = copy.copy(self)
+        twin.file_rows, twin._opener = file_rows, self._opener or self  # which closes the file
+        return twin
+
+    def without(self, removal: Removal) -> tuple[Self, Steps]:
+        moved = self
+        if not len(self.file_rows):
+            moved = self.numbered(np.arange(len(self.rows), dtype=np.uint32))
+        return moved, removal.moving(moved.file_rows)
+
+    def take(self, rows: Ids | Longs | slice) -> Vectors:
+        return self.rows[self.file_rows[rows] if len(self.file_rows) else rows]
+
     def attach(self, engine: _native.Engine) -> None:
-        engine.use_file(self._file, self._offset_bytes, self.rows.strides[0], self.rows.dtype.name)
+        place = self._offset_bytes, self.rows.strides[0]
+        engine.use_file(self._file, *place, self.rows.dtype.name, self.file_rows)
 
     def _file_has_row(self, number: int) -> bool:
         row: bytes = self.rows[number].tobytes()

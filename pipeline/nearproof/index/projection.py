@@ -222,6 +222,16 @@ class Projection(CentredSpace):
             heads, offsets, tails, tail_offsets, outlier_scores, float(uncentred.max())
         )
 
+    def misfit(self, rows: Vectors, kernel: str) -> tuple[float, float]:
+        """The shares of the rows' centred squares that lie outside the head, and in their mean."""
+        heads, lengths, _ = self._project(rows, range(len(rows)), self.head_dim, kernel)
+        usual = lengths <= _outlier_length(lengths) ** 2
+        total, heads = lengths[usual].mean(dtype=np.float64), heads[usual].astype(np.float64)
+        if not total > 0:
+            return 0, 0
+        seen, shift = np.square(heads).sum(1).mean(), np.square(heads.mean(0)).sum()
+        return float(1 - seen / total), float(shift / total)
+
     @cached_property
     def _of_rows(self) -> Self:
         return replace(self, coded_axes=self.geometry.row_axes(self.coded_axes, self.head_dim))

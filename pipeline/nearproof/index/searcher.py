@@ -1,6 +1,7 @@
 """Answers a user's queries on one state of an index."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from nearproof.index.built import Built, nbytes
 from nearproof.index.config import IndexConfig
 from nearproof.index.frame import SMALLEST_PRODUCT
 from nearproof.index.inputs import checked_k, require_finite
+from nearproof.index.remeasuring import as_searched
 from nearproof.index.runner import PlanRunner, SearchResult
 
 _MOST_QUERIES_CONVERTED = 10_000
@@ -32,15 +34,20 @@ class Profile:
 
 
 class IndexSearcher:
-    """An `add` or a `tune` makes a new one, so the searches that are running are not disturbed."""
+    """Each change makes a new one, which does nothing until it is searched."""
 
     def __init__(self, built: Built, config: IndexConfig, kernel: str) -> None:
-        self.built, self._config = built, config
-        self.runner = PlanRunner(
-            built.searched_codes, built.originals, kernel, 1, config.working_bytes
-        )
-        self._most_threads = config.most_search_threads(nbytes(built), self.runner.lists)
+        self.built, self._config, self._kernel = built, config, kernel
         self._last_choice: tuple[object, efforts.Choice] | None = None
+
+    @cached_property
+    def runner(self) -> PlanRunner:
+        built = self.built
+        return PlanRunner(built.codes, built.originals, self._kernel, 1, self._config.working_bytes)
+
+    @cached_property
+    def _most_threads(self) -> int:
+        return self._config.most_search_threads(nbytes(self.built), self.runner.lists)
 
     def search(
         self, queries: Vectors, k: int, effort: float | None, threads: int
@@ -48,13 +55,14 @@ class IndexSearcher:
         """The distances, the ids, and what the user has to be warned of."""
         if len(queries) <= _MOST_QUERIES_CONVERTED or self._needs_no_copy(queries):
             found, warning = self._search_batch(queries, k, effort, threads)
-            return found.distances, found.ids, warning
+            return found.distances, self.built.ids_of(found.ids), warning
         shape = len(queries), checked_k(k)
         distances, ids, warning = np.empty(shape, np.float32), np.empty(shape, np.int64), None
         for first in range(0, len(queries), _MOST_QUERIES_CONVERTED):
             part = slice(first, first + _MOST_QUERIES_CONVERTED)
             found, of_part = self._search_batch(queries[part], k, effort, threads, first)
-            distances[part], ids[part], warning = found.distances, found.ids, warning or of_part
+            distances[part], ids[part] = found.distances, self.built.ids_of(found.ids)
+            warning = warning or of_part
         return distances, ids, warning
 
     def profile(self, queries: Vectors, k: int, effort: float | None, threads: int) -> Profile:
@@ -74,7 +82,7 @@ class IndexSearcher:
         # A single query takes less time than working out its plan.
         k, last = checked_k(k), self._last_choice
         if not last or last[0] != (k, effort):
-            choice = efforts.choose(built, runner, self._config, k, effort)
+            choice = efforts.choose(as_searched(built), runner, self._config, k, effort)
             last = self._last_choice = (k, effort), choice
         runner.threads = min(threads, self._most_threads)
         try:

@@ -1,32 +1,34 @@
-"""The saved index: one file of a preamble, a JSON header, and the arrays that the header lists.
+"""What the header and the arrays of a saved index are. container.py lays them out in a file.
 
 Every byte is checked. A file with forged checksums still has to pass `require_sound`.
 """
 
 import io
-import json
 import math
 import os
-import struct
 import threading
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nearproof.errors import InputError
-from nearproof.index.arrays import DTYPES, Vectors, aligned_zeros
-from nearproof.index.built import Built
+from nearproof.index import container
+from nearproof.index.arrays import DTYPES, Ids, Vectors
+from nearproof.index.built import Built, Wear
 from nearproof.index.codes import Codes
 from nearproof.index.config import IndexConfig
+from nearproof.index.container import PIECE_BYTES, Arrays
 from nearproof.index.copies import NO_COPIES, Copies
 from nearproof.index.frame import Frame
 from nearproof.index.geometry import BY_DISTANCE, BY_PRODUCT
+from nearproof.index.ids import RowIds
+from nearproof.index.layout import MAX_ROWS
 from nearproof.index.lists import Lists
 from nearproof.index.originals import CopiedVectors, MappedVectors
 from nearproof.index.plans import CentroidDistances, CurvePoint, EffortCurve, Plan
@@ -36,12 +38,9 @@ from nearproof.index.soundness import require, require_sound
 from nearproof.index.vector_file import OriginalsFile, fingerprint_of
 
 FILE_NAME = "index.nearproof"
-FORMAT_VERSION = 3
 
-_MAGIC = b"nearproof index\n"
-_PREAMBLE = struct.Struct("<16sIII")  # magic, format version, the header's length and CRC-32
-_MAX_HEADER_BYTES = 1 << 20
-_PIECE_BYTES = 32 << 20
+_BULK = ("lists.blocks", "tails", "vectors")
+"""Nearly all of an index's bytes. Whatever the last two hold, a search stays within its arrays."""
 _NO_FLOATS = np.empty(0, np.float32)
 _LEVELS = ("groups", "centroids", "lists")
 _DTYPES = {
@@ -57,6 +56,9 @@ _DTYPES = {
     "copies.ids": np.uint32,
     "sample_queries": np.float32,
     "origin": np.float64,
+    "ids": np.int64,
+    "churn": np.uint32,
+    "file_rows": np.uint32,
     **{f"{level}.blocks": np.uint8 for level in _LEVELS},
     **{f"{level}.starts": np.int64 for level in _LEVELS},
     **{f"{level}.sizes": np.uint32 for level in _LEVELS},
@@ -65,8 +67,6 @@ _STORED_KEYS = {"nprobe": "lists", "probe_radius": "reach", "max_shortlist": "mo
 _STORED_KEYS |= {"rerank_margin": "doubt", "points": "rungs", "centroid_distances": "remoteness"}
 """What a saved index calls the fields of its effort curve."""
 
-Arrays = dict[str, NDArray[Any]]
-
 
 @dataclass(frozen=True)
 class _Link:
@@ -74,6 +74,35 @@ class _Link:
 
     fingerprint: int
     file: OriginalsFile | None
+    rows: int
+    file_rows: Ids | None
+    """Once a row is removed: the others' numbers in the file."""
+
+
+@dataclass
+class Unchecked:
+    """What mapping a file has put off."""
+
+    name: str
+    listed: list[dict[str, Any]]
+    arrays: Arrays
+    require_sound: Callable[[], None] | None
+
+    def require_safe(self) -> None:
+        """Before anything is read. Of the bulk, this reads only the row numbers in the lists."""
+        if require_sound := self.require_sound:
+            self._require_checksums(in_bulk=False)
+            with _naming_damage(self.name):
+                require_sound()
+            self.require_sound = None
+
+    def require_intact(self) -> None:
+        self._require_checksums(in_bulk=True)
+
+    def _require_checksums(self, in_bulk: bool) -> None:
+        with _naming_damage(self.name):
+            listed = [entry for entry in self.listed if (entry["name"] in _BULK) == in_bulk]
+            container.require_checksums(listed, self.arrays)
 
 
 def save(folder: Path, config: IndexConfig, built: Built) -> None:
@@ -84,7 +113,7 @@ def save(folder: Path, config: IndexConfig, built: Built) -> None:
             for piece in _saved_pieces(config, built):
                 file.write(piece)
                 # Pages that wait for the disk count against a container's memory.
-                if len(piece) == _PIECE_BYTES:
+                if len(piece) == PIECE_BYTES:
                     os.fsync(file.fileno())
             file.flush()
             os.fsync(file.fileno())
@@ -93,15 +122,19 @@ def save(folder: Path, config: IndexConfig, built: Built) -> None:
         partial.unlink(missing_ok=True)
 
 
-def load(folder: Path, vectors: Vectors | None, without_file: bool) -> tuple[IndexConfig, Built]:
+def load(
+    folder: Path, vectors: Vectors | None, without_file: bool, mmap: bool
+) -> tuple[IndexConfig, Built, Unchecked | None]:
     path = folder / FILE_NAME
     if not path.is_file():
         raise InputError(f"{folder} holds no saved index: there is no {FILE_NAME} in it.")
     with path.open("rb") as file:
-        config, built, link = _read(file, str(path))
+        config, built, link, unchecked = _read(file, str(path), mmap)
+    if unchecked and link and link.file_rows is not None:
+        unchecked.require_safe()
     if link and without_file and vectors is None:
-        return config, _on_codes_alone(built)
-    return config, _with_originals(built, link, vectors)
+        return config, _on_codes_alone(built), unchecked
+    return config, _with_originals(built, link, vectors), unchecked
 
 
 def to_bytes(config: IndexConfig, built: Built) -> bytes:
@@ -110,7 +143,7 @@ def to_bytes(config: IndexConfig, built: Built) -> bytes:
 
 def from_bytes(saved: bytes, place: dict[str, Any] | None) -> Built:
     """A pickle of format 2 holds the `place` of its originals beside its saved index."""
-    _, built, link = _read(io.BytesIO(saved), "The pickled index")
+    _, built, link, _ = _read(io.BytesIO(saved), "The pickled index")
     if link and place:
         file = OriginalsFile(place["path"], place["offset"], place["strides"], place["dtype"])
         link = replace(link, file=file)
@@ -119,14 +152,15 @@ def from_bytes(saved: bytes, place: dict[str, Any] | None) -> Built:
 
 def _saved_pieces(config: IndexConfig, built: Built) -> Iterator[bytes | memoryview]:
     codes, projection, kept = built.codes, built.codes.projection, built.originals
-    arrays, keys = _arrays(built), _STORED_KEYS
+    keys = _STORED_KEYS
     header = {
         # Once there are vectors, "auto" has been decided.
         "purpose": asdict(config) | {"originals": bool(config.originals)},
         "ladder": asdict(built.curve, dict_factory=lambda by: {keys.get(n, n): v for n, v in by}),
         "rows": codes.rows,
         "trained_rows": built.trained_rows,
-        "checked_rows": min(built.checked_rows, codes.rows),
+        "next_id": codes.ids.next_id,
+        "wear": built.wear and built.wear._asdict(),
         "row_remoteness": asdict(built.row_centroid_distances),
         "copies": codes.assignments,
         "radius": projection.radius,
@@ -137,46 +171,71 @@ def _saved_pieces(config: IndexConfig, built: Built) -> Iterator[bytes | memoryv
         "scale": built.frame.scale,
         "fingerprint": fingerprint_of(kept.rows) if isinstance(kept, MappedVectors) else None,
         "file": asdict(kept.file) if isinstance(kept, MappedVectors) else None,
-        "arrays": [
-            {"name": name, "dtype": array.dtype.name, "shape": array.shape, "crc32": _crc(array)}
-            for name, array in arrays.items()
-        ],
+        "rows_in_file": len(kept.rows) if isinstance(kept, MappedVectors) else None,
     }
-    text = json.dumps(header).encode()
-    yield _PREAMBLE.pack(_MAGIC, FORMAT_VERSION, len(text), zlib.crc32(text)) + text
-    for array in arrays.values():
-        yield from _pieces(array)
+    return container.pieces(header, _arrays(built))
 
 
-def _read(file: BinaryIO, name: str) -> tuple[IndexConfig, Built, _Link | None]:
-    try:
-        version, header = _read_header(file, name)
+def _read(
+    file: BinaryIO, name: str, mmap: bool = False
+) -> tuple[IndexConfig, Built, _Link | None, Unchecked | None]:
+    with _naming_damage(name):
+        version, header = container.read_header(file, name)
         # No checksum covers the version.
-        require(("scale" in header) == (version > 2), "its header is that of another version")
-        arrays = _read_arrays(file, header["arrays"])
+        marks = "scale" in header, "next_id" in header
+        require(marks == (version > 2, version > 3), "its header is that of another version")
+        for entry in header["arrays"]:
+            allowed = DTYPES if entry["name"] == "vectors" else [np.dtype(_DTYPES[entry["name"]])]
+            known = entry["dtype"] in [dtype.name for dtype in allowed]
+            require(known, f"{entry['name']} has an impossible form")
+        # The arrays of earlier formats are not aligned, so they are read.
+        mmap = mmap and version > 3
+        arrays = container.read_arrays(file, header["arrays"], version, mmap)
+        if not mmap:
+            container.require_checksums(header["arrays"], arrays)
         if version == 1:
             _upgrade_from_version_1(header, arrays)
         if version <= 2:
             header |= {"scale": 1, "file": None}
+        if version <= 3:
+            _upgrade_from_version_3(header, arrays)
         config = IndexConfig(**header["purpose"])
+        config.check()
         built = Built(
             _codes(header, config, arrays),
-            None,
+            CopiedVectors(arrays["vectors"]) if "vectors" in arrays else None,
             _curve(**header["ladder"]),
             int(header["trained_rows"]),
-            int(header["checked_rows"]),
             _centroid_distances(**header["row_remoteness"]),
             arrays.get("sample_queries"),
             Frame(arrays.get("origin"), float(header["scale"])),
+            None if header["wear"] is None else Wear(**header["wear"]),
         )
-        require_sound(config, built, arrays.get("vectors"))
-        if "vectors" in arrays:
-            return config, replace(built, originals=CopiedVectors(arrays["vectors"])), None
-        return config, built, _link(header["fingerprint"], header["file"])
+        link = None if built.originals else _link(header, arrays.get("file_rows"))
+        check = partial(require_sound, config, built, (link.rows, link.file_rows) if link else None)
+        if mmap:
+            return config, built, link, Unchecked(name, header["arrays"], arrays, check)
+        check()
+        return config, built, link, None
+
+
+@contextmanager
+def _naming_damage(name: str) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
         raise InputError(f"{name} is damaged: {error}. Build the index again.") from None
+
+
+def _upgrade_from_version_3(header: dict[str, Any], arrays: Arrays) -> None:
+    """It had no ids or removal. Its last few added rows were scanned exactly, and still are."""
+    checked, rows = header["checked_rows"], header["rows"]
+    require(0 < checked <= rows == len(arrays["tails"]) <= MAX_ROWS, "it has too few rows")
+    if "vectors" in arrays and checked < rows:
+        arrays["misfits"] = np.union1d(arrays["misfits"], np.arange(checked, rows, dtype=np.uint32))
+    header |= {"next_id": 0, "wear": None, "rows_in_file": rows}
 
 
 def _upgrade_from_version_1(header: dict[str, Any], arrays: Arrays) -> None:
@@ -212,6 +271,12 @@ def _arrays(built: Built) -> Arrays:
         arrays["sample_queries"] = built.sample_queries
     if built.frame.origin is not None:
         arrays["origin"] = built.frame.origin
+    if codes.ids.own is not None:
+        arrays["ids"] = codes.ids.own[: codes.rows]
+    if codes.churn is not None:
+        arrays["churn"] = codes.churn
+    if isinstance(built.originals, MappedVectors) and len(built.originals.file_rows):
+        arrays["file_rows"] = built.originals.file_rows[: codes.rows]
     if isinstance(built.originals, CopiedVectors):
         arrays["vectors"] = built.originals.rows[: codes.rows]
     return arrays
@@ -245,6 +310,8 @@ def _codes(header: dict[str, Any], config: IndexConfig, arrays: Arrays) -> Codes
         Copies(*(arrays[f"copies.{part}"] for part in ("firsts", "starts", "ids"))),
         arrays["misfits"],
         float(header["longest"]),
+        RowIds(arrays.get("ids"), header["next_id"]),
+        churn=arrays.get("churn"),
     )
 
 
@@ -261,19 +328,21 @@ def _centroid_distances(usual: float, rare: float) -> CentroidDistances:
     return CentroidDistances(float(usual), float(rare))
 
 
-def _link(fingerprint: int | None, file: dict[str, Any] | None) -> _Link | None:
+def _link(header: dict[str, Any], file_rows: Ids | None) -> _Link | None:
+    fingerprint, file = header["fingerprint"], header["file"]
     if fingerprint is None:
         return None
-    if file is None:
-        return _Link(fingerprint, None)
-    require(isinstance(file["path"], str) and np.dtype(file["dtype"]) in DTYPES, "it names no file")
-    return _Link(fingerprint, OriginalsFile(**file))
+    if file is not None:
+        is_file = isinstance(file["path"], str) and np.dtype(file["dtype"]) in DTYPES
+        require(is_file, "it names no file")
+        file = OriginalsFile(**file)
+    return _Link(fingerprint, file, int(header["rows_in_file"]), file_rows)
 
 
 def _with_originals(built: Built, link: _Link | None, given: Vectors | None) -> Built:
     if link is None:
         return built
-    shape = rows, dim = built.codes.rows, built.codes.dim
+    shape = rows, dim = link.rows, built.codes.dim
     if given is None:
         if link.file is None:
             raise InputError(
@@ -288,7 +357,11 @@ def _with_originals(built: Built, link: _Link | None, given: Vectors | None) -> 
         and (link.file is None or link.file.matches(given))
     ):
         raise InputError(f"xb is not the {rows:,} vectors of {dim} dimensions that were indexed.")
-    return replace(built, originals=MappedVectors.behind(given) or CopiedVectors.of(given))
+    mapped = MappedVectors.behind(given)
+    if link.file_rows is None:
+        return replace(built, originals=mapped or CopiedVectors.of(given))
+    kept = mapped.numbered(link.file_rows) if mapped else CopiedVectors.of(given[link.file_rows])
+    return replace(built, originals=kept)
 
 
 def _on_codes_alone(built: Built) -> Built:
@@ -296,53 +369,3 @@ def _on_codes_alone(built: Built) -> Built:
     first, *others = built.curve.points
     kept = takewhile(lambda point: point.plan.rerank_margin == 0, others)
     return replace(built, curve=replace(built.curve, points=(first, *kept)))
-
-
-def _read_header(file: BinaryIO, name: str) -> tuple[int, dict[str, Any]]:
-    preamble = file.read(_PREAMBLE.size)
-    require(len(preamble) == _PREAMBLE.size, "it is cut short")
-    magic, version, length, crc = _PREAMBLE.unpack(preamble)
-    require(magic == _MAGIC, "it does not start as an index does")
-    if not 1 <= version <= FORMAT_VERSION:
-        raise InputError(
-            f"{name} has format version {version}, and this nearproof reads 1 to {FORMAT_VERSION}. "
-            "It is damaged, or was saved by a later release."
-        )
-    text = file.read(min(length, _MAX_HEADER_BYTES))
-    require(len(text) == length and zlib.crc32(text) == crc, "its header fails its checksum")
-    return version, dict(json.loads(text, parse_int=_bounded_int))
-
-
-def _bounded_int(digits: str) -> int:
-    """Python's whole numbers have no limit, and the floats that they are mixed with have one."""
-    require(len(digits) < 100, "its header holds an impossible number")
-    return int(digits)
-
-
-def _read_arrays(file: BinaryIO, listed: list[dict[str, Any]]) -> Arrays:
-    for entry in listed:
-        allowed = DTYPES if entry["name"] == "vectors" else [np.dtype(_DTYPES[entry["name"]])]
-        known = entry["dtype"] in [dtype.name for dtype in allowed]
-        shaped = len(entry["shape"]) <= 2 and min(entry["shape"]) >= 0
-        require(known and shaped, f"{entry['name']} has an impossible form")
-    size = sum(math.prod(entry["shape"]) * np.dtype(entry["dtype"]).itemsize for entry in listed)
-    start = file.tell()
-    left = file.seek(0, os.SEEK_END) - start
-    file.seek(start)
-    require(size == left, f"it has {left:,} bytes of arrays, and its header lists {size:,}")
-    arrays = {}
-    for entry in listed:
-        array = arrays[entry["name"]] = aligned_zeros(tuple(entry["shape"]), entry["dtype"])
-        for piece in _pieces(array):
-            file.readinto(piece)  # type: ignore[attr-defined]
-        require(_crc(array) == entry["crc32"], f"{entry['name']} fails its checksum")
-    return arrays
-
-
-def _pieces(array: NDArray[Any]) -> Iterator[memoryview]:
-    flat = array.reshape(-1).view(np.uint8).data
-    return (flat[start : start + _PIECE_BYTES] for start in range(0, len(flat), _PIECE_BYTES))
-
-
-def _crc(array: NDArray[Any]) -> int:
-    return zlib.crc32(array.reshape(-1).view(np.uint8).data)

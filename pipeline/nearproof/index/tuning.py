@@ -14,7 +14,7 @@ from nearproof.index.codes import Codes
 from nearproof.index.config import IndexConfig
 from nearproof.index.list_bias import choose_list_bias
 from nearproof.index.originals import CopiedVectors, MappedVectors, Originals
-from nearproof.index.plans import CurvePoint, EffortCurve, Plan
+from nearproof.index.plans import EVERYTHING, CurvePoint, EffortCurve, Plan
 from nearproof.index.runner import PlanRunner
 from nearproof.index.workers import Workers
 
@@ -48,15 +48,19 @@ def exhaustive_curve(k: int, has_tails: bool) -> EffortCurve:
     return EffortCurve(k, (CurvePoint(1, 1, exhaustive_plan(has_tails)),))
 
 
-def fitted_to_rows(
+def is_exhaustive(curve: EffortCurve) -> bool:
+    return curve.points[0].plan.nprobe == EVERYTHING
+
+
+def held_out_trial(
     rows: Vectors,
     held_out: NDArray[np.int64],
     codes: Codes,
     originals: Originals | None,
     config: IndexConfig,
     workers: Workers,
-) -> tuple[Codes, EffortCurve]:
-    """Calibrates on base vectors, which are hidden meanwhile so that they are like new queries."""
+) -> tuple[Codes, Floats, NDArray[np.int64]]:
+    """The codes without the held-out rows, those rows as queries, and their true neighbours."""
     workers.progress("Finding the neighbours of held-out vectors", 0, None)
     reference = originals or MappedVectors.behind(rows) or CopiedVectors.borrowing(rows)
     queries = rows[held_out].astype(np.float32, order="C")
@@ -71,7 +75,19 @@ def fitted_to_rows(
     runner = start_runner(others, reference, config, workers)
     k = min(config.k, runner.entries // codes.assignments)
     truth = near_exact_neighbours(runner, queries, k, min((1 - config.recall) / 6, 0.02))
-    del runner  # and its working memory
+    return others, queries, truth
+
+
+def fitted_to_rows(
+    rows: Vectors,
+    held_out: NDArray[np.int64],
+    codes: Codes,
+    originals: Originals | None,
+    config: IndexConfig,
+    workers: Workers,
+) -> tuple[Codes, EffortCurve]:
+    """Calibrates on base vectors, which are hidden meanwhile so that they are like new queries."""
+    others, queries, truth = held_out_trial(rows, held_out, codes, originals, config, workers)
     start = partial(start_runner, originals=originals, config=config, workers=workers)
     list_bias = choose_list_bias(others, start, queries, truth, config.recall)
     runner = start(others.with_list_bias(list_bias))

@@ -1,0 +1,229 @@
+"""Keeps a changing index as fast as a new one, and its efforts true.
+
+Changes earn the work, so a call takes time in proportion to its own rows. Every so often:
+
+- lists are split and merged;
+- the efforts' recalls are measured again, and the default effort is tried on the latest rows;
+- the axes are held against the rows. If they no longer fit, or the index has grown or shrunk many
+  times over, it is renewed: a successor takes a few rows for each change, and then takes over.
+
+Each piece is an edit of its own, and what is due follows from `Wear`. So an interrupt only puts
+the rest off.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from nearproof.index import building, edits, reframing, remeasuring, splitting, tuning
+from nearproof.index.arrays import Longs, Steps, Vectors, aligned_zeros, trimmed
+from nearproof.index.budget import room_for_upkeep
+from nearproof.index.built import Built, Edit, Wear
+from nearproof.index.codes import Codes
+from nearproof.index.config import IndexConfig
+from nearproof.index.ids import Removal, RowIds
+from nearproof.index.layout import Layout
+from nearproof.index.lists import NOWHERE, Lists
+from nearproof.index.originals import CopiedVectors
+from nearproof.index.workers import BLOCK_VALUES, Workers, start_workers
+from nearproof.progress import silent
+
+SMALL_ROWS = 20_000
+"""So few are trained in a moment."""
+_PACE = 4
+"""The rows that a successor takes for each change."""
+_EXACT_ROW_WEIGHT = 8
+"""An outlier slows each search until the successor takes over, so it counts as so many changes."""
+_SUCCESSOR_TRAINING_ROWS = 50_000
+_TRIED_ROWS = 64
+_MOST_ROWS_A_TRIED = 16
+_ROWS_TO_JUDGE_AXES = 512
+_MOST_UNSEEN_CHANGE = 1.3
+_LEAST_UNSEEN = 0.04
+"""Added to both shares, since a change between far smaller ones costs a search nothing."""
+
+
+def started(built: Built, config: IndexConfig, workers: Workers) -> Built:
+    """With what only a change needs."""
+    codes, wear = built.codes, built.wear
+    if codes.homes is not None:
+        return built
+    with start_workers(**vars(workers)):  # the first row that is projected may call on BLAS
+        codes.projection.heads(np.zeros((1, codes.dim), np.float32), range(1), workers.kernel)
+    if wear is None:
+        factor = max(round(len(codes.lists.sizes) / _layout(codes, codes.rows, 1).lists), 1)
+        wear = Wear(codes.rows, factor, _misfit(built, config, workers)[0])
+    churn = np.zeros_like(codes.lists.sizes) if codes.churn is None else codes.churn
+    return replace(built, codes=replace(codes, homes=edits.homes_of(codes), churn=churn), wear=wear)
+
+
+def after_adding(built: Built, ids: Longs, exact_rows: int) -> Wear:
+    wear = built.wear
+    assert wear
+    step = max(min(built.codes.rows // 8192, _MOST_ROWS_A_TRIED), len(ids) // (2 * _TRIED_ROWS), 1)
+    untried = (*wear.untried, *ids[-wear.added % step :: step].tolist())[-4 * _TRIED_ROWS :]
+    changes = wear.changes + len(ids) + _EXACT_ROW_WEIGHT * exact_rows
+    return wear._replace(changes=changes, added=wear.added + len(ids), untried=untried)
+
+
+def after_removing(built: Built, removal: Removal) -> Wear:
+    assert built.wear
+    return built.wear._replace(changes=built.wear.changes + len(removal.gone))
+
+
+def has_many_exact_rows(codes: Codes) -> bool:
+    return len(codes.exact_rows) > 2 * building.most_outliers(codes.rows)
+
+
+def taking(successor: Codes, more: edits.Staged, rows: int) -> tuple[Codes, Steps]:
+    successor, steps = edits.with_entries(successor, more, rows)
+    outliers = np.append(successor.exact_rows, more.outliers)
+    return successor.with_exact_rows(outliers[: building.most_outliers(rows)]), steps
+
+
+def is_due(built: Built) -> bool:
+    wear = built.wear
+    return wear is not None and (len(wear.untried) >= _TRIED_ROWS or _is_untidy(built, wear))
+
+
+def _is_untidy(built: Built, wear: Wear) -> bool:
+    rows = built.codes.rows
+    return wear.changes - wear.tidied_at >= max(min(rows, 64), rows // 256, 1)
+
+
+def next_edit(built: Built, config: IndexConfig, workers: Workers) -> Edit:
+    """One piece of what is due. After the last, `is_due` is false."""
+    codes, originals, wear = built.codes, built.originals, built.wear
+    assert wear
+    if not _is_untidy(built, wear):
+        wear = wear._replace(untried=(), caution=remeasuring.caution(built, config, workers))
+        return Edit(replace(built, wear=wear), [])
+    may_copy, may_train = room_for_upkeep(built, config)
+    rng = np.random.default_rng([config.seed, wear.changes, len(codes.lists.sizes)])
+    quiet = replace(workers, progress=silent)
+    if not (isinstance(originals, CopiedVectors) and may_copy):
+        if edit := splitting.without_empty_lists(codes, quiet):
+            return Edit(replace(built, codes=edit[0]), edit[1])
+    elif codes.rows:
+        vectors = originals.rows[: codes.rows]
+        if may_train and (renewing := _renewing(built, vectors, config, workers, rng)):
+            return renewing
+        if not tuning.is_exhaustive(built.curve):
+            layout = _layout(codes, codes.rows, wear.list_factor)
+            if len(due := splitting.due_lists(codes, layout, merges=True)):
+                codes, steps = splitting.dissolving(
+                    codes, due, vectors, codes.ids, layout, quiet, rng
+                )
+                return Edit(replace(built, codes=codes), steps)
+            if wear.changes - wear.measured_at >= codes.rows // 3:
+                return Edit(remeasuring.measured(built, vectors, config, workers, rng), [])
+    built = replace(built, wear=wear._replace(tidied_at=wear.changes))
+    return _trimmed(built) if may_copy else Edit(built, [])
+
+
+def _layout(codes: Codes, rows: int, list_factor: int) -> Layout:
+    shape = codes.lists.dim, codes.tails.shape[1], codes.assignments
+    return Layout(rows, *shape, "copy", 0, len(codes.equal_rows.ids), list_factor)
+
+
+def _misfit(built: Built, config: IndexConfig, workers: Workers) -> tuple[float, float]:
+    """The shares of the rows' squared lengths that lie outside the head, and in their own mean."""
+    codes = built.codes
+    if not isinstance(built.originals, CopiedVectors) or not codes.rows:
+        return 0, 0
+    some = np.random.default_rng(config.seed).integers(codes.rows, size=_ROWS_TO_JUDGE_AXES)
+    return codes.projection.misfit(built.originals.take(some), workers.kernel)
+
+
+def _needs_renewal(built: Built, config: IndexConfig, workers: Workers) -> bool:
+    rows, trained, wear = built.codes.rows, built.trained_rows, built.wear
+    assert wear
+    if max(rows / trained, trained / rows) >= (2 if rows <= SMALL_ROWS else 8):
+        return True
+    if not tuning.held_out_count(rows, config.k):
+        return not tuning.is_exhaustive(built.curve)
+    if wear.changes < rows // 8:
+        return False
+    unseen, shift = _misfit(built, config, workers)
+    change = (max(unseen, 0) + _LEAST_UNSEEN) / (max(wear.unseen_share, 0) + _LEAST_UNSEEN)
+    has_turned = abs(math.log(change)) > math.log(_MOST_UNSEEN_CHANGE)
+    return has_turned or shift > 0.5 or has_many_exact_rows(built.codes)
+
+
+def _renewing(
+    built: Built, vectors: Vectors, config: IndexConfig, workers: Workers, rng: np.random.Generator
+) -> Edit | None:
+    """The next piece of a renewal, as far as the changes have earned it."""
+    wear, successor, rows = built.wear, built.successor, built.codes.rows
+    assert wear
+    if wear.renewing_from is None:
+        if not _needs_renewal(built, config, workers):
+            return None
+        return Edit(replace(built, wear=wear._replace(renewing_from=wear.tidied_at)), [])
+    earned, ids = _PACE * (wear.changes - wear.renewing_from), built.codes.ids
+    if rows <= SMALL_ROWS or (not successor and rows <= earned):
+        anew = reframing.rebuild(built, vectors, vectors[:0], config, workers)
+        own = built.ids_of(np.arange(rows))
+        codes = edits.with_ids(anew.codes, own, max(ids.next_id, rows))
+        return Edit(replace(anew, codes=codes), [])
+    if not successor:
+        return Edit(replace(built, successor=_successor(vectors, config, workers, rng)), [])
+
+    quiet = replace(workers, progress=silent)
+    layout = _layout(successor, rows, _list_factor(successor, config))
+    if len(due := splitting.due_lists(successor, layout, merges=False)):
+        successor, steps = splitting.dissolving(successor, due, vectors, ids, layout, quiet, rng)
+        return Edit(replace(built, successor=successor), steps)
+    is_left = edits.homes_of(successor)[:rows, 0] == NOWHERE
+    is_left[successor.equal_rows.ids] = False
+    left = np.flatnonzero(is_left).astype(np.uint32)
+    if len(left):
+        count = min(earned - (rows - len(left)), 16 * BLOCK_VALUES // max(config.dim, 128))
+        if count <= 0:
+            return None
+        # Rows from all over let each list grow evenly.
+        some = np.sort(rng.choice(left, min(count, len(left)), replace=False, shuffle=False))
+        more = edits.staged(successor, vectors, some, quiet, held=True)
+        successor, steps = taking(successor, more, rows)
+        return Edit(replace(built, successor=successor), steps)
+
+    codes = replace(successor, ids=ids, churn=np.zeros_like(successor.lists.sizes))
+    anew = replace(built, codes=codes, successor=None, trained_rows=rows)
+    wear = Wear(0, layout.list_factor, _misfit(anew, config, workers)[0])
+    return Edit(remeasuring.measured(replace(anew, wear=wear), vectors, config, workers, rng), [])
+
+
+def _list_factor(codes: Codes, config: IndexConfig) -> int:
+    is_fine = codes.rows >= codes.projection.geometry.rows_for_fine_lists and config.recall > 0.6
+    return 2 if is_fine else 1
+
+
+def _successor(
+    vectors: Vectors, config: IndexConfig, workers: Workers, rng: np.random.Generator
+) -> Codes:
+    """It holds no row yet. It has the few lists of a sample, which split as they fill."""
+    rows = len(vectors)
+    layout, projection = building.study(vectors, rows, config, workers)
+    first = replace(layout, rows=min(rows, _SUCCESSOR_TRAINING_ROWS))
+    sample = np.sort(rng.choice(rows, first.sample_rows, replace=False))
+    routing = building.train(vectors, sample, projection, first, workers, rng)
+    lists = Lists.with_room(np.zeros(first.lists, np.int64), layout.head_dim)
+    tails = aligned_zeros((rows, layout.tail_bytes))
+    codes = Codes(config.dim, rows, layout.assignments, projection, routing, lists, tails)
+    homes = np.full((rows, layout.assignments), NOWHERE, np.uint32)
+    return replace(codes, homes=homes, churn=np.zeros_like(lists.sizes))
+
+
+def _trimmed(built: Built) -> Edit:
+    """Gives back the room of removed rows, once that is much."""
+    codes, originals, rows, ids = built.codes, built.originals, built.codes.rows, built.codes.ids
+    assert codes.homes is not None
+    if isinstance(originals, CopiedVectors):
+        originals = CopiedVectors(trimmed(originals.rows, rows))
+    if ids.own is not None and (own := trimmed(ids.own, rows)) is not ids.own:
+        ids = RowIds(own, ids.next_id)
+    lists, steps = codes.lists.trimmed()
+    tails, homes = trimmed(codes.tails, rows), trimmed(codes.homes, rows)
+    codes = replace(codes, lists=lists, tails=tails, homes=homes, ids=ids)
+    return Edit(replace(built, codes=codes, originals=originals), steps)
