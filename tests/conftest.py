@@ -1,3 +1,4 @@
+import functools
 import os
 import socket
 
@@ -25,10 +26,15 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(item.module.__name__))
 
 
+@functools.cache
+def reach_the_engine():
+    DockerRunner()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("docker"):
         try:
-            DockerRunner()
+            reach_the_engine()
         except MachineError as error:
             (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
 

@@ -146,7 +146,7 @@ def test_the_users_index_is_asked_and_its_refusal_is_the_machines_fault(engine, 
             self.send_error(403)
 
     with HTTPServer(("127.0.0.1", 0), Refuses) as index:
-        threading.Thread(target=index.serve_forever, daemon=True).start()
+        threading.Thread(target=index.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setenv("PIP_INDEX_URL", f"http://ann:hunter2@127.0.0.1:{index.server_port}")
         with pytest.raises(MachineError, match="No matching distribution") as raised:
             ensure_image(engine, TASK, ["threadpoolctl"])

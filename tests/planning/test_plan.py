@@ -1,3 +1,4 @@
+import functools
 import json
 
 import numpy as np
@@ -23,6 +24,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@functools.cache
 def plan(folder, *arguments):
     data = ["--dataset", str(folder / "base.npy"), "--queries", str(folder / "queries.npy")]
     return CliRunner().invoke(main, ["plan", *arguments, *data])
@@ -58,13 +60,13 @@ def test_the_official_size_is_held_to_the_official_limits_on_any_host(folder):
 
 
 @pytest.mark.parametrize(
-    ("task", "rows", "are_dear"),
-    [("laion-task2", "100M", True), ("laion-task3", "100M", True), ("laion-task2", "8K", False)],
+    ("words", "are_dear"),
+    [("laion-task2", True), ("laion-task3 --rows 100M", True), ("laion-task2 --rows 8K", False)],
 )
 def test_the_widest_probes_take_most_of_the_time_unless_exact_search_is_quick(
-    folder, task, rows, are_dear
+    folder, words, are_dear
 ):
-    needs = json.loads(plan(folder, task, "--rows", rows, "--json").stdout)["needs"]
+    needs = json.loads(plan(folder, *words.split(), "--json").stdout)["needs"]
     ratio = needs["search_s"]["projected"] / needs["probe_at_gate_s"]["projected"]
     assert (ratio > 300) == are_dear
 

@@ -138,7 +138,7 @@ def test_an_engine_that_goes_away_leaves_a_run_to_resume(
     with socketserver.ThreadingUnixStreamServer(str(engine_socket), Relay) as relay:
         relay.gone = threading.Event()
         first = start(*words)
-        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        threading.Thread(target=relay.serve_forever, args=[0.01], daemon=True).start()
         try:
             wait_for(out / "logs" / "build.log", "building", first)
         finally:
