@@ -6,7 +6,7 @@ find_package(Threads REQUIRED)
 add_library(engine OBJECT
   answers.cpp build.cpp flat.cpp geometry.cpp join.cpp joined_rows.cpp originals.cpp projection.cpp
   queries.cpp rerank.cpp router.cpp search.cpp shortlists.cpp sweep.cpp visits.cpp
-  crew.cpp kmeans.cpp team.cpp edits.cpp kernels/choice.cpp kernels/portable.cpp)
+  crew.cpp kmeans.cpp raw_rows.cpp team.cpp edits.cpp kernels/choice.cpp kernels/portable.cpp)
 set_target_properties(engine PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 # A fused multiply-add rounds differently, and all kernels must agree bit for bit.
 target_compile_options(engine PRIVATE -ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-psabi)

@@ -137,13 +137,6 @@ void rank_lists(const Kernel& kernel, std::span<const Lists> routing, std::span<
   });
 }
 
-void accumulate(Rows rows, int dim, const uint32_t* lists, float* sums) {
-  for (size_t row = 0; row < rows.count; ++row) {
-    float* sum = sums + size_t(lists[row]) * dim;
-    for (int j = 0; j < dim; ++j) sum[j] += rows[row][j];
-  }
-}
-
 void claim_slots(const int64_t* starts, uint32_t* sizes, std::span<uint32_t> lists) {
   for (uint32_t& list : lists) {
     if (list != kNowhere) list = uint32_t(starts[list] * kBlockRows + sizes[list]++);

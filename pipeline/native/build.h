@@ -1,4 +1,4 @@
-// The per-vector loops of a build. Python shares the rows among threads.
+// The per-vector loops of a build, each for one thread.
 #pragma once
 
 #include <span>
@@ -33,9 +33,6 @@ void assign(const Kernel& kernel, std::span<const Lists> routing, std::span<cons
 // Writes each row's `widths.back()` nearest lists, the nearest first. A gap is infinitely far away.
 void rank_lists(const Kernel& kernel, std::span<const Lists> routing, std::span<const int> widths,
                 Rows rows, uint32_t* lists, float* squared_distances);
-
-// Adds each row to the sum of its list.
-void accumulate(Rows rows, int dim, const uint32_t* lists, float* sums);
 
 // Turns each list number into the next free slot of that list, a slot being `block * 16 + row`.
 void claim_slots(const int64_t* starts, uint32_t* sizes, std::span<uint32_t> lists);

@@ -17,7 +17,7 @@ class Grouping {
   size_t count(Team& team, size_t items, size_t entries, size_t groups, Each each, Note note) {
     // Each part of the items has its own row of tallies, so no two threads write to one.
     const size_t parts = std::min(
-        {size_t(team.size()), 1 + entries / kEntriesPerPart, 1 + entries * 4 / (groups + 1)});
+        {size_t(team.size()), 1 + entries / kEntriesPerPart, 1 + entries * 16 / (groups + 1)});
     items_ = items, groups_ = groups, grain_ = std::max<size_t>((items + parts - 1) / parts, 1);
     const size_t rows = (items + grain_ - 1) / grain_;
     Place* firsts = firsts_.reserve(groups + 1);
@@ -79,7 +79,7 @@ class Grouping {
   Place size() const { return firsts_[groups_]; }
 
  private:
-  static constexpr size_t kEntriesPerPart = 2048;
+  static constexpr size_t kEntriesPerPart = 512;
   struct Sum {
     Place entries = 0, groups = 0;
   };

@@ -13,6 +13,7 @@
 #include "join.h"
 #include "kernels/choice.h"
 #include "kmeans.h"
+#include "raw_rows.h"
 #include "search.h"
 #include "timed_phases.h"
 
@@ -218,10 +219,13 @@ void bind_graph(nb::module_& module) {
       .def(nb::init<const std::string&, nb::object, GraphSource::Bytes, const std::string&>())
       .def("code",
            [](const GraphSource& source, nb::handle joined, size_t first_id,
-              Array<const uint32_t> positions) {
+              Array<const uint32_t> positions, int threads) {
              const JoinedRows rows = joined_rows_of(joined);
              WithoutGil unlocked;
-             code_joined_rows(source.model, rows, first_id, {positions.data(), positions.size()});
+             Team(threads).share(positions.size(), 1024, [&](size_t begin, size_t end, int) {
+               code_joined_rows(source.model, rows, first_id + begin,
+                                {positions.data() + begin, end - begin});
+             });
            })
       .def("search_codes",
            [](const GraphSource& source, nb::handle joined, Array<const uint32_t> positions,
@@ -263,14 +267,72 @@ void bind_graph(nb::module_& module) {
           });
 }
 
-void project_block(const std::string& kernel, nb::handle projection, Array<const uint8_t> rows,
-                   const std::string& dtype, Array<float> coordinates, Array<float> squared_norms,
-                   Array<float> score_offsets) {
-  const Projection onto = projection_of(projection);
+using Strided = nb::ndarray<uint32_t, nb::ndim<2>, nb::device::cpu>;
+
+ByAssignment by_assignment(const Strided& numbers) {
+  return {numbers.data(), int(numbers.shape(1)), numbers.stride(0), numbers.stride(1)};
+}
+
+// Calls `use(quantizer)` without the GIL.
+auto with_quantizer(nb::handle routing, const std::vector<int>& widths, auto use) {
+  const auto levels = levels_of(routing.attr("levels"));
+  const Quantizer quantizer{levels, widths, rows_of(attribute<Matrix>(routing, "centroids"))};
   WithoutGil unlocked;
-  project_rows(find_kernel(kernel), onto, rows.data(), element_of(dtype), rows.shape(0),
-               int(coordinates.shape(1)), coordinates.data(), squared_norms.data(),
-               score_offsets.data());
+  return use(quantizer);
+}
+
+double encode_raw_rows(const RawRows& raw, nb::handle codes, std::vector<int> widths,
+                       nb::handle lists, Array<uint8_t> tails, Array<const uint32_t> ids,
+                       Strided slots, Array<double> outlier_scores, std::optional<Strided> homes) {
+  const nb::object projection = codes.attr("projection"), geometry = projection.attr("geometry");
+  const auto number = [](nb::handle of, const char* key) { return nb::cast<double>(of.attr(key)); };
+  const Destination to{
+      lists_of(lists),
+      {tails.data(), int(tails.shape(1)), attribute<bool>(codes, "has_corrections")},
+      ids.data(),
+      by_assignment(slots),
+      homes ? by_assignment(*homes) : ByAssignment{},
+      int(kBlockRows * attribute<Array<const uint8_t>>(projection, "coded_axes").shape(0)),
+      float(number(projection, "unseen_weight")),
+      float(number(geometry, "length_weight")),
+      number(projection, "outlier_length"),
+      number(geometry, "longest_usual")};
+  return with_quantizer(codes.attr("routing"), widths, [&](const Quantizer& quantizer) {
+    return raw.encode(quantizer, to, outlier_scores.data());
+  });
+}
+
+void bind_raw_rows(nb::module_& module) {
+  const nb::arg any;
+  nb::class_<RawRows>(module, "RawRows")
+      .def(
+          "__init__",
+          [](RawRows* raw, const std::string& kernel, nb::handle projection,
+             Array<const uint8_t> rows, const std::string& dtype, int threads) {
+            *raw = {&find_kernel(kernel), projection_of(projection),
+                    attribute<int>(projection, "head_dim"), rows.data(), element_of(dtype),
+                    rows.shape(0), threads};
+          },
+          nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>())
+      .def("project",
+           [](const RawRows& raw, Array<float> heads, Array<float> squared_norms) {
+             WithoutGil unlocked;
+             raw.project(heads.data(), squared_norms.data());
+           })
+      .def("assign",
+           [](const RawRows& raw, nb::handle routing, std::vector<int> widths, Strided lists) {
+             with_quantizer(routing, widths, [&](const Quantizer& quantizer) {
+               raw.assign(quantizer, by_assignment(lists));
+             });
+           })
+      .def("rank",
+           [](const RawRows& raw, nb::handle routing, std::vector<int> widths,
+              Array<uint32_t> lists, Array<float> squared_distances) {
+             with_quantizer(routing, widths, [&](const Quantizer& quantizer) {
+               raw.rank(quantizer, lists.data(), squared_distances.data());
+             });
+           })
+      .def("encode", encode_raw_rows, any, any, any, any, any, any, any, nb::arg().none());
 }
 
 void assign_block(const std::string& kernel, nb::handle routing, std::vector<int> widths,
@@ -289,12 +351,11 @@ void assign_block(const std::string& kernel, nb::handle routing, std::vector<int
 void encode_block(const std::string& kernel, nb::handle lists, Matrix centroids, Matrix rows,
                   Array<const float> score_offsets, Array<const uint32_t> ids,
                   Array<const uint32_t> slots, const std::string& geometry,
-                  std::optional<Array<float>> decoded, std::optional<Array<const uint32_t>> homes) {
+                  std::optional<Array<float>> decoded) {
   const Lists into = lists_of(lists);
   WithoutGil unlocked;
   encode(find_kernel(kernel), into, rows_of(centroids), rows_of(rows), score_offsets.data(),
-         ids.data(), slots.data(), find_geometry(geometry), decoded ? decoded->data() : nullptr,
-         homes ? homes->data() : nullptr);
+         ids.data(), slots.data(), find_geometry(geometry), decoded ? decoded->data() : nullptr);
 }
 
 Members members_of(const Array<uint32_t>& starts, const Array<uint32_t>& rows) {
@@ -326,36 +387,16 @@ void bind_kmeans(nb::module_& module) {
 
 void bind_build(nb::module_& module) {
   const nb::arg any;
-  module.def("project", project_block);
   module.def("assign", assign_block);
-  module.def("encode", encode_block, any, any, any, any, any, any, any, any, nb::arg().none(),
-             nb::arg("homes") = nb::none());
+  module.def("encode", encode_block, any, any, any, any, any, any, any, any, nb::arg().none());
   module.def("decode", [](nb::handle lists, Array<float> residuals) {
     decode(lists_of(lists), residuals.shape(0), residuals.data());
-  });
-  module.def("rank_lists",
-             [](const std::string& kernel, nb::handle routing, std::vector<int> widths, Matrix rows,
-                Array<uint32_t> lists, Array<float> squared_distances) {
-               const auto levels = levels_of(routing);
-               WithoutGil unlocked;
-               rank_lists(find_kernel(kernel), levels, widths, rows_of(rows), lists.data(),
-                          squared_distances.data());
-             });
-  module.def("accumulate", [](Matrix rows, Array<const uint32_t> lists, Array<float> sums) {
-    WithoutGil unlocked;
-    accumulate(rows_of(rows), int(sums.shape(1)), lists.data(), sums.data());
   });
   module.def("claim_slots",
              [](Array<const int64_t> starts, Array<uint32_t> sizes, Array<uint32_t> lists) {
                WithoutGil unlocked;
                claim_slots(starts.data(), sizes.data(), {lists.data(), lists.size()});
              });
-  module.def("encode_tails", [](const std::string& kernel, Array<uint8_t> tails, Matrix rows,
-                                Array<const float> score_offsets, size_t first_id) {
-    WithoutGil unlocked;
-    encode_tails(find_kernel(kernel), tails_of(tails), rows_of(rows), score_offsets.data(),
-                 first_id);
-  });
   module.def("encode_axes", [](const std::string& kernel, Matrix axes, Array<uint8_t> blocks) {
     encode_axes(find_kernel(kernel), rows_of(axes), int(axes.shape(1)), blocks.data());
   });
@@ -382,6 +423,7 @@ NB_MODULE(_native, module) {
   });
   bind_build(module);
   bind_kmeans(module);
+  bind_raw_rows(module);
   bind_graph(module);
   bind_edits(module);
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from nearproof.index import list_bias
+from nearproof.index.workers import ALONE
 from tests.index.reference import assert_exact, assert_same, built, recall
 
 K, GOAL = 10, 0.8
@@ -60,5 +61,5 @@ def test_the_bias_is_stored_and_does_not_hide_a_later_row(case):
 
 def test_rows_that_are_hidden_for_tuning_do_not_widen_their_lists(case):
     lists = case[2]._ready().built.codes.lists.copy()
-    whole, half = lists.squared_spreads(), lists.hiding(np.arange(15_000)).squared_spreads()
+    whole, half = lists.squared_spreads(), lists.hiding(np.arange(15_000), ALONE).squared_spreads()
     assert np.median(half / whole) == pytest.approx(1, abs=0.05)

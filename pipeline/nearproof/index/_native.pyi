@@ -9,6 +9,7 @@ from nearproof.index.joined import JoinedRows
 from nearproof.index.lists import Lists
 from nearproof.index.plans import Plan
 from nearproof.index.projection import Projection
+from nearproof.index.routing import Routing
 
 MAX_DIM: int
 
@@ -16,16 +17,6 @@ def supported_kernels() -> list[str]: ...
 def share(pieces: int, threads: int, work: Callable[[int, int], object], /) -> None: ...
 def time_phases(call: Callable[[], object], /) -> list[tuple[int, list[int], int]]: ...
 def clock_hz() -> float: ...
-def project(
-    kernel: str,
-    projection: Projection,
-    rows: Bytes,
-    dtype: str,
-    coordinates: Floats,
-    squared_norms: Floats,
-    score_offsets: Floats,
-    /,
-) -> None: ...
 def assign(
     kernel: str,
     routing: Sequence[Lists],
@@ -36,15 +27,6 @@ def assign(
     threads: int,
     /,
 ) -> None: ...
-def rank_lists(
-    kernel: str,
-    routing: Sequence[Lists],
-    widths: Sequence[int],
-    rows: Floats,
-    lists: Ids,
-    squared_distances: Floats,
-    /,
-) -> None: ...
 def sort_by_list(lists: Ids, starts: Ids, members: Ids, threads: int, /) -> None: ...
 def average_members(
     rows: Floats, starts: Ids, members: Ids, centroids: Floats, threads: int, /
@@ -52,7 +34,6 @@ def average_members(
 def order_by_locality(
     kernel: str, points: Floats, unordered: int, order: Ids, threads: int, /
 ) -> None: ...
-def accumulate(rows: Floats, lists: Ids, sums: Floats, /) -> None: ...
 def claim_slots(starts: NDArray[np.int64], sizes: Ids, lists: Ids, /) -> None: ...
 def encode(
     kernel: str,
@@ -65,12 +46,8 @@ def encode(
     geometry: str,
     decoded: Floats | None,
     /,
-    homes: Ids | None = None,
 ) -> None: ...
 def decode(lists: Lists, residuals: Floats, /) -> None: ...
-def encode_tails(
-    kernel: str, tails: Bytes, rows: Floats, score_offsets: Floats, first_id: int, /
-) -> None: ...
 def encode_axes(kernel: str, axes: Floats, blocks: Bytes, /) -> None: ...
 def find_homes(blocks: Bytes, starts: Longs, sizes: Ids, homes: Ids, /) -> bool: ...
 def rename_entries(
@@ -102,9 +79,31 @@ class Work:
     crowded: list[int]
     shortest: float
 
+class RawRows:
+    def __init__(
+        self, kernel: str, projection: Projection, rows: Bytes, dtype: str, threads: int, /
+    ) -> None: ...
+    def project(self, heads: Floats, squared_norms: Floats, /) -> None: ...
+    def assign(self, routing: Routing, widths: Sequence[int], lists: Ids, /) -> None: ...
+    def rank(
+        self, routing: Routing, widths: Sequence[int], lists: Ids, squared_distances: Floats, /
+    ) -> None: ...
+    def encode(
+        self,
+        codes: Codes,
+        widths: Sequence[int],
+        lists: Lists,
+        tails: Bytes,
+        ids: Ids,
+        slots: Ids,
+        outlier_scores: Doubles,
+        homes: Ids | None,
+        /,
+    ) -> float: ...
+
 class GraphSource:
     def __init__(self, kernel: str, projection: Projection, rows: Bytes, dtype: str, /) -> None: ...
-    def code(self, joined: JoinedRows, first_id: int, positions: Ids, /) -> None: ...
+    def code(self, joined: JoinedRows, first_id: int, positions: Ids, threads: int, /) -> None: ...
     def search_codes(
         self,
         joined: JoinedRows,

@@ -67,7 +67,7 @@ def build_as(
         MappedVectors.behind(rows) if layout.originals_place == "file" else None
     )
     if layout.originals_place == "copy":
-        originals = CopiedVectors.of(rows)
+        originals = CopiedVectors.of(rows, workers)
     # An outlier makes a hard query, and one that says nothing about the others.
     held_out = held_out[~np.isin(held_out, outliers)]
     if len(held_out):
@@ -100,7 +100,7 @@ def study(
     variances, axes = principal_axes(sample, workers, space.geometry.first_axis(space.mean))
 
     # Finding the narrowest type could mean reading a whole file.
-    dtype = rows.dtype if is_mapped and rows.nbytes > 1 << 30 else narrowest_dtype(rows)
+    dtype = rows.dtype if is_mapped and rows.nbytes > 1 << 30 else narrowest_dtype(rows, workers)
     row_bytes = config.dim * dtype.itemsize
     data = DataSummary(
         planned_rows, row_bytes, is_mapped, variances, len(copies.ids), space.geometry

@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.index import _native
-from nearproof.index.arrays import Bytes, Floats, Ids, Longs, Vectors, aligned_zeros
+from nearproof.index.arrays import Bytes, Doubles, Floats, Ids, Longs, Vectors, aligned_empty
 from nearproof.index.copies import NO_COPIES, Copies
 from nearproof.index.ids import RowIds
-from nearproof.index.layout import TAIL_FOOTER_BYTES
 from nearproof.index.lists import BLOCK_ROWS, NOWHERE, Lists, tally
 from nearproof.index.originals import Originals
-from nearproof.index.projection import ProjectedRows, Projection
+from nearproof.index.projection import Projection
 from nearproof.index.routing import Routing
 from nearproof.index.workers import Workers
 
@@ -55,13 +54,13 @@ class Codes:
 
     def with_rows(self, rows: Vectors, workers: Workers) -> tuple[Self, Longs]:
         """These empty codes with the rows, and the outliers among those, the furthest first."""
-        tails = aligned_zeros((len(rows), self.tails.shape[1]))
+        tails = aligned_empty((len(rows), self.tails.shape[1]))
         # A row's slots wait in the place of its tail, so a build takes little more than its index.
         shape = len(rows), self.assignments
         slots = tails.view(np.uint32)[:, : shape[1]] if tails.size else np.empty(shape, np.uint32)
         self._assign(rows, slots, workers)
         slots[self.equal_rows.ids] = NOWHERE
-        lists = Lists.with_room(tally(slots, len(self.lists.sizes)), self.lists.dim)
+        lists = Lists.with_room(tally(slots, len(self.lists.sizes)), self.lists.dim, workers)
         lists.claim(slots)
         filled = replace(self, rows=len(rows), lists=lists, tails=tails)
         outliers, longest = filled._encode(rows, slots, workers)
@@ -69,32 +68,25 @@ class Codes:
 
     def write(
         self,
-        part: ProjectedRows,
+        raw: _native.RawRows,
         rows: Ids,
         lists: Lists,
         tails: Bytes,
-        kernel: str,
         slots: Ids,
         homes: Ids | None = None,
-    ) -> None:
-        """Codes rows into `slots` of shape (assignments, rows), and into their `tails`.
+    ) -> tuple[Doubles, float]:
+        """Codes rows into `slots` of shape (rows, assignments), and into their `tails`.
 
-        An entry is coded for the list that its slot is in, unless `homes` names another.
+        An entry is coded for the list that its slot is in, or else for one that is chosen now and
+        written to `homes`. Returns what `RawRows::encode` finds: outlier scores, and a length.
         """
-        geometry, centroids = self.projection.geometry.name, self.routing.centroids
-        decoded = part.heads.copy() if self.has_corrections else None
-        for number, places in enumerate(slots):
-            coded = part.heads, part.score_offsets, rows, places
-            own = None if homes is None else homes[number]
-            _native.encode(kernel, lists, centroids, *coded, geometry, decoded, own)
-        values = part.tails if decoded is None else self._corrections(part.heads, decoded)
-        if values.size:
-            _native.encode_tails(kernel, tails, values, part.tail_offsets, 0)
+        scores, widths = np.empty(len(rows)), self.routing.widths_to_assign(self.assignments)
+        return scores, raw.encode(self, widths, lists, tails, rows, slots, scores, homes)
 
-    def hiding(self, ids: NDArray[np.int64]) -> Self:
+    def hiding(self, ids: NDArray[np.int64], workers: Workers) -> Self:
         """A view without these rows. It reorders the lists, so no search may run meanwhile."""
         exact_rows = self.exact_rows[~np.isin(self.exact_rows, ids)]
-        return replace(self, lists=self.lists.hiding(ids), exact_rows=exact_rows)
+        return replace(self, lists=self.lists.hiding(ids, workers), exact_rows=exact_rows)
 
     def with_exact_rows(self, ids: NDArray[np.integer[Any]]) -> Self:
         return replace(self, exact_rows=np.unique(ids).astype(np.uint32))
@@ -109,31 +101,24 @@ class Codes:
         return engine
 
     def _assign(self, rows: Vectors, lists: Ids, workers: Workers) -> None:
-        def assign(block: slice) -> None:
-            heads = self.projection.heads(rows[block], range(len(rows))[block], workers.kernel)
-            lists[block] = self.routing.assign(heads, workers.kernel, self.assignments)
+        widths = self.routing.widths_to_assign(self.assignments)
 
-        workers.each_block(rows.shape, assign, ASSIGNING)
+        def assign(part: slice, raw: _native.RawRows) -> None:
+            raw.assign(self.routing, widths, lists[part])
 
-    def _corrections(self, heads: Floats, decoded: Floats) -> Floats:
-        dim = 2 * (self.tails.shape[1] - TAIL_FOOTER_BYTES)
-        errors = np.zeros((len(heads), dim), np.float32)
-        np.subtract(heads[:, :dim], decoded[:, :dim], out=errors[:, : heads.shape[1]])
-        return errors
+        self.projection.each_batch(rows, assign, workers, ASSIGNING)
 
     def _encode(self, rows: Vectors, slots: Ids, workers: Workers) -> tuple[Longs, float]:
         """Returns the outliers, the furthest first, and the length of the longest row."""
         seen: list[tuple[NDArray[np.float64], Ids, float]] = []
 
-        def encode(block: slice) -> None:
-            part = self.projection.split(rows[block], range(len(rows))[block], workers.kernel)
-            ids = np.arange(block.start, block.stop, dtype=np.uint32)
-            own_slots = slots[block].T.copy()
-            self.write(part, ids, self.lists, self.tails[block], workers.kernel, own_slots)
-            odd = (part.outlier_scores > 1) & (own_slots[0] != NOWHERE)
-            seen.append((part.outlier_scores[odd], ids[odd], part.longest))
+        def encode(part: slice, raw: _native.RawRows) -> None:
+            ids = np.arange(part.start, part.stop, dtype=np.uint32)
+            scores, longest = self.write(raw, ids, self.lists, self.tails[part], slots[part])
+            odd = np.flatnonzero(scores > 1)
+            seen.append((scores[odd], ids[odd], longest))
 
-        workers.each_block(rows.shape, encode, ENCODING)
+        self.projection.each_batch(rows, encode, workers, ENCODING)
         outlier_scores, ids, longest = zip(*seen, strict=True)
         outliers = np.concatenate(ids, dtype=np.int64)
         return outliers[np.lexsort((outliers, -np.concatenate(outlier_scores)))], max(longest)

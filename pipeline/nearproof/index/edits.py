@@ -59,12 +59,11 @@ def staged(codes: Codes, vectors: Vectors, rows: Ids, workers: Workers, held: bo
 
     def code(block: slice) -> None:
         given = vectors[rows[block]] if held else vectors[block]
-        part = codes.projection.split(given, range(count)[block], kernel)
-        homes[:, block] = codes.routing.assign(part.heads, kernel, assignments).T
-        places = slots[:, block], homes[:, block]
-        codes.write(part, rows[block], entries, tails[block], kernel, *places)
-        odd[block] = part.outlier_scores > 1
-        lengths.append(part.longest)
+        places = slots[:, block].T, homes[:, block].T
+        with codes.projection.reading(given, range(count)[block], kernel) as raw:
+            scores, longest = codes.write(raw, rows[block], entries, tails[block], *places)
+        odd[block] = scores > 1
+        lengths.append(longest)
 
     workers.each_block((count, max(codes.dim, _LEAST_WEIGHT)), code, None if held else ENCODING)
     return Staged(rows, homes, entries, tails, rows[odd], max(lengths))

@@ -78,7 +78,7 @@ class GraphMaker:
             )
         if not is_readable(rows):
             with np.errstate(over="ignore"):
-                rows = CopiedVectors.of(rows).rows
+                rows = CopiedVectors.of(rows, workers.within(config.working_bytes)).rows
         self._asking = rows if queries is None else queries
         self._rows, self._config, self._built = rows, config, built
         rng = np.random.default_rng([config.seed, 2])

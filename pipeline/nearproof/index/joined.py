@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,39 +78,49 @@ def join_rows(
     """None if k-means cannot part the rows, as when many are equal."""
     count, list_count = len(rows), max(len(rows) // max(_ROWS_PER_LIST, 3 * k), 2)
     routing = _train(rows, projection, list_count, workers, rng)
-    width = min(route_width, list_count - 1)
-    # A row's nearest lists lie in many groups, and each that is missed costs more scanning.
-    groups = round(0.175 * route_width * len(routing.levels[1].sizes) ** 0.35)
-    own = np.empty(count, np.uint32)
-    routes, depths = np.empty((count, width), np.uint32), np.empty((count, width), np.float32)
-
-    def route(block: slice) -> None:
-        heads = projection.heads(rows[block], range(count)[block], workers.kernel)
-        lists, squared = routing.rank(heads, workers.kernel, 1 + width, groups)
-        own[block], routes[block], depths[block] = lists[:, 0], lists[:, 1:], _depths(squared)
-
-    workers.each_block(rows.shape, route, "Assigning vectors to lists")
-    starts, ids = members_of(own, list_count, workers)
-    if np.square(np.diff(starts), dtype=np.float64).sum() > _MOST_CROWDING * count**2 / list_count:
+    if not (placed := _placed(rows, projection, routing, route_width, workers)):
         return None
-    positions = np.empty_like(ids)
-
-    def place(block: slice) -> None:
-        positions[ids[block]] = np.arange(block.start, block.stop, dtype=np.uint32)
-
-    workers.each_block((count, 1), place)
-    routes, depths = _taken(routes, ids, workers), _taken(depths, ids, workers)
+    starts, ids, positions, routes, depths = placed
     codes = aligned_empty((count, round_up(rows.shape[1], 64)), np.int8)
     scales = aligned_empty((count, 4), np.float32)
     joined = JoinedRows(
         codes, round_up(rows.shape[1], 8), scales, ids, starts, routes, depths, positions
     )
-
-    def code(block: slice) -> None:
-        source.code(joined, block.start, positions[block])
-
-    workers.each_block(rows.shape, code, "Encoding vectors")
+    for batch in workers.batches(rows.shape, "Encoding vectors"):
+        source.code(joined, batch.start, positions[batch], workers.threads)
     return joined
+
+
+def _placed(
+    rows: Vectors, projection: Projection, routing: Routing, route_width: int, workers: Workers
+) -> tuple[Ids, Ids, Ids, Ids, Floats] | None:
+    """The starts, ids, positions, routes and depths of the joined rows."""
+    count, list_count = len(rows), len(routing.centroids)
+    width = min(route_width, list_count - 1)
+    # A row's nearest lists lie in many groups, and each that is missed costs more scanning.
+    groups = round(0.175 * route_width * len(routing.levels[1].sizes) ** 0.35)
+    widths, shape = routing.widths(groups, 1 + width), (count, 1 + width)
+    lists, squared = np.empty(shape, np.uint32), np.empty(shape, np.float32)
+
+    def rank(part: slice, raw: _native.RawRows) -> None:
+        raw.rank(routing, widths, lists[part], squared[part])
+
+    projection.each_batch(rows, rank, workers, "Assigning vectors to lists")
+    own = np.empty(count, np.uint32)
+    workers.each_block((count, 1), lambda block: np.copyto(own[block], lists[block, 0]))
+    starts, ids = members_of(own, list_count, workers)
+    if np.square(np.diff(starts), dtype=np.float64).sum() > _MOST_CROWDING * count**2 / list_count:
+        return None
+    positions = np.empty_like(ids)
+    routes, depths = np.empty((count, width), np.uint32), np.empty((count, width), np.float32)
+
+    def place(block: slice) -> None:
+        positions[ids[block]] = np.arange(block.start, block.stop, dtype=np.uint32)
+        routes[block] = lists.take(ids[block], 0)[:, 1:]
+        depths[block] = _depths(squared.take(ids[block], 0))
+
+    workers.each_block(shape, place)
+    return starts, ids, positions, routes, depths
 
 
 def _train(
@@ -121,16 +130,6 @@ def _train(
     heads = projection.heads_of(rows, sample, workers)
     groups = math.ceil(0.25 * lists**0.7)
     return train_routing(heads, groups, lists, workers, rng, _ROUNDS, _UNORDERED)
-
-
-def _taken(rows: NDArray[Any], ids: Ids, workers: Workers) -> NDArray[Any]:
-    taken = np.empty_like(rows)
-
-    def take(block: slice) -> None:
-        rows.take(ids[block], 0, taken[block], "clip")  # the default mode writes to a copy first
-
-    workers.each_block(rows.shape, take)
-    return taken
 
 
 def _depths(squared: Floats) -> Floats:

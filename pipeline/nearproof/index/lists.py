@@ -10,7 +10,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nearproof.index import _native
-from nearproof.index.arrays import Bytes, Floats, Ids, Longs, Steps, aligned_copy, aligned_zeros
+from nearproof.index.arrays import (
+    Bytes,
+    Floats,
+    Ids,
+    Longs,
+    Steps,
+    aligned_copy,
+    aligned_empty,
+    aligned_zeros,
+)
+from nearproof.index.workers import ALONE, Workers
 
 BLOCK_ROWS = 16
 HEADER_BYTES = 12
@@ -36,14 +46,12 @@ class Lists:
     sizes: Ids
 
     @classmethod
-    def with_room(cls, room: NDArray[np.int64], dim: int) -> Self:
+    def with_room(cls, room: NDArray[np.int64], dim: int, workers: Workers = ALONE) -> Self:
         """Empty lists that can take `room[i]` vectors each."""
-        blocks = -(-room // BLOCK_ROWS)
-        return cls(
-            aligned_zeros((int(blocks.sum()), BLOCK_ROWS * entry_bytes(dim))),
-            np.cumsum(blocks) - blocks,
-            np.zeros(len(room), np.uint32),
-        )
+        counts = -(-room // BLOCK_ROWS)
+        blocks = aligned_empty((int(counts.sum()), BLOCK_ROWS * entry_bytes(dim)))
+        workers.each_block(blocks.shape, lambda part: blocks[part].fill(0))
+        return cls(blocks, np.cumsum(counts) - counts, np.zeros(len(room), np.uint32))
 
     @classmethod
     def single(cls, size: int, dim: int) -> Self:
@@ -147,14 +155,14 @@ class Lists:
         lists.biases[:] = np.add(base, by_id.take(self.ids, mode="clip"))
         return lists
 
-    def hiding(self, ids: NDArray[np.int64]) -> Self:
+    def hiding(self, ids: NDArray[np.int64], workers: Workers) -> Self:
         """A view of these lists without some ids. It moves them to their lists' ends, in place."""
-        slots = np.concatenate(
-            [
-                BLOCK_ROWS * at + np.flatnonzero(np.isin(self.ids[at : at + _BLOCKS_AT_ONCE], ids))
-                for at in range(0, len(self.blocks), _BLOCKS_AT_ONCE)
-            ]
-        )
+
+        def find(at: int) -> Longs:
+            held = self.ids[at : at + _BLOCKS_AT_ONCE]
+            return BLOCK_ROWS * at + np.flatnonzero(np.isin(held, ids))
+
+        slots = np.concatenate(workers.map(find, range(0, len(self.blocks), _BLOCKS_AT_ONCE)))
         owners = self.owners(slots // BLOCK_ROWS)
         ends = (BLOCK_ROWS * self.starts + self.sizes)[owners]
         slots, owners, ends = (array[slots < ends] for array in (slots, owners, ends))

@@ -25,20 +25,26 @@ from nearproof.index.arrays import (
 )
 from nearproof.index.ids import Removal
 from nearproof.index.vector_file import OriginalsFile
-from nearproof.index.workers import blocks_of
+from nearproof.index.workers import ALONE, Workers, blocks_of
 
 
-def narrowest_dtype(rows: Vectors) -> np.dtype[Any]:
+def narrowest_dtype(rows: Vectors, workers: Workers = ALONE) -> np.dtype[Any]:
     """The first of DTYPES that holds these rows exactly."""
-    return next((dtype for dtype in DTYPES[:-1] if _holds(dtype, rows)), DTYPES[-1])
+    return next((dtype for dtype in DTYPES[:-1] if _holds(dtype, rows, workers)), DTYPES[-1])
 
 
-def _holds(dtype: np.dtype[Any], rows: Vectors) -> bool:
+def _holds(dtype: np.dtype[Any], rows: Vectors, workers: Workers = ALONE) -> bool:
     if np.can_cast(rows.dtype, dtype):
         return True
-    with np.errstate(all="ignore"):
-        parts = (rows[block] for block in blocks_of(*rows.shape))
-        return all((part.astype(dtype) == part).all() for part in parts)
+    misfits: list[slice] = []
+
+    def check(block: slice) -> None:
+        with np.errstate(all="ignore"):
+            if not (misfits or ((part := rows[block]).astype(dtype) == part).all()):
+                misfits.append(block)
+
+    workers.each_block(rows.shape, check)
+    return not misfits
 
 
 @dataclass(frozen=True)
@@ -47,8 +53,10 @@ class CopiedVectors:
     """It may have spare rows at its end."""
 
     @classmethod
-    def of(cls, rows: Vectors) -> Self:
-        return cls.joining(np.empty((0, rows.shape[1]), narrowest_dtype(rows)), rows)
+    def of(cls, rows: Vectors, workers: Workers = ALONE) -> Self:
+        held = aligned_empty(rows.shape, narrowest_dtype(rows, workers))
+        workers.each_block(rows.shape, lambda block: np.copyto(held[block], rows[block], "unsafe"))
+        return cls(held)
 
     @classmethod
     def joining(cls, held: Vectors, more: Vectors) -> Self:

@@ -1,6 +1,8 @@
 """The principal axes of the data: a head that is scanned, and a tail that refines."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -18,6 +20,7 @@ from nearproof.index.arrays import (
     RowNumbers,
     Vectors,
     aligned_zeros,
+    is_readable,
     round_up,
     squared_norms,
 )
@@ -25,7 +28,7 @@ from nearproof.index.config import Metric
 from nearproof.index.geometry import BY_DISTANCE, Geometry, geometry_of
 from nearproof.index.inputs import LARGEST_NORM, require_finite
 from nearproof.index.lists import BLOCK_ROWS, HEADER_BYTES
-from nearproof.index.workers import Workers, small_blocks_of
+from nearproof.index.workers import Workers, blocks_of, small_blocks_of
 
 _OUTLIER_FACTOR = 3
 _USUAL_SHARE = 0.97
@@ -171,20 +174,6 @@ def unseen_weight(centred: Floats, head_axes: Floats, workers: Workers) -> float
 
 
 @dataclass(frozen=True)
-class ProjectedRows:
-    heads: Floats
-    score_offsets: Floats
-    """What a scan adds to each row's score."""
-    tails: Floats
-    tail_offsets: Floats
-    """What refining adds."""
-    outlier_scores: NDArray[np.float64]
-    """Over 1 for an outlier, and under the dot product for a row that is longer than the radius."""
-    longest: float
-    """Under the dot product: the length of the longest row, or the radius if that is more."""
-
-
-@dataclass(frozen=True)
 class Projection(CentredSpace):
     coded_axes: Bytes
     """The head's axes, then the tail's."""
@@ -194,7 +183,7 @@ class Projection(CentredSpace):
 
     def heads(self, rows: Vectors, numbers: RowNumbers, kernel: str) -> Floats:
         """`numbers` name the rows, should one be bad."""
-        return self._project(rows, numbers, self.head_dim, kernel)[0]
+        return self._project(rows, numbers, kernel)[0]
 
     def heads_of(self, rows: Vectors, sample: NDArray[np.int64], workers: Workers) -> Floats:
         heads = np.empty((len(sample), self.head_dim), np.float32)
@@ -205,26 +194,43 @@ class Projection(CentredSpace):
         workers.each_block((len(sample), rows.shape[1]), project, "Reading the training sample")
         return heads
 
-    def split(self, rows: Vectors, numbers: RowNumbers, kernel: str) -> ProjectedRows:
-        axes = BLOCK_ROWS * len(self.coded_axes)
-        projected, lengths, offsets = self._project(rows, numbers, axes, kernel)
-        heads, tails = projected[:, : self.head_dim], projected[:, self.head_dim :]
-        uncentred = np.sqrt(self.radius**2 - offsets.astype(np.float64))
-        outlier_scores = np.sqrt(lengths, dtype=np.float64) / self.outlier_length
-        if self.radius:
-            longest = self.geometry.longest_usual * self.radius
-            outlier_scores = np.maximum(outlier_scores, uncentred / longest)
-        if self.head_dim < self.dim + bool(self.radius):
-            offsets += self.unseen_weight * (lengths - squared_norms(heads))
-        offsets *= self.geometry.length_weight
-        tail_offsets = self.geometry.length_weight * (1 - self.unseen_weight) * squared_norms(tails)
-        return ProjectedRows(
-            heads, offsets, tails, tail_offsets, outlier_scores, float(uncentred.max())
-        )
+    def each_batch(
+        self,
+        rows: Vectors,
+        work: Callable[[slice, _native.RawRows], None],
+        workers: Workers,
+        what: str | None,
+    ) -> None:
+        """Call `work` on parts of the rows, in any order. Where they are cut must not matter."""
+
+        def read(part: slice, threads: int = 1) -> None:
+            with self.reading(rows[part], range(len(rows))[part], workers.kernel, threads) as raw:
+                work(part, raw)
+
+        if is_readable(rows) and rows.flags.c_contiguous:
+            for batch in workers.batches(rows.shape, what):
+                read(batch, workers.threads)
+        else:  # each thread converts its own
+            workers.each_block(rows.shape, read, what)
+
+    @contextmanager
+    def reading(
+        self, rows: Vectors, numbers: RowNumbers, kernel: str, threads: int = 1
+    ) -> Iterator[_native.RawRows]:
+        """The rows as the engine takes them. `numbers` name them, should one be bad."""
+        with np.errstate(over="ignore"):
+            rows = np.ascontiguousarray(rows, rows.dtype if rows.dtype in DTYPES else np.float32)
+        raw = rows.view(np.uint8)
+        try:
+            yield _native.RawRows(kernel, self._of_rows, raw, rows.dtype.name, threads)
+        except ValueError:
+            for block in blocks_of(*rows.shape):
+                require_finite(rows[block], "vectors", numbers[block])
+            raise
 
     def misfit(self, rows: Vectors, kernel: str) -> tuple[float, float]:
         """The shares of the rows' centred squares that lie outside the head, and in their mean."""
-        heads, lengths, _ = self._project(rows, range(len(rows)), self.head_dim, kernel)
+        heads, lengths = self._project(rows, range(len(rows)), kernel)
         usual = lengths <= _outlier_length(lengths) ** 2
         total, heads = lengths[usual].mean(dtype=np.float64), heads[usual].astype(np.float64)
         if not total > 0:
@@ -236,20 +242,13 @@ class Projection(CentredSpace):
     def _of_rows(self) -> Self:
         return replace(self, coded_axes=self.geometry.row_axes(self.coded_axes, self.head_dim))
 
-    def _project(
-        self, rows: Vectors, numbers: RowNumbers, axes: int, kernel: str
-    ) -> tuple[Floats, Floats, Floats]:
-        with np.errstate(over="ignore"):
-            rows = np.ascontiguousarray(rows, rows.dtype if rows.dtype in DTYPES else np.float32)
-        projected = np.empty((len(rows), axes), np.float32)
-        lengths, score_offsets = np.empty((2, len(rows)), np.float32)
-        try:
-            raw, onto = rows.view(np.uint8), self._of_rows
-            _native.project(kernel, onto, raw, rows.dtype.name, projected, lengths, score_offsets)
-        except ValueError:
-            require_finite(rows, "vectors", numbers)
-            raise
-        return projected, lengths, score_offsets
+    def _project(self, rows: Vectors, numbers: RowNumbers, kernel: str) -> tuple[Floats, Floats]:
+        """The heads, and the rows' squared lengths once centred."""
+        heads = np.empty((len(rows), self.head_dim), np.float32)
+        lengths = np.empty(len(rows), np.float32)
+        with self.reading(rows, numbers, kernel) as raw:
+            raw.project(heads, lengths)
+        return heads, lengths
 
 
 def code_axes(

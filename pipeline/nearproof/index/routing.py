@@ -20,8 +20,6 @@ _GROUPS_WHILE_ADDING = 10
 _CHOICES_OF_SECOND_LIST = 10
 _UNORDERED = 8
 _ENCODED_TOGETHER = 512
-_ROWS_BETWEEN_SIGNALS = 1 << 17
-"""For each thread. Python sees an interrupt only between calls to the engine."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class Routing:
         threads: int = 1,
     ) -> Ids:
         """Shape (rows, assignments): the lists that each row belongs in."""
-        widths = self._widths(groups, 1 if assignments == 1 else _CHOICES_OF_SECOND_LIST)
+        widths = self.widths_to_assign(assignments, groups)
         lists = np.empty((len(heads), assignments), np.uint32)
         _native.assign(kernel, self.levels, widths, self.centroids, heads, lists, threads)
         return lists
@@ -76,19 +74,15 @@ class Routing:
     def nearest(self, heads: Floats, workers: Workers) -> Ids:
         nearest = np.empty(len(heads), np.uint32)
         kernel, threads = workers.kernel, workers.threads
-        for first in range(0, len(heads), step := threads * _ROWS_BETWEEN_SIGNALS):
-            at = slice(first, first + step)
+        for at in workers.batches(heads.shape):
             nearest[at] = self.assign(heads[at], kernel, 1, _GROUPS_WHILE_TRAINING, threads)[:, 0]
         return nearest
 
-    def rank(self, heads: Floats, kernel: str, count: int, groups: int) -> tuple[Ids, Floats]:
-        """Each row's nearest lists in order, and its squared distances to their centroids."""
-        shape = len(heads), count
-        lists, squared = np.empty(shape, np.uint32), np.empty(shape, np.float32)
-        _native.rank_lists(kernel, self.levels, self._widths(groups, count), heads, lists, squared)
-        return lists, squared
+    def widths_to_assign(self, assignments: int, groups: int = _GROUPS_WHILE_ADDING) -> list[int]:
+        return self.widths(groups, 1 if assignments == 1 else _CHOICES_OF_SECOND_LIST)
 
-    def _widths(self, groups: int, lists: int) -> list[int]:
+    def widths(self, groups: int, lists: int) -> list[int]:
+        """How many of each level a row keeps on its way down."""
         # A group may have no centroid, so there have to be more choices than empty groups.
         return [*(groups + int((level.sizes == 0).sum()) for level in self.levels[1:]), lists]
 

@@ -64,13 +64,13 @@ def held_out_trial(
     workers.progress("Finding the neighbours of held-out vectors", 0, None)
     reference = originals or MappedVectors.behind(rows) or CopiedVectors.borrowing(rows)
     queries = rows[held_out].astype(np.float32, order="C")
-    others = codes.hiding(held_out)
+    others = codes.hiding(held_out, workers)
     near = _near_copies(start_runner(others, reference, config, workers), queries, codes)
     if (near >= 0).any():
         # Most of the rows have to stay, so large groups leave fewer queries.
         count = int(np.searchsorted(np.cumsum(1 + (near >= 0).sum(1)), codes.rows // 4))
         queries, held_out, near = queries[:count], held_out[:count], near[:count]
-        others = codes.hiding(np.append(held_out, near[near >= 0]))
+        others = codes.hiding(np.append(held_out, near[near >= 0]), workers)
 
     runner = start_runner(others, reference, config, workers)
     k = min(config.k, runner.entries // codes.assignments)

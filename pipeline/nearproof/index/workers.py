@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 from threadpoolctl import threadpool_limits
 
 from nearproof.index import _native
-from nearproof.progress import Progress
+from nearproof.progress import Progress, silent
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -18,10 +18,12 @@ BLOCK_VALUES = 1 << 20
 """The numbers in the block of rows that a thread works on. It bounds a build's working memory."""
 THREAD_BYTES = 12 * BLOCK_VALUES
 """A thread holds a block in float32, centred, and projected."""
+_BLOCKS_IN_A_BATCH = 16
+"""For each thread."""
 
 
-def blocks_of(rows: int, dim: int) -> list[slice]:
-    size = BLOCK_VALUES // max(dim, 128)
+def blocks_of(rows: int, dim: int, together: int = 1) -> list[slice]:
+    size = together * BLOCK_VALUES // max(dim, 128)
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
@@ -60,6 +62,17 @@ class Workers:
 
         self.map(work, blocks_of(rows, dim), report)
 
+    def batches(self, shape: tuple[int, ...], what: str | None = None) -> Iterator[slice]:
+        """For work that the engine shares out itself, and so without the GIL.
+
+        Python reports the progress, and sees an interrupt, only between two batches.
+        """
+        rows, dim = shape
+        for batch in blocks_of(rows, dim, _BLOCKS_IN_A_BATCH * self.threads):
+            yield batch
+            if what:
+                self.progress(what, batch.stop, rows)
+
     def map(
         self,
         work: Callable[[Item], Result],
@@ -91,6 +104,10 @@ class Workers:
         if report and items:
             report(1)
         return [results[number] for number in range(len(items))]
+
+
+ALONE = Workers("portable", 1, silent)
+"""For work that needs no kernel, where a caller has no threads to give."""
 
 
 class _SerialBlas:
