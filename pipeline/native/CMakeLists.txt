@@ -6,6 +6,7 @@ find_package(Threads REQUIRED)
 add_library(engine OBJECT
   answers.cpp build.cpp flat.cpp geometry.cpp join.cpp joined_rows.cpp originals.cpp projection.cpp
   queries.cpp rerank.cpp router.cpp search.cpp shortlists.cpp sweep.cpp visits.cpp
+  cells.cpp postings.cpp tagged_search.cpp
   crew.cpp kmeans.cpp raw_rows.cpp team.cpp edits.cpp kernels/choice.cpp kernels/portable.cpp)
 set_target_properties(engine PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 # A fused multiply-add rounds differently, and all kernels must agree bit for bit.
@@ -37,6 +38,7 @@ set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 # The portable wheel has its own C++ runtime, so it shares no state with other nanobind modules.
 nanobind_add_module(_native STABLE_ABI NB_DOMAIN nearproof module.cpp edits_module.cpp)
+target_sources(_native PRIVATE filters_module.cpp)
 set_target_properties(_native PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(_native PRIVATE engine)
 install(TARGETS _native LIBRARY DESTINATION nearproof/index)

@@ -128,7 +128,7 @@ void FlatScan::offer(size_t query, size_t row, float score, auto before) {
   int64_t* heap = answers_.ids + query * answers_.k;
   const int size = answers_.k;
   if (!before(key, heap[0])) return;
-  if (rows_.ids &&
+  if (rows_.may_be_answers &&
       std::any_of(heap, heap + size, [&](int64_t held) { return uint32_t(held) == id; }))
     return;
   int at = 0;

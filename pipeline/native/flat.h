@@ -16,6 +16,7 @@ namespace nearproof {
 struct RowSet {
   size_t count;
   const uint32_t* ids = nullptr;
+  bool may_be_answers = ids;  // whether the answers may hold some of them already
 
   uint32_t operator[](size_t at) const { return ids ? ids[at] : uint32_t(at); }
 };
@@ -27,8 +28,8 @@ class FlatScan {
     return dim + (dim / kLongestPiece + 1) * (sizeof(ScanQuery) + 8);
   }
 
-  // Merges these rows into the answers, which are sorted keys before and after. A row of
-  // `rows.ids` may be among them already. Returns the number of rows measured in floats.
+  // Merges these rows into the answers, which are sorted keys before and after. Returns the
+  // number of rows measured in floats.
   uint64_t run(const Model& model, RowSet rows, Batch vectors, size_t count,
                const Answers& answers, Team& team);
 

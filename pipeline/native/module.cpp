@@ -8,6 +8,7 @@
 
 #include "build.h"
 #include "edits_module.h"
+#include "filters_module.h"
 #include "geometry.h"
 #include "gil.h"
 #include "join.h"
@@ -122,6 +123,8 @@ class Engine {
  public:
   Engine(const std::string& kernel, nb::object codes)
       : codes_(codes), model_(model_of(kernel, codes)) {}
+
+  const Model& model() const { return model_; }
 
   void use_memory(Array<const uint8_t> rows, const std::string& dtype) {
     originals_ = rows;
@@ -426,6 +429,7 @@ NB_MODULE(_native, module) {
   bind_raw_rows(module);
   bind_graph(module);
   bind_edits(module);
+  bind_filters(module);
 
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {
@@ -436,6 +440,7 @@ NB_MODULE(_native, module) {
   });
 
   nb::class_<Work>(module, "Work")
+      .def(nb::init<>())
       .def_ro("centroids", &Work::centroids)
       .def_ro("visits", &Work::visits)
       .def_ro("scanned", &Work::scanned)
@@ -450,6 +455,7 @@ NB_MODULE(_native, module) {
   const nb::arg any;
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<const std::string&, nb::object>())
+      .def_prop_ro("model", &Engine::model)
       .def("use_memory", &Engine::use_memory)
       .def("use_file", &Engine::use_file)
       .def("search", &Engine::search, any, any, any, any, any, any, any, nb::arg().none())

@@ -25,7 +25,8 @@ class Model:
         self.is_exact, self.rows, self.next_id = options.get("originals", True), {}, 0
         self.centres = self.rng.integers(-9, 10, (12, dim))
         self.repeated = self.centres[:4] + 1
-        self.recalls = []
+        self.recalls, self.filtered_recalls = [], []
+        self.tags, self.tag_rng = {}, np.random.default_rng(seed)
 
     def drawn(self, count):
         rng = self.rng
@@ -43,7 +44,10 @@ class Model:
         return self.rng.permutation(np.fromiter(self.rows, np.int64))[:count]
 
     def put(self, rows, ids, given=True):
-        self.index.add(rows, ids if given else None)
+        counts = self.tag_rng.integers(5, size=len(ids)) * (self.tag_rng.random() < 0.8)
+        tags = [self.tag_rng.geometric(0.3, count) for count in counts]
+        self.index.add(rows, ids if given else None, tags)
+        self.tags |= dict(zip(ids.tolist(), map(set, tags), strict=True))
         self.rows |= dict(zip(ids.tolist(), rows, strict=True))
         self.next_id = max(self.next_id, int(ids.max()) + 1)
 
@@ -66,7 +70,7 @@ class Model:
         rows, ids = self.drawn(5), self.held(5)
         rows[-1, 0] = np.nan
         with pytest.raises(InputError, match="Row 4 of the vectors"):
-            self.index.add(rows, np.append(ids, self.next_id + np.arange(5))[:5])
+            self.index.add(rows, np.append(ids, self.next_id + np.arange(5))[:5], [[1]] * 5)
         with pytest.raises(InputError, match=f"no vector with the id {self.next_id}"):
             self.index.remove([*ids, self.next_id])
 
@@ -80,7 +84,7 @@ class Model:
         else:
             former, self.index = self.index, copy.copy(self.index)
             former.remove(self.held(40))
-            former.add(self.drawn(3))
+            former.add(self.drawn(3), tags=[[1, 2]] * 3)
 
     def check(self):
         index, ids = self.index, np.array(sorted(self.rows), np.int64)
@@ -97,6 +101,7 @@ class Model:
         if self.metric == "cosine":
             base, queries = unit(base), unit(queries)
         self.recalls.append(recall(base, queries, rows, "l2" if self.metric == "l2" else "ip"))
+        self.check_filters(ids, base, queries[:4])
         if not self.is_exact or self.metric == "cosine":
             return
         assert np.array_equal(index.vectors(ids), base)
@@ -106,6 +111,23 @@ class Model:
         assert np.array_equal(index.search(queries, K, inf)[1], ids[best])
         if self.metric == "l2":  # a repeated row's copies are nearest, and many
             assert np.array_equal(found[1][-4:, 0], ids[best[-4:, 0]])
+
+    def check_filters(self, ids, base, queries):
+        names = set(self.tag_rng.geometric(0.3, self.tag_rng.integers(1, 3)).tolist())
+        allowed = ids[self.tag_rng.random(len(ids)) < 0.6] if self.tag_rng.random() < 0.4 else None
+        matches = np.array([names <= self.tags[each] for each in ids.tolist()])
+        matches &= allowed is None or np.isin(ids, allowed)
+        own, count = ids[matches], min(matches.sum(), K)
+        every = self.index.search(queries[0], len(own) + 1, tags=names, allowed=allowed)[1]
+        assert sorted(every) == [-1, *own]
+        found = self.index.search(queries, K, tags=[names] * len(queries), allowed=allowed)[1]
+        assert np.isin(found[:, :count], own).all() and (found[:, count:] == -1).all()
+        if count:
+            rows, metric = (
+                np.searchsorted(own, found[:, :count]),
+                self.metric.replace("cosine", "ip"),
+            )
+            self.filtered_recalls.append(recall(base[matches], queries, rows, metric))
 
 
 @pytest.mark.parametrize(
@@ -131,4 +153,4 @@ def test_the_index_agrees_with_a_dictionary(
     for call in (lambda: model.remove(10**6), model.reopen, model.add, model.add_or_replace):
         call()
         model.check()
-    assert np.mean(model.recalls) >= least_recall
+    assert min(np.mean(model.recalls), np.mean(model.filtered_recalls)) >= least_recall

@@ -68,6 +68,34 @@ struct Segment {
   }
 };
 
+// cells.h explains these.
+struct RowFooter {
+  float length, step;
+};
+
+struct RowQuery {
+  const int8_t* code;  // for each line of a row: 64 values for the low nibbles, then the high
+  int32_t start;
+  float scale;
+  float weight;                // of a row's squared length: 1, or 0 under the dot product
+  float per_step, per_length;  // what is taken off a score for its possible error
+};
+
+constexpr int kRowsAhead = 16;
+
+// Scores up to kSegmentRows rows for one query. A row is read in whole lines, even past its end.
+struct RowJob {
+  const uint8_t* codes;
+  int row_bytes;
+  const RowFooter* footers;
+  const uint32_t* rows;  // valid up to a multiple of 16, and for kRowsAhead more, to prefetch
+  const float* offsets;  // added to each row's score
+  int count;
+  uint32_t first;  // a row's id is its number plus this
+  RowQuery query;
+  float threshold;
+};
+
 struct Range {
   uint32_t first, count;
 };
@@ -102,6 +130,8 @@ struct Kernel {
               float* scores, uint32_t* ids);
   // Drops the scores above `threshold` with their ids, keeps the order, and returns the new count.
   int (*keep)(float* scores, uint32_t* ids, int count, float threshold);
+  // Writes the job's scores that are up to its threshold, with their ids, and returns how many.
+  int (*score_rows)(const RowJob&, float* scores, uint32_t* ids);
   // Sorts distinct keys into `sorted`, in quadratic time and without a branch.
   void (*sort_few)(const int64_t* keys, int count, int64_t* sorted);
   void (*to_floats)(const void* row, int dim, Element, float* values);

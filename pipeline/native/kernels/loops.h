@@ -3,6 +3,7 @@
 
 #include "distances.h"
 #include "pairs.h"
+#include "scattered.h"
 #include "selection.h"
 
 namespace nearproof {
@@ -165,6 +166,7 @@ constexpr Kernel make_kernel(const char* name) {
           rough_cut,
           pick,
           keep,
+          score_rows,
           sort_few,
           to_floats,
           distance,

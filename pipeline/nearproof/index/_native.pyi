@@ -5,11 +5,14 @@ from numpy.typing import NDArray
 
 from nearproof.index.arrays import Bytes, Doubles, Floats, Ids, Longs
 from nearproof.index.codes import Codes
+from nearproof.index.filtering import TaggedPlan
 from nearproof.index.joined import JoinedRows
 from nearproof.index.lists import Lists
 from nearproof.index.plans import Plan
+from nearproof.index.postings import Segment
 from nearproof.index.projection import Projection
 from nearproof.index.routing import Routing
+from nearproof.index.tags import Bits, Tags
 
 MAX_DIM: int
 
@@ -137,7 +140,11 @@ class Join:
         self, positions: Ids, measured: int, distances: Floats, ids: NDArray[np.int64], /
     ) -> None: ...
 
+class Model: ...
+
 class Engine:
+    @property
+    def model(self) -> Model: ...
     def __init__(self, kernel: str, codes: Codes, /) -> None: ...
     def use_memory(self, rows: Bytes, dtype: str, /) -> None: ...
     def use_file(
@@ -165,3 +172,43 @@ class Engine:
         wide: Doubles | None,
         /,
     ) -> Work: ...
+
+class Cells:
+    def __init__(self, metric: str, dim: int, mean: Floats, centroids: Floats, /) -> None: ...
+    def assign(
+        self, kernel: str, rows: Floats, centred: Floats, cells: Ids, squared_distances: Floats, /
+    ) -> None: ...
+    def encode(
+        self, kernel: str, centred: Floats, cells: Ids, codes: Bytes, footers: Floats, /
+    ) -> None: ...
+
+class Postings:
+    nbytes: int
+    def __init__(self, segment: Segment, /) -> None: ...
+
+def matching_rows(tags: Tags, admitted: Bits | None, names: Ids, /) -> Ids: ...
+def search_rows(
+    model: Model,
+    rows: Ids,
+    queries: Floats,
+    wide: Doubles | None,
+    distances: Floats,
+    ids: Longs,
+    threads: int,
+    /,
+) -> Work: ...
+def search_by_tags(
+    model: Model,
+    tags: Tags,
+    admitted: Bits | None,
+    plan: TaggedPlan,
+    starts: Longs,
+    names: Ids,
+    queries: Floats,
+    wide: Doubles | None,
+    distances: Floats,
+    ids: Longs,
+    threads: int,
+    working_bytes: int,
+    /,
+) -> Work: ...

@@ -11,6 +11,7 @@ from nearproof.index.codes import Codes
 from nearproof.index.frame import UNMOVED, Frame
 from nearproof.index.originals import CopiedVectors, MappedVectors, Originals
 from nearproof.index.plans import CentroidDistances, EffortCurve
+from nearproof.index.tags import Tags
 
 
 class Wear(NamedTuple):
@@ -50,6 +51,7 @@ class Built:
     """None until the first change."""
     successor: Codes | None = None
     """Codes on new axes, which are made bit by bit. They are not saved."""
+    tags: Tags | None = None
 
     def ids_of(self, rows: Longs) -> Longs:
         """-1 stays -1."""
@@ -94,4 +96,9 @@ def nbytes(built: Built) -> int:
         arrays += [codes.tails, codes.routing.centroids, codes.projection.coded_axes]
         arrays += [codes.equal_rows.ids, codes.exact_rows, codes.homes]
         arrays += [level.blocks for level in (*codes.routing.levels, codes.lists)]
-    return built.codes.ids.nbytes + sum(array.nbytes for array in arrays if array is not None)
+    tag_bytes = built.tags.nbytes if built.tags else 0
+    return (
+        tag_bytes
+        + built.codes.ids.nbytes
+        + sum(array.nbytes for array in arrays if array is not None)
+    )

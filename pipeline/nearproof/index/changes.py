@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nearproof.errors import InputError
-from nearproof.index import edits, reframing, tuning, upkeep
+from nearproof.index import edits, reframing, tagging, tuning, upkeep
 from nearproof.index.arrays import Longs, Steps, Vectors
 from nearproof.index.budget import require_room_to_add, require_room_to_remove
 from nearproof.index.built import Built, Edit
@@ -16,6 +16,7 @@ from nearproof.index.ids import ID_BYTES, Removal
 from nearproof.index.layout import MAX_ROWS
 from nearproof.index.originals import CopiedVectors, MappedVectors
 from nearproof.index.plans import UNUSUAL_SHARE
+from nearproof.index.tag_lists import TagLists
 from nearproof.index.workers import Workers, blocks_of, start_workers
 
 _DRIFT_WITHOUT_ORIGINALS = (
@@ -28,19 +29,27 @@ _DRIFT_WITHOUT_MEMORY = (
 )
 
 
-def first_add(rows: Vectors, ids: Longs | None, config: IndexConfig, workers: Workers) -> Edit:
+def first_add(
+    rows: Vectors, ids: Longs | None, tags: TagLists | None, config: IndexConfig, workers: Workers
+) -> Edit:
     _require_at_most(len(rows))
     if ids is not None and config.memory_bytes:
         config = replace(config, memory_bytes=max(config.memory_bytes - ID_BYTES * len(ids), 1))
     with start_workers(**vars(workers)):
-        built = reframing.build(rows, config, workers)
+        built = reframing.build(rows, tagging.leaving_room(config, None, tags), workers)
+        built = tagging.rebuilt(built, None, 0, tags, config, workers)
     if ids is not None:
         built = replace(built, codes=edits.with_ids(built.codes, ids.copy(), int(ids.max()) + 1))
     return Edit(built, [])
 
 
 def add(
-    built: Built, more: Vectors, ids: Longs | None, config: IndexConfig, workers: Workers
+    built: Built,
+    more: Vectors,
+    ids: Longs | None,
+    tags: TagLists | None,
+    config: IndexConfig,
+    workers: Workers,
 ) -> Edit:
     """An id that is there is removed first."""
     codes, originals, frame = built.codes, built.originals, built.frame
@@ -63,11 +72,19 @@ def add(
     # Training on all the rows takes no longer than the call's own rows would twice.
     is_most = may_train and len(more) >= first
     if not first or (originals and (is_most or not frame.holds(more))):
-        return Edit(_trained_anew(built, removal, more, ids, config, workers), [])
+        return Edit(_trained_anew(built, removal, more, ids, tags, config, workers), [])
 
     reframing.require_all_finite(moved)
     warning = None if originals else _drift_warning(built, moved, config, workers)
-    built, steps = upkeep.started(built, config, workers), Steps()
+    tagged = tagging.added(built, removal, moved, tags, config, workers)
+    if tagged and tags:
+        may_train = require_room_to_add(
+            tagging.beside(built, tagged), first, len(more), dtype, config
+        )
+    built, steps = (
+        upkeep.started(replace(built, tags=None) if tagged else built, config, workers),
+        Steps(),
+    )
     if removal:
         built, steps, _ = _without(built, removal)
     rows = np.arange(first, first + len(more), dtype=np.uint32)
@@ -90,7 +107,7 @@ def add(
         steps += inserting
     wear = upkeep.after_adding(built, ids, exact)
     built = replace(built, codes=codes, originals=originals, successor=successor, wear=wear)
-    return Edit(built, steps, warning)
+    return Edit(replace(built, tags=tagged) if tagged else built, steps, warning)
 
 
 def remove(built: Built, ids: Longs, config: IndexConfig, workers: Workers) -> Edit:
@@ -123,7 +140,9 @@ def _without(built: Built, removal: Removal) -> Edit:
     ids, more = ids.without(removal)
     codes, wear = replace(codes, ids=ids), upkeep.after_removing(built, removal)
     built = replace(built, codes=codes, originals=originals, successor=successor, wear=wear)
-    return Edit(built, steps + more)
+    return Edit(
+        replace(built, tags=built.tags.without(removal)) if built.tags else built, steps + more
+    )
 
 
 def _trained_anew(
@@ -131,6 +150,7 @@ def _trained_anew(
     removal: Removal | None,
     more: Vectors,
     ids: Longs,
+    tags: TagLists | None,
     config: IndexConfig,
     workers: Workers,
 ) -> Built:
@@ -143,7 +163,12 @@ def _trained_anew(
     if isinstance(former.originals, CopiedVectors):
         held = former.originals.take(kept if removal else slice(codes.rows))
     with start_workers(**vars(workers)):
-        built = reframing.rebuild(former, held, more, config, workers)
+        built = reframing.rebuild(
+            former, held, more, tagging.leaving_room(config, former.tags, tags), workers
+        )
+        if removal and former.tags:
+            former = replace(former, tags=former.tags.without(removal))
+        built = tagging.rebuilt(built, former, len(kept), tags, config, workers)
     next_id = max(codes.rows, codes.ids.next_id, int(ids.max()) + 1)
     own = np.concatenate([former.ids_of(kept), ids])
     return replace(built, codes=edits.with_ids(built.codes, own, next_id))

@@ -4,6 +4,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable
+from collections.abc import Set as AbstractSet
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -20,13 +21,15 @@ from nearproof.index.arrays import Floats, Longs, Vectors
 from nearproof.index.budget import beside_a_copy
 from nearproof.index.built import Built, Edit, nbytes
 from nearproof.index.config import IndexConfig, Metric, OriginalsOption
+from nearproof.index.filtering import Filter
 from nearproof.index.graph import Graph
 from nearproof.index.ids import MAX_ID, checked_ids, checked_new_ids
-from nearproof.index.inputs import as_array, as_matrix, checked_threads, require_finite
+from nearproof.index.inputs import as_array, as_matrix, checked_k, checked_threads, require_finite
 from nearproof.index.kernels import choose_kernel
 from nearproof.index.knn import graph_in_frame
 from nearproof.index.originals import MappedVectors, Originals
 from nearproof.index.searcher import IndexSearcher, Profile
+from nearproof.index.tag_lists import GivenTags, TagLists
 from nearproof.index.workers import Workers, start_workers
 from nearproof.progress import Progress, silent
 
@@ -120,11 +123,16 @@ class Index:
         with self._gate:
             return bool(self._ready().built.rows_of(np.array([wanted], np.int64))[0] >= 0)
 
-    def add(self, xb: ArrayLike, ids: ArrayLike | None = None) -> None:
+    def add(
+        self, xb: ArrayLike, ids: ArrayLike | None = None, tags: GivenTags | None = None
+    ) -> None:
         """Index the rows of `xb`, shape (rows, dim), or one vector of shape (dim,).
 
         `ids` are distinct integers from 0 to 2**63 - 1, and one that is there gets the new vector.
         By default they go on from the highest id that the index has ever had.
+
+        `tags` has the integers by which `search` can ask for each row: a list for each, or the
+        columns that are not zero in a SciPy sparse matrix. A row that is replaced loses its own.
 
         A read-only `np.memmap` is streamed, so it may be larger than RAM. A call that is refused
         leaves the index as it was, and one that is interrupted has added all its rows or none.
@@ -137,14 +145,15 @@ class Index:
         given = as_array(xb, "vectors")
         rows = as_matrix(given[None] if given.shape == (self.dim,) else given, self.dim, "vectors")
         own = None if ids is None else checked_new_ids(ids, len(rows))
+        lists = _checked_tags(tags, rows, "vectors", given.ndim == 1)
         if not len(rows):
             return
         with self._writing:
             workers = Workers(self._kernel, self._threads, self._progress)
             if self._searcher:
-                self._make(changes.add(self._whole(), rows, own, self._config, workers))
+                self._make(changes.add(self._whole(), rows, own, lists, self._config, workers))
             else:
-                self._make(changes.first_add(rows, own, self._config, workers))
+                self._make(changes.first_add(rows, own, lists, self._config, workers))
             self._keep_up()
 
     def remove(self, ids: ArrayLike) -> None:
@@ -194,7 +203,13 @@ class Index:
             self._adopt(replace(tuning.tuned(built, sample, self._config, workers), wear=wear))
 
     def search(
-        self, xq: ArrayLike, k: int, effort: float | None = None
+        self,
+        xq: ArrayLike,
+        k: int,
+        effort: float | None = None,
+        *,
+        tags: GivenTags | None = None,
+        allowed: ArrayLike | AbstractSet[int] | None = None,
     ) -> tuple[Floats, NDArray[np.int64]]:
         """The distances and ids of each query's k nearest, both of shape (queries, k).
 
@@ -207,15 +222,50 @@ class Index:
         with room to spare, and infinity is exact search. Both measure their distances on the
         originals, if the index has them. Any other search may return estimates from the codes.
         A search that can tell that it will miss its recall gives a `RecallWarning`.
+
+        A query with `tags`, which are given as for `add`, finds only rows that have all of them.
+        `allowed` limits all the queries to these ids. There are gaps only if fewer than k match.
         """
         given = as_array(xq, "queries")
         queries = as_matrix(
             given[None] if given.shape == (self.dim,) else given, self.dim, "queries"
         )
+        lists = None if tags is None else _checked_tags(tags, queries, "queries", given.ndim == 1)
+        k, wanted = checked_k(k), None if allowed is None else _checked_allowed(allowed)
         with self._gate:
-            distances, ids, warning = self._ready().search(queries, k, effort, self._threads)
+            searcher = self._ready()
+            only = Filter.of(searcher.built, lists, wanted)
+            distances, ids, warning = searcher.search(queries, k, effort, self._threads, only)
         _warn(warning)
         return (distances[0], ids[0]) if given.ndim == 1 else (distances, ids)
+
+    def range_search(
+        self,
+        xq: ArrayLike,
+        radius: float,
+        effort: float | None = None,
+        *,
+        tags: GivenTags | None = None,
+        allowed: ArrayLike | AbstractSet[int] | None = None,
+    ) -> tuple[Longs, Floats, Longs]:
+        """The limits, distances and ids of the rows that are nearer than `radius` to each query.
+
+        As in faiss, query i has `ids[limits[i] : limits[i + 1]]`. Unlike there, they are sorted,
+        and `radius` is a distance as `search` returns it. The other arguments are as for `search`,
+        but an index with originals measures the distances on them at every effort.
+        """
+        given = as_array(xq, "queries")
+        queries = as_matrix(
+            given[None] if given.shape == (self.dim,) else given, self.dim, "queries"
+        )
+        lists = _checked_tags(tags, queries, "queries", given.ndim == 1)
+        wanted = None if allowed is None else _checked_allowed(allowed)
+        with self._gate:
+            searcher = self._ready()
+            only = Filter.of(searcher.built, lists, wanted)
+            found, warning = searcher.range_search(queries, radius, effort, self._threads, only)
+        _warn(warning)
+        return found
 
     def knn_graph(self, k: int, recall: float | None = None, *, exact: bool = True) -> Graph:
         """The distances and ids of each row's k nearest other rows, both of shape (rows, k).
@@ -255,7 +305,7 @@ class Index:
         """Search, and return what that took in place of the answers."""
         queries = as_matrix(xq, self.dim, "queries")
         with self._gate:
-            return self._ready().profile(queries, k, effort, self._threads)
+            return self._ready().profile(queries, checked_k(k), effort, self._threads)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the index into `folder`. One that is there is replaced only by a whole one."""
@@ -351,6 +401,18 @@ class Index:
 
     def _workers(self) -> AbstractContextManager[Workers]:
         return start_workers(self._kernel, self._threads, self._progress)
+
+
+def _checked_tags(
+    tags: GivenTags | None, owners: Vectors, what: str, is_single: bool
+) -> TagLists | None:
+    """None if there are none."""
+    lists = None if tags is None else TagLists.checked(tags, len(owners), what, is_single)
+    return lists if lists and len(lists.names) else None
+
+
+def _checked_allowed(ids: ArrayLike | AbstractSet[int]) -> Longs:
+    return checked_ids(list(ids) if isinstance(ids, AbstractSet) else ids, "allowed ids")
 
 
 def _originals(built: Built, method: str) -> Originals:

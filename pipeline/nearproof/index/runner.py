@@ -55,6 +55,10 @@ class PlanRunner:
         self._engine = codes.engine(kernel, originals)
         self._working_bytes = working_bytes
 
+    @property
+    def model(self) -> _native.Model:
+        return self._engine.model
+
     def search(self, queries: Vectors, k: int, plan: Plan) -> SearchResult:
         """A query whose lists hold fewer than k vectors has gaps in its answer."""
         distances = np.empty((len(queries), k), np.float32)

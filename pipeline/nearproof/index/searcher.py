@@ -1,18 +1,19 @@
 """Answers a user's queries on one state of an index."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.errors import InputError
-from nearproof.index import efforts
-from nearproof.index.arrays import Floats, Vectors
+from nearproof.index import efforts, ranges
+from nearproof.index.arrays import Floats, Longs, Vectors
 from nearproof.index.built import Built, nbytes
 from nearproof.index.config import IndexConfig
+from nearproof.index.filtering import Filter, FilteredSearcher
 from nearproof.index.frame import SMALLEST_PRODUCT
-from nearproof.index.inputs import checked_k, require_finite
+from nearproof.index.inputs import require_finite
 from nearproof.index.remeasuring import as_searched
 from nearproof.index.runner import PlanRunner, SearchResult
 
@@ -49,21 +50,55 @@ class IndexSearcher:
     def _most_threads(self) -> int:
         return self._config.most_search_threads(nbytes(self.built), self.runner.lists)
 
+    @cached_property
+    def _filtered(self) -> FilteredSearcher:
+        return FilteredSearcher(as_searched(self.built), self.runner, self._config, self._kernel)
+
     def search(
-        self, queries: Vectors, k: int, effort: float | None, threads: int
+        self,
+        queries: Vectors,
+        k: int,
+        effort: float | None,
+        threads: int,
+        only: Filter | None = None,
     ) -> tuple[Floats, NDArray[np.int64], str | None]:
         """The distances, the ids, and what the user has to be warned of."""
         if len(queries) <= _MOST_QUERIES_CONVERTED or self._needs_no_copy(queries):
-            found, warning = self._search_batch(queries, k, effort, threads)
+            found, warning = self._search_batch(queries, k, effort, threads, only)
             return found.distances, self.built.ids_of(found.ids), warning
-        shape = len(queries), checked_k(k)
+        shape = len(queries), k
         distances, ids, warning = np.empty(shape, np.float32), np.empty(shape, np.int64), None
         for first in range(0, len(queries), _MOST_QUERIES_CONVERTED):
             part = slice(first, first + _MOST_QUERIES_CONVERTED)
-            found, of_part = self._search_batch(queries[part], k, effort, threads, first)
+            own = only and only.of_queries(np.arange(*part.indices(len(queries))))
+            found, of_part = self._search_batch(queries[part], k, effort, threads, own, first)
             distances[part], ids[part] = found.distances, self.built.ids_of(found.ids)
             warning = warning or of_part
         return distances, ids, warning
+
+    def range_search(
+        self,
+        queries: Vectors,
+        radius: float,
+        effort: float | None,
+        threads: int,
+        only: Filter | None,
+    ) -> tuple[tuple[Longs, Floats, Longs], str | None]:
+        """The limits, distances and ids, and what the user has to be warned of."""
+        warnings: list[str | None] = []
+
+        def search(numbers: Longs, k: int) -> tuple[Floats, Longs]:
+            own = replace((only or Filter()).of_queries(numbers), is_for_range=True)
+            # The first round takes the queries in order, so an error names the right one.
+            found, warning = self._search_batch(
+                queries[numbers], k, effort, threads, own, numbers[0]
+            )
+            warnings.append(warning)
+            return found.distances, self.built.ids_of(found.ids)
+
+        first_k, config = 2 * self._config.k, self._config
+        sizes = len(queries), self.built.codes.rows, first_k, config.working_bytes // 2, config.dim
+        return ranges.within(radius, search, *sizes), next(filter(None, warnings), None)
 
     def profile(self, queries: Vectors, k: int, effort: float | None, threads: int) -> Profile:
         work, codes = self._search_batch(queries, k, effort, threads)[0].work, self.built.codes
@@ -73,22 +108,33 @@ class IndexSearcher:
         )
 
     def _search_batch(
-        self, given: Vectors, k: int, effort: float | None, threads: int, first: int = 0
+        self,
+        given: Vectors,
+        k: int,
+        effort: float | None,
+        threads: int,
+        only: Filter | None = None,
+        first: int = 0,
     ) -> tuple[SearchResult, str | None]:
         built, runner, metric = self.built, self.runner, self._config.metric
         queries, numbers = given, range(first, first + len(given))
         if not self._needs_no_copy(given):
             queries = built.frame.queries(given, metric, numbers)
         # A single query takes less time than working out its plan.
-        k, last = checked_k(k), self._last_choice
+        last = self._last_choice
         if not last or last[0] != (k, effort):
             choice = efforts.choose(as_searched(built), runner, self._config, k, effort)
             last = self._last_choice = (k, effort), choice
         runner.threads = min(threads, self._most_threads)
         try:
-            found, warning = efforts.search(
-                runner, queries, k, last[1], built.curve.centroid_distances
-            )
+            if only:
+                # A query that matches no row never reaches the engine, which refuses the others.
+                require_finite(queries, "queries", numbers)
+                found, warning = self._filtered.search(queries, k, effort, only)
+            else:
+                found, warning = efforts.search(
+                    runner, queries, k, last[1], built.curve.centroid_distances
+                )
         except ValueError:
             require_finite(queries, "queries", numbers)
             raise

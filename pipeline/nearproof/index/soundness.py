@@ -13,6 +13,7 @@ from nearproof.index.inputs import LARGEST_NORM
 from nearproof.index.layout import MAX_HEAD_DIM, MAX_ROWS, TAIL_FOOTER_BYTES
 from nearproof.index.lists import BLOCK_ROWS, Lists, entry_bytes
 from nearproof.index.projection import coded_axes_shape
+from nearproof.index.stored_tags import are_sound
 
 
 def require_sound(config: IndexConfig, built: Built, file: tuple[int, Ids | None] | None) -> None:
@@ -88,6 +89,7 @@ def require_sound(config: IndexConfig, built: Built, file: tuple[int, Ids | None
         require(
             fit and length > 0 and (rows is None or _are_rows(rows, length)), "its file is short"
         )
+    require(not built.tags or are_sound(built.tags, codes.rows), "its tags do not fit its rows")
     require(not built.wear or _is_possible(built.wear), "its counts of changes are impossible")
     require(curve.is_sound(has_tails=tail_bytes > 0), "its search settings are impossible")
 

@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from nearproof.errors import InputError
-from nearproof.index import container
+from nearproof.index import container, stored_tags
 from nearproof.index.arrays import DTYPES, Ids, Vectors
 from nearproof.index.built import Built, Wear
 from nearproof.index.codes import Codes
@@ -39,8 +39,8 @@ from nearproof.index.vector_file import OriginalsFile, fingerprint_of
 
 FILE_NAME = "index.nearproof"
 
-_BULK = ("lists.blocks", "tails", "vectors")
-"""Nearly all of an index's bytes. Whatever the last two hold, a search stays within its arrays."""
+_BULK = ("lists.blocks", "tails", "vectors", "tags.codes", "tags.footers")
+"""Nearly all of an index's bytes. Whatever the last four hold, a search stays within its arrays."""
 _NO_FLOATS = np.empty(0, np.float32)
 _LEVELS = ("groups", "centroids", "lists")
 _DTYPES = {
@@ -59,6 +59,7 @@ _DTYPES = {
     "ids": np.int64,
     "churn": np.uint32,
     "file_rows": np.uint32,
+    **stored_tags.DTYPES,
     **{f"{level}.blocks": np.uint8 for level in _LEVELS},
     **{f"{level}.starts": np.int64 for level in _LEVELS},
     **{f"{level}.sizes": np.uint32 for level in _LEVELS},
@@ -101,7 +102,11 @@ class Unchecked:
 
     def _require_checksums(self, in_bulk: bool) -> None:
         with _naming_damage(self.name):
-            listed = [entry for entry in self.listed if (entry["name"] in _BULK) == in_bulk]
+            listed = [
+                entry
+                for entry in self.listed
+                if (stored_tags.kind_of(entry["name"]) in _BULK) == in_bulk
+            ]
             container.require_checksums(listed, self.arrays)
 
 
@@ -185,7 +190,8 @@ def _read(
         marks = "scale" in header, "next_id" in header
         require(marks == (version > 2, version > 3), "its header is that of another version")
         for entry in header["arrays"]:
-            allowed = DTYPES if entry["name"] == "vectors" else [np.dtype(_DTYPES[entry["name"]])]
+            kind = stored_tags.kind_of(entry["name"])
+            allowed = DTYPES if kind == "vectors" else [np.dtype(_DTYPES[kind])]
             known = entry["dtype"] in [dtype.name for dtype in allowed]
             require(known, f"{entry['name']} has an impossible form")
         # The arrays of earlier formats are not aligned, so they are read.
@@ -211,6 +217,7 @@ def _read(
             Frame(arrays.get("origin"), float(header["scale"])),
             None if header["wear"] is None else Wear(**header["wear"]),
         )
+        built = replace(built, tags=stored_tags.read(arrays, config))
         link = None if built.originals else _link(header, arrays.get("file_rows"))
         check = partial(require_sound, config, built, (link.rows, link.file_rows) if link else None)
         if mmap:
@@ -279,7 +286,7 @@ def _arrays(built: Built) -> Arrays:
         arrays["file_rows"] = built.originals.file_rows[: codes.rows]
     if isinstance(built.originals, CopiedVectors):
         arrays["vectors"] = built.originals.rows[: codes.rows]
-    return arrays
+    return arrays | stored_tags.arrays_of(built.tags) if built.tags else arrays
 
 
 def _codes(header: dict[str, Any], config: IndexConfig, arrays: Arrays) -> Codes:

@@ -16,7 +16,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nearproof.index import building, edits, reframing, remeasuring, splitting, tuning
+from nearproof.index import building, edits, reframing, remeasuring, splitting, tagging, tuning
 from nearproof.index.arrays import Longs, Steps, Vectors, aligned_zeros, trimmed
 from nearproof.index.budget import room_for_upkeep
 from nearproof.index.built import Built, Edit, Wear
@@ -163,7 +163,10 @@ def _renewing(
         return Edit(replace(built, wear=wear._replace(renewing_from=wear.tidied_at)), [])
     earned, ids = _PACE * (wear.changes - wear.renewing_from), built.codes.ids
     if rows <= SMALL_ROWS or (not successor and rows <= earned):
-        anew = reframing.rebuild(built, vectors, vectors[:0], config, workers)
+        anew = reframing.rebuild(
+            built, vectors, vectors[:0], tagging.leaving_room(config, built.tags, None), workers
+        )
+        anew = tagging.rebuilt(anew, built, rows, None, config, workers)
         own = built.ids_of(np.arange(rows))
         codes = edits.with_ids(anew.codes, own, max(ids.next_id, rows))
         return Edit(replace(anew, codes=codes), [])
