@@ -81,9 +81,10 @@ class Cells:
                 _, nearest[block], squares[block] = cells._assigned(sample[block], workers.kernel)
 
             workers.each_block(sample.shape, assign)
-            sums, sizes = np.zeros_like(centroids), np.bincount(nearest, minlength=count)
-            _native.accumulate(centred, nearest, sums)
-            centroids = np.divide(sums, sizes[:, None], centroids.copy(), where=sizes[:, None] > 0)
+            sizes, centroids = np.bincount(nearest, minlength=count), centroids.copy()
+            members = np.split(np.argsort(nearest, kind="stable"), np.cumsum(sizes))
+            for cell in np.flatnonzero(sizes):
+                centroids[cell] = centred[members[cell]].mean(0)
             spreads = (np.bincount(nearest, squares, count) / sizes.clip(1)).astype(np.float32)
         limits = np.full(count, np.inf, np.float32)
         if config.metric == "ip":  # a cell's worth of the furthest, and as many for their own cells
