@@ -10,6 +10,7 @@
 #include "geometry.h"
 #include "join.h"
 #include "kmeans.h"
+#include "raw_rows.h"
 #include "search.h"
 
 using namespace nearproof;
@@ -353,6 +354,45 @@ void check_a_helper_has_the_callers_cpu_only_while_it_is_stalled() {
   CHECK(CPU_EQUAL(&after, &all));
 }
 
+// Each row's slots lie where its tail is to go, as in a build. `model` projects by the identity.
+void check_raw_rows(const Model& model, Rows centroids, bool with_corrections) {
+  const vector widths{kGroups, kLists};
+  const Quantizer quantizer{model.routing, widths, centroids};
+  vector<uint32_t> ids(kRows);
+  std::iota(ids.begin(), ids.end(), 0);
+  const auto coded = [&](int threads) {
+    const RawRows raw{model.kernel,      model.projection, kHeadDim, model.originals.memory,
+                      Element::kFloat32, kRows,            threads};
+    vector<uint32_t> tails(kRows * kTailBytes / 4), homes(kRows * kAssignments), chosen = homes;
+    raw.assign(quantizer, {chosen.data(), kAssignments, kAssignments, 1});
+    const ByAssignment slots{tails.data(), kAssignments, kTailBytes / 4, 1};
+    for (int at = 0; at < kRows * kAssignments; ++at) slots.at(at % kRows, at / kRows) = at;
+    const int64_t start = 0;
+    const uint32_t size = kRows * kAssignments;
+    vector<uint8_t> blocks((size / kBlockRows + 1) * block_bytes(Coding::kNibbles, kHeadDim));
+    const Destination to{{blocks.data(), &start, &size, 1, kHeadDim},
+                         {reinterpret_cast<uint8_t*>(tails.data()), kTailBytes, with_corrections},
+                         ids.data(),
+                         slots,
+                         {homes.data(), kAssignments, kAssignments, 1},
+                         with_corrections ? kHeadDim : kDim,
+                         0.5f,
+                         1,
+                         10,
+                         1};
+    vector<double> scores(kRows);
+    raw.encode(quantizer, to, scores.data());
+    CHECK(homes == chosen);
+    for (int row = 0; row < kRows; ++row) {
+      const auto* values = reinterpret_cast<const float*>(model.originals.row(row));
+      const float length = std::sqrt(std::inner_product(values, values + kDim, values, 0.0f));
+      CHECK(std::abs(10 * scores[row] - length) < 0.02f * length);
+    }
+    return std::pair(blocks, tails);
+  };
+  CHECK(coded(4) == coded(1));
+}
+
 // `model` has a group without any list. The queries nearest to it find nothing.
 void check_queries_without_a_route(const Model& model) {
   const vector<float> queries = random_vectors(100);
@@ -410,6 +450,7 @@ int main(int, char** arguments) {
   check_searches(model, base);
   check_flat_search(model, base);
   check_join(model);
+  for (bool corrects : {false, true}) check_raw_rows(model, centroids.as_centroids(), corrects);
 
   const Level lopsided(kernel, groups.as_centroids(), {base.data(), kLists, kDim},
                        {0, 1, 0, 0, 1, 1, 0, 1, 0}, 1);
