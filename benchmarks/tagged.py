@@ -83,7 +83,7 @@ class Library(Protocol):
 
 
 class Ours:
-    ladder: Sequence[float] = geometric_ladder(1 / 4, 4096)
+    ladder: Sequence[float] = geometric_ladder(1 / 16, 4096)
     start = 2.0
     variants: Sequence[Variant] = ((),)
     setting = "effort {width:.3g}"

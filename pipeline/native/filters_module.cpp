@@ -33,20 +33,22 @@ Array<const T> array_of(nb::handle object, const char* name) {
   return nb::cast<Array<const T>>(object.attr(name), /*convert=*/false);
 }
 
-TaggedRows tagged_rows_of(nb::handle tags, const Bits& admitted) {
+// What Python makes at its first use may be made twice by two threads, so a search keeps its own.
+TaggedRows tagged_rows_of(nb::handle tags, const Bits& admitted, nb::list kept) {
   const nb::object rows = tags.attr("rows");
   TaggedRows tagged{{},
                     admitted ? admitted->data() : nullptr,
                     numbers_of(array_of<uint32_t>(rows, "base")),
                     numbers_of(array_of<uint32_t>(rows, "keys")),
                     numbers_of(array_of<uint32_t>(rows, "values"))};
-  for (nb::handle segment : tags.attr("segments"))
-    tagged.segments.push_back(nb::cast<const Postings*>(segment.attr("postings")));
+  for (nb::handle segment : tags.attr("segments")) kept.append(segment.attr("postings"));
+  for (nb::handle postings : kept) tagged.segments.push_back(nb::cast<const Postings*>(postings));
   return tagged;
 }
 
 auto matching_rows(nb::handle tags, Bits admitted, Array<const uint32_t> names) {
-  const TaggedRows tagged = tagged_rows_of(tags, admitted);
+  const nb::list kept;
+  const TaggedRows tagged = tagged_rows_of(tags, admitted, kept);
   auto rows = std::make_unique<std::vector<uint32_t>>();
   {
     WithoutGil unlocked;
@@ -86,13 +88,15 @@ Work search_by_tags(const Model& model, nb::handle tags, Bits admitted, nb::hand
                     Array<const int64_t> starts, Array<const uint32_t> names,
                     Array<const float> queries, Wide wide, Array<float> distances,
                     Array<int64_t> ids, int threads, size_t working_bytes) {
-  const TaggedRows tagged = tagged_rows_of(tags, admitted);
-  const nb::object cells = tags.attr("cells");
-  const Cells& coder = nb::cast<const Cells&>(cells.attr("coder"));
-  const TaggedPlan plan{
-      array_of<float>(cells, "bias").data(), nb::cast<float>(settings.attr("standard_errors")),
-      nb::cast<int>(settings.attr("witnesses")), nb::cast<float>(settings.attr("replaced_share")),
-      nb::cast<int>(settings.attr("shortlist"))};
+  const nb::list kept;
+  const TaggedRows tagged = tagged_rows_of(tags, admitted, kept);
+  const nb::object cells = tags.attr("cells"), own_coder = cells.attr("coder");
+  const Cells& coder = nb::cast<const Cells&>(own_coder);
+  const auto bias = array_of<float>(cells, "bias");
+  const TaggedPlan plan{bias.data(), nb::cast<float>(settings.attr("standard_errors")),
+                        nb::cast<int>(settings.attr("witnesses")),
+                        nb::cast<float>(settings.attr("replaced_share")),
+                        nb::cast<int>(settings.attr("shortlist"))};
   WithoutGil unlocked;
   return search_tagged(model, coder, tagged, plan, batch_of(queries, wide),
                        {starts.data(), names.data()}, queries.shape(0),

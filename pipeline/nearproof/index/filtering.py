@@ -6,22 +6,27 @@ neighbours is cheaper.
 """
 
 import math
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nearproof.index import _native, efforts
 from nearproof.index.arrays import Ids, Longs, Vectors, narrowed
 from nearproof.index.built import Built, nbytes
 from nearproof.index.config import IndexConfig
+from nearproof.index.ids import checked_ids
 from nearproof.index.plans import EffortCurve
 from nearproof.index.runner import PlanRunner, SearchResult
 from nearproof.index.subsets import CodeSubsets
 from nearproof.index.tag_lists import TagLists
 from nearproof.index.tags import Bits, Tags
+
+Allowed = ArrayLike | AbstractSet[int]
 
 _FEWEST_WITNESSES = 32
 _LEAST_MISSED_SHARE = 1e-6
@@ -41,11 +46,14 @@ class Filter:
     """Then k may be huge, and an estimated distance could let a row in from out of range."""
 
     @classmethod
-    def of(cls, built: Built, tags: TagLists | None, allowed: Longs | None) -> Self | None:
+    def of(cls, built: Built, tags: TagLists | None, allowed: Allowed | None) -> Self | None:
         """None if nothing is filtered. An id that the index lacks allows no row."""
         if allowed is None:
             return None if tags is None else cls(tags)
-        rows = np.sort(built.rows_of(allowed))
+        ids = checked_ids(
+            list(allowed) if isinstance(allowed, AbstractSet) else allowed, "allowed ids"
+        )
+        rows = np.sort(built.rows_of(ids))
         return cls(tags, rows[np.diff(rows, prepend=-1) > 0].astype(np.uint32))
 
     def of_queries(self, numbers: Longs) -> Self:
@@ -196,6 +204,7 @@ class FilteredSearcher:
             return None
         runner, choice = self._runner, self._deep_choice(depth, effort, answers.is_for_range)
         scanning = runner.costs.flat(rows, answers.k) * (1 + _CODING_IN_QUERIES / queries)
+        scanning += runner.costs.measure(rows) / queries
         return choice if choice.plan and runner.full_cost(choice.plan) < scanning else None
 
     def _deep_choice(self, depth: int, effort: float | None, exact: bool) -> efforts.Choice:

@@ -4,7 +4,6 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable
-from collections.abc import Set as AbstractSet
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -21,7 +20,7 @@ from nearproof.index.arrays import Floats, Longs, Vectors
 from nearproof.index.budget import beside_a_copy
 from nearproof.index.built import Built, Edit, nbytes
 from nearproof.index.config import IndexConfig, Metric, OriginalsOption
-from nearproof.index.filtering import Filter
+from nearproof.index.filtering import Allowed, Filter
 from nearproof.index.graph import Graph
 from nearproof.index.ids import MAX_ID, checked_ids, checked_new_ids
 from nearproof.index.inputs import as_array, as_matrix, checked_k, checked_threads, require_finite
@@ -209,7 +208,7 @@ class Index:
         effort: float | None = None,
         *,
         tags: GivenTags | None = None,
-        allowed: ArrayLike | AbstractSet[int] | None = None,
+        allowed: Allowed | None = None,
     ) -> tuple[Floats, NDArray[np.int64]]:
         """The distances and ids of each query's k nearest, both of shape (queries, k).
 
@@ -231,10 +230,10 @@ class Index:
             given[None] if given.shape == (self.dim,) else given, self.dim, "queries"
         )
         lists = None if tags is None else _checked_tags(tags, queries, "queries", given.ndim == 1)
-        k, wanted = checked_k(k), None if allowed is None else _checked_allowed(allowed)
+        k = checked_k(k)
         with self._gate:
             searcher = self._ready()
-            only = Filter.of(searcher.built, lists, wanted)
+            only = Filter.of(searcher.built, lists, allowed)
             distances, ids, warning = searcher.search(queries, k, effort, self._threads, only)
         _warn(warning)
         return (distances[0], ids[0]) if given.ndim == 1 else (distances, ids)
@@ -246,7 +245,7 @@ class Index:
         effort: float | None = None,
         *,
         tags: GivenTags | None = None,
-        allowed: ArrayLike | AbstractSet[int] | None = None,
+        allowed: Allowed | None = None,
     ) -> tuple[Longs, Floats, Longs]:
         """The limits, distances and ids of the rows that are nearer than `radius` to each query.
 
@@ -259,10 +258,9 @@ class Index:
             given[None] if given.shape == (self.dim,) else given, self.dim, "queries"
         )
         lists = _checked_tags(tags, queries, "queries", given.ndim == 1)
-        wanted = None if allowed is None else _checked_allowed(allowed)
         with self._gate:
             searcher = self._ready()
-            only = Filter.of(searcher.built, lists, wanted)
+            only = Filter.of(searcher.built, lists, allowed)
             found, warning = searcher.range_search(queries, radius, effort, self._threads, only)
         _warn(warning)
         return found
@@ -409,10 +407,6 @@ def _checked_tags(
     """None if there are none."""
     lists = None if tags is None else TagLists.checked(tags, len(owners), what, is_single)
     return lists if lists and len(lists.names) else None
-
-
-def _checked_allowed(ids: ArrayLike | AbstractSet[int]) -> Longs:
-    return checked_ids(list(ids) if isinstance(ids, AbstractSet) else ids, "allowed ids")
 
 
 def _originals(built: Built, method: str) -> Originals:

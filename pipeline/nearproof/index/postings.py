@@ -90,7 +90,9 @@ class Segment:
 
     def uncoded(self) -> Self:
         codes, footers = no_codes(len(self))
-        return replace(self, cell_starts=self.cell_starts[[0, -1]], codes=codes, footers=footers)
+        segment = replace(self, cell_starts=self.cell_starts[[0, -1]], codes=codes, footers=footers)
+        _ = segment.postings  # so that they count in `nbytes`
+        return segment
 
     def cells(self) -> Ids:
         """Of each position."""

@@ -38,6 +38,8 @@ class TagLists:
             starts, names = matrix.indptr.astype(np.int64), matrix.indices[: matrix.indptr[-1]]
             if len(zeros := np.flatnonzero(matrix.data[: len(names)] == 0)):
                 starts, names = starts - np.searchsorted(zeros, starts), np.delete(names, zeros)
+        elif isinstance(given, np.ndarray) and given.ndim == 2 and given.dtype != object:
+            starts, names = given.shape[1] * np.arange(len(given) + 1), given.ravel()
         else:
             starts, names = _flattened(given, what, is_single)
         if len(starts) - 1 != count:
