@@ -61,12 +61,14 @@ def forged(data, rng):
 
 
 def fuzz(path, rounds):
-    """Loads, searches and extends forgeries of the index at `path`. Returns how many loaded."""
+    """Loads, searches and changes forgeries of the index at `path`. Returns how many loaded."""
     data, rng, loaded = path.read_bytes(), np.random.default_rng(0), 0
-    for _ in range(rounds):
+    for number in range(rounds):
+        path.unlink()  # the last one may still be mapped
         path.write_bytes(forged(data, rng))
         try:
-            index = Index.load(path.parent, threads=2)
+            index = Index.load(path.parent, threads=2, mmap=number % 2 == 1)
+            ids = index.ids
         except InputError:
             continue
         loaded += 1
@@ -77,6 +79,7 @@ def fuzz(path, rounds):
             except ValueError:
                 break
         try:
+            index.remove(ids[::40])
             index.add(vectors)
             index.search(vectors, 5)
         except ValueError:

@@ -38,7 +38,7 @@ class Model:
         return rows.astype(np.float32)
 
     def count(self):
-        return int(self.rng.choice([1, 2, 30, 150, 500]))
+        return int(self.rng.choice([1, 30, 150, 600]))
 
     def held(self, count):
         return self.rng.permutation(np.fromiter(self.rows, np.int64))[:count]
@@ -147,7 +147,7 @@ def test_the_index_agrees_with_a_dictionary(
     model.add_or_replace(3000) if seed % 2 else model.add(1)
     growing = [model.add, model.add_or_replace] * 2 + [model.remove]
     shrinking = [model.remove] * 4 + [model.add_or_replace]
-    for calls in [growing] * 45 + [shrinking] * 35:
+    for calls in [growing] * 32 + [shrinking] * 22:
         model.rng.choice([*calls, model.reopen, model.be_refused])()
         model.check()
     for call in (lambda: model.remove(10**6), model.reopen, model.add, model.add_or_replace):

@@ -10,7 +10,7 @@ from nearproof import Index
 from nearproof.errors import InputError
 from nearproof.index.container import FORMAT_VERSION
 from tests.index.reference import assert_exact, assert_same, built, clustered, recall
-from tests.index.write_samples import CONTENTS, FILED, MOVED, SAMPLES
+from tests.index.write_samples import CHANGED, CHANGED_IDS, CONTENTS, FILED, MOVED, REMOVED, SAMPLES
 
 FILE_NAME = "index.nearproof"
 every_format = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -78,7 +78,7 @@ def test_a_later_format_is_named(path):
         Index.load(path.parent)
 
 
-@pytest.mark.parametrize("name", [*CONTENTS, "moved"])
+@pytest.mark.parametrize("name", [*CONTENTS, "moved", "changed"])
 def test_a_file_with_forged_checksums_never_crashes_or_hangs(in_new_process, tmp_path, name):
     shutil.copy(SAMPLES / f"format-{FORMAT_VERSION}" / name / FILE_NAME, tmp_path)
     [loaded] = in_new_process(
@@ -114,6 +114,19 @@ def test_the_codes_of_a_stored_sample_still_mean_the_same(version):
 def test_a_stored_sample_keeps_its_frame(version):
     index, queries = Index.load(SAMPLES / f"format-{version}" / "moved"), MOVED[:20] + 1e-20
     assert_exact(MOVED, queries, index.search(queries, 5, inf))
+
+
+@pytest.mark.parametrize("version", range(4, FORMAT_VERSION + 1))
+def test_a_stored_sample_keeps_its_ids_and_tags(version):
+    index = Index.load(SAMPLES / f"format-{version}" / "changed", mmap=True)
+    rows = np.delete(np.arange(len(CHANGED)), REMOVED)
+    assert (index.ids == CHANGED_IDS[rows][::-1]).all()
+    assert (index.vectors(CHANGED_IDS[rows]) == CHANGED[rows]).all()
+    assert (index.search(CHANGED[rows], 1)[1][:, 0] == CHANGED_IDS[rows]).mean() > 0.99
+    tagged = index.search(CHANGED[0], 12, tags=[1, 4])[1]
+    assert sorted(tagged[tagged >= 0]) == sorted(CHANGED_IDS[rows[rows % 150 == 1]])
+    index.add(CHANGED[100])
+    assert index.ids[-1] == 10**12 + 1
 
 
 @pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))

@@ -30,6 +30,21 @@ CONTENTS = {
 # From format 2 on, an index that left its vectors in their file. From 3 on, one with a frame.
 FILED = sample_vectors(40, 72) / np.float32(7)
 MOVED = 1e-20 * (sample_vectors(200, 3) / 7 + [1e9, 0, 0])
+# From 4 on, one with own ids and tags, of which rows were removed and replaced.
+CHANGED = sample_vectors(1400, 6)
+CHANGED_IDS = 10**12 - 3 * np.arange(1400)
+CHANGED_TAGS = [[row % 3, 3 + row % 50] for row in range(1400)]
+REMOVED = slice(100, 300)
+
+
+def changed_index():
+    index = Index(6)
+    index.add(CHANGED[::-1][:1100], CHANGED_IDS[:1100], CHANGED_TAGS[:1100])
+    for part in map(slice, range(0, 1400, 350), range(350, 1401, 350)):
+        index.add(CHANGED[part], CHANGED_IDS[part], CHANGED_TAGS[part])
+    index.remove(CHANGED_IDS[REMOVED])
+    index.add(CHANGED[:5], CHANGED_IDS[:5], CHANGED_TAGS[:5])
+    return index
 
 
 def filed_index():
@@ -47,6 +62,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         filed_index().save(folder / "filed")
         (folder / "filed.pickle").write_bytes(pickle.dumps(filed_index()))
+    changed_index().save(folder / "changed")
     index = Index(3)
     index.add(MOVED)
     index.save(folder / "moved")

@@ -81,10 +81,8 @@ def add(
         may_train = require_room_to_add(
             tagging.beside(built, tagged), first, len(more), dtype, config
         )
-    built, steps = (
-        upkeep.started(replace(built, tags=None) if tagged else built, config, workers),
-        Steps(),
-    )
+    built = upkeep.started(replace(built, tags=None) if tagged else built, config, workers)
+    steps = Steps()
     if removal:
         built, steps, _ = _without(built, removal)
     rows = np.arange(first, first + len(more), dtype=np.uint32)

@@ -23,7 +23,14 @@ from nearproof.index.config import IndexConfig, Metric, OriginalsOption
 from nearproof.index.filtering import Allowed, Filter
 from nearproof.index.graph import Graph
 from nearproof.index.ids import MAX_ID, checked_ids, checked_new_ids
-from nearproof.index.inputs import as_array, as_matrix, checked_k, checked_threads, require_finite
+from nearproof.index.inputs import (
+    as_array,
+    as_matrix,
+    checked_k,
+    checked_threads,
+    one_or_many,
+    require_finite,
+)
 from nearproof.index.kernels import choose_kernel
 from nearproof.index.knn import graph_in_frame
 from nearproof.index.originals import MappedVectors, Originals
@@ -113,8 +120,9 @@ class Index:
     def ids(self) -> Longs:
         """Of all the vectors, ascending."""
         with self._gate:
-            rows = np.arange(len(self))
-            return np.sort(self._ready().built.ids_of(rows)) if len(rows) else rows
+            if not self._searcher:
+                return np.empty(0, np.int64)
+            return np.sort(self._ready().built.ids_of(np.arange(len(self))))
 
     def __contains__(self, wanted: object) -> bool:
         if not (self._searcher and isinstance(wanted, Integral) and 0 <= int(wanted) <= MAX_ID):
@@ -141,10 +149,9 @@ class Index:
         int8 or uint8, or a memory map of such rows. Any other `xb`, and one that is tiny or far
         from 0, is copied for that time, on top of `memory_bytes`.
         """
-        given = as_array(xb, "vectors")
-        rows = as_matrix(given[None] if given.shape == (self.dim,) else given, self.dim, "vectors")
+        rows, is_single = one_or_many(xb, self.dim, "vectors")
         own = None if ids is None else checked_new_ids(ids, len(rows))
-        lists = _checked_tags(tags, rows, "vectors", given.ndim == 1)
+        lists = _checked_tags(tags, rows, "vectors", is_single)
         if not len(rows):
             return
         with self._writing:
@@ -225,18 +232,15 @@ class Index:
         A query with `tags`, which are given as for `add`, finds only rows that have all of them.
         `allowed` limits all the queries to these ids. There are gaps only if fewer than k match.
         """
-        given = as_array(xq, "queries")
-        queries = as_matrix(
-            given[None] if given.shape == (self.dim,) else given, self.dim, "queries"
-        )
-        lists = None if tags is None else _checked_tags(tags, queries, "queries", given.ndim == 1)
+        queries, is_single = one_or_many(xq, self.dim, "queries")
+        lists = None if tags is None else _checked_tags(tags, queries, "queries", is_single)
         k = checked_k(k)
         with self._gate:
             searcher = self._ready()
             only = Filter.of(searcher.built, lists, allowed)
             distances, ids, warning = searcher.search(queries, k, effort, self._threads, only)
         _warn(warning)
-        return (distances[0], ids[0]) if given.ndim == 1 else (distances, ids)
+        return (distances[0], ids[0]) if is_single else (distances, ids)
 
     def range_search(
         self,
@@ -253,11 +257,8 @@ class Index:
         and `radius` is a distance as `search` returns it. The other arguments are as for `search`,
         but an index with originals measures the distances on them at every effort.
         """
-        given = as_array(xq, "queries")
-        queries = as_matrix(
-            given[None] if given.shape == (self.dim,) else given, self.dim, "queries"
-        )
-        lists = _checked_tags(tags, queries, "queries", given.ndim == 1)
+        queries, is_single = one_or_many(xq, self.dim, "queries")
+        lists = _checked_tags(tags, queries, "queries", is_single)
         with self._gate:
             searcher = self._ready()
             only = Filter.of(searcher.built, lists, allowed)

@@ -34,7 +34,17 @@ def as_array(values: ArrayLike, what: str) -> Vectors:
 
 
 def as_matrix(values: ArrayLike, dim: int, what: str) -> Vectors:
-    rows = as_array(values, what)
+    return _checked_matrix(as_array(values, what), dim, what)
+
+
+def one_or_many(values: ArrayLike, dim: int, what: str) -> tuple[Vectors, bool]:
+    """As a matrix, and whether they are one vector of shape (dim,)."""
+    given = as_array(values, what)
+    is_single = given.shape == (dim,)
+    return _checked_matrix(given[None] if is_single else given, dim, what), is_single
+
+
+def _checked_matrix(rows: Vectors, dim: int, what: str) -> Vectors:
     if rows.ndim != 2 or rows.shape[1] != dim:
         raise InputError(f"The {what} have shape {rows.shape}, expected (rows, {dim}).")
     if rows.dtype.kind not in "biuf":

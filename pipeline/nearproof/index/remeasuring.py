@@ -40,11 +40,11 @@ def measured(
     if not len(held_out):
         curve = tuning.exhaustive_curve(config.k, codes.tails.shape[1] > 0)
         return replace(built, curve=curve, wear=wear)
-    trial = vectors, held_out, codes, built.originals, config, workers
+    trial = codes, built.originals, config, workers
 
-    if wear.tuned_rows / 2 < rows < 2 * wear.tuned_rows:
+    if wear.tuned_rows / 4 < rows < 4 * wear.tuned_rows:
         if sample is None:
-            others, queries, truth = tuning.held_out_trial(*trial)
+            others, queries, truth = tuning.held_out_trial(vectors, held_out[::2], *trial)
             runner = tuning.start_runner(others, built.originals, config, workers)
         else:
             runner, queries = tuning.start_runner(codes, built.originals, config, workers), sample
@@ -54,7 +54,7 @@ def measured(
         if again:
             return replace(built, curve=again, wear=wear)
 
-    codes, curve = tuning.fitted_to_rows(*trial)
+    codes, curve = tuning.fitted_to_rows(vectors, held_out, *trial)
     codes = built.codes.with_list_bias(codes.routing.list_bias)
     built = replace(built, codes=codes, curve=curve, wear=wear._replace(tuned_rows=rows))
     return built if sample is None else tuning.tuned(built, sample, config, workers)
@@ -97,9 +97,12 @@ def caution(built: Built, config: IndexConfig, workers: Workers) -> float:
 
 def as_searched(built: Built) -> Built:
     """An index that cannot measure again makes up for its removed rows with wider plans."""
-    if isinstance(built.originals, CopiedVectors) or not built.wear:
+    wear, rows = built.wear, built.codes.rows
+    if not wear:
         return built
-    factor = (built.wear.tuned_rows / max(built.codes.rows, 1)) ** _THINNING
+    if isinstance(built.originals, CopiedVectors) and wear.changes - wear.measured_at <= rows:
+        return built  # or else memory has no room to measure
+    factor = (wear.tuned_rows / max(rows, 1)) ** _THINNING
     if factor <= 1.01:
         return built
     points = (replace(point, plan=point.plan.widened(factor)) for point in built.curve.points)

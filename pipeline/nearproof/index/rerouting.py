@@ -12,9 +12,9 @@ from nearproof.index.lists import BLOCK_ROWS, NOWHERE, Lists, counted
 from nearproof.index.routing import Routing, members_of
 from nearproof.index.workers import Workers
 
-_LARGE_GROUP, _SMALL_GROUP = 2.5, 0.25
+_LARGE_GROUP, _SMALL_GROUP = 1.75, 0.25
 """As shares of the usual size."""
-_ROUNDS = 3
+_ROUNDS = 4
 _SAMPLE_PER_LIST = 48
 
 

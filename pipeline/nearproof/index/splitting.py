@@ -19,10 +19,10 @@ from nearproof.index.routing import Routing
 from nearproof.index.workers import BLOCK_VALUES, Workers
 
 # As shares of the usual size. They lie far apart, so that a successor is not due again soon.
-_LONG, _SHORT = 1.75, 0.3
+_LONG, _SHORT = 1.6, 0.3
 _LEAST_CHURN = 1 / 8
 """A list is left alone until this share of it has changed, which bounds the work for each row."""
-_STALE_CHURN = 4
+_STALE_CHURN = 3
 """After this many times its size have come and gone, a list's centroid may be out of place."""
 _LISTS_FOR_BIAS = 64
 

@@ -199,6 +199,7 @@ def _read(
         arrays = container.read_arrays(file, header["arrays"], version, mmap)
         if not mmap:
             container.require_checksums(header["arrays"], arrays)
+        require(header["rows"] == len(arrays["tails"]) <= MAX_ROWS, "its rows do not add up")
         if version == 1:
             _upgrade_from_version_1(header, arrays)
         if version <= 2:
@@ -239,7 +240,7 @@ def _naming_damage(name: str) -> Iterator[None]:
 def _upgrade_from_version_3(header: dict[str, Any], arrays: Arrays) -> None:
     """It had no ids or removal. Its last few added rows were scanned exactly, and still are."""
     checked, rows = header["checked_rows"], header["rows"]
-    require(0 < checked <= rows == len(arrays["tails"]) <= MAX_ROWS, "it has too few rows")
+    require(0 < checked <= rows, "it has too few rows")
     if "vectors" in arrays and checked < rows:
         arrays["misfits"] = np.union1d(arrays["misfits"], np.arange(checked, rows, dtype=np.uint32))
     header |= {"next_id": 0, "wear": None, "rows_in_file": rows}

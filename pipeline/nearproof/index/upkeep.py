@@ -33,11 +33,11 @@ SMALL_ROWS = 20_000
 """So few are trained in a moment."""
 _PACE = 4
 """The rows that a successor takes for each change."""
-_EXACT_ROW_WEIGHT = 8
+_EXACT_ROW_WEIGHT = 16
 """An outlier slows each search until the successor takes over, so it counts as so many changes."""
 _SUCCESSOR_TRAINING_ROWS = 50_000
 _TRIED_ROWS = 64
-_MOST_ROWS_A_TRIED = 16
+_MOST_ROWS_A_TRIED = 32
 _ROWS_TO_JUDGE_AXES = 512
 _MOST_UNSEEN_CHANGE = 1.3
 _LEAST_UNSEEN = 0.04
@@ -61,8 +61,8 @@ def started(built: Built, config: IndexConfig, workers: Workers) -> Built:
 def after_adding(built: Built, ids: Longs, exact_rows: int) -> Wear:
     wear = built.wear
     assert wear
-    step = max(min(built.codes.rows // 8192, _MOST_ROWS_A_TRIED), len(ids) // (2 * _TRIED_ROWS), 1)
-    untried = (*wear.untried, *ids[-wear.added % step :: step].tolist())[-4 * _TRIED_ROWS :]
+    step = max(min(built.codes.rows // 2048, _MOST_ROWS_A_TRIED), len(ids) // _TRIED_ROWS, 1)
+    untried = (*wear.untried, *ids[-wear.added % step :: step].tolist())[-2 * _TRIED_ROWS :]
     changes = wear.changes + len(ids) + _EXACT_ROW_WEIGHT * exact_rows
     return wear._replace(changes=changes, added=wear.added + len(ids), untried=untried)
 
@@ -89,7 +89,7 @@ def is_due(built: Built) -> bool:
 
 def _is_untidy(built: Built, wear: Wear) -> bool:
     rows = built.codes.rows
-    return wear.changes - wear.tidied_at >= max(min(rows, 64), rows // 256, 1)
+    return wear.changes - wear.tidied_at >= max(min(rows, 64), rows // 64, 1)
 
 
 def next_edit(built: Built, config: IndexConfig, workers: Workers) -> Edit:
@@ -116,7 +116,7 @@ def next_edit(built: Built, config: IndexConfig, workers: Workers) -> Edit:
                     codes, due, vectors, codes.ids, layout, quiet, rng
                 )
                 return Edit(replace(built, codes=codes), steps)
-            if wear.changes - wear.measured_at >= codes.rows // 3:
+            if wear.changes - wear.measured_at >= codes.rows // 2:
                 return Edit(remeasuring.measured(built, vectors, config, workers, rng), [])
     built = replace(built, wear=wear._replace(tidied_at=wear.changes))
     return _trimmed(built) if may_copy else Edit(built, [])
@@ -143,7 +143,7 @@ def _needs_renewal(built: Built, config: IndexConfig, workers: Workers) -> bool:
         return True
     if not tuning.held_out_count(rows, config.k):
         return not tuning.is_exhaustive(built.curve)
-    if wear.changes < rows // 8:
+    if wear.changes < rows // 4:
         return False
     unseen, shift = _misfit(built, config, workers)
     change = (max(unseen, 0) + _LEAST_UNSEEN) / (max(wear.unseen_share, 0) + _LEAST_UNSEEN)
@@ -192,9 +192,25 @@ def _renewing(
         return Edit(replace(built, successor=successor), steps)
 
     codes = replace(successor, ids=ids, churn=np.zeros_like(successor.lists.sizes))
+    tuned_rows = 0
+    if _shape(codes) == _shape(built.codes):  # then the plans only have to be measured again
+        codes, tuned_rows = _biased_like(built.codes, codes), wear.tuned_rows
     anew = replace(built, codes=codes, successor=None, trained_rows=rows)
-    wear = Wear(0, layout.list_factor, _misfit(anew, config, workers)[0])
+    wear = Wear(tuned_rows, layout.list_factor, _misfit(anew, config, workers)[0])
     return Edit(remeasuring.measured(replace(anew, wear=wear), vectors, config, workers, rng), [])
+
+
+def _shape(codes: Codes) -> object:
+    tails = codes.tails.shape[1], codes.has_corrections
+    return codes.lists.dim, tails, codes.assignments, codes.projection.geometry
+
+
+def _biased_like(former: Codes, codes: Codes) -> Codes:
+    """With the same share of each list's squared spread, if that was found by trial."""
+    if not (len(former.routing.list_bias) and former.projection.geometry.bias_shares):
+        return codes
+    share = former.routing.list_bias.sum() / (former.lists.squared_spreads().sum() or 1)
+    return codes.with_list_bias((share * codes.lists.squared_spreads()).astype(np.float32))
 
 
 def _list_factor(codes: Codes, config: IndexConfig) -> int:
