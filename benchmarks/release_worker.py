@@ -7,6 +7,7 @@ import pickle
 import sys
 import time
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,17 @@ def serve() -> None:
         sys.stdout.buffer.flush()
 
     warnings.simplefilter("ignore")
-    place, settings, queries = pickle.load(sys.stdin.buffer)
+    place, settings, queries, kept = pickle.load(sys.stdin.buffer)
     base = np.ndarray(buffer=np.memmap(place.pop("path"), mode="r"), **place)
-    index, started = Index(base.shape[1], **settings), time.perf_counter()
-    index.add(base)
-    reply((time.perf_counter() - started, index.effort_for(settings["recall"])))
+    if kept and Path(kept).exists():
+        index, build = Index.load(kept, base), "kept"
+    else:
+        index, started = Index(base.shape[1], **settings), time.perf_counter()
+        index.add(base)
+        build = f"{time.perf_counter() - started:.0f} s"
+        if kept:
+            index.save(kept)
+    reply((build, index.effort_for(settings["recall"])))
     while sys.stdin.buffer.peek():  # type: ignore[union-attr]
         index.threads, effort = pickle.load(sys.stdin.buffer)
         started = time.perf_counter()

@@ -18,6 +18,7 @@ from nearproof.errors import InputError, MachineError
 from nearproof.index.originals import MappedVectors
 
 TURNS = 9
+KEEP_HELP = "save the indexes here, and build only those that are missing"
 _WORKER = Path(__file__).with_name("release_worker.py")
 
 
@@ -25,8 +26,19 @@ class Release:
     """An index that was built in another Python's process, and waits there."""
 
     def __init__(
-        self, python: str, workload: Workload, settings: dict[str, Any], stack: ExitStack
+        self,
+        python: str,
+        workload: Workload,
+        settings: dict[str, Any],
+        keep: Path | None,
+        stack: ExitStack,
     ) -> None:
+        settings = {"memory_bytes": None, "originals": "auto", "metric": workload.metric} | settings
+        if not 0 < settings["recall"] < 1:
+            raise InputError(f"--recall must be between 0 and 1, not {settings['recall']}.")
+        whose = "this" if python == sys.executable else "other"
+        name = [whose, workload.name, *(settings[key] for key in sorted(settings))]
+        kept = keep and str(keep / "-".join(map(str, name)))
         base = MappedVectors.behind(workload.base.mapped())
         if not base:
             raise InputError(f"{workload.name}: its vectors cannot be mapped from their file.")
@@ -36,7 +48,7 @@ class Release:
         stack.callback(self._worker.communicate)
         place = {name: getattr(base.file, name) for name in ("path", "offset", "strides", "dtype")}
         place["shape"] = base.rows.shape
-        self.build_s, expected = self._ask(place, settings, workload.queries)
+        self.build, expected = self._ask(place, settings, workload.queries, kept)
         expected = min(expected, workload.base.rows)
         self._efforts = geometric_ladder(expected / EFFORT_RANGE, expected * EFFORT_RANGE)
         recall_of = partial(workload.recall, k=settings["k"])
@@ -62,10 +74,11 @@ class Release:
 def report(options: argparse.Namespace) -> None:
     workload = load_workload(options.dataset, choose_metric(options.dataset), options.k)
     settings = {name: getattr(options, name) for name in ("k", "recall", "memory_bytes")}
-    settings |= {"metric": workload.metric, "originals": not options.no_originals and "auto"}
+    settings |= {"originals": not options.no_originals and "auto"}
     with ExitStack() as stack:
-        both = [Release(p, workload, settings, stack) for p in (sys.executable, options.python)]
-        print(f"build: {both[0].build_s:.0f} s, and {both[1].build_s:.0f} s in the other release")
+        pythons = sys.executable, options.python
+        both = [Release(python, workload, settings, options.keep, stack) for python in pythons]
+        print(f"build: {both[0].build}, and {both[1].build} in the other release")
         for threads in options.threads:
             # They take turns, so that a drift in the machine's speed falls on both alike.
             turns = [[release.search_s(threads) for release in both] for _ in range(TURNS)]
@@ -86,6 +99,7 @@ def main(arguments: list[str] | None = None) -> int:
     add("--memory-bytes", type=int, metavar="N", help="the limit of each index")
     add("--no-originals", action="store_true", help="keep codes only, as in laion-task3")
     add("--threads", type=int, nargs="+", default=[1, 2], metavar="N", help="default: 1 2")
+    add("--keep", type=Path, metavar="FOLDER", help=KEEP_HELP)
     options = parser.parse_args(arguments)
     if not Path(options.python).is_file():
         parser.error(f"there is no file {options.python!r}")

@@ -90,6 +90,12 @@ def test_another_release_is_built_and_timed_in_its_own_python(tmp_path, capsys):
     assert releases.main(["/bin/false", data, "--k=5"]) == 3
 
 
+def test_a_kept_index_is_not_built_again(tmp_path, capsys):
+    arguments = [write_dataset(tmp_path / "toy.hdf5"), "--k=5", f"--keep={tmp_path / 'kept'}"]
+    assert growth.main(arguments) == releases.main([sys.executable, *arguments]) == 0
+    assert "build: kept, and kept" in capsys.readouterr().out
+
+
 def test_threads_are_compared_with_as_many_copies(tmp_path, capsys, monkeypatch):
     data, real = write_dataset(tmp_path / "toy.hdf5"), scaling.batches_per_s
 
