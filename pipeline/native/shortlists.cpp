@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cfloat>
-#include <mutex>
-#include <vector>
 
 namespace nearproof {
 
@@ -30,10 +28,11 @@ void Shortlists::reset(const Kernel& kernel, size_t queries, int rank, int max_s
   queries_.reserve(queries);
   scores_.reserve(queries * capacity_);
   ids_.reserve(queries * capacity_);
+  mail_->keys.clear();
 }
 
 void Shortlists::open(size_t query, const ScanQuery& scan, float margin) {
-  new (&queries_[query]) Query{scan, margin, FLT_MAX, 0, 0, {}};
+  new (&queries_[query]) Query{scan, margin, FLT_MAX, 0, 0};
   queries_[query].scan.threshold = FLT_MAX;
 }
 
@@ -62,9 +61,37 @@ void Shortlists::trim(size_t number, bool exactly) {
 }
 
 void Shortlists::offer(size_t number, const Segment& segment, bool shared) {
-  Query& query = queries_[number];
-  const auto lock = shared ? std::unique_lock(query.lock) : std::unique_lock<SpinLock>();
+  if (!shared) return take(number, segment);
+  std::atomic<bool>& is_held = queries_[number].is_held;
+  if (is_held.exchange(true, std::memory_order_acquire)) return post(number, segment);
+  take(number, segment);
+  is_held.store(false, std::memory_order_release);
+}
 
+void Shortlists::post(size_t number, const Segment& segment) {
+  constexpr int kRoom = kSegmentRows + kCollectedAtOnce;
+  float scores[kRoom];
+  uint32_t ids[kRoom];
+  const int count = kernel_->collect(segment, scores, ids, 0, kRoom);
+  std::lock_guard lock(mail_->mutex);
+  queries_[number].has_mail = true;
+  std::vector<int64_t>& keys = mail_->keys[number];
+  for (int at = 0; at < count; ++at) keys.push_back(sort_key(scores[at], ids[at]));
+}
+
+void Shortlists::deliver(size_t number) {
+  Query& query = queries_[number];
+  const Candidates held = candidates(number);
+  for (const int64_t key : mail_->keys.at(number)) {
+    if (query.count >= int(capacity_) - kCollectedAtOnce) trim(number, false);
+    held.scores[query.count] = score_of(key);
+    held.ids[query.count++] = uint32_t(key);
+  }
+  query.has_mail = false;
+}
+
+void Shortlists::take(size_t number, const Segment& segment) {
+  Query& query = queries_[number];
   // Without a threshold every score is a hit. Finding one first saves copying most of them.
   const bool first = query.pivot == FLT_MAX && segment.rows > rank_;
   if (first) {
@@ -98,6 +125,7 @@ float Shortlists::worst(size_t query, int fewest) const {
 }
 
 Candidates Shortlists::close(size_t query) {
+  if (queries_[query].has_mail) deliver(query);
   trim(query, true);
   return candidates(query);
 }

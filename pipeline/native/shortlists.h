@@ -3,7 +3,10 @@
 
 #include <atomic>
 #include <cstdint>
-#include <thread>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
 
 #include "buffer.h"
 #include "kernels/kernel.h"
@@ -31,17 +34,6 @@ inline float score_of(int64_t key) {
 // Leaves the `max_size` best, a tie going to the lower id.
 void keep_best(const Kernel& kernel, Candidates& candidates, int max_size);
 
-class SpinLock {
- public:
-  void lock() {
-    while (locked_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
-  }
-  void unlock() { locked_.store(false, std::memory_order_release); }
-
- private:
-  std::atomic<bool> locked_ = false;
-};
-
 // Each query ends with the candidates that score within its margin of its `rank`-th best, or the
 // `max_size` best of these. That does not depend on the order of arrival, so neither on the
 // threads.
@@ -54,7 +46,8 @@ class Shortlists {
     float pivot;  // at least the `rank`-th best score
     int count;
     int trimmed;  // the count when the threshold was last brought down
-    SpinLock lock;
+    std::atomic<bool> is_held = false;  // by a thread that is offering to it
+    bool has_mail = false;
   };
 
   static size_t bytes_per_query(int max_size) { return sizeof(Query) + capacity_for(max_size) * 8; }
@@ -62,7 +55,8 @@ class Shortlists {
   void reset(const Kernel& kernel, size_t queries, int rank, int max_size);
   void open(size_t query, const ScanQuery& scan, float margin);
 
-  // Takes the segment's hits. With `shared`, other threads may offer to the same query.
+  // Takes the segment's hits. With `shared`, other threads may offer to the same query. None waits
+  // for another: hits that find the shortlist held are left as mail, which `close` takes in.
   void offer(size_t query, const Segment& segment, bool shared);
 
   // Brings the query's threshold down to about what its candidates allow, and returns its pivot.
@@ -102,7 +96,13 @@ class Shortlists {
   }
 
  private:
-  // For the fields that are written under a query's lock, and read without it too.
+  // Sort keys by query. Two threads seldom meet at a query, so one box serves all.
+  struct Mail {
+    std::mutex mutex;
+    std::map<size_t, std::vector<int64_t>> keys;
+  };
+
+  // For the fields that are written by a query's holder, and read by others too.
   template <class T>
   static T peek(T& field) {
     return std::atomic_ref(field).load(std::memory_order_relaxed);
@@ -121,6 +121,9 @@ class Shortlists {
 
   float bound(Query& query, const float* scores, int count, bool exactly) const;
   void trim(size_t query, bool exactly);
+  void take(size_t query, const Segment& segment);
+  void post(size_t query, const Segment& segment);
+  void deliver(size_t query);
 
   const Kernel* kernel_ = nullptr;
   int rank_ = 0, max_size_ = 0;
@@ -128,6 +131,7 @@ class Shortlists {
   Buffer<Query> queries_;
   Buffer<float> scores_;
   Buffer<uint32_t> ids_;
+  std::unique_ptr<Mail> mail_ = std::make_unique<Mail>();
 };
 
 }  // namespace nearproof
