@@ -12,7 +12,8 @@ namespace {
 // A larger batch shares each list among more queries, but its shortlists leave the cache. That pays
 // only while the lists outnumber the queries.
 constexpr size_t kUsualBatch = 10'000;
-constexpr size_t kQueriesPerThread = 16;
+// Less work than this does not repay waking a thread.
+constexpr size_t kQueriesPerThread = 16, kValuesPerThread = 1 << 20;
 // The most queries that one thread routes or reranks at a time.
 constexpr size_t kMostInHand = 256;
 // Queries whose data is on its way, perhaps from another core's cache.
@@ -172,7 +173,7 @@ template <class RunBatch>
 Work Search::in_batches(size_t count, size_t largest, int threads, RunBatch run_batch) {
   largest = std::max<size_t>(largest, 1);
   const size_t batches = (count + largest - 1) / largest;
-  Team team(int(std::clamp<size_t>(count / kQueriesPerThread, 1, threads)));
+  Team team(int(std::clamp<size_t>(count, 1, threads)));
   workers_.resize(std::max<size_t>(workers_.size(), team.size()));
   for (Worker& worker : workers_) worker.work = {};
   for (size_t batch = 0; batch < batches; ++batch) {
@@ -197,6 +198,7 @@ Work Search::run(const Model& model, const Plan& plan, Batch vectors, size_t cou
   const size_t in_hand = std::min(working_bytes / (bytes + in_hand_bytes), threads * kMostInHand);
   const size_t largest = std::min((working_bytes - in_hand * in_hand_bytes) / bytes,
                                   std::max<size_t>(kUsualBatch, model.lists.count));
+  threads = int(std::clamp<size_t>(count / kQueriesPerThread, 1, threads));
   return in_batches(count, largest, threads, [&](size_t first, size_t size, Team& team) {
     run_batch(model, plan, vectors + first * model.projection.dim, size, answers.from(first), team);
   });
@@ -207,17 +209,23 @@ Work Search::run_flat(const Model& model, Batch vectors, size_t count, Answers a
   const int dim = model.projection.dim;
   const size_t largest =
       std::min(working_bytes / 2 / FlatScan::bytes_per_query(model), kUsualBatch);
+  threads = int(std::clamp<size_t>(count * model.rows * dim / kValuesPerThread, 1, threads));
   return in_batches(count, largest, threads, [&](size_t first, size_t size, Team& team) {
-    Work& work = workers_[0].work;
-    std::fill_n(answers.from(first).ids, size * answers.k, kNoAnswer);
-    work.scanned += size * model.rows;
-    work.measured +=
-        flat_.run(model, {model.rows}, vectors + first * dim, size, answers.from(first), team);
-    for (size_t query = first; query < first + size; ++query) {
-      const float length = length_of(*model.kernel, vectors.values + query * dim, dim);
-      finish_answers(model, length, answers.from(query));
-      work.note_length(length);
-    }
+    const Answers own = answers.from(first);
+    const Batch asked = vectors + first * dim;
+    const size_t grain = team.grain(size, 64, 1024);
+    team.share(size, grain, [&](size_t begin, size_t end, int) {
+      std::fill(own.from(begin).ids, own.from(end).ids, kNoAnswer);
+    });
+    workers_[0].work.scanned += size * model.rows;
+    workers_[0].work.measured += flat_.run(model, {model.rows}, asked, size, own, team);
+    team.share(size, grain, [&](size_t begin, size_t end, int number) {
+      for (size_t query = begin; query < end; ++query) {
+        const float length = length_of(*model.kernel, asked.values + query * dim, dim);
+        finish_answers(model, length, own.from(query));
+        workers_[number].work.note_length(length);
+      }
+    });
   });
 }
 

@@ -100,8 +100,8 @@ def search(
         return found, choice.warning
 
     far = found.centroid_distances > tuned_on.far
-    unusual = np.count_nonzero(found.centroid_distances > tuned_on.usual)
-    are_foreign = unusual > tolerated * len(queries) or far.mean() > _FAR_SHARE
+    unusual = np.count_nonzero(found.centroid_distances > tuned_on.usual) / len(queries)
+    are_foreign = unusual > tolerated or np.count_nonzero(far) > _FAR_SHARE * len(queries)
     if not choice.kept_recall:
         return found, _FOREIGN_QUERIES if are_foreign else choice.warning
     # A few queries cannot show that they are foreign, so each rare one is taken to be.
