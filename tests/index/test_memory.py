@@ -114,8 +114,18 @@ def test_the_layout_follows_the_rows_and_the_metric(rows, geometry):
         return choose_layout(IndexConfig(768, "ip", 30, recall, None, "auto", 0), data, 1 << 40)
 
     low, high = layout(0.4), layout(0.8)
-    assert (high.assignments, high.list_factor) == ((1, 2) if geometry is BY_PRODUCT else (2, 1))
+    is_fine = geometry is BY_PRODUCT or rows > 10**6
+    assert (high.assignments, high.list_factor) == ((1, 2) if is_fine else (2, 1))
+    assert geometry is BY_PRODUCT or layout(0.995).assignments == 2
     assert geometry is BY_PRODUCT or (low.head_dim > 0.7 * high.head_dim) == (rows > 10**6)
+
+
+@pytest.mark.parametrize(("kernel", "assignments"), [("avx2", 2), ("avx512-vnni", 1)])
+def test_a_faster_scan_gives_up_the_second_assignment_sooner(kernel, assignments, monkeypatch):
+    monkeypatch.setattr("nearproof.index.costs.supported_kernels", lambda: ["portable", kernel])
+    data = DataSummary(4_000_000, 1536, True, 1 / np.arange(10.0, 778.0))
+    layout = choose_layout(IndexConfig(768, "ip", 30, 0.8, None, "auto", 0), data, 1 << 40)
+    assert layout.assignments == assignments
 
 
 def test_finer_lists_are_given_up_before_the_head_is():

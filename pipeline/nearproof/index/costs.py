@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 
 from nearproof.index._native import Work
+from nearproof.index.kernels import supported_kernels
 from nearproof.index.lists import entry_bytes
 from nearproof.index.plans import Plan
 
@@ -24,6 +25,13 @@ _STREAMED_BYTE = 0.06
 _FETCH = 25.0
 _FETCHED_BYTE = 0.12
 _DISK_READ = 15_000.0
+_VNNI_SPEEDUP = 2
+
+
+def visitors_to_repay_reading(head_dim: int) -> float:
+    """With fewer, a scan on this CPU waits for memory."""
+    speed = _VNNI_SPEEDUP if "avx512-vnni" in supported_kernels() else 1
+    return _STREAMED_BYTE * entry_bytes(head_dim) * speed / (_CANDIDATE + _PRODUCT * head_dim)
 
 
 @dataclass(frozen=True)

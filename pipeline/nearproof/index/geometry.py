@@ -38,7 +38,9 @@ class ByDistance:
     least_head_dim = 64
     """Under this, a candidate's fixed cost outweighs its products."""
     rows_for_fine_lists = math.inf
-    """From here on, twice as many lists take the place of a second assignment."""
+    """From here on, twice as many lists take the place of a second assignment on any CPU."""
+    fine_group_factor = 2.0
+    """Such lists get this many groups, times the root of their number."""
     recall_of_codes = 0.8
     """Up to here, the fastest search reads no original."""
     takes_corrections = False
@@ -97,7 +99,7 @@ class ByProduct:
     # The rows' weak axes may be the queries' strong ones.
     unseen_factor, least_head_dim = 0.02, 128
     # Queries visit lists that are far from them, where they would meet most rows twice.
-    rows_for_fine_lists = 100_000
+    rows_for_fine_lists, fine_group_factor = 100_000, 4.5
     # Products are so close together that rounding alone misorders them, near the k-th place.
     recall_of_codes, takes_corrections, first_margin = 0.0, True, 0.004
     widens_jointly = True

@@ -10,6 +10,7 @@ import numpy as np
 from nearproof.errors import InputError
 from nearproof.index.arrays import Floats, round_up
 from nearproof.index.config import IndexConfig
+from nearproof.index.costs import BATCH, visitors_to_repay_reading
 from nearproof.index.geometry import BY_DISTANCE, Geometry
 from nearproof.index.lists import BLOCK_ROWS, entry_bytes
 from nearproof.index.workers import block_bytes
@@ -24,6 +25,8 @@ _LEAST_RECALL = 0.8
 """The head of an index of very many rows is sized for at least this."""
 _MANY_ROWS = 1_000_000
 _SAMPLE_PER_LIST = 40
+_VISITS_AT_NO_RECALL = 2
+"""Before any trial, each halving of a query's misses is taken to double the lists it visits."""
 _BYTES_PER_TABLE_BYTE = 4096 // 8
 
 OriginalsPlace = Literal["copy", "file", "none"]
@@ -57,6 +60,7 @@ class Layout:
     """A factor on the usual number of lists."""
     has_corrections: bool = False
     """Whether the tails hold what rounding took from the head, in place of further axes."""
+    geometry: Geometry = BY_DISTANCE
 
     @property
     def entries(self) -> int:
@@ -73,10 +77,8 @@ class Layout:
 
     @property
     def groups(self) -> int:
-        """Fine lists are for queries that lie far from any centre, which need fine groups too."""
-        return min(
-            self.lists, round((1.4 if self.list_factor == 1 else 4.5) * math.sqrt(self.lists))
-        )
+        factor = 1.4 if self.list_factor == 1 else self.geometry.fine_group_factor
+        return min(self.lists, round(factor * math.sqrt(self.lists)))
 
     @property
     def sample_rows(self) -> int:
@@ -132,11 +134,9 @@ def _by_preference(config: IndexConfig, data: DataSummary, memory_bytes: int) ->
     head = dims_leaving(unseen, data.variances)
     least = min(round_up(config.dim, 32), geometry.least_head_dim)
     head = min(max(round_up(head - 7, 16), least), MAX_HEAD_DIM)
+    list_factor = choose_list_factor(config.recall, distinct, head, geometry)
     # A second list for each vector (SOAR) pays once a query has to visit many lists.
-    assignments = 2 if config.recall > 0.6 and distinct >= 128 else 1
-    list_factor = 1
-    if assignments > 1 and distinct >= geometry.rows_for_fine_lists:
-        assignments, list_factor = 1, 2
+    assignments = 2 if list_factor == 1 and config.recall > 0.6 and distinct >= 128 else 1
 
     def layout(
         head: int, assignments: int, originals_place: OriginalsPlace, list_factor: int = 1
@@ -148,7 +148,9 @@ def _by_preference(config: IndexConfig, data: DataSummary, memory_bytes: int) ->
         corrects = corrects and not cheap_originals
         tail = round_up(head // 2 + TAIL_FOOTER_BYTES, 16) if corrects else tail
         sizes = data.row_bytes, data.copied_rows, list_factor
-        return Layout(data.rows, head, tail, assignments, originals_place, *sizes, corrects)
+        return Layout(
+            data.rows, head, tail, assignments, originals_place, *sizes, corrects, geometry
+        )
 
     # A file that is large beside the memory is left on disk, where it is already.
     small = 4 * data.rows * data.row_bytes <= memory_bytes
@@ -161,9 +163,22 @@ def _by_preference(config: IndexConfig, data: DataSummary, memory_bytes: int) ->
     yield layout(head, assignments, originals_place, list_factor)
     single = layout(head, 1, originals_place)
     for tail in range(single.tail_bytes, 0, -16):
+        yield replace(single, tail_bytes=tail, list_factor=list_factor)
         yield replace(single, tail_bytes=tail)
     for shorter in range(head, 0, -16):
         yield replace(single, head_dim=shorter, tail_bytes=0, has_corrections=False)
+
+
+def choose_list_factor(recall: float, rows: int, head_dim: int, geometry: Geometry) -> int:
+    """2 where twice as many lists take the place of a second assignment, which doubles the bytes.
+
+    That is so once a list has so few visitors that reading it takes longer than scoring it.
+    """
+    if recall > 0.6 and rows >= geometry.rows_for_fine_lists:
+        return 2
+    lists = Layout(rows, head_dim, 0, 2, "none", 0).lists
+    visitors = BATCH * _VISITS_AT_NO_RECALL / (1 - recall) / lists
+    return 2 if visitors < visitors_to_repay_reading(head_dim) else 1
 
 
 def dims_leaving(share: float, variances: Floats) -> int:

@@ -23,7 +23,7 @@ from nearproof.index.built import Built, Edit, Wear
 from nearproof.index.codes import Codes
 from nearproof.index.config import IndexConfig
 from nearproof.index.ids import Removal, RowIds
-from nearproof.index.layout import Layout
+from nearproof.index.layout import Layout, choose_list_factor
 from nearproof.index.lists import NOWHERE, Lists
 from nearproof.index.originals import CopiedVectors
 from nearproof.index.workers import BLOCK_VALUES, Workers, start_workers
@@ -124,7 +124,8 @@ def next_edit(built: Built, config: IndexConfig, workers: Workers) -> Edit:
 
 def _layout(codes: Codes, rows: int, list_factor: int) -> Layout:
     shape = codes.lists.dim, codes.tails.shape[1], codes.assignments
-    return Layout(rows, *shape, "copy", 0, len(codes.equal_rows.ids), list_factor)
+    sizes, geometry = (len(codes.equal_rows.ids), list_factor), codes.projection.geometry
+    return Layout(rows, *shape, "copy", 0, *sizes, geometry=geometry)
 
 
 def _misfit(built: Built, config: IndexConfig, workers: Workers) -> tuple[float, float]:
@@ -214,8 +215,9 @@ def _biased_like(former: Codes, codes: Codes) -> Codes:
 
 
 def _list_factor(codes: Codes, config: IndexConfig) -> int:
-    is_fine = codes.rows >= codes.projection.geometry.rows_for_fine_lists and config.recall > 0.6
-    return 2 if is_fine else 1
+    if codes.assignments > 1:
+        return 1
+    return choose_list_factor(config.recall, codes.rows, codes.lists.dim, codes.projection.geometry)
 
 
 def _successor(
