@@ -50,7 +50,8 @@ class Lists:
         """Empty lists that can take `room[i]` vectors each."""
         counts = -(-room // BLOCK_ROWS)
         blocks = aligned_empty((int(counts.sum()), BLOCK_ROWS * entry_bytes(dim)))
-        workers.each_block(blocks.shape, lambda part: blocks[part].fill(0))
+        words = blocks.view(np.uint64)  # so that a thread's part is several huge pages
+        workers.each_block(words.shape, lambda part: words[part].fill(0))
         return cls(blocks, np.cumsum(counts) - counts, np.zeros(len(room), np.uint32))
 
     @classmethod
