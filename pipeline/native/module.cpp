@@ -409,6 +409,7 @@ void bind_build(nb::module_& module) {
 
 NB_MODULE(_native, module) {
   module.doc() = "The hot loops of nearproof.Index.";
+  nb::set_leak_warnings(false);  // what a daemon thread holds at the exit is no leak
   module.attr("MAX_DIM") = kMaxDim;
   module.def("supported_kernels", supported_kernels);
   module.def("clock_hz", clock_hz);
