@@ -62,7 +62,8 @@ def report(stream: Stream, peers: list[str], threads: int, rules: Rules) -> None
     )
     runs: dict[str, Run] = {}
     fastest = None
-    for name, kind in {"nearproof": Ours, **{name: PEERS[name] for name in peers}}.items():
+    for name in ["nearproof", *peers]:
+        kind: type[Contender] = PEERS.get(name, Ours)
         say(f"running {name}")
         count = len(reported) if kind is Ours else min(rules.peer_queries or 2**31, len(reported))
         rival = runs[fastest].totals_s if fastest else None

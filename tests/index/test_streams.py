@@ -137,6 +137,33 @@ def test_an_interrupt_at_any_moment_leaves_a_whole_index(tmp_path):
     assert (loaded.search(base[3001:], 1)[1][:, 0] == ids[1:]).mean() > 0.99
 
 
+def test_a_child_that_is_forked_beside_other_threads_can_change_its_index(in_new_process):
+    statuses = in_new_process(
+        """
+        import os, signal, threading, time
+        from tests.index.reference import built, clustered
+
+        base = clustered(600, 16)
+        index = built(base)
+
+        def forever(call, *arguments):
+            while True:
+                call(*arguments)
+
+        for work in [(index.search, base, 5), (index.add, base[:20], range(20))]:
+            threading.Thread(target=forever, args=work, daemon=True).start()
+        for _ in range(5):
+            time.sleep(0.01)
+            if not (child := os.fork()):
+                signal.alarm(20)
+                index.remove(7)
+                os._exit(int(list(index.search(base[6:9], 1)[1][::2, 0]) != [6, 8]))
+            print(os.waitpid(child, 0)[1])
+        """
+    )
+    assert statuses == [0] * 5
+
+
 def test_a_replacement_that_memory_has_no_room_for_removes_nothing():
     base = clustered(3000, 64)
     index = built(base, memory_bytes=14 << 20, recall=0.8)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -19,6 +18,7 @@ from nearproof.index.arrays import (
     squared_norms,
 )
 from nearproof.index.config import IndexConfig, Metric
+from nearproof.index.lazy import cached_property
 from nearproof.index.workers import Workers, block_bytes
 
 Reader = Callable[[Ids], Vectors]

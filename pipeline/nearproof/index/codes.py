@@ -1,7 +1,6 @@
 """The coded vectors of an index, and how rows get there: in two passes, a block at a time."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from nearproof.index import _native
 from nearproof.index.arrays import Bytes, Doubles, Floats, Ids, Longs, Vectors, aligned_empty
 from nearproof.index.copies import NO_COPIES, Copies
 from nearproof.index.ids import RowIds
+from nearproof.index.lazy import cached_property
 from nearproof.index.lists import BLOCK_ROWS, NOWHERE, Lists, tally
 from nearproof.index.originals import Originals
 from nearproof.index.projection import Projection

@@ -8,7 +8,6 @@ neighbours is cheaper.
 import math
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, replace
-from functools import cached_property
 from statistics import NormalDist
 from typing import Self
 
@@ -20,6 +19,7 @@ from nearproof.index.arrays import Ids, Longs, Vectors, narrowed
 from nearproof.index.built import Built, nbytes
 from nearproof.index.config import IndexConfig
 from nearproof.index.ids import checked_ids
+from nearproof.index.lazy import cached_property
 from nearproof.index.plans import EffortCurve
 from nearproof.index.runner import PlanRunner, SearchResult
 from nearproof.index.subsets import CodeSubsets

@@ -6,7 +6,6 @@ their squares. So such rows have an origin subtracted, and are multiplied by a p
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self, cast
 
 import numpy as np
@@ -16,6 +15,7 @@ from nearproof.errors import InputError
 from nearproof.index.arrays import Doubles, Floats, RowNumbers, Vectors, is_wide, spot_checks
 from nearproof.index.config import Metric
 from nearproof.index.inputs import LARGEST_NORM, WHOLE_IN_FLOAT64, require_finite
+from nearproof.index.lazy import cached_property
 from nearproof.index.workers import blocks_of
 
 SMALLEST_PRODUCT = 1e-30

@@ -2,7 +2,7 @@
 
 import operator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from nearproof.errors import InputError
 from nearproof.index import _native
 from nearproof.index.arrays import Ids, Longs, Steps, resized
+from nearproof.index.lazy import cached_property
 from nearproof.index.lists import NOWHERE
 
 MAX_ID = 2**63 - 1

@@ -1,7 +1,6 @@
 """The public face of the engine."""
 
 import os
-import threading
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -15,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nearproof.errors import InputError
-from nearproof.index import _native, changes, efforts, storage, tuning, upkeep
+from nearproof.index import changes, efforts, storage, tuning, upkeep
 from nearproof.index.arrays import Floats, Longs, Vectors
 from nearproof.index.budget import beside_a_copy
 from nearproof.index.built import Built, Edit, nbytes
@@ -36,6 +35,7 @@ from nearproof.index.knn import graph_in_frame
 from nearproof.index.originals import MappedVectors, Originals
 from nearproof.index.searcher import IndexSearcher, Profile
 from nearproof.index.tag_lists import GivenTags, TagLists
+from nearproof.index.turns import Turns
 from nearproof.index.workers import Workers, start_workers
 from nearproof.progress import Progress, silent
 
@@ -77,10 +77,7 @@ class Index:
         self._kernel = choose_kernel(kernel)
         self._progress = progress
         self._searcher: IndexSearcher | None = None
-        self._writing = threading.Lock()
-        """Held for the whole of a change, and by whatever reads the index for long."""
-        self._gate = _native.Gate()
-        """Searches hold it together. A change holds it alone, while it writes."""
+        self._turns = Turns()
         self._unchecked: storage.Unchecked | None = None
         # What was left to the default is chosen again where a pickle is opened.
         self._as_given: dict[str, object] = {"kernel": kernel, "threads": threads}
@@ -119,7 +116,7 @@ class Index:
     @property
     def ids(self) -> Longs:
         """Of all the vectors, ascending."""
-        with self._gate:
+        with self._turns.gate:
             if not self._searcher:
                 return np.empty(0, np.int64)
             return np.sort(self._ready().built.ids_of(np.arange(len(self))))
@@ -127,7 +124,7 @@ class Index:
     def __contains__(self, wanted: object) -> bool:
         if not (self._searcher and isinstance(wanted, Integral) and 0 <= int(wanted) <= MAX_ID):
             return False
-        with self._gate:
+        with self._turns.gate:
             return bool(self._ready().built.rows_of(np.array([wanted], np.int64))[0] >= 0)
 
     def add(
@@ -154,7 +151,7 @@ class Index:
         lists = _checked_tags(tags, rows, "vectors", is_single)
         if not len(rows):
             return
-        with self._writing:
+        with self._turns.writing:
             workers = Workers(self._kernel, self._threads, self._progress)
             if self._searcher:
                 self._make(changes.add(self._whole(), rows, own, lists, self._config, workers))
@@ -166,7 +163,7 @@ class Index:
         """Remove the vectors with these ids, or with this one. If any is not there, none is."""
         if not len(gone := checked_ids(ids)):
             return
-        with self._writing:
+        with self._turns.writing:
             workers = Workers(self._kernel, self._threads, self._progress)
             self._make(changes.remove(self._whole(), gone, self._config, workers))
             self._keep_up()
@@ -177,7 +174,7 @@ class Index:
         They are float32 if that holds all the index's vectors, and otherwise float64.
         """
         wanted = checked_ids(ids)
-        with self._gate:
+        with self._turns.gate:
             built = self._ready().built
             held = _originals(built, "vectors").take(changes.known_rows(built, wanted))
         rows = np.asarray(built.frame.restore(held))
@@ -199,7 +196,7 @@ class Index:
         count = min(len(queries), tuning.query_count(self._config.k))
         rng = np.random.default_rng(self._config.seed)
         numbers = np.sort(rng.choice(len(queries), count, replace=False))
-        with self._writing, self._workers() as workers:
+        with self._turns.writing, self._workers() as workers:
             if not len(self):
                 raise InputError(_EMPTY)
             built = self._ready().built
@@ -235,7 +232,7 @@ class Index:
         queries, is_single = one_or_many(xq, self.dim, "queries")
         lists = None if tags is None else _checked_tags(tags, queries, "queries", is_single)
         k = checked_k(k)
-        with self._gate:
+        with self._turns.gate:
             searcher = self._ready()
             only = Filter.of(searcher.built, lists, allowed)
             distances, ids, warning = searcher.search(queries, k, effort, self._threads, only)
@@ -259,7 +256,7 @@ class Index:
         """
         queries, is_single = one_or_many(xq, self.dim, "queries")
         lists = _checked_tags(tags, queries, "queries", is_single)
-        with self._gate:
+        with self._turns.gate:
             searcher = self._ready()
             only = Filter.of(searcher.built, lists, allowed)
             found, warning = searcher.range_search(queries, radius, effort, self._threads, only)
@@ -275,7 +272,7 @@ class Index:
         """
         config = self._config
         recall = config.recall if recall is None else recall
-        with self._writing, self._workers() as workers:
+        with self._turns.writing, self._workers() as workers:
             built = self._ready().built
             originals, count = _originals(built, "knn_graph"), built.codes.rows
             ids = built.ids_of(np.arange(count))
@@ -303,12 +300,12 @@ class Index:
     def profile(self, xq: ArrayLike, k: int, effort: float | None = None) -> Profile:
         """Search, and return what that took in place of the answers."""
         queries = as_matrix(xq, self.dim, "queries")
-        with self._gate:
+        with self._turns.gate:
             return self._ready().profile(queries, checked_k(k), effort, self._threads)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the index into `folder`. One that is there is replaced only by a whole one."""
-        with self._writing:
+        with self._turns.writing:
             storage.save(Path(folder), self._config, self._whole())
 
     @classmethod
@@ -340,9 +337,9 @@ class Index:
     def __copy__(self) -> Self:
         """An index of its own: changing either leaves the other as it is."""
         twin = type(self).__new__(type(self))
-        with self._writing:
+        with self._turns.writing:
             built = self._searcher and self._whole().copy()
-            vars(twin).update(vars(self), _writing=threading.Lock(), _gate=_native.Gate())
+            vars(twin).update(vars(self), _turns=Turns())
             if built:
                 twin._adopt(built)
         return twin
@@ -352,7 +349,7 @@ class Index:
 
     def __getstate__(self) -> dict[str, Any]:
         """The saved format, so that later releases open a pickle too. `progress` is left out."""
-        with self._writing:
+        with self._turns.writing:
             built = self._searcher and self._whole()
             return {
                 "settings": vars(self._config) | self._as_given,
@@ -381,7 +378,7 @@ class Index:
         searcher = IndexSearcher(built, self._config, self._kernel)
         # Freeing the former state may run Python code, which has to wait until the gate is open.
         _former = self._searcher
-        self._gate.exclusively([*steps, partial(setattr, self, "_searcher", searcher)])
+        self._turns.gate.exclusively([*steps, partial(setattr, self, "_searcher", searcher)])
 
     def _ready(self) -> IndexSearcher:
         if not self._searcher:

@@ -6,7 +6,7 @@ import operator
 import os
 import weakref
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +24,7 @@ from nearproof.index.arrays import (
     spot_checks,
 )
 from nearproof.index.ids import Removal
+from nearproof.index.lazy import cached_property
 from nearproof.index.vector_file import OriginalsFile
 from nearproof.index.workers import ALONE, Workers, blocks_of
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from nearproof.index import _native
 from nearproof.index.arrays import Bytes, Floats, Ids, aligned_zeros
+from nearproof.index.lazy import cached_property
 
 Pairs = NDArray[np.uint64]
 """Each has a tag in its high half, and the number of a row that has the tag in its low half."""

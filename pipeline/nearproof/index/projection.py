@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Self
 
@@ -27,6 +26,7 @@ from nearproof.index.arrays import (
 from nearproof.index.config import Metric
 from nearproof.index.geometry import BY_DISTANCE, Geometry, geometry_of
 from nearproof.index.inputs import LARGEST_NORM, require_finite
+from nearproof.index.lazy import cached_property
 from nearproof.index.lists import BLOCK_ROWS, HEADER_BYTES
 from nearproof.index.workers import Workers, blocks_of, small_blocks_of
 

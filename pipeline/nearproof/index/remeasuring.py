@@ -8,7 +8,7 @@ import numpy as np
 from nearproof.index import efforts, tuning
 from nearproof.index.arrays import Doubles, Floats, Longs, Vectors
 from nearproof.index.built import Built
-from nearproof.index.calibration import centroid_distances, near_exact_neighbours, recalls
+from nearproof.index.calibration import centroid_distances, recalls
 from nearproof.index.config import IndexConfig
 from nearproof.index.copies import draw_distinct
 from nearproof.index.ids import RowIds
@@ -31,7 +31,7 @@ def measured(
 ) -> Built:
     """The plans stay if the index is of about the size that they were chosen for, and they do."""
     wear, sample, rows = built.wear, built.sample_queries, built.codes.rows
-    assert wear
+    assert wear and built.originals
     wear = wear._replace(measured_at=wear.changes, caution=1.0)
     # Holding rows out reorders the lists, which searches are reading.
     codes = replace(built.codes, lists=built.codes.lists.copy(), ids=RowIds())
@@ -43,12 +43,11 @@ def measured(
     trial = codes, built.originals, config, workers
 
     if wear.tuned_rows / 4 < rows < 4 * wear.tuned_rows:
-        if sample is None:
-            others, queries, truth = tuning.held_out_trial(vectors, held_out[::2], *trial)
-            runner = tuning.start_runner(others, built.originals, config, workers)
-        else:
-            runner, queries = tuning.start_runner(codes, built.originals, config, workers), sample
-            truth = near_exact_neighbours(runner, sample, config.k, (1 - config.recall) / 6)
+        others, queries = codes, sample
+        if queries is None:
+            others, queries = tuning.holding_out(vectors, held_out[::2], *trial)
+        runner = tuning.start_runner(others, built.originals, config, workers)
+        truth = _truth(runner, queries, built.curve, min(1 - config.recall, 0.1))
         goal = min(1 - (1 - config.recall) / 2, built.curve.points[-1].recall)
         again = _again(built.curve, runner, queries, truth, goal, 0 if sample is None else 2)
         if again:
@@ -107,6 +106,17 @@ def as_searched(built: Built) -> Built:
         return built
     points = (replace(point, plan=point.plan.widened(factor)) for point in built.curve.points)
     return replace(built, curve=replace(built.curve, points=tuple(points)))
+
+
+def _truth(runner: PlanRunner, queries: Floats, curve: EffortCurve, tolerance: float) -> Longs:
+    """Widens the best plan until few answers change. The last search misses far fewer still."""
+    plan = replace(curve.points[-1].plan, exact=True, refine=runner.has_tails)
+    found = runner.search_fully(queries, curve.k, plan).ids
+    while True:
+        plan = runner.fitted(plan.widened(3), curve.k)
+        before, found = found, runner.search_fully(queries, curve.k, plan).ids
+        if 1 - recalls(before, found).mean() < tolerance or runner.exhausts(plan, curve.k):
+            return found
 
 
 def _again(

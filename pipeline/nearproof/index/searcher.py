@@ -1,7 +1,6 @@
 """Answers a user's queries on one state of an index."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +13,7 @@ from nearproof.index.config import IndexConfig
 from nearproof.index.filtering import Filter, FilteredSearcher
 from nearproof.index.frame import SMALLEST_PRODUCT
 from nearproof.index.inputs import require_finite
+from nearproof.index.lazy import cached_property
 from nearproof.index.remeasuring import as_searched
 from nearproof.index.runner import PlanRunner, SearchResult
 

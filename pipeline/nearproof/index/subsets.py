@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from nearproof.index.arrays import Ids, Longs, Vectors
 from nearproof.index.codes import Codes
 from nearproof.index.copies import NO_COPIES
+from nearproof.index.lazy import cached_property
 from nearproof.index.lists import BLOCK_ROWS, Lists, entry_bytes, tally
 from nearproof.index.runner import PlanRunner, SearchResult
 from nearproof.index.tuning import exhaustive_plan

@@ -52,17 +52,15 @@ def is_exhaustive(curve: EffortCurve) -> bool:
     return curve.points[0].plan.nprobe == EVERYTHING
 
 
-def held_out_trial(
+def holding_out(
     rows: Vectors,
     held_out: NDArray[np.int64],
     codes: Codes,
-    originals: Originals | None,
+    reference: Originals,
     config: IndexConfig,
     workers: Workers,
-) -> tuple[Codes, Floats, NDArray[np.int64]]:
-    """The codes without the held-out rows, those rows as queries, and their true neighbours."""
-    workers.progress("Finding the neighbours of held-out vectors", 0, None)
-    reference = originals or MappedVectors.behind(rows) or CopiedVectors.borrowing(rows)
+) -> tuple[Codes, Floats]:
+    """The codes without the held-out rows, and those rows as queries."""
     queries = rows[held_out].astype(np.float32, order="C")
     others = codes.hiding(held_out, workers)
     near = _near_copies(start_runner(others, reference, config, workers), queries, codes)
@@ -71,11 +69,7 @@ def held_out_trial(
         count = int(np.searchsorted(np.cumsum(1 + (near >= 0).sum(1)), codes.rows // 4))
         queries, held_out, near = queries[:count], held_out[:count], near[:count]
         others = codes.hiding(np.append(held_out, near[near >= 0]), workers)
-
-    runner = start_runner(others, reference, config, workers)
-    k = min(config.k, runner.entries // codes.assignments)
-    truth = near_exact_neighbours(runner, queries, k, min((1 - config.recall) / 6, 0.02))
-    return others, queries, truth
+    return others, queries
 
 
 def fitted_to_rows(
@@ -87,7 +81,13 @@ def fitted_to_rows(
     workers: Workers,
 ) -> tuple[Codes, EffortCurve]:
     """Calibrates on base vectors, which are hidden meanwhile so that they are like new queries."""
-    others, queries, truth = held_out_trial(rows, held_out, codes, originals, config, workers)
+    workers.progress("Finding the neighbours of held-out vectors", 0, None)
+    reference = originals or MappedVectors.behind(rows) or CopiedVectors.borrowing(rows)
+    others, queries = holding_out(rows, held_out, codes, reference, config, workers)
+    runner = start_runner(others, reference, config, workers)
+    k = min(config.k, runner.entries // codes.assignments)
+    truth = near_exact_neighbours(runner, queries, k, min((1 - config.recall) / 6, 0.02))
+    del runner  # and its working memory
     start = partial(start_runner, originals=originals, config=config, workers=workers)
     list_bias = choose_list_bias(others, start, queries, truth, config.recall)
     runner = start(others.with_list_bias(list_bias))

@@ -1,5 +1,6 @@
 """The threads of a build."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -118,6 +119,11 @@ class _SerialBlas:
 
     def __init__(self) -> None:
         self._lock, self._builds, self._limit = threading.Lock(), 0, ExitStack()
+        # A child must not be born with the lock taken.
+        release = self._lock.release
+        os.register_at_fork(
+            before=self._lock.acquire, after_in_parent=release, after_in_child=release
+        )
 
     def __enter__(self) -> None:
         with self._lock:
