@@ -1,6 +1,7 @@
 """Own ids, `remove` and `vectors`. test_model.py tries them in every order."""
 
 import pickle
+import warnings
 from math import inf
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from nearproof import Index
 from nearproof.errors import InputError
-from nearproof.index import knn_graph
+from nearproof.index import RecallWarning, knn_graph
 from tests.index.reference import assert_exact, assert_same, built, clustered, exact_ids, recall
 
 
@@ -33,7 +34,9 @@ def test_default_ids_go_on_from_the_highest_that_there_ever_was():
         ([1, -2, 3], "one is -2"),
         (np.array([1, 2**63, 3], np.uint64), f"one is {2**63}"),
         ([1.0, 2.0, 3.0], "not float64"),
-        ([True, False, True], "not bool"),
+        ([True, 5, 6], "not bool"),
+        ({4, 5, 6}, "no order"),
+        (np.ma.masked_equal([4, 5, 6], 5), "masked"),
         ([[1, 2, 3]], r"shape \(1, 3\)"),
         (None, "No 3 ids follow"),
     ],
@@ -44,6 +47,31 @@ def test_bad_ids_are_named_and_change_nothing(ids, message):
     with pytest.raises(InputError, match=message):
         index.add([[7], [8], [9]], ids)
     assert index.vectors(index.ids).tolist() == [[1], [2]]
+
+
+def test_ids_may_be_a_dictionarys_keys_or_objects_and_a_set_is_removed():
+    index, table = Index(1), {9: [0], 4: [1], 6: [2]}
+    index.add(list(table.values()), table.keys())
+    assert index.vectors(table.keys()).tolist() == [[0], [1], [2]]
+    index.remove({9})
+    index.remove(np.array([6], object))
+    assert index.ids.tolist() == [4]
+
+
+@pytest.mark.filterwarnings("error")
+def test_codes_alone_keep_their_training_through_being_emptied():
+    base, queries = clustered(3000, 32), clustered(100, 32, seed=1)
+    index = built(base, originals=False, recall=0.5)
+    before, order = index.search(queries, 10, 3), np.argsort(base[:, base.std(0).argmax()])
+    index.remove(order[:2000])
+    kept = np.sort(order[2000:])
+    with warnings.catch_warnings(action="ignore", category=RecallWarning):
+        ids = index.search(queries, 10, index.effort_for(0.5))[1]
+    assert recall(base[kept], queries, np.searchsorted(kept, ids)) >= 0.5
+    index.remove(kept)
+    index.add(base[0], 0)
+    index.add(base[1:], np.arange(1, 3000))
+    assert_same(index.search(queries, 10, 3), before)
 
 
 def test_the_caller_may_reuse_the_ids_that_were_added():

@@ -83,11 +83,11 @@ def _bytes_to_change(
     needed = nbytes(replace(built, successor=None)) + rows * row_bytes * 9 // 8
     needed += more * _code_bytes(built) + config.working_bytes
     threads = 1 + int(min(config.kept_thread_bytes / THREAD_BYTES, MAX_THREADS))
-    # The allocator has also kept about a block's worth of what the last training freed.
-    blocks = block_bytes(rows, config.dim, threads) + block_bytes(built.codes.rows, config.dim)
+    # The allocator has kept the blocks that each thread of the last training freed.
+    blocks = block_bytes(rows, config.dim, threads) + block_bytes(more, config.dim)
     return needed + blocks
 
 
 def _bytes_to_train(built: Built, rows: int, original_bytes: int) -> int:
     """Training at once copies the originals. Bit by bit it has more codes, and those grow."""
-    return rows * max(original_bytes, 2 * _code_bytes(built))
+    return rows * max(original_bytes, 2 * _code_bytes(built)) + block_bytes(rows, built.codes.dim)

@@ -71,7 +71,9 @@ def add(
     workers = workers.within(config.kept_thread_bytes)
     # Training on all the rows takes no longer than the call's own rows would twice.
     is_most = may_train and len(more) >= first
-    if not first or (originals and (is_most or not frame.holds(more))):
+    # Codes alone are trained for good, so a few rows must not take the place of a fair sample.
+    starts_anew = not first and (originals or 2 * len(more) >= built.trained_rows)
+    if starts_anew or (originals and (is_most or not frame.holds(more))):
         return Edit(_trained_anew(built, removal, more, ids, tags, config, workers), [])
 
     reframing.require_all_finite(moved)
@@ -175,10 +177,8 @@ def _trained_anew(
 def _drift_warning(
     built: Built, more: Vectors, config: IndexConfig, workers: Workers
 ) -> str | None:
-    runner, trained = (
-        tuning.start_runner(built.codes, None, config, workers),
-        built.row_centroid_distances,
-    )
+    with_empty_lists, trained = replace(built.codes, churn=None), built.row_centroid_distances
+    runner = tuning.start_runner(with_empty_lists, None, config, workers)
     blocks = (more[block].astype(np.float32, order="C") for block in blocks_of(*more.shape))
     distances = np.concatenate([centroid_distances(runner, block) for block in blocks])
     noise = 1.5 / math.sqrt(len(more))

@@ -50,7 +50,13 @@ class Codes:
 
     @cached_property
     def search_levels(self) -> tuple[Lists, ...]:
-        return self.projection.geometry.search_levels(self.routing, self.projection.radius)
+        """A list that removals have emptied takes no visit. It may stay for rows to come."""
+        levels = self.projection.geometry.search_levels(self.routing, self.projection.radius)
+        if self.churn is None or self.lists.sizes.all() or not self.rows:
+            return levels
+        return levels[0], levels[1].rebiased(
+            levels[1].biases, np.where(self.lists.sizes, 0, np.inf)
+        )
 
     def with_rows(self, rows: Vectors, workers: Workers) -> tuple[Self, Longs]:
         """These empty codes with the rows, and the outliers among those, the furthest first."""

@@ -1,6 +1,7 @@
 """The user's ids. The engine knows only row numbers, which always run from 0 without a gap."""
 
 import operator
+from collections.abc import Collection, KeysView, ValuesView
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -19,9 +20,21 @@ ID_BYTES = 8
 TABLE_BYTES = 6
 """For each row, in the hash table that finds it by its id."""
 
+GivenIds = ArrayLike | Collection[int]
 
-def checked_ids(ids: ArrayLike, what: str = "ids") -> Longs:
+
+def checked_ids(ids: GivenIds, what: str = "ids") -> Longs:
     """One id or a sequence of them, as contiguous int64 of shape (ids,)."""
+    if isinstance(ids, set | frozenset):
+        raise InputError(f"The {what} are a set, which has no order. Give them as a list.")
+    if isinstance(ids, np.ma.MaskedArray) and np.ma.is_masked(ids):
+        raise InputError(f"Some of the {what} are masked. Give only the others.")
+    if isinstance(ids, KeysView | ValuesView):
+        ids = list(ids)
+    elif getattr(ids, "dtype", None) == np.object_:
+        ids = np.asarray(ids).tolist()
+    if isinstance(ids, list | tuple) and not {bool, np.bool_}.isdisjoint(map(type, ids)):
+        raise InputError(f"The {what} must be integers from 0 to 2**63 - 1, not bool.")
     given = np.asarray(ids)
     if given.ndim > 1:
         raise InputError(f"The {what} have shape {given.shape}, expected a flat sequence.")
@@ -34,7 +47,7 @@ def checked_ids(ids: ArrayLike, what: str = "ids") -> Longs:
     return values
 
 
-def checked_new_ids(ids: ArrayLike, count: int) -> Longs:
+def checked_new_ids(ids: GivenIds, count: int) -> Longs:
     values = checked_ids(ids)
     if len(values) != count:
         raise InputError(f"There are {len(values):,} ids for {count:,} vectors.")

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -21,7 +21,7 @@ from nearproof.index.built import Built, Edit, nbytes
 from nearproof.index.config import IndexConfig, Metric, OriginalsOption
 from nearproof.index.filtering import Allowed, Filter
 from nearproof.index.graph import Graph
-from nearproof.index.ids import MAX_ID, checked_ids, checked_new_ids
+from nearproof.index.ids import MAX_ID, GivenIds, checked_ids, checked_new_ids
 from nearproof.index.inputs import (
     as_array,
     as_matrix,
@@ -128,7 +128,7 @@ class Index:
             return bool(self._ready().built.rows_of(np.array([wanted], np.int64))[0] >= 0)
 
     def add(
-        self, xb: ArrayLike, ids: ArrayLike | None = None, tags: GivenTags | None = None
+        self, xb: ArrayLike, ids: GivenIds | None = None, tags: GivenTags | None = None
     ) -> None:
         """Index the rows of `xb`, shape (rows, dim), or one vector of shape (dim,).
 
@@ -159,16 +159,16 @@ class Index:
                 self._make(changes.first_add(rows, own, lists, self._config, workers))
             self._keep_up()
 
-    def remove(self, ids: ArrayLike) -> None:
+    def remove(self, ids: GivenIds) -> None:
         """Remove the vectors with these ids, or with this one. If any is not there, none is."""
-        if not len(gone := checked_ids(ids)):
+        if not len(gone := checked_ids(list(ids) if isinstance(ids, Set) else ids)):
             return
         with self._turns.writing:
             workers = Workers(self._kernel, self._threads, self._progress)
             self._make(changes.remove(self._whole(), gone, self._config, workers))
             self._keep_up()
 
-    def vectors(self, ids: ArrayLike) -> Vectors:
+    def vectors(self, ids: GivenIds) -> Vectors:
         """The vectors as they were added, shape (ids, dim), or (dim,) for one id.
 
         They are float32 if that holds all the index's vectors, and otherwise float64.
@@ -179,7 +179,7 @@ class Index:
             held = _originals(built, "vectors").take(changes.known_rows(built, wanted))
         rows = np.asarray(built.frame.restore(held))
         rows = rows.astype(np.promote_types(rows.dtype, np.float32), copy=False)
-        return rows if np.ndim(ids) else rows[0]
+        return rows[0] if isinstance(ids, Integral) or getattr(ids, "ndim", 1) == 0 else rows
 
     def tune(self, sample_queries: ArrayLike) -> None:
         """Fit the efforts to queries like these, shape (queries, dim). A few hundred are enough.
@@ -275,6 +275,8 @@ class Index:
         with self._turns.writing, self._workers() as workers:
             built = self._ready().built
             originals, count = _originals(built, "knn_graph"), built.codes.rows
+            if not count:
+                raise InputError(_EMPTY)
             ids = built.ids_of(np.arange(count))
             if (np.diff(ids) > 0).all():
                 rows, index = originals.take(slice(count)), built

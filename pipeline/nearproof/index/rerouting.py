@@ -57,13 +57,13 @@ def rerouted(
     is_gone: Mask,
     centroids: Floats,
     parents: Longs,
-    usual_group: float | None,
+    usual_group: float,
     workers: Workers,
     rng: np.random.Generator,
 ) -> tuple[Routing, Longs, Mask]:
     """The routing with other centroids, each list's former number, and the lists that are gone.
 
-    Without `usual_group`, only empty groups go. A successor has its parent's former number.
+    A successor has its parent's former number.
     """
     (top_level, level), kernel = routing.levels, workers.kernel
     groups = int(top_level.sizes[0])
@@ -75,18 +75,16 @@ def rerouted(
 
     joined = top.assign(centroids, kernel)[:, 0]
     sizes = counted(np.concatenate([owners[~is_gone], joined]), groups)
-    is_odd, new_means, origins = sizes == 0, means[:0], parents[:0]
-    if usual_group:
-        is_touched = counted(np.concatenate([owners[is_gone], joined]), groups) > 0
-        shares = sizes / usual_group
-        is_odd |= is_touched & ((shares > _LARGE_GROUP) | (shares < _SMALL_GROUP))
-        recoded = np.flatnonzero(is_odd[owners] & ~is_gone)
-        centroids = np.concatenate([centroids, routing.centroids[recoded]])
-        parents, joined = np.append(parents, recoded), np.append(joined, owners[recoded])
-        is_gone = is_gone | is_odd[owners]
-        loose = np.flatnonzero(is_odd[joined])
-        loose, seeds = drawn(loose, joined[loose], shares * is_odd, is_odd.all(), rng)
-        new_means, origins = refined(centroids[loose], seeds, joined[loose], top.centroids, workers)
+    is_touched = counted(np.concatenate([owners[is_gone], joined]), groups) > 0
+    shares = sizes / usual_group
+    is_odd = (sizes == 0) | is_touched & ((shares > _LARGE_GROUP) | (shares < _SMALL_GROUP))
+    recoded = np.flatnonzero(is_odd[owners] & ~is_gone)
+    centroids = np.concatenate([centroids, routing.centroids[recoded]])
+    parents, joined = np.append(parents, recoded), np.append(joined, owners[recoded])
+    is_gone = is_gone | is_odd[owners]
+    loose = np.flatnonzero(is_odd[joined])
+    loose, seeds = drawn(loose, joined[loose], shares * is_odd, is_odd.all(), rng)
+    new_means, origins = refined(centroids[loose], seeds, joined[loose], top.centroids, workers)
 
     origin = Routing((), np.zeros((1, level.dim), np.float32))
     in_origin = np.where(is_odd, np.uint32(NOWHERE), np.uint32(0))

@@ -82,19 +82,6 @@ def dissolving(
     return replace(filled, routing=routing, churn=emptied.churn), steps + filling
 
 
-def without_empty_lists(codes: Codes, workers: Workers) -> tuple[Codes, Steps] | None:
-    """All that can be done without originals. None if there is nothing to do."""
-    is_gone = codes.lists.sizes == 0
-    if is_gone.all() or not is_gone.any():
-        return None
-    old, nothing = codes.routing, np.empty(0, np.int64)
-    rng = np.random.default_rng(0)
-    routing, parents, _ = rerouted(old, is_gone, old.centroids[:0], nothing, None, workers, rng)
-    codes = _renumbered(codes, routing, parents, is_gone)
-    lists, steps = codes.lists.with_room_for(np.zeros_like(codes.lists.sizes))
-    return replace(codes, lists=lists), steps
-
-
 def _usual_size(layout: Layout) -> float:
     return max(layout.entries / layout.lists, 64)
 

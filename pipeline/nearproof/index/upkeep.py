@@ -102,10 +102,7 @@ def next_edit(built: Built, config: IndexConfig, workers: Workers) -> Edit:
     may_copy, may_train = room_for_upkeep(built, config)
     rng = np.random.default_rng([config.seed, wear.changes, len(codes.lists.sizes)])
     quiet = replace(workers, progress=silent)
-    if not (isinstance(originals, CopiedVectors) and may_copy):
-        if edit := splitting.without_empty_lists(codes, quiet):
-            return Edit(replace(built, codes=edit[0]), edit[1])
-    elif codes.rows:
+    if isinstance(originals, CopiedVectors) and may_copy and codes.rows:
         vectors = originals.rows[: codes.rows]
         if may_train and (renewing := _renewing(built, vectors, config, workers, rng)):
             return renewing
