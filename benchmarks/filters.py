@@ -48,12 +48,14 @@ class Run:
         os.environ["PARLAY_NUM_THREADS"] = str(threads)
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # ParlayANN prints its progress
         data = TaggedSet(self.folder)
-        libraries: dict[str, Library] = {OURS: Ours(data, saved, threads)}
-        if self.with_faiss:
-            libraries["faiss"] = Faiss(data, self.cache / "faiss.index", threads)
+        libraries: dict[str, Library] = {}
+        # It reads one number past the end of its tags, which is 0 only while the heap is fresh.
         if self.parlay:
             parlay = Parlay(data, self.cache / "parlay", self.parlay, self.parlay_cutoff)
             libraries[f"ParlayANN-{self.parlay_cutoff}"] = parlay
+        if self.with_faiss:
+            libraries["faiss"] = Faiss(data, self.cache / "faiss.index", threads)
+        libraries[OURS] = Ours(data, saved, threads)
         best = {name: self._best(name, library, data) for name, library in libraries.items()}
 
         watches: dict[tuple[str, int], Stopwatch] = defaultdict(Stopwatch)

@@ -84,7 +84,7 @@ class Library(Protocol):
 
 class Ours:
     ladder: Sequence[float] = geometric_ladder(1 / 16, 4096)
-    start = 2.0
+    start = 0.25
     variants: Sequence[Variant] = ((),)
     setting = "effort {width:.3g}"
 
