@@ -151,8 +151,8 @@ class Faiss:
     """
 
     ladder: Sequence[float] = geometric_ladder(1 / 4, 256)
-    start = 2.0
-    variants: Sequence[Variant] = [(exact, 4 * K) for exact in (300, 1000, 3000)]
+    start = 3.0
+    variants: Sequence[Variant] = [(exact, n * K) for exact in (1000, 3000) for n in (2, 5)]
     setting = "{width:.3g} lists over the root of the selectivity, exact up to {0}, rerank {1}"
 
     def __init__(self, data: TaggedSet, path: Path, threads: int) -> None:

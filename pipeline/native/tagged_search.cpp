@@ -121,7 +121,7 @@ void TaggedWorker::score(size_t slot, int segment, size_t count) {
   std::fill_n(&listed_[count], kBlockRows + kRowsAhead, listed_[count - 1]);
   std::fill_n(&listed_offsets_[count], kBlockRows, 0.0f);
   for (int at = 0; at < kRowsAhead; ++at) {
-    prefetch_far(postings.codes + size_t(listed_[at]) * bytes, bytes);
+    prefetch(postings.codes + size_t(listed_[at]) * bytes, bytes);
     prefetch(postings.footers + listed_[at]);
   }
   Candidates& held = query.held;

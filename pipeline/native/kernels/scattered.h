@@ -69,7 +69,7 @@ inline Scores roots(Scores values) {
   for (size_t j = 0; j < bytes; j += kLineBytes) {
 #pragma GCC unroll 4
     for (int i = 0; i < 4; ++i) {
-      __builtin_prefetch(job.codes + rows[i + kRowsAhead] * bytes + j, 0, 2);
+      __builtin_prefetch(job.codes + rows[i + kRowsAhead] * bytes + j);
       totals[i] = add_line(totals[i], job.codes + rows[i] * bytes + j, job.query.code + 2 * j);
     }
   }
@@ -86,9 +86,9 @@ inline int score_rows(const RowJob& shared, float* scores, uint32_t* ids) {
     const uint32_t* rows = job.rows + at;
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes; ++i) {
-      __builtin_prefetch(job.footers + rows[i + kRowsAhead], 0, 2);
+      __builtin_prefetch(job.footers + rows[i + kRowsAhead]);
       if (bytes % kLineBytes)
-        __builtin_prefetch(job.codes + (rows[i + kRowsAhead] + 1) * bytes - 1, 0, 2);
+        __builtin_prefetch(job.codes + (rows[i + kRowsAhead] + 1) * bytes - 1);
       lengths[at + i] = job.footers[rows[i]].length;
       steps[at + i] = job.footers[rows[i]].step;
     }
