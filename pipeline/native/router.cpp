@@ -57,9 +57,11 @@ uint64_t Router::pile_up(const Kernel& kernel, const Lists& lists,
     scanned += count * rows;
   };
   if (visits_.size() == 0) return 0;
-  for (const VisitedList* at = visits_.list_of(0); at->first_visit < visits_.size(); ++at)
-    for_each_scan(kernel, lists, visits_, at, at->first_visit, at[1].first_visit - at->first_visit,
-                  scan);
+  const VisitedList* at = visits_.list_of(0);
+  for (ReadAhead ahead(lists, visits_, at); at->first_visit < visits_.size(); ++at) {
+    const uint32_t visitors = at[1].first_visit - at->first_visit;
+    for_each_scan(kernel, lists, at->list, at->first_visit, visitors, ahead, scan);
+  }
   return scanned;
 }
 

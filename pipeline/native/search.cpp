@@ -135,7 +135,7 @@ void Search::run_batch(const Model& model, const Plan& plan, Batch vectors, size
   // Reads from a file are sorted, and the disk's queue drains, once for each piece.
   const size_t piece = model.originals.file >= 0 && plan.rerank_margin > 0 ? 256 : 32;
   const bool has_exact_rows = !model.exact_rows.empty() && model.originals.available();
-  team.share(count, team.grain(count, piece / 4, piece), [&](size_t begin, size_t end, int number) {
+  team.share(count, team.grain(count, piece / 2, piece), [&](size_t begin, size_t end, int number) {
     Worker& worker = workers_[number];
     worker.reranker.run(model, plan, queries_, order_.data(), shortlists_, begin, end, answers,
                         worker.work);

@@ -15,8 +15,8 @@ bool any_hit(const uint16_t* hits) {
 
 }  // namespace
 
-void Sweep::scan(const VisitedList* visited, uint32_t first, uint32_t visitors,
-                 uint32_t last_visit) const {
+void Sweep::scan(uint32_t list, uint32_t first, uint32_t visitors, uint32_t last_visit,
+                 ReadAhead& ahead) const {
   alignas(64) float scores[kMaxScanWidth][kSegmentRows];
   alignas(64) uint16_t hits[kMaxScanWidth][kSegmentRows / kBlockRows];
   ScanQuery queries[kMaxScanWidth];
@@ -49,7 +49,7 @@ void Sweep::scan(const VisitedList* visited, uint32_t first, uint32_t visitors,
       shortlists.offer(group[i].query, segment(i), shared);
     }
   };
-  for_each_scan(kernel, lists, visits, visited, first, visitors, scan);
+  for_each_scan(kernel, lists, list, first, visitors, ahead, scan);
 }
 
 uint64_t Sweep::run(size_t begin, size_t end) const {
@@ -57,9 +57,10 @@ uint64_t Sweep::run(size_t begin, size_t end) const {
   // Prefetching looks at later visitors, who may not be ready yet unless they are shared.
   const size_t last_visit = (shared ? visits.size() : end) - 1;
   uint64_t scanned = 0;
-  for (const VisitedList* visited = visits.list_of(begin); begin < end; ++visited) {
+  const VisitedList* visited = visits.list_of(begin);
+  for (ReadAhead ahead(lists, visits, visited); begin < end; ++visited) {
     const size_t visitors = std::min<size_t>(visited[1].first_visit, end) - begin;
-    scan(visited, begin, visitors, last_visit);
+    scan(visited->list, begin, visitors, last_visit, ahead);
     scanned += visitors * lists.sizes[visited->list];
     begin += visitors;
   }

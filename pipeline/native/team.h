@@ -21,10 +21,11 @@ class Team {
   int size() const { return size_; }
 
   // A length from `least` to `most` for pieces of `count`: short enough that the workers finish
-  // together, and in any case that each can have one.
+  // together, and in any case that each can have one. Where it can, each has equally many.
   size_t grain(size_t count, size_t least, size_t most) const {
     if (size_ == 1) return most;
-    return std::min(std::clamp(count / (16 * size_), least, most), 1 + count / size_);
+    const size_t each = std::clamp<size_t>(count / (least * size_), 1, 16);
+    return std::min(1 + count / (each * size_), most);
   }
 
   // Calls `work(begin, end, worker)` on pieces of [0, count), each at most `grain` long. A worker

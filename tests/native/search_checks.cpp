@@ -246,23 +246,32 @@ void check_kmeans_steps(const Kernel& kernel) {
   CHECK(order == again && std::ranges::is_permutation(order, all));
 }
 
-// A scan of a short list has fewer steps than the next list has cache lines.
-void check_prefetching_skips_no_line(const Kernel& kernel) {
-  const int64_t starts[] = {0, 1};
-  const uint32_t sizes[] = {kBlockRows, kSegmentRows}, route[] = {0, 1};
-  const float offsets[2] = {};
-  const int count = 2;
-  vector<uint8_t> blocks((1 + kSegmentRows / kBlockRows) * block_bytes(Coding::kNibbles, kHeadDim));
-  const Lists lists{blocks.data(), starts, sizes, 2, kHeadDim};
+// The first list has many visitors, the next is not visited, and the last two have one.
+void check_reading_ahead(const Kernel& kernel) {
+  constexpr int kBlocks = kSegmentRows / kBlockRows, kVisitors = 400;
+  const int64_t starts[] = {0, kBlocks, 2 * kBlocks, 3 * kBlocks};
+  const vector<uint32_t> sizes(4, kSegmentRows);
+  vector<uint8_t> blocks(4 * kBlocks * block_bytes(Coding::kNibbles, kHeadDim));
+  const Lists lists{blocks.data(), starts, sizes.data(), 4, kHeadDim};
+  vector<uint32_t> route(kVisitors + 2);
+  route[0] = 2, route[1] = 3;
+  const vector<float> offsets(route.size());
+  const vector counts(route.size(), 1);
   Team alone;
   Visits visits;
-  visits.group({route, offsets, &count, 2, 1}, 2, alone);
-  const uint8_t* reached = nullptr;
-  for_each_scan(kernel, lists, visits, visits.list_of(0), 0, 1, [&](ScanJob& job, auto...) {
-    CHECK(job.ahead_step <= kLineBytes);
-    reached = job.ahead + job.ahead_step * job.block_count * kHeadDim / 8;
+  visits.group({route.data(), offsets.data(), counts.data(), 1, route.size()}, 4, alone);
+
+  vector<bool> fetched(blocks.size() / kLineBytes);
+  ReadAhead ahead(lists, visits, visits.list_of(0));
+  for_each_scan(kernel, lists, 0, 0, kVisitors, ahead, [&](ScanJob& job, auto...) {
+    for (size_t line = 0; job.ahead_step && line < kBlocks * kHeadDim / 8; ++line) {
+      const size_t at = (job.ahead + line * job.ahead_step - blocks.data()) / kLineBytes;
+      if (at < fetched.size()) fetched[at] = true;
+    }
   });
-  CHECK(reached == blocks.data() + blocks.size());
+  const auto middle = fetched.begin() + fetched.size() / 2;
+  CHECK(std::count(fetched.begin(), middle, true) == 0);
+  CHECK(std::count(middle, fetched.end(), false) == 0);
 }
 
 // Worker 0 is held up until the others have taken from its stretch too.
@@ -460,7 +469,7 @@ int main(int, char** arguments) {
   check_grouping(3001, 5000);
   check_grouping(5, 5000);
   check_grouping(0, 5000);
-  check_prefetching_skips_no_line(kernel);
+  check_reading_ahead(kernel);
   check_sharing();
   check_borrowing();
   check_all_workers_come_and_a_failure_reaches_the_caller();
