@@ -103,6 +103,11 @@ def test_vectors_come_back_from_a_frame_with_all_their_digits():
     assert index.search(times[250], 2)[1].tolist() == [250, 249]
 
 
+def test_nanosecond_timestamps_come_back_whole():
+    times = 1_700_000_000_000_000_003 + 7 * np.arange(50)[:, None]
+    assert (built(times).vectors(range(50)).astype(np.int64) == times).all()
+
+
 def test_an_index_without_originals_has_no_vectors_to_give():
     with pytest.raises(InputError, match="vectors needs the original vectors"):
         built(clustered(50, 8), originals=False).vectors(0)

@@ -65,6 +65,17 @@ def test_the_axes_follow_a_window_over_ever_new_topics(trained_rows):
     assert_like_a_new_one(index, base[-4000:], parts[-1][:500], most_work=1.5)
 
 
+def test_a_small_topic_that_varies_outside_the_head_is_found_among_other_new_rows():
+    rng = np.random.default_rng(2)
+    axes = np.linalg.qr(rng.normal(size=(128, 128)))[0]
+    old = topics(rng, 9000, 24) @ axes[:24] + 0.03 * rng.normal(size=(9000, 128))
+    queries, new = np.split(old[0] + 0.5 * rng.normal(size=(200, 24)) @ axes[100:124], [50])
+    more = rng.permutation(np.vstack([old[7000:], new]))
+    index = built(*(rows.astype(np.float32) for rows in (old[:7000], more)), recall=0.98)
+    ids = index.search(queries, 10)[1]
+    assert recall(np.vstack([old[:7000], more]), queries, ids) >= 0.97
+
+
 def test_an_index_that_empties_gives_back_its_lists_and_its_memory(trained_rows):
     base, queries = clustered(12_000, 32), clustered(300, 32, seed=1)
     index = built(base, recall=0.95)

@@ -1,5 +1,6 @@
 """All that a built index holds."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -22,6 +23,8 @@ class Wear(NamedTuple):
     list_factor: int
     unseen_share: float
     """Of the variance of the rows that it was trained on, outside the head."""
+    unseen_limit: float = math.inf
+    """A row with a greater squared length outside the head is a stranger."""
     changes: int = 0
     """Since it was trained."""
     tidied_at: int = 0
@@ -31,6 +34,9 @@ class Wear(NamedTuple):
     added: int = 0
     untried: Sequence[int] = ()
     """The ids of some of the latest rows."""
+    strangers: int = 0
+    strangers_tried_at: int = 0
+    latest_strangers: Sequence[int] = ()
     caution: float = 1.0
     """The factor on the default effort that such rows needed since the efforts were measured."""
 

@@ -105,7 +105,7 @@ def add(
         staged = edits.staged(successor, moved, rows, workers, held=False)
         successor, inserting = upkeep.taking(successor, staged, codes.rows)
         steps += inserting
-    wear = upkeep.after_adding(built, ids, exact)
+    wear = upkeep.after_adding(built, moved, ids, exact, workers)
     built = replace(built, codes=codes, originals=originals, successor=successor, wear=wear)
     return Edit(replace(built, tags=tagged) if tagged else built, steps, warning)
 

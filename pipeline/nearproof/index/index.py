@@ -171,13 +171,16 @@ class Index:
     def vectors(self, ids: GivenIds) -> Vectors:
         """The vectors as they were added, shape (ids, dim), or (dim,) for one id.
 
-        They are float32 if that holds all the index's vectors, and otherwise float64.
+        They are float32 if that holds all the index's vectors, and otherwise float64, or
+        longdouble for integers that have more digits than that.
         """
         wanted = checked_ids(ids)
         with self._turns.gate:
             built = self._ready().built
             held = _originals(built, "vectors").take(changes.known_rows(built, wanted))
         rows = np.asarray(built.frame.restore(held))
+        if built.frame.origin is not None and (built.frame.move(rows) != held).any():
+            rows = held.astype(np.longdouble) / built.frame.scale + built.frame.origin
         rows = rows.astype(np.promote_types(rows.dtype, np.float32), copy=False)
         return rows[0] if isinstance(ids, Integral) or getattr(ids, "ndim", 1) == 0 else rows
 

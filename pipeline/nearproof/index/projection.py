@@ -228,6 +228,11 @@ class Projection(CentredSpace):
                 require_finite(rows[block], "vectors", numbers[block])
             raise
 
+    def unseen(self, rows: Vectors, kernel: str) -> tuple[Floats, Floats]:
+        """The squared length of each centred row outside the head, and in all."""
+        heads, lengths = self._project(rows, range(len(rows)), kernel)
+        return lengths - squared_norms(heads), lengths
+
     def misfit(self, rows: Vectors, kernel: str) -> tuple[float, float]:
         """The shares of the rows' centred squares that lie outside the head, and in their mean."""
         heads, lengths = self._project(rows, range(len(rows)), kernel)

@@ -1,6 +1,7 @@
 """Measures again what the efforts reach, once many rows have changed."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -32,7 +33,7 @@ def measured(
     """The plans stay if the index is of about the size that they were chosen for, and they do."""
     wear, sample, rows = built.wear, built.sample_queries, built.codes.rows
     assert wear and built.originals
-    wear = wear._replace(measured_at=wear.changes, caution=1.0)
+    wear = wear._replace(measured_at=wear.changes, caution=1.0, strangers_tried_at=0)
     # Holding rows out reorders the lists, which searches are reading.
     codes = replace(built.codes, lists=built.codes.lists.copy(), ids=RowIds())
     count = tuning.held_out_count(rows - len(codes.equal_rows.ids), config.k)
@@ -59,14 +60,14 @@ def measured(
     return built if sample is None else tuning.tuned(built, sample, config, workers)
 
 
-def caution(built: Built, config: IndexConfig, workers: Workers) -> float:
-    """The factor on the default effort with which the latest rows, as queries, get the recall.
+def caution(built: Built, ids: Sequence[int], config: IndexConfig, workers: Workers) -> float:
+    """The factor on the default effort with which these rows, as queries, get the recall.
 
     They may be a new topic, which the axes see badly, and are too few to show in a fair sample.
     """
     wear, originals = built.wear, built.originals
     assert wear
-    rows = built.rows_of(np.array(wear.untried, np.int64))
+    rows = built.rows_of(np.array(ids, np.int64))
     rows = rows[rows >= 0]
     if not (originals and len(rows)) or built.sample_queries is not None:
         return wear.caution

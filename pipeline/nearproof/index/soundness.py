@@ -96,14 +96,17 @@ def require_sound(config: IndexConfig, built: Built, file: tuple[int, Ids | None
 
 def _is_possible(wear: Wear) -> bool:
     marks = wear.tidied_at, wear.measured_at, wear.renewing_from or 0
-    counts = *marks, wear.changes, wear.tuned_rows, wear.list_factor, wear.added
+    counts: tuple[int, ...] = *marks, wear.changes, wear.tuned_rows, wear.list_factor, wear.added
+    counts += wear.strangers, wear.strangers_tried_at
+    ids = *wear.untried, *wear.latest_strangers
     return (
         all(type(count) is int and 0 <= count < 2**62 for count in counts)
         and max(marks) <= wear.changes
         and 0 < wear.list_factor < 1 << 16
         and math.isfinite(wear.unseen_share)
+        and wear.unseen_limit >= 0
         and 1 <= wear.caution < math.inf
-        and all(type(each) is int and 0 <= each <= MAX_ID for each in wear.untried)
+        and all(type(each) is int and 0 <= each <= MAX_ID for each in ids)
     )
 
 

@@ -26,7 +26,7 @@ from nearproof.index.ids import Removal, RowIds
 from nearproof.index.layout import Layout, choose_list_factor
 from nearproof.index.lists import NOWHERE, Lists
 from nearproof.index.originals import CopiedVectors
-from nearproof.index.workers import BLOCK_VALUES, Workers, start_workers
+from nearproof.index.workers import BLOCK_VALUES, Workers, blocks_of, start_workers
 from nearproof.progress import silent
 
 SMALL_ROWS = 20_000
@@ -38,6 +38,8 @@ _EXACT_ROW_WEIGHT = 16
 _SUCCESSOR_TRAINING_ROWS = 50_000
 _TRIED_ROWS = 64
 _MOST_ROWS_A_TRIED = 32
+_FEWEST_STRANGERS = 16
+_MOST_CAUTION = 4
 _ROWS_TO_JUDGE_AXES = 512
 _MOST_UNSEEN_CHANGE = 1.3
 _LEAST_UNSEEN = 0.04
@@ -53,14 +55,22 @@ def started(built: Built, config: IndexConfig, workers: Workers) -> Built:
         codes.projection.heads(np.zeros((1, codes.dim), np.float32), range(1), workers.kernel)
     if wear is None:
         factor = max(round(len(codes.lists.sizes) / _layout(codes, codes.rows, 1).lists), 1)
-        wear = Wear(codes.rows, factor, _misfit(built, config, workers)[0])
+        wear = _no_wear(built, codes.rows, factor, config, workers)
     churn = np.zeros_like(codes.lists.sizes) if codes.churn is None else codes.churn
     return replace(built, codes=replace(codes, homes=edits.homes_of(codes), churn=churn), wear=wear)
 
 
-def after_adding(built: Built, ids: Longs, exact_rows: int) -> Wear:
-    wear = built.wear
+def after_adding(
+    built: Built, more: Vectors, ids: Longs, exact_rows: int, workers: Workers
+) -> Wear:
+    wear, projection = built.wear, built.codes.projection
     assert wear
+    for block in blocks_of(*more.shape) if wear.unseen_limit < math.inf else ():
+        unseen = projection.unseen(more[block], workers.kernel)[0]
+        if len(strange := ids[block][unseen > wear.unseen_limit]):
+            some = strange[:: 1 + len(strange) // _TRIED_ROWS].tolist()
+            latest = (*wear.latest_strangers, *some)[-_TRIED_ROWS:]
+            wear = wear._replace(strangers=wear.strangers + len(strange), latest_strangers=latest)
     step = max(min(built.codes.rows // 2048, _MOST_ROWS_A_TRIED), len(ids) // _TRIED_ROWS, 1)
     untried = (*wear.untried, *ids[-wear.added % step :: step].tolist())[-2 * _TRIED_ROWS :]
     changes = wear.changes + len(ids) + _EXACT_ROW_WEIGHT * exact_rows
@@ -84,7 +94,14 @@ def taking(successor: Codes, more: edits.Staged, rows: int) -> tuple[Codes, Step
 
 def is_due(built: Built) -> bool:
     wear = built.wear
-    return wear is not None and (len(wear.untried) >= _TRIED_ROWS or _is_untidy(built, wear))
+    if wear is None:
+        return False
+    return len(wear.untried) >= _TRIED_ROWS or _has_new_strangers(wear) or _is_untidy(built, wear)
+
+
+def _has_new_strangers(wear: Wear) -> bool:
+    """The more rows a new topic has, the more effort it takes to tell them apart."""
+    return wear.strangers >= wear.strangers_tried_at * 5 // 4 + _FEWEST_STRANGERS
 
 
 def _is_untidy(built: Built, wear: Wear) -> bool:
@@ -97,7 +114,11 @@ def next_edit(built: Built, config: IndexConfig, workers: Workers) -> Edit:
     codes, originals, wear = built.codes, built.originals, built.wear
     assert wear
     if not _is_untidy(built, wear):
-        wear = wear._replace(untried=(), caution=remeasuring.caution(built, config, workers))
+        if _has_new_strangers(wear):
+            ids, wear = wear.latest_strangers, wear._replace(strangers_tried_at=wear.strangers)
+        else:
+            ids, wear = wear.untried, wear._replace(untried=())
+        wear = wear._replace(caution=remeasuring.caution(built, ids, config, workers))
         return Edit(replace(built, wear=wear), [])
     may_copy, may_train = room_for_upkeep(built, config)
     rng = np.random.default_rng([config.seed, wear.changes, len(codes.lists.sizes)])
@@ -125,13 +146,23 @@ def _layout(codes: Codes, rows: int, list_factor: int) -> Layout:
     return Layout(rows, *shape, "copy", 0, *sizes, geometry=geometry)
 
 
-def _misfit(built: Built, config: IndexConfig, workers: Workers) -> tuple[float, float]:
-    """The shares of the rows' squared lengths that lie outside the head, and in their own mean."""
-    codes = built.codes
-    if not isinstance(built.originals, CopiedVectors) or not codes.rows:
-        return 0, 0
-    some = np.random.default_rng(config.seed).integers(codes.rows, size=_ROWS_TO_JUDGE_AXES)
-    return codes.projection.misfit(built.originals.take(some), workers.kernel)
+def _sample(built: Built, config: IndexConfig) -> Vectors:
+    assert built.originals
+    rng = np.random.default_rng(config.seed)
+    return built.originals.take(rng.integers(built.codes.rows, size=_ROWS_TO_JUDGE_AXES))
+
+
+def _no_wear(
+    built: Built, tuned_rows: int, list_factor: int, config: IndexConfig, workers: Workers
+) -> Wear:
+    """It notes how well the axes see the rows of today."""
+    if not isinstance(built.originals, CopiedVectors) or not built.codes.rows:
+        return Wear(tuned_rows, list_factor, 0)
+    projection, sample = built.codes.projection, _sample(built, config)
+    unseen, lengths = projection.unseen(sample, workers.kernel)
+    # The second term is for a head that sees all, where rounding alone leaves some.
+    limit = 2 * np.quantile(unseen, 0.99).clip(0) + 0.02 * np.median(lengths)
+    return Wear(tuned_rows, list_factor, projection.misfit(sample, workers.kernel)[0], float(limit))
 
 
 def _needs_renewal(built: Built, config: IndexConfig, workers: Workers) -> bool:
@@ -143,10 +174,11 @@ def _needs_renewal(built: Built, config: IndexConfig, workers: Workers) -> bool:
         return not tuning.is_exhaustive(built.curve)
     if wear.changes < rows // 4:
         return False
-    unseen, shift = _misfit(built, config, workers)
+    unseen, shift = built.codes.projection.misfit(_sample(built, config), workers.kernel)
     change = (max(unseen, 0) + _LEAST_UNSEEN) / (max(wear.unseen_share, 0) + _LEAST_UNSEEN)
     has_turned = abs(math.log(change)) > math.log(_MOST_UNSEEN_CHANGE)
-    return has_turned or shift > 0.5 or has_many_exact_rows(built.codes)
+    is_slowed = wear.caution > _MOST_CAUTION or has_many_exact_rows(built.codes)
+    return has_turned or shift > 0.5 or is_slowed
 
 
 def _renewing(
@@ -194,7 +226,7 @@ def _renewing(
     if _shape(codes) == _shape(built.codes):  # then the plans only have to be measured again
         codes, tuned_rows = _biased_like(built.codes, codes), wear.tuned_rows
     anew = replace(built, codes=codes, successor=None, trained_rows=rows)
-    wear = Wear(tuned_rows, layout.list_factor, _misfit(anew, config, workers)[0])
+    wear = _no_wear(anew, tuned_rows, layout.list_factor, config, workers)
     return Edit(remeasuring.measured(replace(anew, wear=wear), vectors, config, workers, rng), [])
 
 
