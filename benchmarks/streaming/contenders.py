@@ -76,6 +76,7 @@ class Faiss(Contender):
         faiss.omp_set_num_threads(self.threads)
         self.coded = faiss.index_factory(dim, f"IVF{self.lists},PQ{dim // 2}x4fs")
         self.coded.train(self.sample(base))
+        self.last_codes = np.empty((32, self.coded.code_size), np.uint8)
         # Its reranking index cannot delete, so that one gets the whole stream in advance.
         self.originals = faiss.IndexFlatL2(dim)
         self.index = faiss.IndexRefine(self.coded, self.originals)
@@ -86,7 +87,20 @@ class Faiss(Contender):
         self.coded.add_with_ids(rows, ids)
 
     def delete(self, ids: Array) -> None:
-        self.coded.remove_ids(self.library.IDSelectorRange(int(ids[0]), int(ids[-1]) + 1))
+        faiss = self.library
+        lists = faiss.downcast_InvertedLists(self.coded.invlists)
+        before = [lists.list_size(number) for number in range(self.lists)]
+        self.coded.remove_ids(faiss.IDSelectorRange(int(ids[0]), int(ids[-1]) + 1))
+        # It leaves codes in the free places of a list's last block, which spoil later ones there.
+        for number, former in enumerate(before):
+            if (size := lists.list_size(number)) < former and size % 32:
+                blocks = faiss.rev_swig_ptr(
+                    lists.get_codes(number), -(-size // 32) * lists.block_size
+                )
+                last, codes = faiss.swig_ptr(blocks[-lists.block_size :]), self.last_codes
+                lists.packer.unpack_all(last, faiss.swig_ptr(codes))
+                codes[size % 32 :] = 0
+                lists.packer.pack_all(faiss.swig_ptr(codes), last)
 
     def search(self, queries: Array, width: float, variant: int) -> Array:
         self.coded.nprobe, self.index.k_factor = min(round(width), self.lists), variant / K

@@ -149,7 +149,7 @@ def _fitted_s(
         found = contender.search(queries, setting.width, setting.variant)
         took_s = time.perf_counter() - started
         excess = (1 - judge(found)) / _ALLOWED_MISSES
-        if not excess:  # a small index may scan all its rows at any width
+        if not excess and isinstance(contender, Ours):  # a small index ignores the effort
             return took_s
         # Misses fall about as the square of a peer's width, and as ours.
         factor = np.clip(excess, 0.25, 4) ** (1 if isinstance(contender, Ours) else 0.5)
