@@ -1,6 +1,7 @@
 #include "crew.h"
 
 #include <chrono>
+#include <csignal>
 #include <utility>
 #include <vector>
 
@@ -22,6 +23,22 @@ bool spin_until(Condition holds) {
   while (!holds() && Clock::now() < bedtime) std::this_thread::yield();
   return holds();
 }
+
+// A program may block a signal long after a helper has started, and counts on no thread taking it.
+// So helpers are born deaf to all but their own faults and the profiler.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t blocked;
+    sigfillset(&blocked);
+    for (int own : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGPROF}) sigdelset(&blocked, own);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before_);
+  }
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_;
+};
 
 struct IdleCrews {
   std::mutex mutex;
@@ -122,6 +139,7 @@ void Crew::invite(int worker) {
   if (!helper.thread.joinable()) {
     if (lacks_threads_) return;
     try {
+      const SignalsBlocked blocked;
       helper.thread = std::thread([this, &helper, worker] { serve(helper, worker); });
     } catch (const std::exception&) {
       lacks_threads_ = true;  // fewer threads find the same neighbours

@@ -118,3 +118,13 @@ def test_the_interpreter_ends_while_daemon_threads_search_and_build(check):
             threading.Thread(target=target, daemon=True).start()
         soon(lambda: len(helpers()) >= 7)
     """)
+
+
+def test_the_threads_take_no_signal_that_the_program_waits_for(check):
+    check("""
+        search(4)
+        for task in helpers():
+            status = open(f"/proc/self/task/{task}/status").read()
+            assert int(status.split("SigBlk:")[1].split()[0], 16) >> signal.SIGTERM - 1 & 1
+        assert helpers() and not signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    """)
