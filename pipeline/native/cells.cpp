@@ -98,7 +98,12 @@ void Cells::encode(const Kernel& kernel, const float* centred, const uint32_t* c
     const float step =
         kernel.quantize(values.data(), dim, kLargestLevel + 0.49f, INFINITY, levels.data()).scale;
     for (int j = 0; j < dim; ++j) values[j] = centred[j] + 2 * (step * levels[j] - values[j]);
-    footers[row] = {std::sqrt(std::max(dot(kernel, centred, values.data(), dim), 0.0f)), step};
+    // A row of zeros has the cosine 0, so it is as far as a unit vector at a right angle.
+    const bool is_zero = metric_ == Metric::kCosine &&
+                         std::equal(centred, centred + dim, mean_.begin(),
+                                    [](float value, float mean) { return value == -mean; });
+    const float squared_length = dot(kernel, centred, values.data(), dim) + is_zero;
+    footers[row] = {std::sqrt(std::max(squared_length, 0.0f)), step};
     for (int j = 0; j < dim / 2; ++j)
       codes[j] = (levels[2 * j] + kZero) | (levels[2 * j + 1] + kZero) << 4;
   }

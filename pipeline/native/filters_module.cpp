@@ -93,9 +93,11 @@ Work search_by_tags(const Model& model, nb::handle tags, Bits admitted, nb::hand
   const nb::object cells = tags.attr("cells"), own_coder = cells.attr("coder");
   const Cells& coder = nb::cast<const Cells&>(own_coder);
   const auto bias = array_of<float>(cells, "bias");
-  const TaggedPlan plan{bias.data(), nb::cast<float>(settings.attr("standard_errors")),
+  const TaggedPlan plan{bias.data(),
+                        nb::cast<float>(settings.attr("standard_errors")),
                         nb::cast<int>(settings.attr("witnesses")),
                         nb::cast<float>(settings.attr("replaced_share")),
+                        nb::cast<int>(settings.attr("crowd")),
                         nb::cast<int>(settings.attr("shortlist"))};
   WithoutGil unlocked;
   return search_tagged(model, coder, tagged, plan, batch_of(queries, wide),

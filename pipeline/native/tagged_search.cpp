@@ -51,6 +51,7 @@ class alignas(64) TaggedWorker {
     float threshold = FLT_MAX;
     int measured = 0;
     float length = 0;
+    bool stopped_early = false;
     // Of its rounds:
     size_t runs = 0, rows = 0;
     size_t judged_rows = 0;  // the rows seen when the witnesses were noted
@@ -65,6 +66,7 @@ class alignas(64) TaggedWorker {
   void visit(size_t slot, uint32_t last_run);
   void score(size_t slot, int segment, size_t count);
   void trim(Query& query) const;
+  int cells_up_to(const Candidates& held, float worst) const;
   bool has_settled(Query& query, float* witnesses);
   void request(size_t slot, const float* vector, float bound);
   void measure();
@@ -187,6 +189,19 @@ void TaggedWorker::choose_runs(size_t slot, size_t place, size_t wanted) {
   query.runs += query.end - query.next;
 }
 
+// The cells in which the candidates up to this score lie, as far as 64 bits tell them apart.
+int TaggedWorker::cells_up_to(const Candidates& held, float worst) const {
+  uint64_t cells = 0;
+  for (int at = 0; at < held.count; ++at) {
+    if (held.scores[at] > worst) continue;
+    int segment = job_->tagged.segments.size() - 1;
+    while (matches_.first_entry(segment) > held.ids[at]) --segment;
+    const uint32_t position = held.ids[at] - matches_.first_entry(segment);
+    cells |= uint64_t{1} << job_->tagged.segments[segment]->cell_of(position) % 64;
+  }
+  return std::popcount(cells);
+}
+
 // Judges by how many of the witnesses have been replaced since they were last noted.
 bool TaggedWorker::has_settled(Query& query, float* witnesses) {
   const TaggedPlan& plan = job_->plan;
@@ -198,8 +213,10 @@ bool TaggedWorker::has_settled(Query& query, float* witnesses) {
   for (int at = 0; query.judged_rows && at < plan.witnesses; ++at)
     replaced += witnesses[at] > worst;
   const float share = replaced / (plan.witnesses * std::min(growth - 1, 1.0f));
-  // A count of none shows only that the share is under that of one.
-  const float least = query.replaced ? kFastestDecay * query.replaced : 1.0f / plan.witnesses;
+  // A count of none shows only that the share is under that of one cell's witnesses.
+  const float least = query.replaced      ? kFastestDecay * query.replaced
+                      : query.judged_rows ? 1.0f / cells_up_to(held, worst)
+                                          : 0;
   if (query.judged_rows && (query.replaced = std::max(share, least)) <= plan.replaced_share)
     return true;
   query.judged_rows = query.rows;
@@ -250,7 +267,10 @@ void TaggedWorker::search(size_t begin, size_t end) {
       return query.runs == runs || has_settled(query, &witnesses_[(slot - begin) * plan.witnesses]);
     });
   }
-  for (size_t slot = begin; slot < end; ++slot) work.visits += queries_[slot].runs;
+  for (size_t slot = begin; slot < end; ++slot) {
+    work.visits += queries_[slot].runs;
+    queries_[slot].stopped_early = queries_[slot].runs < runs;
+  }
 }
 
 // Asks for the exact scores of the candidates up to `bound`, and puts them after those measured.
@@ -297,7 +317,7 @@ void TaggedWorker::rerank(Numbers tile) {
     Query& query = queries_[slot];
     const float* vector = job_->vector(tile[slot]);
     if (model.projection.metric() != Metric::kL2) query.length = length_of(*kernel_, vector, dim);
-    if (query.measured == query.held.count) continue;
+    if (query.measured == query.held.count || query.measured < k) continue;
     float* exact = scratch_.reserve(query.measured);
     for (int at = 0; at < query.measured; ++at)
       exact[at] = job_->cells.as_coded(query.held.scores[at], query.length);
@@ -319,8 +339,10 @@ void TaggedWorker::rerank(Numbers tile) {
     }
     if (!before.keys_suffice && !std::is_sorted(sorted, sorted + count, before))
       std::sort(sorted, sorted + count, before);
-    if (query.rows > size_t(held.count) &&
-        query.threshold <= job_->cells.as_coded(score_of(sorted[k - 1]), query.length))
+    const bool lacked_room =
+        query.rows > size_t(held.count) &&
+        query.threshold <= job_->cells.as_coded(score_of(sorted[k - 1]), query.length);
+    if (lacked_room || (query.stopped_early && count >= job_->plan.crowd))
       work.crowded.push_back(tile[slot]);
     const Answers own = job_->answers.from(tile[slot]);
     std::copy_n(sorted, k, own.ids);

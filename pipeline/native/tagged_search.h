@@ -26,10 +26,14 @@ struct TaggedPlan {
   float standard_errors;   // see cells.h
   int witnesses;           // the best candidates, of which a query's last round may change
   float replaced_share;    // this share
-  int shortlist;           // the candidates that are kept: at least the witnesses, and k
+  // So many candidates within the codes' error of the k-th are near copies, or a blur, and say no
+  // more about the cells than one does.
+  int crowd;
+  int shortlist;  // the candidates that are kept: at least the witnesses, and k
 };
 
-// `Work::crowded` gets the queries that might have found more with a longer shortlist.
+// `Work::crowded` gets the queries that might have found more with more witnesses and a longer
+// shortlist.
 Work search_tagged(const Model& model, const Cells& cells, const TaggedRows& tagged,
                    const TaggedPlan& plan, Batch vectors, QueryTags tags, size_t count,
                    Answers answers, int threads, size_t working_bytes);

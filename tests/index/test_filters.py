@@ -152,7 +152,7 @@ def test_each_query_has_its_own_tags_and_the_allowed_ids_limit_all(small, effort
 
 
 def test_nothing_matches_no_allowed_id_or_a_tag_of_an_untagged_index(index, queries):
-    for only in ({"allowed": []}, {"allowed": {10**12}}, {"tags": [[1]] * 3}):
+    for only in ({"allowed": []}, {"allowed": [-1]}, {"allowed": {10**12}}, {"tags": [[1]] * 3}):
         among([], index.search(queries[:3], K, **only))
     assert_same(index.search(queries[:3], K, tags=[[]] * 3), index.search(queries[:3], K))
 
@@ -253,6 +253,25 @@ def test_awkward_rows_are_found(kind):
     base, queries = rows[:2000], rows[2000:]
     for own, found in each_filter(tagged(base), base, queries):
         assert recall(own, queries, found[1]) >= 0.995
+
+
+@pytest.mark.parametrize("kind", ["zeros", "near copies", "cities", "far apart"])
+def test_rows_that_the_codes_cannot_tell_apart_do_not_end_a_search(kind):
+    rng = np.random.default_rng(0)
+    base, queries = np.split(rng.normal(size=(8100, 48 if kind != "cities" else 2)), [8000])
+    if kind == "zeros":
+        base[:150] = 0
+    elif kind == "near copies":
+        base = base[:100].repeat(80, 0) + 0.01 * base
+    else:
+        places = rng.uniform(-90, 90, (4, base.shape[1])) * (1 if kind == "cities" else 1e7)
+        base, queries = (0.1 * rows + rng.choice(places, len(rows)) for rows in (base, queries))
+    index = Index(base.shape[1], "cosine" if kind == "zeros" else "l2", threads=1)
+    index.add(base, tags=np.arange(8000)[:, None] % 2)
+    found = index.search(queries, K, tags=[[0]] * 100)[1] // 2
+    if kind == "zeros":
+        base[150:] = unit(base[150:])
+    assert recall(base[::2], queries, found, "ip" if kind == "zeros" else "l2") >= 0.995
 
 
 @pytest.mark.parametrize("metric", ["ip", "cosine"])

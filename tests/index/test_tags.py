@@ -42,6 +42,15 @@ def test_the_room_of_replaced_rows_is_used_again():
     assert index.nbytes < 1.7 * before
 
 
+def test_removing_most_rows_frees_their_tags():
+    base, index = clustered(2000, 16), Index(16, recall=0.5)
+    index.add(base, tags=by_remainder(range(2000), *range(2, 100)))
+    before = index.nbytes
+    index.remove(range(200, 2000))
+    assert index.nbytes < before / 3
+    assert index.search(base[7], 1, tags=[201])[1] == 7
+
+
 def test_tags_follow_rows_that_move_to_another_frame():
     base, index = clustered(1500, 8).astype(np.float64) * 1e-25, Index(8)
     index.add(base, tags=by_remainder(range(1500), 3))
@@ -130,6 +139,7 @@ def test_tags_that_do_not_fit_are_refused_and_nothing_is_lost():
         ("entries", 5000),
         ("in_use", 0),
         ("centroids", np.nan),
+        ("footers.0", np.inf),
     ],
 )
 def test_tags_that_point_outside_the_index_are_refused(tmp_path, monkeypatch, name, value):

@@ -113,7 +113,8 @@ def add(
 def remove(built: Built, ids: Longs, config: IndexConfig, workers: Workers) -> Edit:
     require_room_to_remove(built, len(ids), config)
     removal = Removal.of(known_rows(built, ids), built.codes.rows)
-    return _without(upkeep.started(built, config, workers), removal)
+    edit = _without(upkeep.started(built, config, workers), removal)
+    return edit._replace(built=tagging.tidied(edit.built, config))
 
 
 def known_rows(built: Built, ids: Longs) -> Longs:

@@ -31,7 +31,7 @@ Allowed = ArrayLike | AbstractSet[int]
 _FEWEST_WITNESSES = 32
 _LEAST_MISSED_SHARE = 1e-6
 _WIDER = 4
-_BYTES_PER_ANSWER = 64
+_BYTES_PER_ANSWER, _BYTES_PER_VALUE = 64, 4
 _CODING_IN_QUERIES = 24
 """Exact search first rounds each row, which takes as long as scanning it for so many queries."""
 
@@ -50,10 +50,10 @@ class Filter:
         """None if nothing is filtered. An id that the index lacks allows no row."""
         if allowed is None:
             return None if tags is None else cls(tags)
-        ids = checked_ids(
-            list(allowed) if isinstance(allowed, AbstractSet) else allowed, "allowed ids"
-        )
-        rows = np.sort(built.rows_of(ids))
+        given = np.asarray(list(allowed) if isinstance(allowed, AbstractSet) else allowed)
+        if given.dtype.kind == "i" and given.ndim == 1:
+            given = given[given != -1]  # the gaps in an earlier answer
+        rows = np.sort(built.rows_of(checked_ids(given, "allowed ids")))
         return cls(tags, rows[np.diff(rows, prepend=-1) > 0].astype(np.uint32))
 
     def of_queries(self, numbers: Longs) -> Self:
@@ -67,6 +67,7 @@ class TaggedPlan:
     standard_errors: float
     witnesses: int
     replaced_share: float
+    crowd: int
     shortlist: int
 
     @classmethod
@@ -77,7 +78,13 @@ class TaggedPlan:
         # The less a round finds, the faster the later ones fall off, so the misses go with the
         # square of its share. Where cells tell nothing, a round replaces half of the witnesses.
         replaced = haste * math.sqrt(share) / 3
-        return cls(errors, witnesses, replaced, math.ceil(witnesses * (1 + errors)))
+        return cls(errors, witnesses, replaced, witnesses, math.ceil(witnesses * (1 + errors)))
+
+    def with_room(self) -> Self:
+        """For a larger crowd, with witnesses enough for several such."""
+        crowd = _WIDER * self.crowd
+        shortlist = max(_WIDER * self.shortlist, _WIDER * crowd)
+        return replace(self, witnesses=_WIDER * crowd, crowd=crowd, shortlist=shortlist)
 
     @classmethod
     def for_effort(cls, effort: float | None, k: int, curve: EffortCurve, recall: float) -> Self:
@@ -145,19 +152,20 @@ class FilteredSearcher:
         """Returns the queries that have too many rows within the codes' error of their k-th."""
         runner, room = self._runner, self._config.working_bytes
         while len(left) and plan.shortlist * _BYTES_PER_ANSWER <= room:
+            crowded = []
             is_all = len(left) == len(answers.queries)
-            own, queries = (
-                (lists, answers.queries) if is_all else (lists[left], answers.queries[left])
-            )
-            found = answers.found if is_all else _no_answers(len(left), answers.k)
-            found.work = _native.search_by_tags(
-                *(runner.model, tags, admitted, plan, own.starts, own.names, *narrowed(queries)),
-                *(found.distances, found.ids, runner.threads, room),
-            )
-            if not is_all:
-                answers.take(left, found)
-            left = np.sort(left[found.work.crowded])
-            plan = replace(plan, witnesses=2 * plan.witnesses, shortlist=_WIDER * plan.shortlist)
+            for part in [left] if is_all else self._parts(left, answers.k):
+                own = lists if is_all else lists[part]
+                queries = narrowed(answers.queries if is_all else answers.queries[part])
+                found = answers.found if is_all else _no_answers(len(part), answers.k)
+                found.work = _native.search_by_tags(
+                    *(runner.model, tags, admitted, plan, own.starts, own.names, *queries),
+                    *(found.distances, found.ids, runner.threads, room // 2),
+                )
+                if not is_all:
+                    answers.take(part, found)
+                crowded.append(part[found.work.crowded])
+            left, plan = np.sort(np.concatenate(crowded)), plan.with_room()
         return left
 
     def _among(
@@ -171,7 +179,8 @@ class FilteredSearcher:
                 choice = self._deep_choice(k, effort, exact=True)
             else:
                 choice = efforts.choose(self._built, runner, self._config, k, effort)
-            answers.take(left, *self._unfiltered(answers.queries[left], k, choice))
+            for part in self._parts(left, k):
+                answers.take(part, *self._unfiltered(answers.queries[part], k, choice))
             return
         # Rows that are spread evenly are among so many neighbours, bar two standard deviations.
         depth = math.ceil((k + 2 * math.sqrt(k) + 2) * runner.rows / len(rows))
@@ -179,7 +188,7 @@ class FilteredSearcher:
             deep := self._cheaper_choice(answers, depth, effort, len(left), len(rows))
         ):
             left, depth = self._sifting(answers, left, rows, depth, deep), _WIDER * depth
-        for part in self._parts(left, runner.costs.dim // 8 + k):
+        for part in self._parts(left, k):
             queries = answers.queries[part]
             if self._built.originals:
                 found = _no_answers(len(part), k)
@@ -252,7 +261,8 @@ class FilteredSearcher:
         )
 
     def _parts(self, numbers: Longs, answers_each: int) -> list[Longs]:
-        size = max(self._config.working_bytes // (_BYTES_PER_ANSWER * answers_each), 1)
+        each = _BYTES_PER_ANSWER * answers_each + 4 * _BYTES_PER_VALUE * self._config.dim
+        size = max(self._config.working_bytes // each, 1)
         return [numbers[at : at + size] for at in range(0, len(numbers), size)]
 
     @cached_property

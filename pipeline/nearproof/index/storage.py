@@ -39,8 +39,8 @@ from nearproof.index.vector_file import OriginalsFile, fingerprint_of
 
 FILE_NAME = "index.nearproof"
 
-_BULK = ("lists.blocks", "tails", "vectors", "tags.codes", "tags.footers")
-"""Nearly all of an index's bytes. Whatever the last four hold, a search stays within its arrays."""
+_BULK = ("lists.blocks", "tails", "vectors", "tags.codes")
+"""Nearly all of an index's bytes. Whatever the last three hold, a search stays within bounds."""
 _NO_FLOATS = np.empty(0, np.float32)
 _LEVELS = ("groups", "centroids", "lists")
 _DTYPES = {

@@ -78,6 +78,10 @@ def are_sound(tags: Tags, rows: int) -> bool:
         and segment.cell_starts[-1] == len(segment)
         and segment.codes.shape == (len(segment) + SPARE_CODES, widths[0])
         and segment.footers.shape == (len(segment), widths[1])
+        and 0
+        <= segment.footers.min(initial=0)
+        <= segment.footers.max(initial=0)
+        < 10 * LARGEST_NORM
         and segment.postings
         for segment in tags.segments
     )

@@ -39,7 +39,7 @@ class TagLists:
             if len(zeros := np.flatnonzero(matrix.data[: len(names)] == 0)):
                 starts, names = starts - np.searchsorted(zeros, starts), np.delete(names, zeros)
         elif isinstance(given, np.ndarray) and given.ndim == 2 and given.dtype != object:
-            starts, names = given.shape[1] * np.arange(len(given) + 1), given.ravel()
+            starts, names = given.shape[1] * np.arange(len(given) + 1), np.asarray(given).ravel()
         else:
             starts, names = _flattened(given, what, is_single)
         if len(starts) - 1 != count:

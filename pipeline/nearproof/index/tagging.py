@@ -11,10 +11,8 @@ from nearproof.index.cells import Reader
 from nearproof.index.config import IndexConfig
 from nearproof.index.ids import Removal, renamed
 from nearproof.index.tag_lists import TagLists
-from nearproof.index.tags import Tags, packing_bytes
+from nearproof.index.tags import NO_LISTS, Tags, packing_bytes
 from nearproof.index.workers import Workers, block_bytes
-
-_NO_LISTS = TagLists(np.zeros(1, np.int64), np.empty(0, np.uint32))
 
 
 def leaving_room(config: IndexConfig, held: Tags | None, new: TagLists | None) -> IndexConfig:
@@ -46,7 +44,7 @@ def rebuilt(
     """A new index with the tags of the former one, and `new` for its rows from `first` on."""
     tags, originals = former.tags if former else None, built.originals
     if former and tags and (former.frame is not built.frame or bool(tags.cells) > bool(originals)):
-        tags, new = tags.uncoded(), new or _NO_LISTS
+        tags, new = tags.uncoded(), new or NO_LISTS
     if not new:
         return replace(built, tags=tags)
     spare = _spare_bytes(replace(built, tags=tags), len(new.starts), config)
@@ -83,6 +81,13 @@ def added(
     reader: Reader | None = read if originals else None
     spare = _spare_bytes(built, len(more), config)
     return (tags or Tags()).extended(first, new, reader, config, spare, workers)
+
+
+def tidied(built: Built, config: IndexConfig) -> Built:
+    """After a removal."""
+    if not built.tags:
+        return built
+    return replace(built, tags=built.tags.tidied(config, _spare_bytes(built, 0, config)))
 
 
 def beside(built: Built, tags: Tags) -> Built:

@@ -25,6 +25,7 @@ from nearproof.index.workers import Workers
 
 Bits = NDArray[np.uint64]
 
+NO_LISTS = TagLists(np.zeros(1, np.int64), np.empty(0, np.uint32))
 _GROWTH = 4
 _PACKING_BYTES_A_ROW = 48
 
@@ -123,6 +124,14 @@ class Tags:
             )
         return self.uncoded()._merged(kept, first_row, lists, None)
 
+    def tidied(self, config: IndexConfig, spare_bytes: float) -> Self:
+        """Without the unused entries, if they are many and there is room to pack the others."""
+        if not self._is_sparse:
+            return self
+        needed = self._packing_bytes(0, NO_LISTS)
+        needed += coding_bytes(self.size, config.dim, False) if self.cells else 0
+        return self._merged(0, 0, NO_LISTS, None) if needed <= spare_bytes else self
+
     def uncoded(self) -> Self:
         """The same tags without cells and codes. The next `extended` makes those anew if it can."""
         segments = tuple(old.uncoded() for old in self.segments) if self.cells else self.segments
@@ -145,9 +154,9 @@ class Tags:
             cells = Cells.trained(rows[used], coder.read, coder.config, coder.workers)
             every, until_training = np.where(rows != NOWHERE, rows, rows[used[0]]), len(used)
             parts = [cells.coded(every, coder.read, coder.workers)]
-        elif coder and cells:
+        elif cells:
             parts = [(old.cells(), old.codes, old.footers) for old in merged]
-            parts.append(cells.coded(new_rows, coder.read, coder.workers))
+            parts += [cells.coded(new_rows, coder.read, coder.workers)] if coder else []
         else:
             parts = [(np.zeros(len(rows), np.uint32), *no_codes(len(rows)))]
         of_rows, codes, footers = zip(*parts, strict=True)
@@ -176,8 +185,12 @@ class Tags:
             until_training,
         )
 
+    @property
+    def _is_sparse(self) -> bool:
+        return self.in_use is not None and 3 * int(np.bitwise_count(~self.in_use).sum()) > self.size
+
     def _segments_to_keep(self, arrivals: int) -> int:
-        if self.in_use is not None and 3 * int(np.bitwise_count(~self.in_use).sum()) > self.size:
+        if self._is_sparse:
             return 0
         kept = len(self.segments)
         while kept and len(self.segments[kept - 1]) <= _GROWTH * arrivals:
