@@ -4,11 +4,13 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 find_package(Threads REQUIRED)
 
 add_library(engine OBJECT
-  answers.cpp build.cpp flat.cpp geometry.cpp join.cpp joined_rows.cpp originals.cpp projection.cpp
-  queries.cpp rerank.cpp router.cpp search.cpp shortlists.cpp sweep.cpp visits.cpp
-  cells.cpp postings.cpp tagged_search.cpp
-  crew.cpp kmeans.cpp raw_rows.cpp team.cpp edits.cpp kernels/choice.cpp kernels/portable.cpp)
-set_target_properties(engine PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+  answers.cpp build.cpp cells.cpp crew.cpp edits.cpp flat.cpp geometry.cpp join.cpp joined_rows.cpp
+  kmeans.cpp originals.cpp postings.cpp projection.cpp queries.cpp raw_rows.cpp rerank.cpp
+  router.cpp search.cpp shortlists.cpp sweep.cpp tagged_search.cpp team.cpp visits.cpp
+  kernels/choice.cpp)
+# As one translation unit, these compile in a third of the time.
+set_target_properties(engine PROPERTIES
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 # A fused multiply-add rounds differently, and all kernels must agree bit for bit.
 target_compile_options(engine PRIVATE -ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-psabi)
 target_link_libraries(engine PUBLIC Threads::Threads)
@@ -16,9 +18,11 @@ target_link_libraries(engine PUBLIC Threads::Threads)
 # Only a kernel's own file may use its instructions: the rest must run on any CPU.
 function(add_kernel name)
   target_sources(engine PRIVATE kernels/${name}.cpp)
-  set_source_files_properties(kernels/${name}.cpp PROPERTIES COMPILE_OPTIONS "${ARGN}")
+  set_source_files_properties(kernels/${name}.cpp PROPERTIES
+    COMPILE_OPTIONS "${ARGN}" SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
+add_kernel(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mf16c -mpopcnt -mtune=skylake)
   add_kernel(avx2 ${avx2})
