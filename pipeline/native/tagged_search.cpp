@@ -50,6 +50,8 @@ class alignas(64) TaggedWorker {
     Candidates held;
     float threshold = FLT_MAX;
     int measured = 0;
+    double bounds = 0;  // the sum of those of the measured candidates
+    float slack = 0;
     float length = 0;
     bool stopped_early = false;
     // Of its rounds:
@@ -286,6 +288,7 @@ void TaggedWorker::request(size_t slot, const float* vector, float bound) {
   }
   for (int at = std::exchange(query.measured, end); at < end; ++at) {
     prefetch(job_->tagged.rows.data() + held.ids[at]);
+    query.bounds += held.scores[at];
     requests_.push_back({held.ids[at], vector, held.scores + at});
   }
 }
@@ -317,11 +320,15 @@ void TaggedWorker::rerank(Numbers tile) {
     Query& query = queries_[slot];
     const float* vector = job_->vector(tile[slot]);
     if (model.projection.metric() != Metric::kL2) query.length = length_of(*kernel_, vector, dim);
-    if (query.measured == query.held.count || query.measured < k) continue;
+    if (query.measured < k) continue;
     float* exact = scratch_.reserve(query.measured);
     for (int at = 0; at < query.measured; ++at)
       exact[at] = job_->cells.as_coded(query.held.scores[at], query.length);
-    request(slot, vector, kernel_->cut(exact, query.measured, k, 0));
+    // The query's rounding errs alike for all the rows of a tight group, and may lift all their
+    // bounds over their true scores.
+    const double excess = query.bounds - std::accumulate(exact, exact + query.measured, 0.0);
+    query.slack = excess > 0 ? 2 * excess / query.measured : 0;
+    request(slot, vector, kernel_->cut(exact, query.measured, k, 0) + query.slack);
   }
   measure();
   for (size_t slot = 0; slot < tile.size(); ++slot) {
@@ -341,7 +348,8 @@ void TaggedWorker::rerank(Numbers tile) {
       std::sort(sorted, sorted + count, before);
     const bool lacked_room =
         query.rows > size_t(held.count) &&
-        query.threshold <= job_->cells.as_coded(score_of(sorted[k - 1]), query.length);
+        query.threshold <=
+            job_->cells.as_coded(score_of(sorted[k - 1]), query.length) + query.slack;
     if (lacked_room || (query.stopped_early && count >= job_->plan.crowd))
       work.crowded.push_back(tile[slot]);
     const Answers own = job_->answers.from(tile[slot]);

@@ -255,14 +255,19 @@ def test_awkward_rows_are_found(kind):
         assert recall(own, queries, found[1]) >= 0.995
 
 
-@pytest.mark.parametrize("kind", ["zeros", "near copies", "cities", "far apart"])
+@pytest.mark.parametrize("kind", ["zeros", "near copies", "cities", "far apart", "missing times"])
 def test_rows_that_the_codes_cannot_tell_apart_do_not_end_a_search(kind):
     rng = np.random.default_rng(0)
-    base, queries = np.split(rng.normal(size=(8100, 48 if kind != "cities" else 2)), [8000])
+    base, queries = np.split(
+        rng.normal(size=(8100, {"cities": 2, "missing times": 8}.get(kind, 48))), [8000]
+    )
     if kind == "zeros":
         base[:150] = 0
     elif kind == "near copies":
         base = base[:100].repeat(80, 0) + 0.01 * base
+    elif kind == "missing times":
+        base[4000:] += 1.7e9
+        queries[50:] += 1.7e9
     else:
         places = rng.uniform(-90, 90, (4, base.shape[1])) * (1 if kind == "cities" else 1e7)
         base, queries = (0.1 * rows + rng.choice(places, len(rows)) for rows in (base, queries))
