@@ -64,7 +64,7 @@ class Run:
             for rung in crossing.weights:
                 watches[name, rung].lap(partial(curve.time_s, rung))
         lines, times_s = [], {}
-        for name, (curve, crossing, variant) in best.items():
+        for name, (curve, crossing, variant) in reversed(best.items()):  # ours first
             of_rungs = {rung: watches[name, rung].best_s for rung in crossing.weights}
             times_s[name] = crossing.interpolate(of_rungs.__getitem__) / len(data.queries)
             setting = libraries[name].setting.format(*variant, width=curve.ladder[crossing.upper])

@@ -104,7 +104,7 @@ class Parlay:
     ladder: Sequence[float] = sorted({round(beam) for beam in geometric_ladder(K + 1, 1024)})
     start = 44.0
     variants: Sequence[Variant] = [
-        (points, tiny) for points in (1000, 7500) for tiny in (3000, 10_000, 30_000)
+        (points, tiny) for points in (1000, 7500) for tiny in (10_000, 30_000, 100_000)
     ]
     setting = "beam {width}, target_points {0}, tiny_cutoff {1}"
     _DEGREES = 8, 10, 12
