@@ -177,7 +177,14 @@ class Diskann(Contender):
         self.room = self.capacity = most_rows + most_rows // 10
         self.deleted, threads = 0, self.threads
         self.index = self.library.DynamicMemoryIndex(
-            "l2", np.float32, base.shape[1], self.capacity, 50, 32, num_threads=threads
+            "l2",
+            np.float32,
+            base.shape[1],
+            self.capacity,
+            50,
+            32,
+            num_threads=threads,
+            initial_search_complexity=500,
         )
 
     def insert(self, rows: Array, ids: Array) -> None:
