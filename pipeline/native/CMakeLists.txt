@@ -37,12 +37,11 @@ endif()
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
-# As one translation unit, nanobind's own library compiles in less than half the time.
+# As one translation unit, nanobind's library and our bindings compile in half the time.
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 # The portable wheel has its own C++ runtime, so it shares no state with other nanobind modules.
-nanobind_add_module(_native STABLE_ABI NB_DOMAIN nearproof module.cpp edits_module.cpp)
-target_sources(_native PRIVATE filters_module.cpp)
-set_target_properties(_native PROPERTIES UNITY_BUILD OFF)
+nanobind_add_module(_native STABLE_ABI NB_DOMAIN nearproof bindings/module.cpp
+  bindings/build.cpp bindings/edits.cpp bindings/filters.cpp bindings/graph.cpp)
 target_link_libraries(_native PRIVATE engine)
 install(TARGETS _native LIBRARY DESTINATION nearproof/index)

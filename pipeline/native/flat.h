@@ -30,8 +30,8 @@ class FlatScan {
 
   // Merges these rows into the answers, which are sorted keys before and after. Returns the
   // number of rows measured in floats.
-  uint64_t run(const Model& model, RowSet rows, Batch vectors, size_t count,
-               const Answers& answers, Team& team);
+  uint64_t run(const Model& model, RowSet rows, Batch vectors, size_t count, const Answers& answers,
+               Team& team);
 
  private:
   // The 16-bit sums of a scan allow finer codes for a short vector than for a long one, so a long

@@ -249,9 +249,8 @@ void Join::try_pairs(size_t first_row, Worker& worker, Offers& offers) const {
     pairs[at] = offer;
     return offer;
   });
-  offers.add(count, [&](size_t at) {
-    return Offer{pairs[at].position, pairs[at].pool, pairs[at].score};
-  });
+  offers.add(count,
+             [&](size_t at) { return Offer{pairs[at].position, pairs[at].pool, pairs[at].score}; });
 }
 
 void Join::hop_from(size_t list, Worker& worker, Offers& offers) {

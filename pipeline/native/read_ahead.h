@@ -21,7 +21,8 @@ class ReadAhead {
   void pace(ScanJob& job, int jobs_left) {
     const ptrdiff_t lines = job.block_count * (job.dim / 8);
     const ptrdiff_t due = ptrdiff_t(kSegmentRows / kBlockRows * lists_.stride()) - lead_;
-    const ptrdiff_t wanted = std::max(due / jobs_left, lines * job.query_count * kBytesWhileScoring);
+    const ptrdiff_t wanted =
+        std::max(due / jobs_left, lines * job.query_count * kBytesWhileScoring);
     const auto bytes = take(std::min({wanted, lines * kLineBytes, kLongestLead - lead_}));
     job.ahead = bytes.data();
     job.ahead_step = (bytes.size() + lines - 1) / lines;

@@ -185,8 +185,8 @@ Work Search::in_batches(size_t count, size_t largest, int threads, RunBatch run_
   return total;
 }
 
-Work Search::run(const Model& model, const Plan& plan, Batch vectors, size_t count,
-                 Answers answers, int threads, size_t working_bytes) {
+Work Search::run(const Model& model, const Plan& plan, Batch vectors, size_t count, Answers answers,
+                 int threads, size_t working_bytes) {
   // A visit is held in two routes, and once more by its list.
   const size_t width = plan.widths.back();
   const size_t bytes = Queries::bytes_per_query(model) +
@@ -204,8 +204,8 @@ Work Search::run(const Model& model, const Plan& plan, Batch vectors, size_t cou
   });
 }
 
-Work Search::run_flat(const Model& model, Batch vectors, size_t count, Answers answers,
-                      int threads, size_t working_bytes) {
+Work Search::run_flat(const Model& model, Batch vectors, size_t count, Answers answers, int threads,
+                      size_t working_bytes) {
   const int dim = model.projection.dim;
   const size_t largest =
       std::min(working_bytes / 2 / FlatScan::bytes_per_query(model), kUsualBatch);

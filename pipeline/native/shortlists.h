@@ -45,7 +45,7 @@ class Shortlists {
     float margin;
     float pivot;  // at least the `rank`-th best score
     int count;
-    int trimmed;  // the count when the threshold was last brought down
+    int trimmed;                        // the count when the threshold was last brought down
     std::atomic<bool> is_held = false;  // by a thread that is offering to it
     bool has_mail = false;
   };

@@ -76,4 +76,4 @@ def test_a_wheel_keeps_every_source_and_no_gold(sources):
 def test_an_engine_older_than_its_sources_is_not_sent(prebuilt):
     sources = context.read_sources([])
     assert read_prebuilt(sources | {"pipeline/nearproof/paths.py": b""}) == prebuilt
-    assert read_prebuilt(sources | {"pipeline/native/module.cpp": b""}) == {}
+    assert read_prebuilt(sources | {"pipeline/native/search.cpp": b""}) == {}

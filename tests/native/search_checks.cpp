@@ -370,8 +370,9 @@ void check_raw_rows(const Model& model, Rows centroids, bool with_corrections) {
   vector<uint32_t> ids(kRows);
   std::iota(ids.begin(), ids.end(), 0);
   const auto coded = [&](int threads) {
-    const RawRows raw{model.kernel,      model.projection, kHeadDim, model.originals.memory,
-                      Element::kFloat32, kRows,            threads};
+    const RawRows raw{
+        model.kernel, model.projection, kHeadDim, model.originals.memory, Element::kFloat32,
+        kRows,        threads};
     vector<uint32_t> tails(kRows * kTailBytes / 4), homes(kRows * kAssignments), chosen = homes;
     raw.assign(quantizer, {chosen.data(), kAssignments, kAssignments, 1});
     const ByAssignment slots{tails.data(), kAssignments, kTailBytes / 4, 1};
@@ -442,8 +443,8 @@ int main(int, char** arguments) {
   vector<uint8_t> axes(kDim / kBlockRows * block_bytes(Coding::kBytes, kDim));
   encode_axes(kernel, {identity.data(), kDim, kDim}, kDim, axes.data());
 
-  const Projection projection{kDim, kDim, 0, zeros.data(), axes.data(), false,
-                              &find_geometry("distance")};
+  const Projection projection{
+      kDim, kDim, 0, zeros.data(), axes.data(), false, &find_geometry("distance")};
   check_projection(kernel, projection, base);
 
   Model model;

@@ -35,7 +35,7 @@ KERNELS = {
     "neon": (NATIVE / "kernels" / "neon.cpp", "-march=armv8.2-a+dotprod"),
 }
 # As one translation unit, the engine compiles in a fraction of the time.
-ENGINE = [f"-include{path}" for path in sorted(NATIVE.glob("*.cpp")) if "module" not in path.name]
+ENGINE = [f"-include{path}" for path in sorted(NATIVE.glob("*.cpp"))]
 KERNEL_CHECKS = (HERE / "kernel_checks.cpp", QUICKLY)
 SEARCH_CHECKS = (HERE / "search_checks.cpp", QUICKLY, *ENGINE)
 

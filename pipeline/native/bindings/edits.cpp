@@ -1,26 +1,19 @@
 // The Python face of edits.h. These functions take bare arrays: reading an object's property would
 // run Python code, and with it a signal's handler, in the middle of a change.
-#include "edits_module.h"
-
-#include <nanobind/ndarray.h>
+#include "../edits.h"
 
 #include <condition_variable>
 #include <cstring>
 #include <mutex>
 
-#include "edits.h"
-#include "gil.h"
+#include "conversions.h"
 
-namespace nb = nanobind;
-using namespace nearproof;
-
+namespace nearproof {
 namespace {
 
-template <class T>
-using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 using Blocks = Array<uint8_t>;
 using Starts = Array<const int64_t>;
-using Numbers = Array<const uint32_t>;
+using RowNumbers = Array<const uint32_t>;
 
 template <class T>
 std::span<T> span_of(const Array<T>& array) {
@@ -28,7 +21,8 @@ std::span<T> span_of(const Array<T>& array) {
 }
 
 Entries entries_of(const Blocks& blocks) {
-  return {reinterpret_cast<uint32_t*>(blocks.data()), blocks.shape(0), blocks.shape(1) / kLineBytes};
+  return {reinterpret_cast<uint32_t*>(blocks.data()), blocks.shape(0),
+          blocks.shape(1) / kLineBytes};
 }
 
 EditedLists lists_of(const Blocks& blocks, const Starts& starts, const Array<uint32_t>& sizes) {
@@ -82,7 +76,7 @@ void bind_lists(nb::module_& module) {
                return find_homes(lists_of(blocks, starts, sizes), homes.shape(1), homes.data());
              });
   module.def("rename_entries", [](Blocks blocks, Starts starts, Array<uint32_t> sizes,
-                                  Numbers touched, Numbers from, Numbers to) {
+                                  RowNumbers touched, RowNumbers from, RowNumbers to) {
     rename_entries(lists_of(blocks, starts, sizes), span_of(touched), span_of(from), to.data());
   });
   module.def("move_lists",
@@ -90,22 +84,23 @@ void bind_lists(nb::module_& module) {
                move_lists(lists_of(blocks, starts, sizes), entries_of(into), to.data());
              });
   module.def("append_entries", [](Blocks blocks, Starts starts, Array<uint32_t> sizes,
-                                  Blocks staged, Numbers homes) {
+                                  Blocks staged, RowNumbers homes) {
     append_entries(lists_of(blocks, starts, sizes), entries_of(staged), span_of(homes));
   });
-  module.def("move_rows", [](Array<uint8_t> rows, Numbers from, Numbers to) {
+  module.def("move_rows", [](Array<uint8_t> rows, RowNumbers from, RowNumbers to) {
     const size_t bytes = rows.shape(1);
     for (size_t at = 0; bytes && at < from.size(); ++at)
-      std::memcpy(rows.data() + to.data()[at] * bytes, rows.data() + from.data()[at] * bytes, bytes);
+      std::memcpy(rows.data() + to.data()[at] * bytes, rows.data() + from.data()[at] * bytes,
+                  bytes);
   });
 }
 
 void bind_ids(nb::module_& module) {
   using OwnIds = Array<const int64_t>;
-  module.def("insert_ids", [](Array<uint32_t> cells, OwnIds ids, Numbers rows) {
+  module.def("insert_ids", [](Array<uint32_t> cells, OwnIds ids, RowNumbers rows) {
     for (uint32_t row : span_of(rows)) IdTable{span_of(cells), ids.data()}.insert(row);
   });
-  module.def("erase_ids", [](Array<uint32_t> cells, OwnIds ids, Numbers rows) {
+  module.def("erase_ids", [](Array<uint32_t> cells, OwnIds ids, RowNumbers rows) {
     for (uint32_t row : span_of(rows)) IdTable{span_of(cells), ids.data()}.erase(row);
   });
   module.def("find_ids", [](Array<uint32_t> cells, OwnIds ids, OwnIds wanted, Array<int64_t> rows) {
@@ -130,3 +125,5 @@ void bind_edits(nb::module_& module) {
           any, any)
       .def("exclusively", &Gate::exclusively);
 }
+
+}  // namespace nearproof

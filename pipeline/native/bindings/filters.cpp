@@ -1,36 +1,18 @@
-// The Python face of filtered search. Shapes are checked by nearproof.index, its only caller.
-#include "filters_module.h"
-
-#include <nanobind/ndarray.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
-
-#include "flat.h"
-#include "gil.h"
-#include "kernels/choice.h"
-#include "tagged_search.h"
-
-namespace nb = nanobind;
+// The Python face of filtered search.
+#include "../flat.h"
+#include "../tagged_search.h"
+#include "conversions.h"
 
 namespace nearproof {
 namespace {
 
-template <class T>
-using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-using Wide = std::optional<Array<const double>>;
 using Bits = std::optional<Array<const uint64_t>>;
 
 Numbers numbers_of(const Array<const uint32_t>& array) { return {array.data(), array.size()}; }
 
-Batch batch_of(const Array<const float>& queries, const Wide& wide) {
-  return {queries.data(), wide ? wide->data() : nullptr};
-}
-
-// The engine's structs point into arrays, so conversions, which make copies, are refused.
 template <class T>
 Array<const T> array_of(nb::handle object, const char* name) {
-  return nb::cast<Array<const T>>(object.attr(name), /*convert=*/false);
+  return attribute<Array<const T>>(object, name);
 }
 
 // What Python makes at its first use may be made twice by two threads, so a search keeps its own.
