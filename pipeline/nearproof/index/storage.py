@@ -190,7 +190,7 @@ def _read(
         marks = "scale" in header, "next_id" in header
         require(marks == (version > 2, version > 3), "its header is that of another version")
         for entry in header["arrays"]:
-            kind = stored_tags.kind_of(entry["name"])
+            kind = stored_tags.kind_of(str(entry["name"]))
             allowed = DTYPES if kind == "vectors" else [np.dtype(_DTYPES[kind])]
             known = entry["dtype"] in [dtype.name for dtype in allowed]
             require(known, f"{entry['name']} has an impossible form")
