@@ -13,12 +13,13 @@ from nearproof.runs.ranking import Standing
 from nearproof.runs.stored import load_runs
 
 # It tells what it does, and hangs at the step that the file `hang` names.
+# Its first probe misses the gate: as the winner, that would be its own lap and need no recheck.
 STEPS = """
     def probes(self): return [{"n": n} for n in (1, 2, 3)]
     def add(self, xb): step("build"); self.xb = xb
     def search(self, xq, k, n):
         step("recheck" if "recheck" in os.getcwd() else f"probe{n}")
-        return super().search(xq, k)
+        return super().search(xq if n > 1 else -xq, k)
 """
 STEP = """
 def step(name):
