@@ -99,5 +99,11 @@ def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
     return copy
 
 
+def runs(starts: Longs, counts: Longs) -> Longs:
+    """`counts[i]` consecutive numbers from each `starts[i]`, one run after the other."""
+    firsts = starts - (np.cumsum(counts) - counts)
+    return np.asarray(np.repeat(firsts, counts) + np.arange(counts.sum()))
+
+
 def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple

@@ -86,10 +86,9 @@ def calibrate(
 
     def attempt(plan: Plan) -> _TriedPlan:
         found = runner.search(queries, k, plan)
-        each = recalls(found.ids, truth)
-        recall = max(each.mean() - standard_errors * each.std() / math.sqrt(count), 0)
+        recall = credited_recall(found.ids, truth, standard_errors)
         cost = runner.costs.of_work(plan, found.work, count)
-        return _TriedPlan(plan, float(recall), cost, found.work.shortlisted / count)
+        return _TriedPlan(plan, recall, cost, found.work.shortlisted / count)
 
     def moves(plan: Plan) -> list[str]:
         may_rerank = runner.has_originals and (plan.refine or not runner.has_tails)
@@ -144,6 +143,14 @@ def recalls(found: NDArray[np.int64], truth: NDArray[np.int64]) -> NDArray[np.fl
     both = np.sort(np.concatenate([found, truth], axis=1), axis=1)
     hits = ((both[:, 1:] == both[:, :-1]) & (both[:, 1:] >= 0)).sum(1)
     return np.asarray(hits / truth.shape[1])
+
+
+def credited_recall(
+    found: NDArray[np.int64], truth: NDArray[np.int64], standard_errors: float
+) -> float:
+    """The mean, less so many standard errors."""
+    each = recalls(found, truth)
+    return float(max(each.mean() - standard_errors * each.std() / math.sqrt(len(each)), 0))
 
 
 def _stalled(trials: list[_TriedPlan]) -> bool:

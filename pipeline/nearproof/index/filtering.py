@@ -188,6 +188,9 @@ class FilteredSearcher:
             deep := self._cheaper_choice(answers, depth, effort, len(left), len(rows))
         ):
             left, depth = self._sifting(answers, left, rows, depth, deep), _WIDER * depth
+        if not len(left):
+            return
+        warning = efforts.choose(self._built, runner, self._config, k, effort).warning
         for part in self._parts(left, k):
             queries = answers.queries[part]
             if self._built.originals:
@@ -202,8 +205,7 @@ class FilteredSearcher:
                 )
             else:
                 found = self._subsets.search(rows, queries, k, runner.threads)
-            choice = efforts.choose(self._built, runner, self._config, k, effort)
-            answers.take(part, found, choice.warning)
+            answers.take(part, found, warning)
 
     def _cheaper_choice(
         self, answers: _Answers, depth: int, effort: float | None, queries: int, rows: int

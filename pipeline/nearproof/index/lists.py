@@ -19,6 +19,7 @@ from nearproof.index.arrays import (
     aligned_copy,
     aligned_empty,
     aligned_zeros,
+    runs,
 )
 from nearproof.index.workers import ALONE, Workers
 
@@ -85,15 +86,19 @@ class Lists:
         """Shape (blocks, 16), 0 in the slots that are free."""
         return self.blocks.view(np.uint32)[:, 2 * BLOCK_ROWS : 3 * BLOCK_ROWS]
 
+    @property
+    def words(self) -> Ids:
+        """Shape (blocks, 16, words). A vector owns every 16th word of its header and its codes."""
+        words = self.blocks.view(np.uint32)
+        return words.reshape(len(words), -1, BLOCK_ROWS).swapaxes(1, 2)
+
     def owners(self, blocks: NDArray[np.int64]) -> NDArray[np.int64]:
         """The list of each of these blocks."""
         return np.searchsorted(self.starts, blocks, "right") - 1
 
     def slots(self, lists: Longs) -> Longs:
         """Of all the entries of these lists. A slot is `block * 16 + place`."""
-        sizes = self.sizes[lists].astype(np.int64)
-        firsts = BLOCK_ROWS * self.starts[lists] - (np.cumsum(sizes) - sizes)
-        return np.asarray(np.repeat(firsts, sizes) + np.arange(sizes.sum()))
+        return runs(BLOCK_ROWS * self.starts[lists], self.sizes[lists].astype(np.int64))
 
     def squared_spreads(self) -> NDArray[np.float64]:
         """For each list, its vectors' mean squared distance from its centroid."""
@@ -170,8 +175,7 @@ class Lists:
         targets = ends - (np.searchsorted(owners, owners, "right") - np.arange(len(owners)))
         leaving = np.divmod(np.setdiff1d(slots, targets), BLOCK_ROWS)
         arriving = np.divmod(np.setdiff1d(targets, slots), BLOCK_ROWS)
-        # Each vector owns every 16th word of its block, in the header and in the codes.
-        words = self.blocks.view(np.uint32).reshape(len(self.blocks), -1, BLOCK_ROWS).swapaxes(1, 2)
+        words = self.words
         words[leaving], words[arriving] = words[arriving], words[leaving]
         hidden = np.bincount(owners, minlength=len(self.sizes)).astype(np.uint32)
         return replace(self, sizes=self.sizes - hidden)
@@ -188,7 +192,7 @@ def tally(lists: Ids, count: int) -> NDArray[np.int64]:
     """How often each of `count` lists is named."""
     totals = np.zeros(count, np.int64)
     for part in _parts(lists):
-        totals += np.bincount(np.minimum(part, count).ravel(), minlength=count)[:count]
+        totals += counted(part, count)
     return totals
 
 

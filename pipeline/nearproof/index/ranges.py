@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nearproof.errors import InputError
-from nearproof.index.arrays import Floats, Longs
+from nearproof.index.arrays import Floats, Longs, runs
 
 Search = Callable[[Longs, int], tuple[Floats, Longs]]
 """(the numbers of some queries, k) -> their distances and ids"""
@@ -41,7 +41,6 @@ def within(
     distances, ids = np.empty(limits[-1], np.float32), np.empty(limits[-1], np.int64)
     while pieces:
         numbers, own_distances, own_ids = pieces.pop()
-        own = counts[numbers]
-        places = np.repeat(limits[numbers] - (np.cumsum(own) - own), own) + np.arange(len(own_ids))
+        places = runs(limits[numbers], counts[numbers])
         distances[places], ids[places] = own_distances, own_ids
     return limits, distances, ids

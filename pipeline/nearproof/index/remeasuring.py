@@ -9,7 +9,7 @@ import numpy as np
 from nearproof.index import efforts, tuning
 from nearproof.index.arrays import Doubles, Floats, Longs, Vectors
 from nearproof.index.built import Built
-from nearproof.index.calibration import centroid_distances, recalls
+from nearproof.index.calibration import centroid_distances, credited_recall, recalls
 from nearproof.index.config import IndexConfig
 from nearproof.index.copies import draw_distinct
 from nearproof.index.ids import RowIds
@@ -129,11 +129,10 @@ def _again(
     standard_errors: float,
 ) -> EffortCurve | None:
     """The same plans with their recalls of today. None if they fall far short of the goal."""
-    count, k = truth.shape
 
     def recall(point: CurvePoint) -> float:
-        each = recalls(runner.search(queries, k, point.plan).ids, truth)
-        return float(max(each.mean() - standard_errors * each.std() / math.sqrt(count), 0))
+        found = runner.search(queries, truth.shape[1], point.plan)
+        return credited_recall(found.ids, truth, standard_errors)
 
     points, seen = list(curve.points), dict[float, float]()
     for point in points:

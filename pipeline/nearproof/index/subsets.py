@@ -8,6 +8,7 @@ import numpy as np
 from nearproof.index.arrays import Ids, Longs, Vectors
 from nearproof.index.codes import Codes
 from nearproof.index.copies import NO_COPIES
+from nearproof.index.ids import renamed
 from nearproof.index.lazy import cached_property
 from nearproof.index.lists import BLOCK_ROWS, Lists, entry_bytes, tally
 from nearproof.index.runner import PlanRunner, SearchResult
@@ -50,10 +51,7 @@ class CodeSubsets:
     def _coded_as(self, rows: Ids) -> Ids:
         """A copy has the code of the first of its group."""
         copies, firsts = self._copies
-        if not len(copies):
-            return rows
-        places = np.searchsorted(copies, rows).clip(max=len(copies) - 1)
-        return np.where(copies[places] == rows, firsts[places], rows)
+        return renamed(rows, copies, firsts) if len(copies) else rows
 
     def _slots_of(self, rows: Ids) -> Ids:
         if self._has_room_for_slots:
@@ -102,11 +100,6 @@ def _holding(lists: Lists, slots: Ids, ids: Ids) -> Lists:
     part = Lists.with_room(tally(places, len(lists.sizes)), lists.dim)
     part.claim(places)
     target = np.divmod(places, BLOCK_ROWS)
-    # Each vector owns every 16th word of its block, in the header and in the codes.
-    into, words = (
-        blocks.view(np.uint32).reshape(len(blocks), -1, BLOCK_ROWS).swapaxes(1, 2)
-        for blocks in (part.blocks, lists.blocks)
-    )
-    into[target] = words[source]
+    part.words[target] = lists.words[source]
     part.ids[target] = ids
     return part

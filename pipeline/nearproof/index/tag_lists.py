@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.errors import InputError
-from nearproof.index.arrays import Ids
+from nearproof.index.arrays import Ids, runs
 
 MAX_TAG = 2**32 - 1
 
@@ -59,9 +59,8 @@ class TagLists:
 
     def __getitem__(self, owners: NDArray[np.int64]) -> Self:
         counts = self.starts[owners + 1] - self.starts[owners]
-        starts = np.append(0, np.cumsum(counts))
-        places = np.repeat(self.starts[owners] - starts[:-1], counts) + np.arange(starts[-1])
-        return type(self)(starts, self.names[places])
+        names = self.names[runs(self.starts[owners], counts)]
+        return type(self)(np.append(0, np.cumsum(counts)), names)
 
     def groups(self) -> dict[tuple[int, ...], list[int]]:
         """Each set of tags, with those who have it."""
