@@ -1,0 +1,70 @@
+"""What a site shows. All that is put in here gets published."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from nearproof.runs.folder import StoredRun
+from nearproof.spec.task import Task
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One commit of a team, on one task in one phase."""
+
+    team: str
+    authors: Sequence[str]
+    source: str
+    """The repository's URL."""
+    commit: str | None
+    """None if it could not be fetched."""
+    entered: datetime | None = None
+    glue: Mapping[str, str] = field(default_factory=dict)
+    """The text of each file that the organiser added, by its name."""
+    run: StoredRun | None = None
+    """Its record, its memory samples and its submitted/ are published, and nothing else of it."""
+    verdict: str = ""
+    reason: str = ""
+    """Without a run, these two say in a word or two, and in a sentence, why there is none."""
+    history: Sequence["Entry"] = ()
+    """The team's other entries, which do not count, the oldest first."""
+
+
+@dataclass(frozen=True)
+class DataFile:
+    option: str
+    """dataset, queries or truth."""
+    name: str
+    sha256: str
+    key: str | None = None
+    path: Path | None = None
+    """The file to copy into the site. Without it, only the name and the hash are shown."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """One task in one phase."""
+
+    name: str
+    task: Task
+    entries: Sequence[Entry]
+    """The one that counts, of each team."""
+    files: Sequence[DataFile] = ()
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    deadline: datetime | None
+    rounds: Sequence[Round]
+    is_private: bool = False
+    is_revealed: bool = False
+
+
+@dataclass(frozen=True)
+class Site:
+    title: str
+    rules: str
+    """In Markdown."""
+    phases: Sequence[Phase]
