@@ -1,8 +1,10 @@
 """Which builder gets an entry's own Dockerfile."""
 
 import os
+import secrets
 import socket
 import subprocess
+import time
 
 import docker
 import pytest
@@ -12,6 +14,7 @@ from nearproof.paths import PROJECT
 from nearproof.progress import silent
 from nearproof.sandbox.images.base import ensure_base
 from nearproof.sandbox.images.own import build_own_image
+from nearproof.sandbox.runner import BuildTerms
 
 pytestmark = pytest.mark.docker
 
@@ -21,10 +24,12 @@ MOUNTS = f"{START}COPY --chmod=700 script /script\nRUN --mount=type=cache,target
 
 @pytest.fixture
 def build(tmp_path, docker_runner):
-    def build_it(dockerfile, script="true", progress=silent):
+    def build_it(dockerfile, script="true", progress=silent, **terms):
         (tmp_path / "Own").write_text(f"{dockerfile}\nWORKDIR /built")
         (tmp_path / "script").write_text(script)
-        return build_own_image(docker.from_env(), tmp_path, "Own", progress)[1].cwd
+        return build_own_image(
+            docker.from_env(), tmp_path, "Own", progress, terms=BuildTerms(**terms)
+        )[1].cwd
 
     return build_it
 
@@ -64,6 +69,38 @@ def test_a_frontend_that_cannot_be_pulled_gives_way_to_the_engines_own(build):
 def test_an_export_that_was_edited_may_use_buildkits_syntax(build):
     first_line = (PROJECT / "Dockerfile").read_text().partition("\n")[0]
     assert build(f"{first_line}\n{MOUNTS}") == "/built"
+
+
+@pytest.fixture(params=["buildkit", "classic"])
+def start(request, engine, buildkit):
+    return START if request.param == "buildkit" else f"FROM {ensure_base(engine, silent).id}\n"
+
+
+def test_a_build_that_hangs_in_silence_is_ended_and_leaves_its_log(build, start, tmp_path_factory):
+    log, nap = tmp_path_factory.mktemp("run") / "image.log", f"sleep 99{os.getpid()}"
+    with pytest.raises(InputError, match=r"ran past its 6 s, step 2 of 3: RUN echo"):
+        build(f"{start}RUN echo $((6 * 7))nd try && {nap}", log=log, timeout_s=6)
+    assert "42nd try" in log.read_text()
+    for _ in range(300):
+        if subprocess.run(["pgrep", "-xf", nap], capture_output=True).returncode:
+            return
+        time.sleep(0.1)
+    pytest.fail("the step still runs")
+
+
+def test_a_new_commit_in_a_new_folder_repeats_only_the_steps_that_it_changed(
+    start, engine, docker_runner, tmp_path
+):
+    steps = "COPY lock /\nRUN echo fetched $((6 * 7))\nCOPY code /\nRUN echo compiled $((6 * 7))"
+    lock, said = secrets.token_hex(), []
+    for commit in map(tmp_path.joinpath, "ab"):
+        commit.mkdir()
+        for name, text in {"Dockerfile": start + steps, "lock": lock, "code": commit.name}.items():
+            (commit / name).write_text(text)
+        terms = BuildTerms(commit.with_suffix(".log"))
+        build_own_image(engine, commit, "Dockerfile", silent, terms=terms)
+        said.append([f"{word} 42" in terms.log.read_text() for word in ("fetched", "compiled")])
+    assert said == [[True, True], [False, True]]
 
 
 def test_an_image_may_be_named_by_its_id(build, engine):

@@ -171,7 +171,7 @@ def test_the_terminal_shows_languages_audits_and_that_the_reward_is_provisional(
 
 def test_the_requirements_go_to_the_image(run, transform):
     class Recording(LocalRunner):
-        def prepare(self, task, requirements, progress):
+        def prepare(self, task, requirements, *_):
             raise InputError(repr(requirements))
 
     folder = transform()

@@ -132,5 +132,7 @@ class TestInDocker:
 
     def test_a_compilers_error_is_the_submissions_fault_and_is_quoted(self, run, folder):
         (folder / "scan.c").write_text("#error no scan yet")
-        with pytest.raises(InputError, match=r"(?s)`build` command failed.*no scan yet"):
-            run(folder, "laion-task1")
+        result = run(folder, "laion-task1")
+        assert result.status == "build_failed"
+        assert "`build` command failed" in result.reason and "no scan yet" in result.reason
+        assert "no scan yet" in (result.out / "logs/image.log").read_text()

@@ -226,8 +226,9 @@ def test_a_dockerfile_that_no_longer_builds_is_reported_in_its_own_words(run, tm
     (tmp_path / "old").mkdir()
     (tmp_path / "old" / "Dockerfile").write_text("FROM scratch\nCOPY gone.c /")
     (tmp_path / "old" / "submission.yaml").write_text("name: old\ncommand: [x]")
-    with pytest.raises(InputError, match=r"(?s)does not build.*gone\.c"):
-        run(tmp_path / "old")
+    result = run(tmp_path / "old")
+    assert (result.status, result.exit_status) == ("build_failed", 1)
+    assert "does not build" in result.reason and "gone.c" in result.reason
 
 
 def test_a_repository_with_no_dockerfile_can_have_it_in_its_manifest(run, tmp_path):
@@ -238,8 +239,7 @@ def test_a_repository_with_no_dockerfile_can_have_it_in_its_manifest(run, tmp_pa
         "dockerfile_inline": "FROM scratch\nCOPY gone.c /",
     }
     (tmp_path / "bare" / "submission.yaml").write_text(json.dumps(manifest))
-    with pytest.raises(InputError, match=r"(?s)does not build.*gone\.c"):
-        run(tmp_path / "bare")
+    assert "gone.c" in run(tmp_path / "bare").reason
 
 
 @pytest.mark.parametrize("runner", [LocalRunner()])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import InitVar, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -18,15 +19,24 @@ from nearproof.runs.submitted import SubmissionCopy
 from nearproof.runs.total_time import TotalTime
 from nearproof.runs.watch import WatchedInputs
 from nearproof.sandbox import access
-from nearproof.sandbox.outcome import StageRecord
-from nearproof.sandbox.runner import Environment, Mount, Runner, StageSpec
+from nearproof.sandbox.logins import ADVICE
+from nearproof.sandbox.outcome import Failure, StageRecord
+from nearproof.sandbox.runner import (
+    BuildTerms,
+    Environment,
+    Mount,
+    Runner,
+    StageSpec,
+    UnbuildableEntry,
+)
 from nearproof.sandbox.session import Stage, open_stage
 from nearproof.sandbox.turns import claim_cpus
-from nearproof.spec.limits import Host, Limits, resolve_limits
+from nearproof.spec.limits import IMAGE_TIMEOUT_S, Host, Limits, resolve_limits
 from nearproof.spec.own_code import OwnCode
 from nearproof.spec.task import Task
 
 R = TypeVar("R", bound=RunRecord)
+IMAGE_LOG = "logs/image.log"
 Slots = Mapping[str, bool]
 """The mounts of a stage, and whether it may write to each."""
 
@@ -93,15 +103,25 @@ class Job(Generic[R]):
     def prepare(self, requirements: Sequence[str], code: OwnCode | None = None) -> None:
         """Build the image that the following stages run in. `code` is compiled there."""
         if code:
-            self._enter(self.runner.prepare_compiled(self.task.name, code, self.progress))
+            self._enter(partial(self.runner.prepare_compiled, self.task.name, code))
         else:
-            self._enter(self.runner.prepare(self.task.name, requirements, self.progress))
+            self._enter(partial(self.runner.prepare, self.task.name, requirements))
 
     def prepare_own(self, context: Path, dockerfile: str) -> None:
         """The same, from the submission's own Dockerfile."""
-        self._enter(self.runner.prepare_own(context, dockerfile, self.progress))
+        self._enter(partial(self.runner.prepare_own, context, dockerfile))
 
-    def _enter(self, environment: Environment) -> None:
+    def _enter(self, prepare: Callable[[Progress, BuildTerms], Environment]) -> None:
+        timeout_s = self.request.overrides.image_timeout_s or self.task.limits.image_timeout_s
+        terms = BuildTerms(self.out / IMAGE_LOG, timeout_s or IMAGE_TIMEOUT_S)
+        try:
+            environment = prepare(self.progress, terms)
+        except UnbuildableEntry as error:
+            if self.record.image_id:  # it was built once, and a verdict would cost the run's index
+                raise
+            self.note(*[ADVICE] * (ADVICE in error.log))
+            self.note(*[f"The build's output is in {IMAGE_LOG}."] * (self.out / IMAGE_LOG).exists())
+            raise Failure("build_failed", error.in_one_line) from None
         if self.record.image_id not in (None, environment.image_id):
             self.note(f"This run was started with a different image, {self.record.image_id}.")
         self.record.image_id, self.record.engine = environment.image_id, environment.engine

@@ -3,6 +3,7 @@
 Everything else, from deadlines to measurements, goes through that socket and is in `session`.
 """
 
+import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -45,6 +46,33 @@ class StageSpec:
     @property
     def cpus(self) -> Sequence[int]:
         return self.claimed_cpus or best_cpus(self.limits.threads)
+
+
+@dataclass(frozen=True)
+class BuildTerms:
+    """How an image's build is overseen."""
+
+    log: Path | None = None
+    """The file that its output is added to."""
+    timeout_s: float | None = None
+    """It binds only a build that runs something of the entry's."""
+
+
+UNWATCHED = BuildTerms()
+
+
+class UnbuildableEntry(InputError):
+    """The entry is to blame that it has no image. `log` is the end of the failed step's output."""
+
+    def __init__(self, reason: str, log: str = "") -> None:
+        super().__init__(f"{reason}\n{log}".rstrip())
+        self.reason, self.log = reason, log
+
+    @property
+    def in_one_line(self) -> str:
+        lines = self.log.splitlines()
+        telling = [line for line in lines if re.search(r"(?i)\berror\b", line)][:3] or lines[-3:]
+        return " ".join(f"{self.reason:.400} {' | '.join(telling):.600}".split())
 
 
 @dataclass(frozen=True)
@@ -111,18 +139,28 @@ class Runner(Protocol):
 
     def host(self) -> Host: ...
 
-    def prepare(self, task: str, requirements: Sequence[str], progress: Progress) -> Environment:
+    def prepare(
+        self,
+        task: str,
+        requirements: Sequence[str],
+        progress: Progress,
+        terms: BuildTerms = UNWATCHED,
+    ) -> Environment:
         """Make ready what later stages run in."""
 
-    def prepare_compiled(self, task: str, code: OwnCode, progress: Progress) -> Environment:
+    def prepare_compiled(
+        self, task: str, code: OwnCode, progress: Progress, terms: BuildTerms = UNWATCHED
+    ) -> Environment:
         """The same for a submission with code to compile. A runner with no image leaves it be."""
-        environment = self.prepare(task, code.requirements, progress)
+        environment = self.prepare(task, code.requirements, progress, terms)
         if not code.command:
             return environment
         note = f"The {self.name} runner compiles nothing: run `{shlex.join(code.command)}` first."
         return replace(environment, notes=(*environment.notes, note))
 
-    def prepare_own(self, context: Path, dockerfile: str, progress: Progress) -> Environment:
+    def prepare_own(
+        self, context: Path, dockerfile: str, progress: Progress, terms: BuildTerms = UNWATCHED
+    ) -> Environment:
         """The same from a submission's Dockerfile."""
         raise InputError("an entry with its own Dockerfile needs `nearproof run --runner docker`")
 

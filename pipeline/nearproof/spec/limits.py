@@ -14,6 +14,7 @@ REHEARSAL_ALLOWANCE_BYTES = 512 << 20
 """What does not shrink with the dataset: the interpreter, 100,000 queries and their results."""
 MIN_MEMORY_BYTES = 64 << 20
 MIN_CPUS = 0.1
+IMAGE_TIMEOUT_S = 3600
 
 
 class TaskLimits(Model):
@@ -27,6 +28,10 @@ class TaskLimits(Model):
     build_timeout_s: Duration = Field(alias="build_timeout")
     search_timeout_s: Duration = Field(alias="search_timeout")
     total_timeout_s: Duration | None = Field(None, alias="total_timeout")
+    # Left out where it is not given, so that the rules stay equal to those in earlier runs.
+    image_timeout_s: Duration | None = Field(
+        None, alias="image_timeout", exclude_if=lambda seconds: seconds is None
+    )
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Overrides:
     memory_bytes: int | None = None
     timeout_s: float | None = None
     rehearse: bool = False
+    image_timeout_s: float | None = None
 
     @classmethod
     def parse(cls, cpus: float | None, memory: object, timeout: object, rehearse: bool) -> Self:

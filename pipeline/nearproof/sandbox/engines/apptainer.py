@@ -19,7 +19,15 @@ from nearproof.progress import Progress
 from nearproof.sandbox.engines import CONNECT_PATIENCE_S, NoEngine, installation
 from nearproof.sandbox.engines.local import LocalRunner
 from nearproof.sandbox.engines.process import supervisor_process
-from nearproof.sandbox.runner import Environment, Mount, Runner, Sandbox, StageSpec
+from nearproof.sandbox.runner import (
+    UNWATCHED,
+    BuildTerms,
+    Environment,
+    Mount,
+    Runner,
+    Sandbox,
+    StageSpec,
+)
 from nearproof.sandbox.topology import best_cpus
 from nearproof.spec.limits import Host, Limits
 
@@ -59,7 +67,13 @@ class ApptainerRunner(Runner):
     def host(self) -> Host:
         return replace(LocalRunner().host(), stage_groups=tuple(os.getgroups()))
 
-    def prepare(self, task: str, requirements: Sequence[str], progress: Progress) -> Environment:
+    def prepare(
+        self,
+        task: str,
+        requirements: Sequence[str],
+        progress: Progress,
+        terms: BuildTerms = UNWATCHED,
+    ) -> Environment:
         progress("Trying Apptainer", 0, None)
         notes = [_NO_IMAGE, *[_NO_CGROUP] * (not self._controllers)]
         if requirements:

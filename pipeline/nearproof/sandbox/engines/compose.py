@@ -24,7 +24,16 @@ from nearproof.progress import Progress
 from nearproof.sandbox.engines.local import LocalRunner
 from nearproof.sandbox.files import evict, evict_folder, run_tool, unlock
 from nearproof.sandbox.guest.lobby import LOBBY_SOCKET, STAGE_SOCKET
-from nearproof.sandbox.runner import Death, Environment, Mount, Runner, Sandbox, StageSpec
+from nearproof.sandbox.runner import (
+    UNWATCHED,
+    BuildTerms,
+    Death,
+    Environment,
+    Mount,
+    Runner,
+    Sandbox,
+    StageSpec,
+)
 from nearproof.sandbox.session import START_TIMEOUT_S
 from nearproof.spec.limits import Host
 from nearproof.spec.own_code import OwnCode
@@ -79,7 +88,13 @@ class ComposeRunner(Runner):
         memory_bytes = min(self._offer.memory_bytes or machine_bytes, machine_bytes)
         return Host(math.ceil(self._offer.cpus), memory_bytes)
 
-    def prepare(self, task: str, requirements: Sequence[str], progress: Progress) -> Environment:
+    def prepare(
+        self,
+        task: str,
+        requirements: Sequence[str],
+        progress: Progress,
+        terms: BuildTerms = UNWATCHED,
+    ) -> Environment:
         if requirements and "\n".join(requirements) != self._offer.requirements:
             raise InputError(
                 "the services' image lacks the submission's requirements: "
@@ -88,7 +103,9 @@ class ComposeRunner(Runner):
         notes = (*_WEAKER_GUARANTEES, *[_NO_LINKS] * (not self._can_link))
         return Environment(engine="Docker Compose", notes=notes)
 
-    def prepare_compiled(self, task: str, code: OwnCode, progress: Progress) -> Environment:
+    def prepare_compiled(
+        self, task: str, code: OwnCode, progress: Progress, terms: BuildTerms = UNWATCHED
+    ) -> Environment:
         raise InputError(CANNOT_COMPILE)
 
     @contextmanager

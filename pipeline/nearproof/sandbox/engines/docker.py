@@ -28,7 +28,16 @@ from nearproof.sandbox.images.build import ensure_image
 from nearproof.sandbox.images.own import build_own_image
 from nearproof.sandbox.images.own_code import COMPILED_FOLDER
 from nearproof.sandbox.images.own_container import OwnContainer
-from nearproof.sandbox.runner import Death, Environment, ImageDefaults, Runner, Sandbox, StageSpec
+from nearproof.sandbox.runner import (
+    UNWATCHED,
+    BuildTerms,
+    Death,
+    Environment,
+    ImageDefaults,
+    Runner,
+    Sandbox,
+    StageSpec,
+)
 from nearproof.spec.limits import Host, Limits
 from nearproof.spec.own_code import OwnCode
 
@@ -80,24 +89,32 @@ class DockerRunner(Runner):
         return self._traits.host
 
     def prepare(
-        self, task: str, requirements: Sequence[str] | OwnCode, progress: Progress
+        self,
+        task: str,
+        requirements: Sequence[str] | OwnCode,
+        progress: Progress,
+        terms: BuildTerms = UNWATCHED,
     ) -> Environment:
         with self._faults("prepare the image"):
             self._remove_orphans()
-            image = ensure_image(self._client, task, requirements, progress)
+            image = ensure_image(self._client, task, requirements, progress, terms)
         self._image_id, self._own, self._compiled = image.id, None, None
         return Environment(image.id, self._traits.description, (image.note,) if image.note else ())
 
-    def prepare_compiled(self, task: str, code: OwnCode, progress: Progress) -> Environment:
-        environment = self.prepare(task, code, progress)
+    def prepare_compiled(
+        self, task: str, code: OwnCode, progress: Progress, terms: BuildTerms = UNWATCHED
+    ) -> Environment:
+        environment = self.prepare(task, code, progress, terms)
         self._compiled = code.folder if code.command else None
         return environment
 
-    def prepare_own(self, context: Path, dockerfile: str, progress: Progress) -> Environment:
+    def prepare_own(
+        self, context: Path, dockerfile: str, progress: Progress, terms: BuildTerms = UNWATCHED
+    ) -> Environment:
         with self._faults("prepare the image"):
             self._remove_orphans()
             self._image_id, self._own = build_own_image(
-                self._client, context, dockerfile, progress, self._traits.product == "Podman"
+                self._client, context, dockerfile, progress, self._traits.product == "Podman", terms
             )
         self._compiled = None
         return Environment(self._image_id, self._traits.description)

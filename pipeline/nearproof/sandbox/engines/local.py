@@ -12,7 +12,7 @@ from nearproof.sandbox.engines import CONNECT_PATIENCE_S
 from nearproof.sandbox.engines.gpus import count_gpus
 from nearproof.sandbox.engines.process import supervisor_process
 from nearproof.sandbox.logins import stage_environment
-from nearproof.sandbox.runner import Environment, Runner, Sandbox, StageSpec
+from nearproof.sandbox.runner import UNWATCHED, BuildTerms, Environment, Runner, Sandbox, StageSpec
 from nearproof.spec.limits import Host
 
 _NO_SANDBOX = "The local runner has no sandbox: the submission can read and do all that you can."
@@ -25,7 +25,13 @@ class LocalRunner(Runner):
         memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         return Host(len(os.sched_getaffinity(0)), memory_bytes, gpus=count_gpus())
 
-    def prepare(self, task: str, requirements: Sequence[str], progress: Progress) -> Environment:
+    def prepare(
+        self,
+        task: str,
+        requirements: Sequence[str],
+        progress: Progress,
+        terms: BuildTerms = UNWATCHED,
+    ) -> Environment:
         notes = [_NO_SANDBOX]
         if requirements:
             notes.append(f"The local runner installs nothing: it needs {', '.join(requirements)}.")

@@ -5,14 +5,14 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from docker import DockerClient
 from docker.errors import DockerException
 from docker.models.images import Image as DockerImage
 
-from nearproof.errors import InputError, MachineError
+from nearproof.errors import MachineError
 from nearproof.locks import exclusive
 from nearproof.paths import cache_folder
 from nearproof.progress import Progress, silent
@@ -23,6 +23,7 @@ from nearproof.sandbox.images.network import build_network
 from nearproof.sandbox.images.own_code import FAILED_COMMAND_STATUS, sources_with
 from nearproof.sandbox.images.prebuilt import read_prebuilt
 from nearproof.sandbox.logins import ADVICE
+from nearproof.sandbox.runner import UNWATCHED, BuildTerms, UnbuildableEntry
 from nearproof.spec.own_code import OwnCode
 
 _WAITING = "Waiting for another run's image"
@@ -71,13 +72,15 @@ def ensure_image(
     task_name: str,
     requirements: Sequence[str] | OwnCode = (),
     progress: Progress = silent,
+    terms: BuildTerms = UNWATCHED,
 ) -> Image:
     """The task's image, with `requirements` (the lines of a requirements.txt) installed,
     or with a submission's own code compiled.
 
-    Raises `InputError` when the requirements are at fault, and `MachineError` otherwise.
+    Raises `UnbuildableEntry` when the requirements are at fault, and `MachineError` otherwise.
     """
     target = "with-requirements" if requirements else "plain"
+    terms = terms if requirements else replace(terms, timeout_s=None)
     if isinstance(requirements, OwnCode):
         recipes = _recipes(sources_with(requirements), target)
     else:
@@ -93,7 +96,7 @@ def ensure_image(
             with exclusive(cache_folder() / "image-build.lock", _WAITING, progress):
                 for tag, recipe in by_tag.items():
                     with suppress(_ForeignEngine):
-                        _build(client, tag, base_id, recipe, progress)
+                        _build(client, tag, base_id, recipe, progress, terms)
                         break
         assert tag
         return Image(str(client.images.get(tag).id), tag, LOCAL_BASE in base.tags)
@@ -107,7 +110,7 @@ def build_first_layers(client: DockerClient, progress: Progress) -> None:
     target = "libraries" if sys.version_info[:2] == _IMAGE_PYTHON else None
     base_id = str(_base(client, progress).id)
     with exclusive(cache_folder() / "image-build.lock", _WAITING, progress):
-        _build(client, None, base_id, _Recipe(read_sources(()), target), progress)
+        _build(client, None, base_id, _Recipe(read_sources(()), target), progress, UNWATCHED)
 
 
 def _base(client: DockerClient, progress: Progress) -> DockerImage:
@@ -128,13 +131,18 @@ def _repository(task_name: str) -> str:
 
 
 def _build(
-    client: DockerClient, tag: str | None, base_id: str, recipe: _Recipe, progress: Progress
+    client: DockerClient,
+    tag: str | None,
+    base_id: str,
+    recipe: _Recipe,
+    progress: Progress,
+    terms: BuildTerms,
 ) -> None:
     network = build_network()
     advice = ""
     with tempfile.TemporaryFile() as context:
         write_archive(context, {**recipe.sources, **network.files})
-        build = partial(run_build, client, context, "Building the image", progress)
+        build = partial(run_build, client, context, "Building the image", progress, terms)
         try:
             if network.logins:
                 # Our own downloads go first, with the logins. The rest finds them in the cache.
@@ -147,5 +155,5 @@ def _build(
                 raise _ForeignEngine from None
             log = failure.log + advice
             if failure.status in _SUBMISSIONS_FAULTS and not failure.disk_is_full:
-                raise InputError(f"{_SUBMISSIONS_FAULTS[failure.status]}\n{log}") from None
+                raise UnbuildableEntry(_SUBMISSIONS_FAULTS[failure.status], log) from None
             raise MachineError(f"The image could not be built. {failure}\n{log}") from None

@@ -3,11 +3,13 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +19,7 @@ from nearproof.progress import Progress
 from nearproof.sandbox.images.log import BuildFailure, BuildLog
 from nearproof.sandbox.images.registries import command_environment
 from nearproof.sandbox.logins import are_shared
+from nearproof.sandbox.runner import BuildTerms
 
 _STEP = re.compile(r"#\d+ \[(?:\S+ +)?(\d+)/(\d+)\] (.*)")
 _FRONTEND_FAILED = re.compile(r"^ > resolve image config for ", re.MULTILINE)
@@ -35,13 +38,14 @@ def run_buildkit(
     context: IO[bytes],
     what: str,
     progress: Progress,
+    terms: BuildTerms,
     *,
     dockerfile: str,
     buildargs: Mapping[str, str],
     network_mode: str | None,
 ) -> str:
     """As `run_build`. Raises `NoBuildKit` where this machine has none to call."""
-    log = BuildLog(what, progress)
+    log = BuildLog(what, progress, terms)
     # Values that may hold a password go by the environment, which `ps` does not show.
     by_name = buildargs if are_shared() else {}
     arguments = (
@@ -66,11 +70,12 @@ def run_buildkit(
                 stderr=subprocess.STDOUT,
                 env={**_environment_for(client, Path(folder)), **by_name},
                 errors="replace",
+                process_group=0,
             )
         except FileNotFoundError:
             raise NoBuildKit("there is no `docker` command") from None
         has_begun = False
-        with process:
+        with process, log.following(partial(_end, process)):
             try:
                 for line in process.stdout or ():
                     has_begun |= line.startswith("#1 ")
@@ -79,7 +84,7 @@ def run_buildkit(
                     else:
                         log.add(line)
             except BaseException:
-                process.terminate()
+                _end(process)
                 raise
         if process.returncode and not has_begun:
             raise NoBuildKit(f"`docker build` said: {' '.join(log.end.split()):.300}")
@@ -87,6 +92,12 @@ def run_buildkit(
             failure = NoFrontend if _FRONTEND_FAILED.search(log.end) else BuildFailure
             raise failure("BuildKit said:", log.end)
         return id_file.read_text().strip()
+
+
+def _end(process: "subprocess.Popen[str]") -> None:
+    """The command leaves the build to a plugin, which is a process of its own."""
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 @contextmanager

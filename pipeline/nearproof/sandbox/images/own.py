@@ -11,7 +11,7 @@ from typing import IO
 
 from docker import DockerClient
 
-from nearproof.errors import InputError, MachineError
+from nearproof.errors import MachineError
 from nearproof.paths import PROJECT
 from nearproof.progress import Progress
 from nearproof.sandbox.guest.portable import HOME
@@ -22,7 +22,7 @@ from nearproof.sandbox.images.context import write_archive
 from nearproof.sandbox.images.log import BuildFailure, run_build
 from nearproof.sandbox.images.network import build_network
 from nearproof.sandbox.logins import ADVICE, are_shared
-from nearproof.sandbox.runner import ImageDefaults
+from nearproof.sandbox.runner import UNWATCHED, BuildTerms, ImageDefaults, UnbuildableEntry
 
 _BUILDING = "Building the entry's image"
 _ASKS_FOR_BASE = re.compile(rf"^ARG BASE_IMAGE={re.escape(PULLED_BASE)}\s*$", re.MULTILINE)
@@ -39,12 +39,13 @@ def build_own_image(
     dockerfile: str,
     progress: Progress,
     knows_buildkit: bool = False,
+    terms: BuildTerms = UNWATCHED,
 ) -> tuple[str, ImageDefaults]:
-    """Returns the image's id. Raises `InputError` when the Dockerfile does not build.
+    """Returns the image's id. Raises `UnbuildableEntry` when the Dockerfile does not build.
 
     `knows_buildkit` is for an engine whose own builder reads BuildKit's syntax, as Podman's does.
     """
-    ours = ensure_image(client, "supervisor", (), progress)
+    ours = ensure_image(client, "supervisor", (), progress, terms)
     text = (folder / dockerfile).read_text("utf-8-sig", errors="replace")
     network = build_network()
     arguments = {}
@@ -59,9 +60,11 @@ def build_own_image(
             write_archive(context, {**files, **edited})
             _add_folder(context, folder)
             options = network.build_options(**arguments)
-            return builder(client, context, _BUILDING, progress, dockerfile=dockerfile, **options)
+            return builder(
+                client, context, _BUILDING, progress, terms, dockerfile=dockerfile, **options
+            )
 
-    with _blaming(InputError, lacked_logins=bool(network.logins)):
+    with _blaming(is_theirs=True, lacked_logins=bool(network.logins)):
         if knows_buildkit or _FROM_AN_ID.search(f"{text}\nFROM {arguments.get('BASE_IMAGE')}"):
             theirs = build(run_build, text)
         elif text.startswith((PROJECT / "Dockerfile").read_text().partition("\n")[0]):
@@ -75,7 +78,7 @@ def build_own_image(
     )
     context_in_memory = io.BytesIO()
     write_archive(context_in_memory, {"Dockerfile": layers.encode()})
-    with _blaming(MachineError):
+    with _blaming(is_theirs=False):
         image_id = run_build(client, context_in_memory, "Adding the supervisor", progress)
     config = client.images.get(image_id).attrs["Config"]
     environment = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
@@ -121,14 +124,16 @@ def _with_buildkit_if_there(build: Callable[[Callable[..., str], str], str], tex
 
 
 @contextmanager
-def _blaming(blamed: type[Exception], lacked_logins: bool = False) -> Iterator[None]:
+def _blaming(is_theirs: bool, lacked_logins: bool = False) -> Iterator[None]:
     try:
         yield
     except BuildFailure as failure:
-        message = f"The entry's Dockerfile does not build. {failure}\n{failure.log}"
-        if lacked_logins or (_REFUSED.search(message) and not are_shared()):
-            message += f"\n{ADVICE}"
-        raise (MachineError if failure.disk_is_full else blamed)(message) from None
+        reason, log = f"The entry's Dockerfile does not build. {failure}", failure.log
+        if lacked_logins or (_REFUSED.search(reason + log) and not are_shared()):
+            log += f"\n{ADVICE}"
+        if is_theirs and not failure.disk_is_full:
+            raise UnbuildableEntry(reason, log) from None
+        raise MachineError(f"{reason}\n{log}") from None
 
 
 def _add_folder(context: IO[bytes], folder: Path) -> None:
