@@ -4,8 +4,7 @@ import h5py
 import numpy as np
 import pytest
 
-from nearproof.neighbours.judge.graph_files import validate_graphs
-from nearproof.neighbours.judge.validation import validate_searches
+from nearproof.neighbours.kind import kind_of
 from nearproof.neighbours.rules import load_neighbour_task
 from nearproof.progress import silent
 
@@ -20,7 +19,7 @@ def judge(official, tmp_path):
             with h5py.File(paths[-1], "w") as file:
                 file["knns"], file["dists"] = ids + 1, np.zeros(ids.shape, "f4")
                 file.attrs.update({"algo": np.bytes_("a"), "task": "config.json"} | attributes)
-        validate = validate_searches if task.has_queries else validate_graphs
+        validate = kind_of(task).validate
         return validate(task, paths, task.load(str(official.folder), progress=silent), False)
 
     return judge_files

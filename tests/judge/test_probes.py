@@ -12,16 +12,20 @@ from scipy.stats import binomtest
 
 from nearproof.data import VectorFile, load_dataset
 from nearproof.errors import InvalidOutput, MachineError
+from nearproof.neighbours.evaluators import evaluator_of
 from nearproof.neighbours.judge.answers import accept
-from nearproof.neighbours.judge.probes import ResultFiles, judge_probe
+from nearproof.neighbours.judge.probes import ResultFiles
 from nearproof.neighbours.judge.recall import strict_recall
+from nearproof.neighbours.judge.reference import Reference
 from nearproof.neighbours.rules import load_neighbour_task
 
 
 def judge(dataset, distances, ids, task="laion-task2", flavour="2024"):
     scoring, started = load_neighbour_task(task).scoring, datetime(2024, 7, 1, 9, 30)
     files = ResultFiles(Path(), scoring, flavour, "é", task, dataset.label, dataset.size, started)
-    return judge_probe(files, dataset, 7, {"effort": 2}, (distances, ids), (3, 0.25))
+    evaluator, params = evaluator_of(load_neighbour_task(task)), {"effort": 2}
+    file, ids = evaluator.write(files, dataset, 7, params, (distances, ids), (3, 0.25))
+    return evaluator.measure(str(file), params, ids, 0.25, Reference.from_dataset(dataset))
 
 
 def small(base, queries, k, name="base.npy"):

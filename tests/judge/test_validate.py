@@ -5,9 +5,9 @@ import h5py
 import numpy as np
 import pytest
 
+from nearproof.neighbours.evaluators import evaluator_of
 from nearproof.neighbours.judge import reading
 from nearproof.neighbours.judge.reference import Reference
-from nearproof.neighbours.judge.validation import validate_files
 from nearproof.neighbours.rules import load_neighbour_task
 
 METADATA = {
@@ -136,9 +136,9 @@ def test_each_fault_is_named_alone_and_few_fail_unless_strict(write, laion, case
         if has_vectors
         else Reference.from_truth_file(laion.gold, "ip", 30)
     )
-    scoring = load_neighbour_task("laion-task1").scoring
+    evaluator = evaluator_of(load_neighbour_task("laion-task1"))
     for strict, refused in ((True, ERRORS), (False, ALWAYS_REFUSED)):
-        report = validate_files([Path("entry/a.h5")], reference, scoring, strict=strict)
+        report = evaluator.validate([Path("entry/a.h5")], reference, strict)
         [file] = report.files
         assert {fault.kind for fault in file.faults} == {kind}
         assert file.is_valid == (case not in refused)
@@ -161,8 +161,8 @@ def test_more_columns_raise_no_recall(write, laion):
 
     def judged(task, columns):
         write(knns=lambda _: laion.ids[:, columns] + 1)
-        scoring = load_neighbour_task(task).scoring
-        return validate_files([Path("entry/a.h5")], reference, scoring).files[0].probe
+        evaluator = evaluator_of(load_neighbour_task(task))
+        return evaluator.check(Path("entry/a.h5"), reference, strict=False).probe
 
     assert judged("sisap25-task1", slice(59, None, -1)).recall == 0
     one_more = judged("sisap26-task2", [99, *range(1, 31)])
@@ -183,8 +183,8 @@ def test_a_bad_file_is_skipped_and_cannot_win(write, validate):
 def test_where_the_first_probe_is_scored_no_other_takes_its_place(write, laion):
     write("1.h5", knns=np.transpose)
     write("2.h5")
-    paths, scoring = sorted(Path("entry").iterdir()), load_neighbour_task("sift1m").scoring
-    verdict = validate_files(paths, Reference.from_dataset(laion.dataset), scoring).verdict
+    paths, evaluator = sorted(Path("entry").iterdir()), evaluator_of(load_neighbour_task("sift1m"))
+    verdict = evaluator.validate(paths, Reference.from_dataset(laion.dataset), False).verdict
     assert verdict.reason == "Files with errors: 1 of 2."
 
 

@@ -81,4 +81,4 @@ def test_a_space_that_has_no_file_is_refused_with_those_that_have_one(runs):
     Path("other.yaml").write_text(TASK.replace("coloured", "os"))
     result = nearproof("run", "other.yaml")
     assert result.exit_code == 2
-    assert "'coloured' or 'dense' or 'sparse'" in result.output
+    assert "'coloured' or 'dense' or 'filtered' or 'foreign' or 'sparse'" in result.output

@@ -26,8 +26,9 @@ def validate(
     PATHS are the HDF5 files of one entry, or folders that hold them.
     """
     from nearproof.display.console import make_console, show_progress
+    from nearproof.neighbours.evaluators import evaluator_of
     from nearproof.neighbours.judge.reference import Reference
-    from nearproof.neighbours.judge.validation import find_results, validate_files
+    from nearproof.neighbours.judge.validation import find_results
     from nearproof.neighbours.kind import load_with_kind
     from nearproof.neighbours.terminal import show_validation
 
@@ -42,7 +43,7 @@ def validate(
             raise click.UsageError("A graph is checked against its vectors: give --dataset.")
         elif truth and not queries:
             reference = Reference.from_truth_file(truth, rules.searched_metric, rules.k)
-            validation = validate_files(files, reference, rules.scoring, strict=strict)
+            validation = evaluator_of(rules).validate(files, reference, strict)
         else:
             raise click.UsageError("Give --truth, --dataset or both. --queries needs --dataset.")
     if as_json:

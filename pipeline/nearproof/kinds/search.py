@@ -1,11 +1,15 @@
 """A search task: build an index, and then search it with each probe."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from nearproof.data import Dataset
 from nearproof.errors import InputError
 from nearproof.neighbours.driver.indexing import Indexer
+from nearproof.neighbours.evaluators import evaluator_of
 from nearproof.neighbours.export import frontier, sisap, standalone
-from nearproof.neighbours.judge.validation import validate_searches
+from nearproof.neighbours.judge.reference import Reference
+from nearproof.neighbours.judge.validation import Validation
 from nearproof.neighbours.kind import NeighbourKind
 from nearproof.neighbours.rules import SearchTask
 from nearproof.neighbours.timing.laps import RECHECK
@@ -17,14 +21,20 @@ from nearproof.runs.kind import Exported, ExportOrder
 
 class SearchKind(NeighbourKind[SearchTask]):
     rules, entry = SearchTask, Indexer
-    validate = staticmethod(validate_searches)
     write_probe = staticmethod(standalone.write_search)
 
     def stages(self, task: SearchTask) -> dict[str, Slots]:
         dataset = {"dataset": False} if task.dataset_in_search else {}
         searching = {"submission": False, **dataset, "index": False}
         building = {"submission": False, "dataset": False, "index": True}
-        return {"build": building, "search": searching, RECHECK: searching}
+        files = dict.fromkeys(task.workload.mounts, False)
+        # An index that cannot be saved is built again for each lap.
+        return {"build": building | files, "search": searching, RECHECK: searching | files}
+
+    def validate(
+        self, task: SearchTask, paths: Sequence[Path], data: Dataset, strict: bool
+    ) -> Validation:
+        return evaluator_of(task).validate(paths, Reference.from_dataset(data), strict)
 
     def default_submission(self, task: SearchTask) -> Path:
         """That of the task most like it."""

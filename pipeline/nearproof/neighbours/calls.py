@@ -1,6 +1,7 @@
 """The calls that a class entry gets, in their order. A run and an export both make them here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -45,6 +46,16 @@ def with_rows(kind: str, matrices: Sequence[Array], **fields: object) -> Message
     return Message(kind, {**fields, "layout": layout}, {"stored": stored})
 
 
+def as_mounted(files: Mapping[str, VectorFile], paths: Mapping[str, str]) -> dict[str, VectorFile]:
+    """Those that a stage has, where it sees them."""
+    return {key: replace(f, path=Path(paths[key])) for key, f in files.items() if key in paths}
+
+
+def _layout(file: VectorFile | None) -> dict[str, object]:
+    keys = "rows", "dim", "dtype", "stride_bytes", "nonzeros"
+    return {key: getattr(file, key, None) for key in keys}
+
+
 class Calls:
     """`ask` reaches a `Searcher`, in a stage or in this process. Paths are as it sees them."""
 
@@ -54,7 +65,13 @@ class Calls:
         self._ask, self._task, self._submission = ask, task, submission
 
     def open(
-        self, code: Path, scratch: str, base: VectorFile | None, limits: Limits, seed: int
+        self,
+        code: Path,
+        scratch: str,
+        base: VectorFile | None,
+        limits: Limits,
+        seed: int,
+        build_files: Mapping[str, VectorFile] | None = None,
     ) -> Opened:
         """`base` is None where the dataset may not be read."""
         task, submission = self._task, self._submission
@@ -64,23 +81,24 @@ class Calls:
             "dataset_path": base and str(base.path),
             "dataset_offset_bytes": base.offset_bytes if base else 0,
         }
-        keys = "rows", "dim", "dtype", "stride_bytes", "nonzeros"
-        layout = {key: getattr(base, key, None) for key in keys}
         fields = {
             "file": str(code / submission.file),
             "class_name": submission.class_name,
             "context": context,
             "methods": task.answering_methods,
-            "vectors": layout | {"mapped": task.vectors == "mapped"},
+            "vectors": _layout(base) | {"mapped": task.vectors == "mapped"},
         }
+        if build_files:
+            fields["build_files"] = {
+                name: _layout(file) | {"path": str(file.path), "offset_bytes": file.offset_bytes}
+                for name, file in build_files.items()
+            }
         return parse_fields(Opened, self._ask(Message("open", fields)))
 
-    def build(self, beside_rows: Sequence[Array] = ()) -> BuiltProbes:
+    def build(self) -> BuiltProbes:
         """Returns the manifest's probes, or else the index's own, or else one of defaults."""
         listed = self._submission.probes
-        asked = with_rows(
-            "build", beside_rows, settings=self._submission.settings, ask_probes=not listed
-        )
+        asked = Message("build", {"settings": self._submission.settings, "ask_probes": not listed})
         built = parse_fields(BuiltProbes, self._ask(asked))
         if len(built.probes) > (most := self._task.scoring.max_probes):
             raise InvalidOutput(

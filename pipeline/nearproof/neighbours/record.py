@@ -23,6 +23,7 @@ class SearchProbe(ProbeRecord):
     recall_interval: tuple[float, float] | None = None
     missing: int | None = None
     recall_2026: Annotated[float | None, later_key(None)] = None
+    off_filter: Annotated[int | None, later_key(None)] = None
     claimed_querytime: float | None = None
     """By the submission's own clock. It counts only for an entry that times itself."""
     host_querytime: float | None = None

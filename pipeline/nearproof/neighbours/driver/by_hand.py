@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nearproof.neighbours.calls import Calls, Opened
+from nearproof.neighbours.calls import Calls, Opened, as_mounted
 from nearproof.neighbours.guest.by_hand import FACTS, PACKED
 from nearproof.neighbours.guest.packing import pack
 from nearproof.neighbours.record import SearchJob
@@ -66,13 +66,13 @@ def shell_files(task: NeighbourTask, job: SearchJob, paths: Mapping[str, str]) -
         return Message("opened", Opened(saves=False, warning=None).model_dump())
 
     code, scratch = Path(paths["submission"]), paths["scratch"]
-    Calls(note_down, task, entry).open(code, scratch, base, job.limits, request.seed)
+    files = as_mounted(task.workload.build_files(data), paths)
+    Calls(note_down, task, entry).open(code, scratch, base, job.limits, request.seed, files)
     kind: Any = find_kind(task.kind)  # a NeighbourKind, which imports this module
     arrays, guest = io.BytesIO(), kind.guest
     # Without queries of its own, a task has a sample of rows there, which must stay secret.
     batch = data.batch(None if task.has_queries else slice(0))
-    layout, stored = pack([*batch, *data.beside_rows])
-    facts |= {"queries": layout[: len(batch)], "rows": layout[len(batch) :]}
+    facts["queries"], stored = pack(batch)
     np.save(arrays, stored)
     call = _SEARCH_CALL if task.has_queries else _GRAPH_CALL
     script = _SCRIPT.format(module=guest.__module__, guest=guest.__name__, call=call)

@@ -6,26 +6,22 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import h5py
-
-from nearproof.data import Truth
 from nearproof.data.vectors import Array
-from nearproof.neighbours.calls import PROGRAM, BuiltProbes, Calls
+from nearproof.neighbours.calls import PROGRAM, BuiltProbes, Calls, as_mounted
 from nearproof.neighbours.driver import exchange
 from nearproof.neighbours.driver.class_entry import ClassEntry
-from nearproof.neighbours.judge.answers import checked_ids, numbering_hint
-from nearproof.neighbours.judge.probes import judge_probe, measure
+from nearproof.neighbours.evaluators import evaluator_of
+from nearproof.neighbours.judge.answers import numbering_hint
 from nearproof.neighbours.judge.reference import Reference
-from nearproof.neighbours.judge.validation import validate_files
 from nearproof.neighbours.record import SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask, SearchTask
 from nearproof.neighbours.timing.laps import RECHECK, Attempt
 from nearproof.neighbours.timing.verdict import too_busy
 from nearproof.runs.folder import CHECKPOINT, INDEX, SUBMITTED
-from nearproof.runs.results import ids_from_0
 from nearproof.sandbox.files import cached_share, evict, remove, reset_page_cache
 from nearproof.sandbox.guest.channel import Message
 from nearproof.sandbox.outcome import Failure
+from nearproof.sandbox.runner import Mount
 from nearproof.sandbox.session import Stage
 from nearproof.spec.submission import Params, Submission
 from nearproof.spec.units import format_duration
@@ -45,6 +41,9 @@ class Indexer(ClassEntry):
         self, task: NeighbourTask, job: SearchJob, submission: Submission, source: Path
     ) -> None:
         super().__init__(task, job, submission, source)
+        self.evaluator = evaluator_of(self.task)
+        self.files = replace(self.files, settings=submission.settings)
+        self.build_files = task.workload.build_files(self.data)
         self.warm_up = task.workload.warm_up(self.data, job.request.seed)
         built = self._built_probes = job.build.find(BuiltProbes)
         self.is_saved = built is not None
@@ -95,7 +94,7 @@ class Indexer(ClassEntry):
             if self.is_saved:
                 index.load()
             else:
-                index.calls.build(self.data.beside_rows)
+                index.calls.build()
                 index.stage.restart_clock(self.job.total_time.cut(limits.search_timeout_s))
             yield index
 
@@ -107,7 +106,10 @@ class Indexer(ClassEntry):
             "dataset": base,
             "index": job.build.index_folder,
         }
-        mounts = job.mounts(role, **sources)
+        if not self.is_saved:
+            sources |= {key: file.path for key, file in self.build_files.items()}
+        slots = job.slots[role].items()
+        mounts = {key: Mount(sources[key], writable) for key, writable in slots if key in sources}
         reply_bytes = (64 << 20) + 16 * len(self.data.queries) * self.task.k
         # Cached pages cost a stage nothing, so it gets them only where it may have all memory.
         room_bytes = 0 if job.limits.memory_is_rule else job.limits.memory_bytes
@@ -121,7 +123,7 @@ class Indexer(ClassEntry):
             raise Failure("violation", f"{reason}{_SAVING}.")
         self.job.progress("Building the index", 0, None)
         started = time.perf_counter()
-        built = index.calls.build(self.data.beside_rows)
+        built = index.calls.build()
         self.job.record.buildtime = index.start_s = time.perf_counter() - started
         self._choose_probes(built)
         return built
@@ -159,15 +161,19 @@ class Indexer(ClassEntry):
     def explain(self) -> str:
         """The verdict rests on ids alone, but the files may be handed in."""
         job, record = self.job, self.job.record
+        self.evaluator.complete(self.files, self.data, record)
         probe = record.counted or max(record.probes, key=lambda probe: probe.recall or 0)
         path, reference = job.out / str(probe.file), Reference.from_dataset(self.data)
-        [file] = validate_files([path], reference, self.task.scoring, strict=True).files
-        for error in file.errors:
+        if probe.off_filter:
+            job.note(
+                f"{probe.off_filter:,} ids of probe {probe.number} fail their query's filter, "
+                "and are misses."
+            )
+        for error in self.evaluator.check(path, reference, strict=True).errors:
             job.note(f"`nearproof validate --strict` refuses probe {probe.number}. {error}")
         if record.status != "below_gate":
             return ""
-        with h5py.File(path, locking=False) as result:
-            return numbering_hint(ids_from_0(result["knns"][()]), self.data)
+        return numbering_hint(self.evaluator.stored_ids(path), self.data)
 
 
 class LiveIndex:
@@ -181,7 +187,8 @@ class LiveIndex:
         self.calls, paths = Calls(stage.request, self.task, self.submission), stage.paths
         base = replace(self.data.base, path=Path(paths["dataset"])) if "dataset" in paths else None
         limits, seed = self._job.limits, self._job.request.seed
-        opened = self.calls.open(Path(paths["submission"]), paths["scratch"], base, limits, seed)
+        code, files = Path(paths["submission"]), as_mounted(indexer.build_files, paths)
+        opened = self.calls.open(code, paths["scratch"], base, limits, seed, files)
         if opened.warning:
             self._job.note(opened.warning[:400])
         self.saves = opened.saves
@@ -199,13 +206,14 @@ class LiveIndex:
         job, files, is_cold, self._is_cold = self._job, self._indexer.files, self._is_cold, False
         answer = self.search(self.data.batch(), params, is_cold)
         job.watch.check()
-        seconds = answer.timing.seconds
+        seconds, evaluator = answer.timing.seconds, self._indexer.evaluator
         if writes:
             found, times_s = (answer.distances, answer.ids), (job.record.buildtime or 0, seconds)
-            probe = judge_probe(files, self.data, number, params, found, times_s)
+            file, ids = evaluator.write(files, self.data, number, params, found, times_s)
         else:
-            ids, reference = checked_ids(answer.ids, self.data), Reference.from_dataset(self.data)
-            probe = measure("", params, ids, seconds, reference)
+            file, ids = None, evaluator.checked(answer.ids, self.data)
+        reference = Reference.from_dataset(self.data)
+        probe = evaluator.measure(str(file or ""), params, ids, seconds, reference)
         kept = SearchProbe(
             number=number,
             claimed_querytime=answer.claimed_s,
@@ -235,10 +243,10 @@ class LiveIndex:
         return answer
 
     def trial(self, params: Params, queries: Array) -> tuple[Array, float]:
-        truth = Truth(self.data.truth.ids[queries], self.data.truth.distances[queries])
-        asked = replace(self.data, queries=self.data.queries[queries], truth=truth)
+        asked = replace(self.data, queries=self.data.queries[queries])
         answer = self.search(self.data.batch(queries), params)
-        return checked_ids(answer.ids, asked), 1000 * answer.timing.seconds / len(queries)
+        ids = self._indexer.evaluator.checked(answer.ids, asked)
+        return ids, 1000 * answer.timing.seconds / len(queries)
 
     def _evict_dataset(self) -> float | None:
         """Returns the share of it that stays in the page cache."""

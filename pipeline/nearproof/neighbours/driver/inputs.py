@@ -61,8 +61,9 @@ def take_inputs(
             require_room(task, job, base.rows, row_bytes, found.queries.rows)
 
     dataset = task.load(wanted, request.queries, request.truth, progress=job.progress, admit=admit)
-    job.require_readable(dataset.base.path)
-    job.watch.add(dataset.base.path)
+    for file in (dataset.base, *task.workload.build_files(dataset).values()):
+        job.require_readable(file.path)
+        job.watch.add(file.path)
     job.record.data = describe_data(dataset)
     job.note(*dataset.notes)
     names = name, task.name, dataset.label, dataset.size

@@ -15,6 +15,7 @@ from nearproof.neighbours.driver import official, tira
 from nearproof.neighbours.driver.claims import Witnessed, check_claims, sum_up_claims
 from nearproof.neighbours.driver.inputs import evict_inputs, take_inputs
 from nearproof.neighbours.driver.written import SUFFIXES, Counter, new_results_folder, tidy
+from nearproof.neighbours.evaluators import evaluator_of
 from nearproof.neighbours.judge.probes import ResultFiles
 from nearproof.neighbours.judge.validation import Validate, is_refused, natural_order
 from nearproof.neighbours.record import RecheckRecord, SearchJob, SearchProbe
@@ -55,6 +56,11 @@ def run_program(
     source: Path,
     validate: Validate,
 ) -> None:
+    if not evaluator_of(task).takes_commands:
+        raise InputError(
+            f"{program.name} has commands of its own, and {task.name} takes only a class: "
+            f"`nearproof init {task.name}` writes one"
+        )
     if job.request.probes:
         raise InputError("--probe does not apply to an entry that has its own Dockerfile")
     if job.request.index_from and not (program.build_command and task.has_queries):
@@ -69,7 +75,7 @@ def run_program(
     manifest = job.record.options.submission_file or MANIFEST
     is_ignored = dockerignored(source, kept=(manifest, program.dockerfile))
     task, data, files = take_inputs(task, job, program.name, source, is_ignored)
-    if data.beside_rows or data.beside_queries:
+    if data.beside_queries:
         raise InputError(f"{task.name} hands over more than vectors, so it takes only a class")
     timing = _TIMED_WHOLE if task.times_the_container else _SELF_TIMED[task.has_queries]
     job.record.recheck = RecheckRecord(outcome="skipped", reason=timing)

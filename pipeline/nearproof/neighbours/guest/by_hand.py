@@ -19,15 +19,14 @@ class ByHand(Searcher):
         self._facts = json.loads((folder / FACTS).read_bytes())
         self.open(**self._facts["open"])
         self.xb, self.k = self._xb, self._context.k
-        self._stored = np.load(folder / PACKED)
-        self.queries, *self.beside = unpack(self._facts["queries"], self._stored)
+        self.queries, *self.beside = unpack(self._facts["queries"], np.load(folder / PACKED))
 
     def index(self) -> Any:
         """Built, or loaded if the shell was opened with --index-from."""
         if saved := self._facts["saved"]:
             self.load(saved)
         else:
-            self.build(self._facts["settings"], False, self._facts["rows"], self._stored)
+            self.build(self._facts["settings"], False)
         return self._index
 
     def probes(self) -> list[dict[str, Any]]:

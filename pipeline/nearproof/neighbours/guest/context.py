@@ -1,8 +1,11 @@
 """What a search submission is told about its run."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
+
+from numpy.typing import NDArray
 
 from nearproof.progress import Progress, silent
 
@@ -29,6 +32,10 @@ class Context:
     progress: Progress
     max_probes: int = 30
     """How many `probes()` may return."""
+    sample_queries: NDArray[Any] | None = field(default=None, compare=False, repr=False)
+    """Queries to train on, as a memory map, if the data has some and the stage builds."""
+    beside_paths: Mapping[str, Path] = field(default_factory=dict, compare=False)
+    """While it builds, the files of what `add` gets after the vectors, such as "tags"."""
 
     @property
     def kept_dir(self) -> Path:
@@ -41,7 +48,8 @@ class Context:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """An index that is pickled with its context gets that of the stage which loads it."""
-        return _unpickle, (vars(replace(self, progress=silent)), self in _current)
+        portable = replace(self, progress=silent, sample_queries=None)
+        return _unpickle, (vars(portable), self in _current)
 
 
 def _unpickle(fields: dict[str, Any], was_current: bool) -> Context:

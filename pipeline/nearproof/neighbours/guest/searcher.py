@@ -51,17 +51,23 @@ class Searcher:
         context: dict[str, Any],
         vectors: dict[str, Any],
         methods: Sequence[str] = ("search",),
+        build_files: dict[str, dict[str, Any]] | None = None,
     ) -> Message:
         scratch, dataset = Path(context.pop("scratch_dir")), context.pop("dataset_path")
+        self._beside = dict(build_files or {})
+        sample = self._beside.pop("sample_queries", None)
         self._context = Context(
             **context,
             scratch_dir=scratch,
             dataset_path=Path(dataset) if dataset else None,
             progress=self._progress,
+            sample_queries=sample and _read_vectors(**sample),
+            beside_paths={name: Path(file["path"]) for name, file in self._beside.items()},
         )
         self._context.make_current()
         allow_moves_between_mounts()
-        self._xb = _read_vectors(self._context, **vectors) if dataset else None
+        offset_bytes = self._context.dataset_offset_bytes
+        self._xb = _read_vectors(dataset, offset_bytes, **vectors) if dataset else None
         self._dim = vectors["dim"]
         self._class, warning = index_class.find_class(Path(file), class_name, scratch, methods)
         return Message("opened", {"saves": index_class.can_save(self._class), "warning": warning})
@@ -80,11 +86,9 @@ class Searcher:
         code = np.fromfile(solved if solved.exists() else file, np.uint8)
         return Message("described", fields, {"code": code})
 
-    def build(
-        self, settings: dict[str, Any], ask_probes: bool, layout: Layout, stored: Array
-    ) -> Message:
+    def build(self, settings: dict[str, Any], ask_probes: bool) -> Message:
         self._index = self._class(self._dim, **settings, **self._context_for(self._class))
-        self._index.add(self._xb, *unpack(layout, stored))
+        self._index.add(self._xb, *(_read_vectors(**file) for file in self._beside.values()))
         return Message("built", {"probes": self._probes() if ask_probes else []})
 
     def probes_after_load(self) -> Message:
@@ -176,21 +180,21 @@ class _Served(Searcher):
 
 
 def _read_vectors(
-    context: Context,
+    path: str,
+    offset_bytes: int,
     rows: int,
     dim: int,
     dtype: str,
     stride_bytes: int,
     nonzeros: int | None,
-    mapped: bool,
+    mapped: bool = True,
 ) -> Any:
-    assert context.dataset_path
     if nonzeros is not None:
-        stored = np.memmap(context.dataset_path, np.int32, "r")
+        stored = np.memmap(path, np.int32, "r")
         return as_csr(stored if mapped else np.array(stored))
     itemsize = np.dtype(dtype).itemsize
     items = (rows - 1) * (stride_bytes // itemsize) + dim
-    flat = np.memmap(context.dataset_path, dtype, "r", context.dataset_offset_bytes, items)
+    flat = np.memmap(path, dtype, "r", offset_bytes, items)
     if stride_bytes == dim * itemsize:
         xb: Array = flat.reshape(rows, dim)
     else:

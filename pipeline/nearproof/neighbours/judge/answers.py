@@ -20,12 +20,16 @@ def accept(
     distances: Array | None, ids: Array, dataset: Dataset, *, recompute_distances: bool
 ) -> tuple[Array, Array]:
     """Returns (distances, ids from 0), ascending per query, with padding last at infinity."""
-    if _are_swapped(distances, ids, dataset):
-        raise InvalidOutput(f"search returned its ids in place of the distances: {_ORDER_HINT}.")
+    require_order(distances, ids, dataset)
     ids = checked_ids(ids, dataset)
     if recompute_distances or (distances := usable(distances, ids)) is None:
         distances = _true_distances(ids, dataset)
     return ascending(distances, ids)
+
+
+def require_order(distances: Array | None, ids: Array, dataset: Dataset) -> None:
+    if _are_swapped(distances, ids, dataset):
+        raise InvalidOutput(f"search returned its ids in place of the distances: {_ORDER_HINT}.")
 
 
 def usable(distances: Array | None, ids: Array) -> Array | None:
@@ -87,14 +91,19 @@ def returned_rows(ids: Array, rows: int, method: str) -> Array:
     return as_rows(ids, rows)
 
 
-def checked_ids(ids: Array, dataset: Dataset) -> Array:
+def shaped_ids(ids: Array, dataset: Dataset) -> Array:
     """As int64, with -1 for padding."""
     if ids.shape != (shape := (len(dataset.queries), dataset.k)):
         hint = ": drop the transpose" if ids.shape == shape[::-1] else ""
         raise InvalidOutput(
             f"search returned ids of shape {ids.shape}, expected (queries, k) = {shape}{hint}."
         )
-    ids = returned_rows(ids, dataset.base.rows, "search")
+    return returned_rows(ids, dataset.base.rows, "search")
+
+
+def checked_ids(ids: Array, dataset: Dataset) -> Array:
+    """The same, where no query may list an id twice."""
+    ids = shaped_ids(ids, dataset)
     if len(repeats := np.flatnonzero(has_repeats(ids))):
         raise InvalidOutput(
             f"search returned the same id twice for query {repeats[0]}: "

@@ -16,6 +16,7 @@ FaultKind = Literal[
     "id_out_of_range",
     "duplicate_ids",
     "padding",
+    "off_filter",
     "lists_itself",
     "not_finite",
     "distance_order",

@@ -1,17 +1,15 @@
-"""Judges a run's probes one by one, as each is answered."""
+"""Where a run's result files go, and what a probe scores by SISAP's rule."""
 
-import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
 from pydantic import JsonValue
 
-from nearproof.data import Dataset
 from nearproof.data.truth import has_repeats
 from nearproof.data.vectors import Array
-from nearproof.neighbours.judge.answers import PADDING, accept
+from nearproof.neighbours.judge.answers import PADDING
 from nearproof.neighbours.judge.recall import recall_2026, strict_recall, tie_aware_recall
 from nearproof.neighbours.judge.reference import Reference
 from nearproof.neighbours.scoring import Scoring
@@ -34,18 +32,22 @@ class ResultFiles:
     data: str
     size: str
     started: datetime
+    settings: dict[str, JsonValue] = field(default_factory=dict)
 
     @property
     def form(self) -> Flavour:
         return "2025" if self.scoring.edition else self.flavour
 
-    def file(self, number: int) -> Path:
-        """Where a probe's result lies, relative to `out`."""
-        template = _RESULTS_FOLDER_2025 if self.form == "2025" else self.scoring.results_folder
+    def folder(self, template: str) -> Path:
+        """Relative to `out`."""
         data, task = folder_name(self.data), folder_name(official_task(self.task))
         timestamp = f"{self.started:%Y%m%d-%H%M%S}"
-        folder = template.format(data=data, size=self.size, task=task, timestamp=timestamp)
-        return Path(folder, f"probe-{number:02}.h5")
+        return Path(template.format(data=data, size=self.size, task=task, timestamp=timestamp))
+
+    def file(self, number: int) -> Path:
+        """Where SISAP's evaluators look for a probe's result."""
+        template = _RESULTS_FOLDER_2025 if self.form == "2025" else self.scoring.results_folder
+        return self.folder(template) / f"probe-{number:02}.h5"
 
     def write(self, number: int, params: str, distances: Array, ids: Array, *times: float) -> None:
         """`times` are the seconds of the build and of the search."""
@@ -54,24 +56,6 @@ class ResultFiles:
 
     def metadata(self, params: str, *times: float) -> Metadata:
         return Metadata(self.algo, self.data, self.size, official_task(self.task), params, *times)
-
-
-def judge_probe(
-    files: ResultFiles,
-    dataset: Dataset,
-    number: int,
-    params: dict[str, JsonValue],
-    found: tuple[Array | None, Array],
-    times_s: tuple[float, float],
-) -> Probe:
-    """Checks the distances and ids that `search` returned, writes them, and measures their recall.
-
-    `times_s` are those of the build and of the search. Raises `InvalidOutput`.
-    """
-    scoring, reference = files.scoring, Reference.from_dataset(dataset)
-    distances, ids = accept(*found, dataset, recompute_distances=scoring.recompute_distances)
-    files.write(number, json.dumps(params), distances, ids, *times_s)
-    return measure(str(files.file(number)), params, ids, times_s[1], reference, scoring.edition)
 
 
 def measure(

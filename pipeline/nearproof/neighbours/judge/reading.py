@@ -21,7 +21,6 @@ _TIMES = ("buildtime", "querytime")
 _TIMEOUT_S = 60
 _MAX_METADATA_BYTES = 1 << 20
 _SPARE_CHUNK_BYTES = 64 << 20
-_ARRAY_TYPES = {"knns": "int32", "dists": "float32"}
 _SECONDS = "Write the seconds that it took, as one number."
 T = TypeVar("T")
 
@@ -72,7 +71,7 @@ def inspect_result(path: Path, look: Callable[[h5py.File], T], more_cpu_s: float
 
 def _unreadable(cause: str) -> Fault:
     fix = "Write a plain HDF5 file, and close it before the program ends."
-    return Fault.error("unreadable", f"It cannot be read: {_plain(cause)}.", fix)
+    return Fault.error("unreadable", f"It cannot be read: {plain(cause)}.", fix)
 
 
 class Arrays:
@@ -94,7 +93,7 @@ class Arrays:
         columns = found[1] if len(found) == 2 and found[0] == queries else k
         # The evaluator of 2026 takes k or k + 1 columns, and the earlier ones any more than k.
         stored = queries, columns if k < columns and (edition != 2026 or columns == k + 1) else k
-        fault = _array_fault("knns", self._knns, stored, k + 1)
+        fault = array_fault("knns", self._knns, stored, k + 1)
         self.has_ids, self.faults = not fault, [fault] if fault else []
         if fault:
             return
@@ -104,7 +103,7 @@ class Arrays:
         if datasets["knns"].dtype.kind == "f":
             finding = f"knns holds {datasets['knns'].dtype}."
             self._breach(Fault.error("type", finding, "Write it as int32."))
-        if fault := _array_fault("dists", self._dists, stored, k + 1):
+        if fault := array_fault("dists", self._dists, stored, k + 1):
             self._without_distances(fault)
 
     def rows(self, rows: range) -> tuple[Array, Array | None]:
@@ -114,7 +113,7 @@ class Arrays:
         try:
             dists = None if self._dists is None else self._dists[part]
         except OSError as error:
-            finding = f"dists cannot be read: {_plain(str(error))}."
+            finding = f"dists cannot be read: {plain(str(error))}."
             self._without_distances(Fault.error("unreadable", finding, "Write it uncompressed."))
         return self._knns[part], dists
 
@@ -137,25 +136,25 @@ def read_metadata(
         for key, dataset in own_datasets(file).items()
         if key in known and dataset.shape in ((), (1,)) and dataset.nbytes <= _MAX_METADATA_BYTES
     }
-    values, names = as_datasets | as_attributes, [str(_plain(name)) for name in file.attrs]
+    values, names = as_datasets | as_attributes, [str(plain(name)) for name in file.attrs]
     faults = unless_strict(_metadata_faults(names, as_attributes, as_datasets), strict)
     ranked_by, times = _TIMES if counts_build else ("querytime",), {}
     for key in ranked_by:
-        copies = (_seconds(each.get(key)) for each in (as_attributes, as_datasets))
+        copies = (seconds_in(each.get(key)) for each in (as_attributes, as_datasets))
         if sound := [seconds for seconds in copies if seconds is not None]:
             times[key] = max(sound)
     total_s: float | None = sum(times.values())
     # A time of 0 would win, and so might one that is in part negative or unreadable.
     unknown = [key for key in ranked_by if key in values.keys() - times.keys() or not total_s]
     if unknown and needs_time:
-        value = f"{_plain(values[unknown[0]])!r:.60}" if unknown[0] in values else "missing"
+        value = f"{plain(values[unknown[0]])!r:.60}" if unknown[0] in values else "missing"
         finding = f"The rank rests on {unknown[0]}, which is {value}."
         faults, total_s = [Fault.error("metadata", finding, _SECONDS), *faults], None
-    params, size = (str(_plain(values.get(key, ""))) for key in ("params", "size"))
+    params, size = (str(plain(values.get(key, ""))) for key in ("params", "size"))
     return ResultFile(tuple(faults), None, None, total_s, params, size)
 
 
-def _array_fault(
+def array_fault(
     key: str, dataset: h5py.Dataset | None, shape: tuple[int, int], read: int
 ) -> Fault | None:
     """Why it must not be read, up to the column `read`."""
@@ -163,7 +162,7 @@ def _array_fault(
         fix = "Store it in the file itself: links, virtual and external datasets are not followed."
         return Fault.error("missing_array", f"There is no dataset {key} at the root.", fix)
     if dataset.dtype.kind not in "fiu":
-        fix = f"Write it as {_ARRAY_TYPES[key]}."
+        fix = f"Write it as {'float32' if key == 'dists' else 'int32'}."
         return Fault.error("type", f"{key} holds {dataset.dtype}.", fix)
     queries, k = shape
     if dataset.shape != shape:
@@ -208,18 +207,18 @@ def _metadata_faults(
         yield Fault.warning("metadata", finding, "Write each as a scalar root dataset too.")
 
     for key in present:
-        shown = f"{key} is {_plain(values[key])!r:.60}"
+        shown = f"{key} is {plain(values[key])!r:.60}"
         if key not in _TIMES:
             if not isinstance(values[key], str | bytes):
                 yield Fault.error("metadata", f"{shown}, expected text.", "Write a string.")
-        elif not isinstance(values[key], np.number) or (seconds := _seconds(values[key])) is None:
+        elif not isinstance(values[key], np.number) or (seconds := seconds_in(values[key])) is None:
             yield Fault.error("metadata", f"{shown}, expected a number.", _SECONDS)
-        elif key in as_datasets and not _is_close(_seconds(as_datasets[key]), seconds):
+        elif key in as_datasets and not _is_close(seconds_in(as_datasets[key]), seconds):
             finding = f"{shown} as an attribute, and something else as a dataset."
             yield Fault.error("metadata", finding, "Write the same value to both.")
 
 
-def _plain(value: object) -> object:
+def plain(value: object) -> object:
     if isinstance(value, str):  # h5py hands over bytes that are not UTF-8 as surrogates.
         value = value.encode(errors="surrogateescape")
     if isinstance(value, bytes):
@@ -227,7 +226,7 @@ def _plain(value: object) -> object:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _seconds(value: object) -> float | None:
+def seconds_in(value: object) -> float | None:
     """The organisers also read a number that is given as text, or in an array of one."""
     with suppress(TypeError, ValueError):
         if 0 <= (seconds := float(np.asarray(value).item())) < math.inf:

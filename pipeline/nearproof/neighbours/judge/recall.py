@@ -25,7 +25,7 @@ def strict_recall(ids: Array, truth_ids: Array, k: int) -> tuple[float, tuple[fl
     """The share of the truth's first k that `ids` holds, and its interval. -1 is a miss."""
     hits = columns_in(truth_ids[:, :k], ids) >= 0
     # One division of whole numbers, so that a recall exactly at the gate is not rounded under it.
-    return int(hits.sum()) / hits.size, _interval(hits.mean(axis=1))
+    return int(hits.sum()) / hits.size, interval(hits.mean(axis=1))
 
 
 def recall_2026(ids: Array, truth_ids: Array, k: int) -> float | None:
@@ -54,7 +54,7 @@ def tie_aware_recall(ids: Array, dataset: Dataset) -> float:
     return float(hits.sum() / hits.size)
 
 
-def _interval(recalls: Array) -> tuple[float, float]:
+def interval(recalls: Array) -> tuple[float, float]:
     """The 95 % interval for the mean recall on other queries of the same kind.
 
     It is Wilson's, for the number of yes-or-no trials that would vary as much as these queries do.

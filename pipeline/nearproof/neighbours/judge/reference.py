@@ -1,6 +1,6 @@
 """What result files are judged against: a whole dataset, or its truth file alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -27,11 +27,20 @@ class Reference:
     notes: tuple[str, ...]
     numbers: Array | None = None
     """Where the queries are a sample, the number of each in the file."""
+    stored: tuple[Array, Array] | None = None
+    """All the ids and distances of a truth file, as they are in it."""
 
     @classmethod
     def from_dataset(cls, dataset: Dataset) -> Self:
         truth = dataset.truth.ids, dataset.truth.distances
         return cls(dataset.metric, dataset.k, *truth, dataset.base.rows, dataset, dataset.notes)
+
+    def of_queries(self, numbers: Array) -> Self:
+        """The truth alone, of some of the queries."""
+        distances = None if self.distances is None else self.distances[numbers]
+        stored = self.stored and (self.stored[0][numbers], self.stored[1][numbers])
+        part = replace(self, ids=self.ids[numbers], distances=distances, stored=stored)
+        return replace(part, dataset=None, numbers=numbers)
 
     @classmethod
     def from_truth_file(cls, truth: str, metric: Metric, k: int) -> Self:

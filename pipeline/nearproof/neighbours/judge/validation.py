@@ -22,7 +22,6 @@ from nearproof.neighbours.judge.probes import measure
 from nearproof.neighbours.judge.reading import read_result
 from nearproof.neighbours.judge.recall import columns_in, strict_recall
 from nearproof.neighbours.judge.reference import Reference
-from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.scoring import Scoring
 from nearproof.neighbours.scoring.fastest import by_2026_evaluator
 from nearproof.neighbours.scoring.rule import Probe, Verdict
@@ -74,23 +73,6 @@ def find_results(paths: Sequence[Path]) -> list[Path]:
     return list(files)
 
 
-def validate_files(
-    paths: Sequence[Path], reference: Reference, scoring: Scoring, *, strict: bool = False
-) -> Validation:
-    """Takes the files as the probes of one entry, in the order given.
-
-    Only if `strict` is every breach of the written rules an error, and every error fatal.
-    """
-    files = [_check(path, reference, scoring, strict) for path in paths]
-    return conclude_on_files(files, scoring, reference.notes, strict)
-
-
-def validate_searches(
-    task: NeighbourTask, paths: Sequence[Path], data: Dataset, strict: bool
-) -> Validation:
-    return validate_files(paths, Reference.from_dataset(data), task.scoring, strict=strict)
-
-
 def conclude_on_files(
     checked: Sequence[CheckedFile], scoring: Scoring, notes: Sequence[str], strict: bool
 ) -> Validation:
@@ -121,7 +103,7 @@ def is_refused(files: Sequence[CheckedFile], scoring: Scoring, strict: bool) -> 
     return not any(are_valid[:1] if scoring.scores_first_probe else are_valid)
 
 
-def _check(path: Path, reference: Reference, scoring: Scoring, strict: bool) -> CheckedFile:
+def check_file(path: Path, reference: Reference, scoring: Scoring, strict: bool) -> CheckedFile:
     k, edition = reference.k, scoring.edition
     result = read_result(path, (len(reference.ids), k), strict=strict, edition=edition)
     faults, probe = list(result.faults), None

@@ -30,6 +30,8 @@ class Probe(BaseModel, frozen=True):
     missing: int
     recall_2026: Annotated[float | None, later_key(None)] = None
     """As the final evaluator of SISAP 2026 counts it, in a task of that year."""
+    off_filter: Annotated[int | None, later_key(None)] = None
+    """How many of the ids fail their query's filter, in a task that has filters."""
 
 
 class Verdict(BaseModel, frozen=True):
@@ -66,6 +68,8 @@ class ScoringRule(Model):
     results_folder: str = "results/{data}/{size}"
     recompute_distances: bool = False
     max_probes: Annotated[int, Field(ge=1, le=MAX_PROBES), later_key(MAX_PROBES)] = MAX_PROBES
+    evaluator: Annotated[Literal["sisap", "bigann"], later_key("sisap")] = "sisap"
+    """Whose result files and rule for recall the task has: a file in evaluators/."""
     edition: Annotated[Literal[2025, 2026] | None, later_key(None)] = None
     """The year of SISAP whose result files and container interface the task has."""
 

@@ -11,7 +11,8 @@ import numpy as np
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError, InvalidOutput
 from nearproof.neighbours.driver.class_entry import ClassEntry, LiveEntry
-from nearproof.neighbours.judge.recall import columns_in
+from nearproof.neighbours.evaluators import evaluator_of
+from nearproof.neighbours.judge.reference import Reference
 from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.scoring import Scoring
@@ -65,6 +66,7 @@ def run_tuning(
 
 def _tune(entry: ClassEntry, private_queries: int) -> Tuned:
     job, data, scoring = entry.job, entry.data, entry.task.scoring
+    evaluator = evaluator_of(entry.task)
     if len(data.queries) < 2:
         raise InputError("there is one query, and tuning needs two halves of many")
 
@@ -77,7 +79,7 @@ def _tune(entry: ClassEntry, private_queries: int) -> Tuned:
             raise Failure("invalid_output", f"{setting}: {error}") from None
         except Failure as failure:
             raise Failure(failure.status, f"{setting}: {failure}", failure.machine_fault) from None
-        recalls = (columns_in(data.truth.ids[half, : data.k], ids) >= 0).mean(axis=1)
+        recalls = evaluator.hits(ids, Reference.from_dataset(data).of_queries(half)) / data.k
         assured = assured_recall(recalls, private_queries)
         return Trial(params, float(recalls.mean()), assured, latency_ms)
 

@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,14 +23,25 @@ class Workload(ABC):
     """The task whose entry is the default, where that is not our dense index."""
     plain_entry: ClassVar[str | None] = None
     """A baseline with no requirements, where that default has some."""
+    mounts: ClassVar[tuple[str, ...]] = ()
+    """The keys that `build_files` may have."""
 
     def load(self, *sources: str | None, **more: Any) -> Dataset:
         """Takes the arguments of `load_dataset`. Tags and the like go in its `beside_*`."""
         return load_dataset(str(sources[0]), *sources[1:], sparse=self.is_sparse, **more)
 
+    def build_files(self, data: Dataset) -> Mapping[str, VectorFile]:
+        """What only a stage that builds may read. `add` gets them after the vectors, but for
+        "sample_queries", which are in the context."""
+        return {}
+
     def warm_up(self, data: Dataset, seed: int) -> tuple[Array, ...]:
         """A batch that costs about as much to search as the queries, and tells nothing of them."""
         return (self.made_up(data.base, data.queries, seed),)
+
+    def count_off_filter(self, data: Dataset, ids: Array) -> int | None:
+        """How many of the ids their query rules out. None if no query rules out any."""
+        return None
 
     def made_up(self, base: VectorFile, like: Array, seed: int) -> Array:
         count = min(WARM_UP_QUERIES, len(like))
