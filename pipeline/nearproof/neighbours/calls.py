@@ -27,6 +27,10 @@ class BuiltProbes(BaseModel):
     probes: Probes
 
 
+class _Built(BuiltProbes):
+    saves: bool = True
+
+
 def context_facts(task: NeighbourTask, limits: Limits, seed: int) -> dict[str, object]:
     """The part of a `Context` that is known before the entry's process starts."""
     rules = {"metric": task.searched_metric, "k": task.k, "recall_gate": task.scoring.recall_gate}
@@ -63,6 +67,8 @@ class Calls:
         self, ask: Callable[[Message], Message], task: NeighbourTask, submission: Submission
     ) -> None:
         self._ask, self._task, self._submission = ask, task, submission
+        self.saves = False
+        """Whether the index can be saved. Its build may yet find that it cannot."""
 
     def open(
         self,
@@ -71,7 +77,7 @@ class Calls:
         base: VectorFile | None,
         limits: Limits,
         seed: int,
-        build_files: Mapping[str, VectorFile] | None = None,
+        files: Mapping[str, VectorFile] | None = None,
     ) -> Opened:
         """`base` is None where the dataset may not be read."""
         task, submission = self._task, self._submission
@@ -88,18 +94,21 @@ class Calls:
             "methods": task.answering_methods,
             "vectors": _layout(base) | {"mapped": task.vectors == "mapped"},
         }
-        if build_files:
-            fields["build_files"] = {
+        if files:
+            fields["files"] = {
                 name: _layout(file) | {"path": str(file.path), "offset_bytes": file.offset_bytes}
-                for name, file in build_files.items()
+                for name, file in files.items()
             }
-        return parse_fields(Opened, self._ask(Message("open", fields)))
+        opened = parse_fields(Opened, self._ask(Message("open", fields)))
+        self.saves = opened.saves
+        return opened
 
     def build(self) -> BuiltProbes:
         """Returns the manifest's probes, or else the index's own, or else one of defaults."""
         listed = self._submission.probes
         asked = Message("build", {"settings": self._submission.settings, "ask_probes": not listed})
-        built = parse_fields(BuiltProbes, self._ask(asked))
+        built = parse_fields(_Built, self._ask(asked))
+        self.saves &= built.saves
         if len(built.probes) > (most := self._task.scoring.max_probes):
             raise InvalidOutput(
                 f"probes() returned {len(built.probes)} probes, and {self._task.name} allows "

@@ -24,7 +24,7 @@ class Coloured(Dense):
         truth = Truth(np.argsort(distances)[:, :10], np.sort(distances)[:, :10])
         return replace(data, truth=truth, beside_queries=(wanted,))
 
-    def build_files(self, data):
+    def files(self, data):
         path = data.base.path.with_name("colours.i8")
         if not path.exists():
             colours(data.base.block(0, data.base.rows)).tofile(path)

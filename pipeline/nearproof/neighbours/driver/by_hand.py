@@ -66,7 +66,7 @@ def shell_files(task: NeighbourTask, job: SearchJob, paths: Mapping[str, str]) -
         return Message("opened", Opened(saves=False, warning=None).model_dump())
 
     code, scratch = Path(paths["submission"]), paths["scratch"]
-    files = as_mounted(task.workload.build_files(data), paths)
+    files = as_mounted(task.workload.files(data), paths)
     Calls(note_down, task, entry).open(code, scratch, base, job.limits, request.seed, files)
     kind: Any = find_kind(task.kind)  # a NeighbourKind, which imports this module
     arrays, guest = io.BytesIO(), kind.guest

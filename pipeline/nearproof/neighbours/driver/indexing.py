@@ -43,7 +43,7 @@ class Indexer(ClassEntry):
         super().__init__(task, job, submission, source)
         self.evaluator = evaluator_of(self.task)
         self.files = replace(self.files, settings=submission.settings)
-        self.build_files = task.workload.build_files(self.data)
+        self.beside = task.workload.files(self.data)
         self.warm_up = task.workload.warm_up(self.data, job.request.seed)
         built = self._built_probes = job.build.find(BuiltProbes)
         self.is_saved = built is not None
@@ -63,7 +63,7 @@ class Indexer(ClassEntry):
             folder = job.build.new_folder(INDEX)
             with self._stage("build", "build", job.limits.build_timeout_s) as index:
                 built = self._build(index)
-                if not index.saves:
+                if not index.calls.saves:
                     job.note(f"It built and searched in one stage, for lack of {_SAVING}.")
                     index.stage.restart_clock(
                         job.total_time.cut(job.limits.search_timeout_s), "search"
@@ -106,8 +106,9 @@ class Indexer(ClassEntry):
             "dataset": base,
             "index": job.build.index_folder,
         }
-        if not self.is_saved:
-            sources |= {key: file.path for key, file in self.build_files.items()}
+        sources |= {key: file.path for key, file in self.beside.items()}
+        if self.is_saved:
+            sources.pop("sample_queries", None)
         slots = job.slots[role].items()
         mounts = {key: Mount(sources[key], writable) for key, writable in slots if key in sources}
         reply_bytes = (64 << 20) + 16 * len(self.data.queries) * self.task.k
@@ -118,15 +119,19 @@ class Indexer(ClassEntry):
             yield LiveIndex(self, stage)
 
     def _build(self, index: "LiveIndex") -> BuiltProbes:
-        if not index.saves and not self.task.dataset_in_search:
-            reason = f"{self.task.name} searches without the dataset, so it needs "
-            raise Failure("violation", f"{reason}{_SAVING}.")
+        self._require_saving(index)
         self.job.progress("Building the index", 0, None)
         started = time.perf_counter()
         built = index.calls.build()
         self.job.record.buildtime = index.start_s = time.perf_counter() - started
+        self._require_saving(index)
         self._choose_probes(built)
         return built
+
+    def _require_saving(self, index: "LiveIndex") -> None:
+        if not index.calls.saves and not self.task.dataset_in_search:
+            reason = f"{self.task.name} searches without the dataset, so it needs "
+            raise Failure("violation", f"{reason}{_SAVING}.")
 
     def add_to_build(self, excess_s: float, stage: Stage) -> None:
         """The build is charged for one stage: that which took longest to load and warm up."""
@@ -187,11 +192,10 @@ class LiveIndex:
         self.calls, paths = Calls(stage.request, self.task, self.submission), stage.paths
         base = replace(self.data.base, path=Path(paths["dataset"])) if "dataset" in paths else None
         limits, seed = self._job.limits, self._job.request.seed
-        code, files = Path(paths["submission"]), as_mounted(indexer.build_files, paths)
+        code, files = Path(paths["submission"]), as_mounted(indexer.beside, paths)
         opened = self.calls.open(code, paths["scratch"], base, limits, seed, files)
         if opened.warning:
             self._job.note(opened.warning[:400])
-        self.saves = opened.saves
 
     def load(self) -> None:
         self.calls.load(self.stage.paths["index"])
@@ -253,7 +257,8 @@ class LiveIndex:
         if not self._job.limits.memory_is_rule or "dataset" not in self.stage.paths:
             return None
         self.stage.request(Message("unmap"))
-        evict(self.data.base.path.resolve())
+        for file in (self.data.base, *self._indexer.beside.values()):
+            evict(file.path.resolve())
         cached = cached_share(self.data.base.path)
         if cached and cached > _TOLERATED_CACHED_SHARE and self.task.vectors == "mapped":
             self._job.note(

@@ -61,7 +61,7 @@ def take_inputs(
             require_room(task, job, base.rows, row_bytes, found.queries.rows)
 
     dataset = task.load(wanted, request.queries, request.truth, progress=job.progress, admit=admit)
-    for file in (dataset.base, *task.workload.build_files(dataset).values()):
+    for file in (dataset.base, *task.workload.files(dataset).values()):
         job.require_readable(file.path)
         job.watch.add(file.path)
     job.record.data = describe_data(dataset)

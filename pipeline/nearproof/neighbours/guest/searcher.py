@@ -51,10 +51,10 @@ class Searcher:
         context: dict[str, Any],
         vectors: dict[str, Any],
         methods: Sequence[str] = ("search",),
-        build_files: dict[str, dict[str, Any]] | None = None,
+        files: dict[str, dict[str, Any]] | None = None,
     ) -> Message:
         scratch, dataset = Path(context.pop("scratch_dir")), context.pop("dataset_path")
-        self._beside = dict(build_files or {})
+        self._beside = dict(files or {})
         sample = self._beside.pop("sample_queries", None)
         self._context = Context(
             **context,
@@ -82,6 +82,7 @@ class Searcher:
             "class_name": (not solved.exists() and class_name) or chosen.__name__,
             "names_context": index_class.names_context(chosen),
             "saves": index_class.can_save(chosen),
+            "has_probes": callable(getattr(chosen, "probes", None)),
         }
         code = np.fromfile(solved if solved.exists() else file, np.uint8)
         return Message("described", fields, {"code": code})
@@ -89,7 +90,8 @@ class Searcher:
     def build(self, settings: dict[str, Any], ask_probes: bool) -> Message:
         self._index = self._class(self._dim, **settings, **self._context_for(self._class))
         self._index.add(self._xb, *(_read_vectors(**file) for file in self._beside.values()))
-        return Message("built", {"probes": self._probes() if ask_probes else []})
+        saves = bool(getattr(self._index, "is_savable", True))
+        return Message("built", {"probes": self._probes() if ask_probes else [], "saves": saves})
 
     def probes_after_load(self) -> Message:
         try:

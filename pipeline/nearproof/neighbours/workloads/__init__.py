@@ -24,15 +24,15 @@ class Workload(ABC):
     plain_entry: ClassVar[str | None] = None
     """A baseline with no requirements, where that default has some."""
     mounts: ClassVar[tuple[str, ...]] = ()
-    """The keys that `build_files` may have."""
+    """The keys that `files` may have."""
 
     def load(self, *sources: str | None, **more: Any) -> Dataset:
         """Takes the arguments of `load_dataset`. Tags and the like go in its `beside_*`."""
         return load_dataset(str(sources[0]), *sources[1:], sparse=self.is_sparse, **more)
 
-    def build_files(self, data: Dataset) -> Mapping[str, VectorFile]:
-        """What only a stage that builds may read. `add` gets them after the vectors, but for
-        "sample_queries", which are in the context."""
+    def files(self, data: Dataset) -> Mapping[str, VectorFile]:
+        """What is mounted beside the dataset. `add` gets each after the vectors, except
+        "sample_queries", which only a stage that builds has, in its context."""
         return {}
 
     def warm_up(self, data: Dataset, seed: int) -> tuple[Array, ...]:

@@ -14,7 +14,7 @@ class Filtered(Dense):
     starter, entry_of = "filtered", "bigann-filter"
     mounts = (_TAGS,)
 
-    def build_files(self, data: Dataset) -> dict[str, VectorFile]:
+    def files(self, data: Dataset) -> dict[str, VectorFile]:
         return dict(data.beside_rows)
 
     def warm_up(self, data: Dataset, seed: int) -> tuple[Array, ...]:

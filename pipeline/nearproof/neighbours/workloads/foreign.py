@@ -7,7 +7,7 @@ from nearproof.neighbours.workloads.dense import Dense
 class Foreign(Dense):
     mounts = ("sample_queries",)
 
-    def build_files(self, data: Dataset) -> dict[str, VectorFile]:
+    def files(self, data: Dataset) -> dict[str, VectorFile]:
         return {"sample_queries": data.sample_queries} if data.sample_queries else {}
 
 
