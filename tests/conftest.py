@@ -10,6 +10,7 @@ from nearproof.neighbours.timing import laps, stopwatch
 from nearproof.progress import silent
 from nearproof.sandbox import turns
 from nearproof.sandbox.engines.docker import OWNER_LABEL, DockerRunner
+from tests.browser import browser  # noqa: F401
 
 
 @pytest.hookimpl(tryfirst=True)

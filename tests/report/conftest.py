@@ -46,6 +46,7 @@ def report(tmp_path):
         paths = map(str, paths or [tmp_path / "runs"])
         result = CliRunner().invoke(main, ["report", *paths, "--out", str(out)])
         boards = result.exit_code or json.loads((out / "report.json").read_text())["boards"]
-        return SimpleNamespace(status=result.exit_code, text=result.output, out=out, boards=boards)
+        files = {"out": out, "page": out / "report.html"}
+        return SimpleNamespace(status=result.exit_code, text=result.output, boards=boards, **files)
 
     return run

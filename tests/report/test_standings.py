@@ -139,7 +139,7 @@ def test_impossible_times_get_no_rank_and_displace_nobody(store, report):
     store("honest", self_timed=True)
     result = report()
     assert list(map(ranks, result.boards)) == [[(1, "honest"), (None, "instant")]]
-    assert result.boards[0]["entries"][1]["verdict"] == "self-timed, impossible times"
+    assert result.boards[0]["entries"][1]["verdict"] == "passed, self-timed, impossible times"
     page = (result.out / "report.html").read_text()
     assert claims[0] in result.text and claims[0] in page and "width: 100.0%" in page
 

@@ -10,8 +10,11 @@ from nearproof.display.console import printable
 Child = Element | str | None
 Point = tuple[float, float]
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 18, 24, 42
-_TICK_SPACING_X, _TICK_SPACING_Y = 38, 20
-COLOURS = 10
+_TICK_SPACING_X, _TICK_SPACING_Y = 46, 24
+WIDTH = 680
+"""Of the widest chart whose text can still be read on a phone."""
+COLOURS = 8
+"""The first places on a board each have one. The rest are grey until they are pointed at."""
 
 
 def tag(name: str, /, *children: Child, **attributes: str | float) -> Element:
@@ -32,8 +35,8 @@ def tag(name: str, /, *children: Child, **attributes: str | float) -> Element:
 
 
 def series(place: int) -> str:
-    """The classes that give an entry's marks the colour of its place on the board."""
-    return f"series.s{place % COLOURS}"
+    """The classes that tie an entry's marks to its place on the board."""
+    return f"series.s{place}" + ".rest" * (place >= COLOURS)
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Chart:
     keys: Sequence[tuple[str, str]] = ()
     """The style and the meaning of each mark that the legend explains."""
     caption: str = ""
-    """Takes the place of the legend."""
+    """Stands before the keys."""
 
 
 @dataclass(frozen=True)
@@ -124,8 +127,8 @@ class Plot:
         frame.append(self.line("axis", [(x.low, y.low), (x.high, y.low)]))
         frame.append(self.text("end.name", (x.high, y.low), x.title, dy=36))
         frame.append(self.text("name", (x.low, y.high), y.title, dx=2 - _LEFT, dy=-12))
-        box = f"0 0 {self._width} {self._height}"
-        return tag("svg", *behind, *frame, *marks, viewBox=box, role="img", aria_label=description)
+        size = {"viewBox": f"0 0 {self._width} {self._height}", "style": f"--width: {self._width}"}
+        return tag("svg", *behind, *frame, *marks, **size, role="img", aria_label=description)
 
     def _at(self, point: Point) -> Point:
         across, up = self.x.share(point[0]), self.y.share(point[1])

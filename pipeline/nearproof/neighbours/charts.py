@@ -4,7 +4,17 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from nearproof.display.plot import Axis, Chart, Plot, Point, decade_ticks, even_ticks, series, tag
+from nearproof.display.plot import (
+    WIDTH,
+    Axis,
+    Chart,
+    Plot,
+    Point,
+    decade_ticks,
+    even_ticks,
+    series,
+    tag,
+)
 from nearproof.neighbours.record import SearchRecord
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.scoring.rule import Baseline, Regions
@@ -18,15 +28,8 @@ def charts(task: NeighbourTask, standings: Sequence[Standing]) -> Iterator[Chart
     scoring, bounds = task.scoring, task.scoring.region_bounds
     gate_name = "target" if scoring.scores_first_probe else "gate"
     regions = region_chart(standings, task.k, *bounds) if bounds else None
-    width = 1140 if regions is None else 680
-    speed = speed_chart(
-        standings,
-        task.k,
-        scoring.recall_gate,
-        gate_name,
-        width,
-        "queries" if task.has_queries else "rows",
-    )
+    unit = "queries" if task.has_queries else "rows"
+    speed = speed_chart(standings, task.k, scoring.recall_gate, gate_name, unit)
     if speed is not None:
         keys = [("front", "Pareto front"), ("counted", "the probe that counts")]
         keys += [("interval", "its interval")] * any(map(_interval, standings))
@@ -47,12 +50,7 @@ def pareto_front(points: Iterable[Point]) -> list[Point]:
 
 
 def speed_chart(
-    standings: Sequence[Standing],
-    k: int,
-    gate: float,
-    gate_name: str,
-    width: int,
-    unit: str = "queries",
+    standings: Sequence[Standing], k: int, gate: float, gate_name: str, unit: str
 ) -> Element | None:
     curves = [list(_curve(entry)) for entry in standings]
     points = [point for curve in curves for point, _ in curve]
@@ -61,7 +59,7 @@ def speed_chart(
     recalls, rates = zip(*points, strict=True)
     low, high = min(rates) / 1.5, max(rates) * 1.5
     y = Axis(f"{unit} per second", low, high, decade_ticks(low, high), _compact, math.log)
-    plot = Plot(_recall_axis(k, min(*recalls, gate), gate), y, width, 400)
+    plot = Plot(_recall_axis(k, min(*recalls, gate), gate), y, WIDTH, 440)
 
     sure = [
         [point for point, probe in curve if _look(entry, probe) != "unconfirmed"]
@@ -104,7 +102,7 @@ def region_chart(
     recall, latency = baseline.recall_at_1, baseline.avg_query_time_ms
     top = 1.4 * max(gate, latency, 1e-3)
     y = Axis("ms a query", 0, top, [0, *decade_ticks(top / 100, top)], stretch=math.sqrt)
-    plot = Plot(_recall_axis(k, floor - 0.15, 1), y, 440, 400)
+    plot = Plot(_recall_axis(k, floor - 0.15, 1), y, 440, 440)
     areas = [
         plot.box("short", (0, 0), (1, top)),
         plot.box("frontier", (floor, 0), (1, gate)),

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -17,6 +17,7 @@ from nearproof.spec.task import Task
 from nearproof.spec.units import format_duration, format_size
 
 _Facts = tuple[tuple[str, str], ...]
+_Namer = Callable[[StoredRun], str]
 
 
 @dataclass(frozen=True)
@@ -52,19 +53,28 @@ class Board:
 
     def share_of_best(self, figure: float | None) -> float:
         """Of the length of the bars, which the highest interval fills."""
-        return max(0, figure or 0) / self._best
+        return min(1, max(0, figure or 0) / self._best)
 
     @cached_property
     def _best(self) -> float:
-        ranked = (each for each in self.entries if each.rank)
-        ends = (e.interval[1] if e.interval else e.figures[self.rule.by] or 0 for e in ranked)
+        ends = (e.interval[1] if e.interval else e.figures[self.rule.by] or 0 for e in self.winners)
         return max(ends, default=0) or 1
 
+    def share_of_first(self, entry: Standing) -> float | None:
+        """Of the figure that ranks. A claimed time is not held against a measured one."""
+        if not entry.rank or entry.is_self_timed != self.winners[0].is_self_timed:
+            return None
+        own, first = (each.figures[self.rule.by] for each in (entry, self.winners[0]))
+        return own / first if own is not None and first else None
 
-def leaderboards(runs: Sequence[StoredRun]) -> list[Board]:
-    boards = list(
-        _distinguished([_rank(dict(key), group) for key, group in _grouped(runs).items()])
-    )
+
+def _submission_name(run: StoredRun) -> str:
+    return run.record.submission.name if run.record.submission else run.folder.resolve().name
+
+
+def leaderboards(runs: Sequence[StoredRun], name: _Namer = _submission_name) -> list[Board]:
+    groups = _grouped(runs).items()
+    boards = list(_distinguished([_rank(dict(key), group, name) for key, group in groups]))
     return sorted(boards, key=lambda board: (not board.winners, -len(board.entries), board.title))
 
 
@@ -107,9 +117,9 @@ def _fact(board: Board, name: str) -> str | None:
     return board.task.chosen_tier if name == "tier" else board.conditions.get(name)
 
 
-def _rank(conditions: dict[str, str], runs: list[StoredRun]) -> Board:
+def _rank(conditions: dict[str, str], runs: list[StoredRun], name_of: _Namer) -> Board:
     rule = find_kind(runs[0].task.kind).ranking(runs[0].task)
-    names = Counter(_name(run) for run in runs)
+    names = Counter(map(name_of, runs))
 
     def merit(run: StoredRun) -> tuple[bool, float, float]:
         figures = Standing(run, "", None).figures
@@ -119,7 +129,7 @@ def _rank(conditions: dict[str, str], runs: list[StoredRun]) -> Board:
         return passed, figures[rule.by] or 0, figures[rule.then] or 0
 
     def label(run: StoredRun) -> str:
-        name = _name(run)
+        name = name_of(run)
         return name if names[name] == 1 else f"{name} ({run.folder.resolve().name})"
 
     runs = sorted(runs, key=merit, reverse=True)
@@ -150,10 +160,6 @@ def share_ranks(intervals: Sequence[tuple[float, ...]]) -> list[int]:
 
 def _is_ranked(run: StoredRun) -> bool:
     return run.record.status == "ok" and not run.record.why_unranked()
-
-
-def _name(run: StoredRun) -> str:
-    return run.record.submission.name if run.record.submission else run.folder.resolve().name
 
 
 def _conditions(run: StoredRun) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pydantic_core import to_json
 from rich.console import Console
@@ -103,17 +103,20 @@ def as_json(boards: Sequence[Board]) -> bytes:
 
 
 def as_csv(boards: Sequence[Board]) -> bytes:
-    """One line a run. The byte-order mark is how a spreadsheet knows UTF-8."""
-    rows = [
-        {"board": number, "task": board.task.name}
-        | _row(entry)
-        | {"params": json.dumps(entry.probe.params) if entry.probe else None}
-        | {name: board.conditions.get(name) for name in _CONDITIONS}
-        | {"timing": entry.timing}
-        | _interval(entry)
-        for number, board in enumerate(boards, 1)
-        for entry in board.entries
-    ]
+    return csv_text([row for _, row in csv_rows(boards)])
+
+
+def csv_rows(boards: Sequence[Board]) -> Iterator[tuple[Standing, dict[str, object]]]:
+    for number, board in enumerate(boards, 1):
+        for entry in board.entries:
+            row = {"board": number, "task": board.task.name} | _row(entry)
+            row["params"] = json.dumps(entry.probe.params) if entry.probe else None
+            row |= {name: board.conditions.get(name) for name in _CONDITIONS}
+            yield entry, row | {"timing": entry.timing} | _interval(entry)
+
+
+def csv_text(rows: Sequence[Mapping[str, object]]) -> bytes:
+    """The byte-order mark is how a spreadsheet knows UTF-8."""
     text = io.StringIO()
     writer = csv.DictWriter(text, list({name: None for row in rows for name in row}))
     writer.writeheader()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from nearproof.runs.folder import StoredRun
 from nearproof.runs.record import ProbeRecord
@@ -90,21 +91,27 @@ class Standing:
         return self.run.winner or max(probes, key=lambda probe: probe.recall or 0, default=None)
 
     @property
-    def verdict(self) -> str:
+    def outcome(self) -> str:
+        status = "running" if self.run.is_running else self.run.record.status
+        return "passed" if status == "ok" else status.replace("_", " ")
+
+    @property
+    def marks(self) -> list[str]:
+        """Words that qualify a pass."""
         record = self.run.record
-        if self.run.is_running:
-            return "running"
-        if record.status != "ok":
-            return record.status.replace("_", " ")
-        doubts = [*record.doubts(), *["reused index"] * bool(record.built_by)]
-        return ", ".join(doubts) or "passed"
+        marks = [*record.doubts(), *["reused index"] * bool(record.built_by)]
+        return marks if record.status == "ok" else []
+
+    @property
+    def verdict(self) -> str:
+        return ", ".join([self.outcome, *self.marks])
 
     @property
     def interval(self) -> tuple[float, float] | None:
         interval = self.run.record.interval(self.run.task) if self.rank else None
         return interval if interval and all(map(math.isfinite, interval)) else None
 
-    @property
+    @cached_property
     def figures(self) -> dict[str, float | None]:
         record, probe = self.run.record, self.probe
         figures = {
