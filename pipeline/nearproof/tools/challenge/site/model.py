@@ -16,14 +16,18 @@ class Entry:
     team: str
     authors: Sequence[str]
     source: str
-    """The repository's URL."""
+    """The repository's URL, or a baseline's name."""
     commit: str | None
-    """None if it could not be fetched."""
+    number: int = 1
+    """Counts the team's entries to this task."""
+    options: Mapping[str, str] = field(default_factory=dict)
     entered: datetime | None = None
     glue: Mapping[str, str] = field(default_factory=dict)
     """The text of each file that the organiser added, by its name."""
     run: StoredRun | None = None
-    """Its record, its memory samples and its submitted/ are published, and nothing else of it."""
+    """Its record and its memory samples are published."""
+    with_code: bool = False
+    """Whether its submitted/ is published too. No other file of a run ever is."""
     verdict: str = ""
     reason: str = ""
     """Without a run, these two say in a word or two, and in a sentence, why there is none."""
@@ -51,6 +55,11 @@ class Round:
     entries: Sequence[Entry]
     """The one that counts, of each team."""
     files: Sequence[DataFile] = ()
+    seal: str = ""
+    """The SHA-256 that fixed the rules and the data at the time `sealed`."""
+    sealed: datetime | None = None
+    seal_text: str | None = None
+    """What was hashed, once it may be known."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,11 @@ class Phase:
     rounds: Sequence[Round]
     is_private: bool = False
     is_revealed: bool = False
+    note: str = ""
+
+    @property
+    def is_sealed(self) -> bool:
+        return self.is_private and not self.is_revealed
 
 
 @dataclass(frozen=True)
