@@ -38,7 +38,8 @@ def run(
 ) -> Run:
     """Does what `nearproof run` does. A submission that fails gives a `Run` too.
 
-    `submission` is a class, a path or a baseline's name. Raises `InputError` and `MachineError`.
+    `submission` is a class, a path, git+URL@COMMIT or a baseline's name.
+    Raises `InputError` and `MachineError`.
     """
     request = request_for(task, submission, options)
     if runner is None or isinstance(runner, str):

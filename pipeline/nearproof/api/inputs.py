@@ -18,10 +18,11 @@ from nearproof.data.sparse import write_csr
 from nearproof.errors import InputError
 from nearproof.paths import expand_home
 from nearproof.runs.request import Request
+from nearproof.spec.git import GitSource, submission_of
 from nearproof.spec.limits import Overrides
 from nearproof.spec.task import Flavour
 
-Submitted = str | PathLike[str] | type
+Submitted = str | PathLike[str] | GitSource | type
 _Data = str | PathLike[str] | ArrayLike | None
 _Path = str | PathLike[str] | None
 _ROWS_A_BLOCK = 1 << 16
@@ -33,6 +34,7 @@ class Options(TypedDict, total=False):
     dataset: _Data
     queries: _Data
     truth: _Data
+    glue: Sequence[str | PathLike[str]]
     settings: Mapping[str, Any]
     requirements: Sequence[str]
     algorithm: str | None
@@ -62,10 +64,10 @@ def request_for(
         raise InputError(f"there is no option {unknown[0]!r}, only {known}")
     cpus, memory, timeout = (given.pop(name, None) for name in ("cpus", "memory", "timeout"))
     given["overrides"] = Overrides.parse(cpus, memory, timeout, given.pop("rehearse", False))
-    given |= {
-        "task": task,
-        "submission": _as_file(submission) if inspect.isclass(submission) else submission,
-    }
+    glue = given.pop("glue", ())
+    word = _as_file(submission) if inspect.isclass(submission) else submission
+    glue = [glue] if isinstance(glue, str | PathLike) else glue
+    given |= {"task": task, "submission": submission_of(word, glue)}
     for name, value in given.items():
         if isinstance(value, str | PathLike):
             text = os.fspath(value)

@@ -15,7 +15,7 @@ _NUMBER = click.IntRange(1, 30)
 
 @click.command()
 @click.argument("task")
-@option("--submission", "PATH", "A .py file or a folder. Default: nearproof's own.", PATH)
+@options.submission
 @job_options
 @options.flavour_option
 @option("--probe probes", "N", "Export only this probe. May be repeated.", _NUMBER, multiple=True)

@@ -35,24 +35,18 @@ def run_jobs(jobs: Sequence["Request"], cluster: str | None, runner: str, out: P
     from nearproof import api
     from nearproof.display.console import make_console, printable, show_progress
     from nearproof.report.tables import show_boards
-    from nearproof.tools.matrix.job import folder_of, run_job
+    from nearproof.tools.matrix.job import folder_of
+    from nearproof.tools.matrix.running import run_all
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     outcomes = {}
     with show_progress() as progress:
-        if cluster:
-            from nearproof.tools.matrix.cluster import run_on_cluster
-
-            ended = run_on_cluster(cluster, jobs, runner, out.absolute(), progress)
-        else:
-            ended = ((job, run_job(job, runner, progress)) for job in jobs)
-        for job, outcome in ended:
+        for job, outcome in run_all(jobs, runner, out, progress, cluster):
             outcomes[folder_of(job)] = outcome
             name = folder_of(job).relative_to(out.absolute())
             print(printable(f"[{len(outcomes)}/{len(jobs)}] {name}: {outcome.summary}"), flush=True)
     console = make_console()
     console.print()
-    judged = [folder for folder, outcome in outcomes.items() if outcome.is_judged]
-    show_boards(console, api.load_boards(judged))
+    show_boards(console, api.load_boards(f for f, outcome in outcomes.items() if outcome.has_row))
     console.print(f"Runs: {printable(str(out))}", soft_wrap=True)
     return max(outcome.exit_status for outcome in outcomes.values())

@@ -21,6 +21,19 @@ PATH, FOLDER = click.Path(path_type=Path), click.Path(file_okay=False, path_type
 RUNNER_NAMES, SHARE = click.Choice(list(RUNNERS)), click.FloatRange(0, 1)
 
 
+class _Submission(click.Path):
+    """A path, or a `GitSource`, whose URL a path would spoil."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from nearproof.spec.git import submission_of
+
+        found = submission_of(value)
+        return super().convert(found, param, ctx) if isinstance(found, Path) else found
+
+
+SUBMISSION = _Submission(path_type=Path)
+
+
 def option(flag: str, metavar: str, help: str, type: Any = str, **more: Any) -> Callable[[F], F]:
     """`flag` may be followed by the name of its parameter. A `metavar` of "" makes a switch."""
     more |= {"metavar": metavar, "type": type} if metavar else {"is_flag": True}
@@ -40,9 +53,9 @@ _EDITIONS = click.Choice(["2024", "2025"])
 flavour_option = option(
     "--flavour", "YEAR", "Write the metadata of SISAP 2024 or 2025.", _EDITIONS, default="2024"
 )
-submission = option(
-    "--submission", "PATH", "A .py file, a folder or a baseline's name. Default: ours.", PATH
-)
+_GLUE_HELP = "A file, patch or folder of them, to lay over a git+URL. May be repeated."
+glue = option("--glue", "PATH", _GLUE_HELP, PATH, multiple=True)
+_SUBMISSION_HELP = "A .py file, a folder, git+URL@COMMIT or a baseline's name. Default: ours."
 _PROBE_HELP = "Run only the Nth set of search parameters (not faiss's nprobe). May be repeated."
 probes = option("--probe probes", "N", _PROBE_HELP, click.IntRange(1, 30), multiple=True)
 keep_index = option("--keep-index", "", "Keep the saved index, for --index-from.")
@@ -62,6 +75,10 @@ def job_options(command: F) -> F:
     """Those of every command that starts a submission."""
     options = dataset, queries, truth, _RUNNER, memory, cpus, _TIMEOUT, rehearse, tier, _SEED
     return reduce(lambda decorated, add: add(decorated), reversed(options), command)
+
+
+def submission(command: F) -> F:
+    return option("--submission", "PATH", _SUBMISSION_HELP, SUBMISSION)(glue(command))
 
 
 def amending(command: F) -> F:
@@ -98,12 +115,19 @@ def request_of(
     memory: str | None, cpus: float | None, timeout: str | None, rehearse: bool, **fields: Any
 ) -> "Request":
     from nearproof.runs.job import Request
+    from nearproof.spec.git import submission_of
     from nearproof.spec.limits import Overrides
 
+    fields["submission"] = submission_of(fields.get("submission"), fields.pop("glue", ()))
     return Request(overrides=Overrides.parse(cpus, memory, timeout, rehearse), **fields)
 
 
 def start(runner: str | None, **given: Any) -> tuple["Request", "Runner"]:
     """Takes the values of `job_options`, and any other fields of a request."""
+    from nearproof.display.console import show_progress
+    from nearproof.runs.job import pinned
+
     request = request_of(**given)
-    return request, named_runner(runner, [request])
+    chosen = named_runner(runner, [request])
+    with show_progress() as progress:
+        return pinned(request, progress), chosen

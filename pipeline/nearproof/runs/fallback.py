@@ -8,6 +8,7 @@ from nearproof.runs.kind import submission_path
 from nearproof.runs.request import Request
 from nearproof.sandbox.engines import NoEngine, choose_runner
 from nearproof.sandbox.runner import Runner
+from nearproof.spec.git import GitSource
 from nearproof.spec.submission import MANIFEST, builtin_baselines
 
 # By name, because people put other people's tasks and entries into a checkout's tasks/ too.
@@ -46,6 +47,8 @@ def _foreign_part(request: Request) -> str | None:
         return f"the requirement {request.requirements[0]}"
     if request.index_from:  # no library promises to read a hostile index safely
         return f"the index in {request.index_from}"
+    if isinstance(request.submission, GitSource):
+        return f"the submission {request.submission}"
     path = submission_path(request)
     found = (path if path.exists() else builtin_baselines().get(str(path), path)).resolve()
     folder = found.parent if found.name == MANIFEST else found

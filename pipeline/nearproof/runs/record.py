@@ -15,6 +15,7 @@ from nearproof.display.console import params_text
 from nearproof.runs.cpu_name import cpu_name
 from nearproof.sandbox.guest.cgroup import read_text
 from nearproof.sandbox.outcome import StageRecord, Status
+from nearproof.spec.git import address
 from nearproof.spec.task import Flavour
 
 RUN_FILE = "run.json"
@@ -76,6 +77,30 @@ class SubmissionRecord(BaseModel, frozen=True):
     sha256: str
     nearproof_sha256: str | None = None
     """Of our index, transform and baselines, if the submission imports nearproof."""
+
+
+class GlueRecord(BaseModel, frozen=True):
+    """A file or patch that was laid over a checkout."""
+
+    name: str
+    sha256: str
+    text: str | None
+    """None if it is not UTF-8."""
+
+
+class GitRecord(BaseModel, frozen=True):
+    url: str
+    """Without any login."""
+    ref: str
+    commit: str | None
+    """None if `ref` could not be resolved."""
+    subdirectory: str = ""
+    glue: tuple[GlueRecord, ...] = ()
+
+    @property
+    def address(self) -> str:
+        """As --submission takes it."""
+        return address(self.url, self.commit or self.ref, self.subdirectory)
 
 
 class DataRecord(BaseModel, frozen=True):
@@ -188,6 +213,7 @@ class RunRecord(_Extensible):
     resumes: int = 0
     options: OptionsRecord = OptionsRecord()
     submission: SubmissionRecord | None = None
+    git: GitRecord | None = None
     data: DataRecord | None = None
     machine: MachineRecord
     rules: dict[str, JsonValue]
@@ -209,7 +235,7 @@ class RunRecord(_Extensible):
     @property
     def is_final(self) -> bool:
         """Whether the submission has had its verdict. Any other run can be resumed."""
-        return self.status != "interrupted" and not self.machine_fault
+        return self.status not in ("interrupted", "not_started") and not self.machine_fault
 
     @property
     def cpu_shape(self) -> str:

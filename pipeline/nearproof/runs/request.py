@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from nearproof.runs.record import OptionsRecord
+from nearproof.spec.git import GitSource
 from nearproof.spec.limits import Overrides
 from nearproof.spec.submission import Params
 from nearproof.spec.task import MAX_PROBES, Flavour
@@ -24,7 +25,7 @@ class Request:
     dataset: str | None = None
     queries: str | None = None
     truth: str | None = None
-    submission: Path | None = None
+    submission: Path | GitSource | None = None
     overrides: Overrides = field(default_factory=Overrides)
     tier: str | None = None
     flavour: Flavour = "2024"
@@ -45,6 +46,8 @@ class Request:
     on_other_cpus: Literal["refuse", "keep", "restart"] = "refuse"
     """For a run to resume that differs only in its CPUs. With "keep", its verdict stands if it has
     one. With "restart", one that has none also starts again."""
+    refusal: str | None = None
+    """Why it cannot start, where that is known beforehand."""
 
     @property
     def is_amended(self) -> bool:
@@ -52,7 +55,8 @@ class Request:
 
     @property
     def options(self) -> OptionsRecord:
-        file = self.submission if self.submission and self.submission.is_file() else None
+        path = self.submission
+        file = path if isinstance(path, Path) and path.is_file() else None
         return OptionsRecord(
             cpus=self.overrides.cpus,
             memory_bytes=self.overrides.memory_bytes,

@@ -65,7 +65,7 @@ class SubmissionCopy:
         )
         with work_folder(out / f"{SCRATCH_PREFIX}submission") as draft:
             sha256 = self.copy_to(draft)
-            origin = str(source.resolve())
+            origin = record.git.address if record.git else str(source.resolve())
             record.submission = SubmissionRecord(
                 name=name, source=origin, sha256=sha256, nearproof_sha256=library_hash(draft)
             )

@@ -17,6 +17,8 @@ Status = Literal[
     "invalid_output",
     "violation",
     "interrupted",
+    "build_failed",
+    "not_started",
 ]
 
 _SPARED_AN_OWN_IMAGE = ("read_only_root", "no_capabilities")

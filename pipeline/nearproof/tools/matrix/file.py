@@ -15,11 +15,19 @@ from nearproof.runs.kind import find_kind, is_dataset_name, load_task
 from nearproof.runs.request import DEFAULT, Request
 from nearproof.spec.adapters import is_adapter
 from nearproof.spec.document import Model, read_mapping, validate
+from nearproof.spec.git import GitSource, submission_of
 from nearproof.spec.limits import Overrides
 from nearproof.spec.submission import builtin_baselines
 from nearproof.spec.task import Flavour, Task, builtin_tasks
 from nearproof.spec.units import Duration, Size
-from nearproof.tools.matrix.rows import MAX_JOBS, claim, is_pattern, matches, short_names
+from nearproof.tools.matrix.rows import (
+    MAX_JOBS,
+    claim,
+    is_pattern,
+    matches,
+    repository_name,
+    short_names,
+)
 
 _Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
 _listed = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
@@ -37,6 +45,7 @@ class _Row(Model):
     settings: dict[str, Annotated[list[JsonValue], Field(min_length=1), _listed]] = Field(
         default_factory=dict
     )
+    glue: Annotated[list[_Text], _listed] = Field(default_factory=list)
     requirements: Annotated[list[_Text], _listed] = Field(default_factory=list)
     algorithm: Annotated[list[_Text | None], Field(min_length=1), _listed] = Field(default=[None])
 
@@ -46,7 +55,7 @@ _Submissions = Annotated[
 ]
 
 
-class _Column(Model):
+class Column(Model):
     """A task, with the options of `nearproof run` for all its jobs."""
 
     task: _Text
@@ -67,7 +76,7 @@ class _Column(Model):
 class _Matrix(Model):
     format_version: Literal[1] = 1
     submissions: _Submissions = Field([_Row(submission=DEFAULT)])
-    tasks: Annotated[list[Annotated[_Column, _named_by("task")]], Field(min_length=1), _listed]
+    tasks: Annotated[list[Annotated[Column, _named_by("task")]], Field(min_length=1), _listed]
 
 
 def load_matrix(path: Path, out: Path) -> list[Request]:
@@ -79,7 +88,7 @@ def load_matrix(path: Path, out: Path) -> list[Request]:
     jobs, parents = list[Request](), Counter[str]()
     try:
         for column, tier in columns:
-            request, task = _request(column, tier, home)
+            request, task = request_for(column, tier, home)
             parent, taken = out.absolute() / _column_name(task, request, parents), Counter[str]()
             for row in column.submissions or matrix.submissions:
                 for name, job in _jobs(row, request, home, task):
@@ -99,8 +108,11 @@ def _column_name(task: Task, request: Request, taken: Counter[str]) -> str:
 
 
 def _jobs(row: _Row, request: Request, home: Path, task: Task) -> Iterator[tuple[str, Request]]:
-    named: Iterable[tuple[str, Path | None]]
-    if is_pattern(pattern := expand_home(row.submission), home):
+    named: Iterable[tuple[str, Path | GitSource | None]]
+    source = submission_of(row.submission, (_placed(path, home) for path in row.glue))
+    if isinstance(source, GitSource):
+        named = [(repository_name(source), source)]
+    elif is_pattern(pattern := expand_home(row.submission), home):
         paths = matches(pattern, home)  # one that is broken fails alone, when its turn comes
         named = zip(short_names(paths), paths, strict=True)
     else:
@@ -115,7 +127,7 @@ def _jobs(row: _Row, request: Request, home: Path, task: Task) -> Iterator[tuple
             yield "-".join(filter(None, words)), amended
 
 
-def _request(column: _Column, tier: str | None, home: Path) -> tuple[Request, Task]:
+def request_for(column: Column, tier: str | None, home: Path) -> tuple[Request, Task]:
     def data(word: str | None) -> str | None:
         return str(_placed(word, home)) if word and not is_dataset_name(task, word) else word
 

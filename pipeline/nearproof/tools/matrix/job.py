@@ -1,29 +1,28 @@
 """One job of a matrix, on whichever machine takes it."""
 
 import socket
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from nearproof.data.cache import cache_name, cache_path
-from nearproof.errors import MachineError, NearproofError
+from nearproof.errors import InputError, MachineError, NearproofError
 from nearproof.locks import exclusive
 from nearproof.progress import Progress
-from nearproof.runs.job import Request, execute
+from nearproof.runs.job import Request, execute, record_refusal
 from nearproof.runs.stored import earlier_run
 from nearproof.sandbox.engines import choose_runner
+from nearproof.sandbox.runner import Runner
 
 
 class Outcome(BaseModel, frozen=True):
     exit_status: int
     """What `nearproof run` would have ended with."""
     summary: str
-
-    @property
-    def is_judged(self) -> bool:
-        return self.exit_status <= 1
+    has_row: bool = False
+    """Whether its folder has a record of this job, for the leaderboard."""
 
 
 def folder_of(job: Request) -> Path:
@@ -44,15 +43,31 @@ def run_job(job: Request, runner_name: str, progress: Progress, may_move: bool =
             # The indexes of many failures could fill the disk for the jobs after them.
             job = replace(job, keep_after_failure=False)
             job = replace(job, on_other_cpus="restart" if may_move else "keep")
-            record = execute(job, runner, progress).record
+            try:
+                record = execute(job, runner, progress).record
+            except Exception as error:  # even a fault of ours, which one odd entry has found
+                return _refused(job, runner, error)
     except (NearproofError, OSError) as error:
-        status = getattr(error, "exit_status", MachineError.exit_status)
-        return Outcome(exit_status=status, summary=f"not run: {error}")
+        return _not_run(error)
     if record.stopped_by_user:
         raise KeyboardInterrupt
     kept = " (kept)" if earlier and earlier.is_final else ""
     summary = f"{record.status}{kept}: {record.reason}"
-    return Outcome(exit_status=record.exit_status, summary=summary)
+    return Outcome(exit_status=record.exit_status, summary=summary, has_row=True)
+
+
+def _refused(job: Request, runner: Runner, error: Exception) -> Outcome:
+    if not isinstance(error, NearproofError | OSError):
+        error = MachineError(f"nearproof failed on this entry, with {error!r}")
+    has_row = False
+    with suppress(NearproofError, OSError):  # then the folder or the task is what is wrong
+        has_row = record_refusal(job, runner, str(error), not isinstance(error, InputError))
+    return _not_run(error, has_row)
+
+
+def _not_run(error: Exception, has_row: bool = False) -> Outcome:
+    status = getattr(error, "exit_status", MachineError.exit_status)
+    return Outcome(exit_status=status, summary=f"not run: {error}", has_row=has_row)
 
 
 def _turn(resource: str, progress: Progress) -> AbstractContextManager[None]:

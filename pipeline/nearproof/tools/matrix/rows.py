@@ -8,9 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from nearproof.data.cache import cache_name
 from nearproof.errors import InputError
 from nearproof.runs.request import Request
 from nearproof.runs.snapshot import is_aside
+from nearproof.spec.git import GitSource
 
 MAX_JOBS = 10_000
 _SUFFIXES = (".py", ".yaml", ".yml")
@@ -44,6 +46,13 @@ def short_names(paths: Sequence[Path]) -> list[str]:
     return names
 
 
+def repository_name(source: GitSource) -> str:
+    """It does not depend on the other entries, so a repeat finds the same folder and its commit."""
+    inside = Path(source.subdirectory).name.removesuffix(".py")[:40]
+    digest = cache_name(source.public_url, source.ref, source.subdirectory)[:6]
+    return "-".join(filter(None, [source.repository[:40], inside, digest]))
+
+
 def claim(text: str, taken: Counter[str]) -> str:
     """A folder name that needs no quoting, and that has not been given out before."""
     name = re.sub(r"^\.|[^A-Za-z0-9_.-]", "_", text)[:100] or "_"
@@ -51,20 +60,22 @@ def claim(text: str, taken: Counter[str]) -> str:
     return name if taken[name] == 1 else f"{name}+{taken[name]}"
 
 
-def jobs_for(request: Request, given: Sequence[Path], out: Path) -> list[Request]:
+def jobs_for(request: Request, given: Sequence[Path | GitSource], out: Path) -> list[Request]:
     """For --submission with a pattern, or with all that a shell has made of one."""
-    paths: list[Path] = []
+    paths, sources = list[Path](), list[GitSource]()
     for word in given:
-        if is_pattern(word):
+        if isinstance(word, GitSource):
+            sources.append(word)
+        elif is_pattern(word):
             paths += matches(word)
         else:  # what does not exist is a baseline, or a mistake that its job will report
             paths += submissions_among([word]) if word.exists() else [word]
-    if not 0 < len(paths) <= MAX_JOBS:
-        raise InputError(
-            f"--submission names {len(paths):,} submissions, expected 1 to {MAX_JOBS:,}"
-        )
+    if not 0 < (count := len(paths) + len(sources)) <= MAX_JOBS:
+        raise InputError(f"--submission names {count:,} submissions, expected 1 to {MAX_JOBS:,}")
+    named: list[tuple[Path | GitSource, str]] = [(s, repository_name(s)) for s in sources]
+    named += zip(paths, short_names(paths) if paths else [], strict=True)
     taken = Counter[str]()
     return [
-        replace(request, submission=path, out=out.absolute() / claim(name, taken), resume=True)
-        for path, name in zip(paths, short_names(paths), strict=True)
+        replace(request, submission=each, out=out.absolute() / claim(name, taken), resume=True)
+        for each, name in named
     ]
