@@ -39,8 +39,8 @@ def validate(
         if dataset:
             data = rules.load(dataset, queries, truth, progress=progress)
             validation = kind.validate(rules, files, data, strict)
-        elif not rules.has_queries:
-            raise click.UsageError("A graph is checked against its vectors: give --dataset.")
+        elif not rules.validates_by_truth_alone:
+            raise click.UsageError(f"{rules.name} is checked against its vectors: give --dataset.")
         elif truth and not queries:
             reference = Reference.from_truth_file(truth, rules.searched_metric, rules.k)
             validation = evaluator_of(rules).validate(files, reference, strict)

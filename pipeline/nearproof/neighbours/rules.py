@@ -20,6 +20,7 @@ from nearproof.spec.task import MAX_K, Task
 class NeighbourTask(Task):
     has_queries: ClassVar[bool] = True
     """If not, the rows are their own queries, and the build counts towards each probe's time."""
+    validates_by_truth_alone: ClassVar[bool] = False
 
     metric: TaskMetric
     k: int = Field(ge=1, le=MAX_K)
@@ -89,6 +90,8 @@ class NeighbourTask(Task):
 
 
 class SearchTask(NeighbourTask):
+    validates_by_truth_alone: ClassVar[bool] = True
+
     single_queries: int = Field(0, ge=0)
     """How many queries are also timed one by one, for information."""
     cold_first_probe: bool = False

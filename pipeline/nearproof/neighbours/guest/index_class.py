@@ -13,15 +13,19 @@ SOLVED_FILE = "solved_code.py"
 
 
 def find_class(
-    path: Path, name: str | None, scratch: Path, methods: Sequence[str] = ("search",)
+    path: Path,
+    name: str | None,
+    scratch: Path,
+    methods: Sequence[str] = ("search",),
+    filling: str = "add",
 ) -> tuple[Any, str | None]:
     """The index class, and a warning if the choice may surprise its author."""
 
     def is_index(candidate: object) -> bool:
         answers = any(hasattr(candidate, method) for method in methods)
-        return inspect.isclass(candidate) and hasattr(candidate, "add") and answers
+        return inspect.isclass(candidate) and hasattr(candidate, filling) and answers
 
-    module, needed = import_file(path), f"add and {' or '.join(methods)}"
+    module, needed = import_file(path), f"{filling} and {' or '.join(methods)}"
     chosen = getattr(module, name or "Solution", None)
     if hasattr(chosen, "solve") and not is_index(chosen):
         module, name = _solve(chosen, scratch), None

@@ -37,6 +37,8 @@ def answer_until_end(channel: Channel, searcher: "Searcher") -> None:
 
 
 class Searcher:
+    filling_method = "add"
+
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
 
@@ -69,14 +71,18 @@ class Searcher:
         offset_bytes = self._context.dataset_offset_bytes
         self._xb = _read_vectors(dataset, offset_bytes, **vectors) if dataset else None
         self._dim = vectors["dim"]
-        self._class, warning = index_class.find_class(Path(file), class_name, scratch, methods)
+        self._class, warning = index_class.find_class(
+            Path(file), class_name, scratch, methods, self.filling_method
+        )
         return Message("opened", {"saves": index_class.can_save(self._class), "warning": warning})
 
     def describe(
         self, file: str, class_name: str | None, scratch: str, methods: Sequence[str]
     ) -> Message:
         """What only an import can tell: which class a submission's file comes down to."""
-        chosen, _ = index_class.find_class(Path(file), class_name, Path(scratch), methods)
+        chosen, _ = index_class.find_class(
+            Path(file), class_name, Path(scratch), methods, self.filling_method
+        )
         solved = Path(scratch, index_class.SOLVED_FILE)
         fields = {
             "class_name": (not solved.exists() and class_name) or chosen.__name__,

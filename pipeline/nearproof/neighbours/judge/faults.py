@@ -17,6 +17,7 @@ FaultKind = Literal[
     "duplicate_ids",
     "padding",
     "off_filter",
+    "deleted",
     "lists_itself",
     "not_finite",
     "distance_order",
