@@ -45,9 +45,10 @@ bench: $(DONE)/package $(DONE)/bench.txt
 
 # A task's services are those that bear its name. `up` itself exits with 0 whatever the verdicts.
 up:
-	@$(COMPOSE) config --services | grep -qxF -- "$${TASK:-setup}" || export COMPOSE_PROFILES=editions; \
+	@for profile in editions bigann; do \
+	        $(COMPOSE) config --services | grep -qxF -- "$${TASK:-setup}" || export COMPOSE_PROFILES=$$profile; done; \
 	    all=$$($(COMPOSE) config --services) || exit; \
-	    case $$all in *editions-summary*) summary=editions-summary;; *) summary=summary;; esac; \
+	    summary=$$(printf '%s\n' $$all | grep -m1 -e -summary$$ || echo summary); \
 	    for name in $$all; do case $$name- in "$${TASK:+$$TASK-}"*) set -- "$$@" $$name;; esac; done; \
 	    [ $$# -gt 0 ] || { printf 'docker-compose.yml has no task %s\n' "$$TASK" >&2; exit 2; }; \
 	    $(COMPOSE) up --no-deps setup "$$@" $$summary && \

@@ -38,7 +38,7 @@ x-done: &done {condition: service_completed_successfully}
 x-read: &read {type: bind, read_only: true, bind: {create_host_path: true}}
 x-write: &write {<<: *read, read_only: false}
 
-# Each task's limits. It waits for all the tasks before it, so that any subset runs in order.
+# Each task's limits. It waits for those that run before it, so that any subset runs in order.
 x-laion-task1-stage: &laion-task1-stage
   <<: *stage
   image: ${LAION_TASK1_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
@@ -89,6 +89,39 @@ x-sift1m-stage: &sift1m-stage
   shm_size: ${SIFT1M_MEMORY:-2g}
   pids_limit: 4096
   depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done}
+x-bigann-filter-stage: &bigann-filter-stage
+  <<: *stage
+  image: ${BIGANN_FILTER_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
+  cpus: ${BIGANN_FILTER_CPUS:-1}
+  cpuset: ${BIGANN_FILTER_CPUSET:-}
+  mem_limit: ${BIGANN_FILTER_MEMORY:-2g}
+  memswap_limit: ${BIGANN_FILTER_MEMORY:-2g}
+  shm_size: ${BIGANN_FILTER_MEMORY:-2g}
+  pids_limit: 4096
+  depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done}
+  profiles: [bigann]
+x-bigann-ood-stage: &bigann-ood-stage
+  <<: *stage
+  image: ${BIGANN_OOD_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
+  cpus: ${BIGANN_OOD_CPUS:-1}
+  cpuset: ${BIGANN_OOD_CPUSET:-}
+  mem_limit: ${BIGANN_OOD_MEMORY:-2g}
+  memswap_limit: ${BIGANN_OOD_MEMORY:-2g}
+  shm_size: ${BIGANN_OOD_MEMORY:-2g}
+  pids_limit: 4096
+  depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, bigann-filter: *done}
+  profiles: [bigann]
+x-bigann-sparse-stage: &bigann-sparse-stage
+  <<: *stage
+  image: ${BIGANN_SPARSE_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
+  cpus: ${BIGANN_SPARSE_CPUS:-1}
+  cpuset: ${BIGANN_SPARSE_CPUSET:-}
+  mem_limit: ${BIGANN_SPARSE_MEMORY:-2g}
+  memswap_limit: ${BIGANN_SPARSE_MEMORY:-2g}
+  shm_size: ${BIGANN_SPARSE_MEMORY:-2g}
+  pids_limit: 4096
+  depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, bigann-filter: *done, bigann-ood: *done}
+  profiles: [bigann]
 x-sisap25-task1-stage: &sisap25-task1-stage
   <<: *stage
   image: ${SISAP25_TASK1_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
@@ -184,6 +217,15 @@ services:
       - sift1m-build:/nearproof/runs/.compose/sift1m/build/control
       - sift1m-search:/nearproof/runs/.compose/sift1m/search/control
       - sift1m-recheck:/nearproof/runs/.compose/sift1m/recheck/control
+      - bigann-filter-build:/nearproof/runs/.compose/bigann-filter/build/control
+      - bigann-filter-search:/nearproof/runs/.compose/bigann-filter/search/control
+      - bigann-filter-recheck:/nearproof/runs/.compose/bigann-filter/recheck/control
+      - bigann-ood-build:/nearproof/runs/.compose/bigann-ood/build/control
+      - bigann-ood-search:/nearproof/runs/.compose/bigann-ood/search/control
+      - bigann-ood-recheck:/nearproof/runs/.compose/bigann-ood/recheck/control
+      - bigann-sparse-build:/nearproof/runs/.compose/bigann-sparse/build/control
+      - bigann-sparse-search:/nearproof/runs/.compose/bigann-sparse/search/control
+      - bigann-sparse-recheck:/nearproof/runs/.compose/bigann-sparse/recheck/control
       - sisap25-task1-build:/nearproof/runs/.compose/sisap25-task1/build/control
       - sisap25-task1-search:/nearproof/runs/.compose/sisap25-task1/search/control
       - sisap25-task1-recheck:/nearproof/runs/.compose/sisap25-task1/recheck/control
@@ -457,6 +499,136 @@ services:
       - ./runs/.compose/sift1m/recheck/index:/mnt/index:ro
       - ./runs/.compose/sift1m/recheck/scratch:/mnt/scratch
 
+  # big-ann, fastest at recall 0.9 among the rows with a query's tags. This service drives the stages below it, and judges them.
+  bigann-filter:
+    <<: *driver
+    profiles: [bigann]
+    command: [nearproof.tools.compose, drive, bigann-filter]
+    depends_on: [bigann-filter-build, bigann-filter-search, bigann-filter-recheck]
+    environment:
+      DATASET: ${BIGANN_FILTER_DATASET:-}
+      QUERIES: ${BIGANN_FILTER_QUERIES:-}
+      TRUTH: ${BIGANN_FILTER_TRUTH:-}
+      SUBMISSION: ${BIGANN_FILTER_SUBMISSION:-}
+      VECTORS: ${BIGANN_FILTER_VECTORS:-}
+      NEARPROOF_CACHE: ${BIGANN_FILTER_CACHE:-/nearproof/runs/.compose/cache}
+    volumes:  # each at its own path, so that run.json names it truly
+      - {<<: *read, source: "${BIGANN_FILTER_DATA:-./runs/.compose/unset}", target: "${BIGANN_FILTER_DATA:-/unset/data}"}
+      - {<<: *read, source: "${BIGANN_FILTER_SUBMISSION:-./runs/.compose/unset}", target: "${BIGANN_FILTER_SUBMISSION:-/unset/submission}"}
+      - {<<: *write, source: "${BIGANN_FILTER_CACHE:-./runs/.compose/unset}", target: "${BIGANN_FILTER_CACHE:-/unset/cache}"}
+  bigann-filter-build:
+    <<: *bigann-filter-stage
+    volumes:
+      - bigann-filter-build:/mnt/control:ro
+      - ./runs/.compose/bigann-filter/build/submission:/mnt/submission:ro
+      - {<<: *read, source: "${BIGANN_FILTER_VECTORS:-./runs/.compose/bigann-filter/build/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/bigann-filter/build/index:/mnt/index
+      - ./runs/.compose/bigann-filter/build/tags:/mnt/tags:ro
+      - ./runs/.compose/bigann-filter/build/scratch:/mnt/scratch
+  bigann-filter-search:
+    <<: *bigann-filter-stage
+    volumes:
+      - bigann-filter-search:/mnt/control:ro
+      - ./runs/.compose/bigann-filter/search/submission:/mnt/submission:ro
+      - {<<: *read, source: "${BIGANN_FILTER_VECTORS:-./runs/.compose/bigann-filter/search/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/bigann-filter/search/index:/mnt/index:ro
+      - ./runs/.compose/bigann-filter/search/scratch:/mnt/scratch
+  bigann-filter-recheck:
+    <<: [*again, *bigann-filter-stage]
+    volumes:
+      - bigann-filter-recheck:/mnt/control:ro
+      - ./runs/.compose/bigann-filter/recheck/submission:/mnt/submission:ro
+      - {<<: *read, source: "${BIGANN_FILTER_VECTORS:-./runs/.compose/bigann-filter/recheck/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/bigann-filter/recheck/index:/mnt/index:ro
+      - ./runs/.compose/bigann-filter/recheck/tags:/mnt/tags:ro
+      - ./runs/.compose/bigann-filter/recheck/scratch:/mnt/scratch
+
+  # big-ann, fastest at recall 0.9 with foreign queries. This service drives the stages below it, and judges them.
+  bigann-ood:
+    <<: *driver
+    profiles: [bigann]
+    command: [nearproof.tools.compose, drive, bigann-ood]
+    depends_on: [bigann-ood-build, bigann-ood-search, bigann-ood-recheck]
+    environment:
+      DATASET: ${BIGANN_OOD_DATASET:-}
+      QUERIES: ${BIGANN_OOD_QUERIES:-}
+      TRUTH: ${BIGANN_OOD_TRUTH:-}
+      SUBMISSION: ${BIGANN_OOD_SUBMISSION:-}
+      VECTORS: ${BIGANN_OOD_VECTORS:-}
+      NEARPROOF_CACHE: ${BIGANN_OOD_CACHE:-/nearproof/runs/.compose/cache}
+    volumes:  # each at its own path, so that run.json names it truly
+      - {<<: *read, source: "${BIGANN_OOD_DATA:-./runs/.compose/unset}", target: "${BIGANN_OOD_DATA:-/unset/data}"}
+      - {<<: *read, source: "${BIGANN_OOD_SUBMISSION:-./runs/.compose/unset}", target: "${BIGANN_OOD_SUBMISSION:-/unset/submission}"}
+      - {<<: *write, source: "${BIGANN_OOD_CACHE:-./runs/.compose/unset}", target: "${BIGANN_OOD_CACHE:-/unset/cache}"}
+  bigann-ood-build:
+    <<: *bigann-ood-stage
+    volumes:
+      - bigann-ood-build:/mnt/control:ro
+      - ./runs/.compose/bigann-ood/build/submission:/mnt/submission:ro
+      - {<<: *read, source: "${BIGANN_OOD_VECTORS:-./runs/.compose/bigann-ood/build/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/bigann-ood/build/index:/mnt/index
+      - ./runs/.compose/bigann-ood/build/sample_queries:/mnt/sample_queries:ro
+      - ./runs/.compose/bigann-ood/build/scratch:/mnt/scratch
+  bigann-ood-search:
+    <<: *bigann-ood-stage
+    volumes:
+      - bigann-ood-search:/mnt/control:ro
+      - ./runs/.compose/bigann-ood/search/submission:/mnt/submission:ro
+      - {<<: *read, source: "${BIGANN_OOD_VECTORS:-./runs/.compose/bigann-ood/search/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/bigann-ood/search/index:/mnt/index:ro
+      - ./runs/.compose/bigann-ood/search/scratch:/mnt/scratch
+  bigann-ood-recheck:
+    <<: [*again, *bigann-ood-stage]
+    volumes:
+      - bigann-ood-recheck:/mnt/control:ro
+      - ./runs/.compose/bigann-ood/recheck/submission:/mnt/submission:ro
+      - {<<: *read, source: "${BIGANN_OOD_VECTORS:-./runs/.compose/bigann-ood/recheck/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/bigann-ood/recheck/index:/mnt/index:ro
+      - ./runs/.compose/bigann-ood/recheck/sample_queries:/mnt/sample_queries:ro
+      - ./runs/.compose/bigann-ood/recheck/scratch:/mnt/scratch
+
+  # big-ann, fastest at recall 0.9 on sparse vectors. This service drives the stages below it, and judges them.
+  bigann-sparse:
+    <<: *driver
+    profiles: [bigann]
+    command: [nearproof.tools.compose, drive, bigann-sparse]
+    depends_on: [bigann-sparse-build, bigann-sparse-search, bigann-sparse-recheck]
+    environment:
+      DATASET: ${BIGANN_SPARSE_DATASET:-}
+      QUERIES: ${BIGANN_SPARSE_QUERIES:-}
+      TRUTH: ${BIGANN_SPARSE_TRUTH:-}
+      SUBMISSION: ${BIGANN_SPARSE_SUBMISSION:-sparse-exact}
+      VECTORS: ${BIGANN_SPARSE_VECTORS:-}
+      NEARPROOF_CACHE: ${BIGANN_SPARSE_CACHE:-/nearproof/runs/.compose/cache}
+    volumes:  # each at its own path, so that run.json names it truly
+      - {<<: *read, source: "${BIGANN_SPARSE_DATA:-./runs/.compose/unset}", target: "${BIGANN_SPARSE_DATA:-/unset/data}"}
+      - {<<: *read, source: "${BIGANN_SPARSE_SUBMISSION:-./runs/.compose/unset}", target: "${BIGANN_SPARSE_SUBMISSION:-/unset/submission}"}
+      - {<<: *write, source: "${BIGANN_SPARSE_CACHE:-./runs/.compose/unset}", target: "${BIGANN_SPARSE_CACHE:-/unset/cache}"}
+  bigann-sparse-build:
+    <<: *bigann-sparse-stage
+    volumes:
+      - bigann-sparse-build:/mnt/control:ro
+      - ./runs/.compose/bigann-sparse/build/submission:/mnt/submission:ro
+      - {<<: *read, source: "${BIGANN_SPARSE_VECTORS:-./runs/.compose/bigann-sparse/build/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/bigann-sparse/build/index:/mnt/index
+      - ./runs/.compose/bigann-sparse/build/scratch:/mnt/scratch
+  bigann-sparse-search:
+    <<: *bigann-sparse-stage
+    volumes:
+      - bigann-sparse-search:/mnt/control:ro
+      - ./runs/.compose/bigann-sparse/search/submission:/mnt/submission:ro
+      - {<<: *read, source: "${BIGANN_SPARSE_VECTORS:-./runs/.compose/bigann-sparse/search/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/bigann-sparse/search/index:/mnt/index:ro
+      - ./runs/.compose/bigann-sparse/search/scratch:/mnt/scratch
+  bigann-sparse-recheck:
+    <<: [*again, *bigann-sparse-stage]
+    volumes:
+      - bigann-sparse-recheck:/mnt/control:ro
+      - ./runs/.compose/bigann-sparse/recheck/submission:/mnt/submission:ro
+      - {<<: *read, source: "${BIGANN_SPARSE_VECTORS:-./runs/.compose/bigann-sparse/recheck/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/bigann-sparse/recheck/index:/mnt/index:ro
+      - ./runs/.compose/bigann-sparse/recheck/scratch:/mnt/scratch
+
   # SISAP 2025, fastest at recall 0.7 on foreign queries. This service drives the stages below it, and judges them.
   sisap25-task1:
     <<: *driver
@@ -652,6 +824,11 @@ services:
     <<: *driver
     command: [nearproof.tools.compose, summary]
     depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done}
+  bigann-summary:
+    <<: *driver
+    profiles: [bigann]
+    command: [nearproof.tools.compose, summary]
+    depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, bigann-filter: *done, bigann-ood: *done, bigann-sparse: *done}
   editions-summary:
     <<: *driver
     profiles: [editions]
@@ -684,6 +861,15 @@ volumes:
   sift1m-build:
   sift1m-search:
   sift1m-recheck:
+  bigann-filter-build:
+  bigann-filter-search:
+  bigann-filter-recheck:
+  bigann-ood-build:
+  bigann-ood-search:
+  bigann-ood-recheck:
+  bigann-sparse-build:
+  bigann-sparse-search:
+  bigann-sparse-recheck:
   sisap25-task1-build:
   sisap25-task1-search:
   sisap25-task1-recheck:

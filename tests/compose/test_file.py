@@ -45,6 +45,8 @@ def test_no_service_has_the_engines_socket_or_a_network():
         ("laion-task2-build", "submission dataset", "index"),
         ("laion-task2-search", "submission dataset index", ""),
         ("laion-task3-search", "submission index", ""),
+        ("bigann-filter-build", "submission dataset tags", "index"),
+        ("bigann-ood-search", "submission dataset index", ""),
         ("multilingual-verify", "submission", ""),
     ],
 )
@@ -54,9 +56,19 @@ def test_a_stage_has_only_its_own_mounts(service, read_only, writable):
     assert mounts(service) == expected
 
 
-def test_the_later_editions_are_in_a_profile_that_nothing_else_waits_for():
-    optional = {name for name, service in SERVICES.items() if service.get("profiles")}
-    assert optional == {name for name in SERVICES if name.startswith(("sisap2", "editions"))}
-    assert "sisap26-task2" in SERVICES["editions-summary"]["depends_on"]
+def test_a_bare_up_runs_the_five_core_tasks():
+    waited_for = SERVICES["summary"]["depends_on"].keys() - {"setup"}
+    assert waited_for == {"laion-task1", "laion-task2", "laion-task3", "multilingual", "sift1m"}
+    always = {name for name, service in SERVICES.items() if not service.get("profiles")}
+    assert all(name.startswith((*waited_for, "setup", "summary")) for name in always)
+
+
+@pytest.mark.parametrize(
+    ("profile", "task"), [("editions", "sisap26-task2"), ("bigann", "bigann-ood")]
+)
+def test_the_other_tasks_are_in_profiles_that_nothing_else_waits_for(profile, task):
+    optional = {name for name, service in SERVICES.items() if service.get("profiles") == [profile]}
+    assert optional == {name for name in SERVICES if name.startswith((task[:6], profile))}
+    assert task in SERVICES[f"{profile}-summary"]["depends_on"]
     for name in SERVICES.keys() - optional:
         assert not optional & set(SERVICES[name].get("depends_on", ())), name

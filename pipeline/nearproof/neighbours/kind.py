@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 from nearproof.data import Dataset
 from nearproof.data.vectors import Array
 from nearproof.display.plot import Chart
+from nearproof.errors import InputError
 from nearproof.neighbours.charts import charts
 from nearproof.neighbours.driver.by_hand import shell_files
 from nearproof.neighbours.driver.class_entry import ClassEntry
 from nearproof.neighbours.driver.inputs import describe_data
 from nearproof.neighbours.driver.program_entry import run_program
+from nearproof.neighbours.evaluators import evaluator_of
 from nearproof.neighbours.export.standalone import About, Standalone
 from nearproof.neighbours.export.tira import write_for_tira
 from nearproof.neighbours.guest.searcher import Searcher
@@ -42,11 +44,11 @@ class NeighbourKind(Kind[T, SearchRecord]):
     def validate(self, task: T, paths: Sequence[Path], data: Dataset, strict: bool) -> Validation:
         """Judges the result files of one entry."""
 
-    @abstractmethod
     def write_probe(
         self, alone: Standalone, queries: Array | None, params: Params, path: Path, about: About, /
     ) -> None:
         """Runs a probe of an exported entry."""
+        raise InputError(f"{alone.task.name} has no form for TIRA")
 
     @abstractmethod
     def starter_name(self, task: T) -> str | None:
@@ -76,8 +78,8 @@ class NeighbourKind(Kind[T, SearchRecord]):
             return Submitted(source)
         return Submitted(source, entry.requirements, compiles=bool(entry.own_code(source)))
 
-    def is_optional(self, task: T) -> bool:
-        return task.scoring.edition is not None
+    def profile(self, task: T) -> str | None:
+        return evaluator_of(task).profile
 
     def ranking(self, task: T) -> Rule:
         summary, rate = f"Ranked by {task.scoring.ranked_by(task.k)}.", "queries_per_s"

@@ -98,9 +98,9 @@ class Kind(ABC, Generic[T, R]):
         """A baseline for Compose's plain image, where the task's own entry has requirements."""
         return None
 
-    def is_optional(self, task: T) -> bool:
-        """Whether Compose runs it only in its profile."""
-        return False
+    def profile(self, task: T) -> str | None:
+        """The one profile in which Compose runs it, unless it always does."""
+        return None
 
     def default_submission(self, task: T) -> Path | None:
         """Ours, for a task that has none beside its file."""

@@ -27,7 +27,7 @@ def compose_file(tasks: Sequence[Task]) -> str:
     listed = {
         "restarted": RESTARTED,
         "tasks": list(tasks),
-        "always": [t for t in tasks if not plan.is_optional(t)],
+        "profiles": sorted(set(filter(None, map(plan.profile, tasks)))),
     }
     return str(template.render(values | listed, controls=controls, plan=plan, services=services))
 

@@ -1,6 +1,7 @@
 """Which services a task has, and the folders and variables that they share."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from nearproof.runs.driving import Slots
@@ -9,13 +10,11 @@ from nearproof.spec.task import Task, builtin_tasks
 
 SHARED = Path("runs/.compose")
 """Inside runs/, because a hard link cannot cross from one mount to another."""
-PROFILE = "editions"
-"""Holds the services that a bare `docker compose up` leaves out."""
 
 
 def all_tasks() -> list[Task]:
     """In the order that they run."""
-    return sorted((load_task(name) for name in builtin_tasks()), key=is_optional)
+    return sorted((load_task(name) for name in builtin_tasks()), key=lambda t: profile(t) or "")
 
 
 def defaults(task: Task) -> dict[str, str]:
@@ -23,8 +22,14 @@ def defaults(task: Task) -> dict[str, str]:
     return {"SUBMISSION": find_kind(task.kind).plain_submission(task) or ""}
 
 
-def is_optional(task: Task) -> bool:
-    return find_kind(task.kind).is_optional(task)
+def profile(task: Task) -> str | None:
+    """A bare `docker compose up` leaves out the tasks that have one."""
+    return find_kind(task.kind).profile(task)
+
+
+def tasks_of(tasks: Sequence[Task], name: str | None) -> list[Task]:
+    """Those that run under a profile."""
+    return [task for task in tasks if profile(task) in (None, name)]
 
 
 def stages(task: Task) -> dict[str, Slots]:
