@@ -42,7 +42,7 @@ def aim(gate: float | None) -> float:
     return min(max(gate or 0.995, 0.01), 0.995)
 
 
-class _Entry:
+class Entry:
     def __init__(
         self,
         dim: int,
@@ -50,7 +50,7 @@ class _Entry:
         originals: OriginalsOption = True,
         kernel: str | None = None,
     ) -> None:
-        self.recall, self.kernel = aim(context.recall_gate), kernel
+        self.context, self.recall, self.kernel = context, aim(context.recall_gate), kernel
         self.max_probes = context.max_probes
         self.index = Index(
             dim,
@@ -71,7 +71,7 @@ class _Entry:
     def search(
         self, xq: Floats, k: int, effort: float | None = None
     ) -> tuple[Floats, NDArray[np.int64]]:
-        with _quietly():
+        with quietly():
             return self.index.search(xq, k, effort)
 
     def save(self, folder: Path) -> None:
@@ -87,7 +87,7 @@ class _Entry:
         return entry
 
     def _effort_for(self, recall: float) -> float:
-        with _quietly():
+        with quietly():
             return min(self.index.effort_for(recall), _EXACT_EFFORT)
 
     def _efforts_for(self, recalls: NDArray[np.float64]) -> list[float]:
@@ -99,7 +99,7 @@ class _Entry:
         return efforts
 
 
-class GateEntry(_Entry):
+class GateEntry(Entry):
     """For a task won by the fastest probe that reaches a recall gate."""
 
     _WIDEST_FACTOR = 64
@@ -114,7 +114,7 @@ class GateEntry(_Entry):
         steps = np.cumsum(np.geomspace(1, self._LAST_STEP, self.max_probes - len(close)))
         widest = max(self._WIDEST_FACTOR * close[-1], self._LEAST_WIDEST_EFFORT)
         wide = close[-1] * (widest / close[-1]) ** (steps / steps.max(initial=1))
-        return _as_probes([*close, *wide])
+        return as_probes([*close, *wide])
 
     def _close_efforts(self) -> list[float]:
         wide_count = min(2 * self.max_probes // 3, self._MOST_WIDE_PROBES)
@@ -125,16 +125,28 @@ class GateEntry(_Entry):
 
 
 class ForeignGateEntry(GateEntry):
-    """For such a task whose queries are known to be foreign, and so to need more effort."""
+    """For such a task whose queries are known to be foreign. It tunes on a sample, if given one."""
 
     _LIKELY_FACTOR = 3.3
+    _FEWEST_SAMPLE_QUERIES = 100
+    _is_tuned = False
+
+    def add(self, xb: Vectors) -> None:
+        super().add(xb)
+        sample = self.context.sample_queries
+        if sample is not None and len(sample) >= self._FEWEST_SAMPLE_QUERIES:
+            self.index.tune(sample)
+            self._is_tuned = True
 
     def _close_efforts(self) -> list[float]:
-        factors = np.geomspace(1, self._LIKELY_FACTOR, max(2 * self.max_probes // 3, 1))
-        return list(self._effort_for(self.recall) * factors)
+        count = max(2 * self.max_probes // 3, 1)
+        if self._is_tuned:  # which leaves a margin for the sample's error
+            shifts = np.linspace(0.05, -0.2, count)[::-1]
+            return self._efforts_for(np.clip(1 - (1 - self.recall) * np.exp(-shifts), 0, 1))
+        return list(self._effort_for(self.recall) * np.geomspace(1, self._LIKELY_FACTOR, count))
 
 
-class SweepEntry(_Entry):
+class SweepEntry(Entry):
     """For a task that scores its first probe. The others draw the curve."""
 
     _BEYOND_DOUBT = 4
@@ -146,7 +158,7 @@ class SweepEntry(_Entry):
         scored = self._BEYOND_DOUBT * sweep[-1]
         if self.recall < self._SCORED_ON_RECALL:
             scored = self._effort_for(1 - (1 - self.recall) / 3)
-        return _as_probes([scored, *reversed(sweep)][: self.max_probes])
+        return as_probes([scored, *reversed(sweep)][: self.max_probes])
 
 
 class GraphEntry:
@@ -188,10 +200,10 @@ class GraphEntry:
         return start_workers(self.kernel, self.context.threads, self.context.progress)
 
 
-def _quietly() -> AbstractContextManager[None]:
+def quietly() -> AbstractContextManager[None]:
     """A run measures each probe's recall, and has no sample queries to tune on."""
     return warnings.catch_warnings(action="ignore", category=RecallWarning)
 
 
-def _as_probes(efforts: list[float]) -> list[dict[str, float]]:
+def as_probes(efforts: list[float]) -> list[dict[str, float]]:
     return [{"effort": float(f"{effort:.4g}")} for effort in efforts]

@@ -1,7 +1,7 @@
 # nearproof has no sparse index of its own. This is the library that won the task.
 name: seismic
 entry: index.py:Seismic
-# Only this platform has a wheel. On any other, index.py says what is needed.
+# Only this platform has a wheel. On any other, the entry says what is needed.
 requirements: ['pyseismic-lsr==0.5.4; platform_machine == "x86_64"']
 
 settings: {n_postings: 3500, centroid_fraction: 0.1, max_fraction: 6}
