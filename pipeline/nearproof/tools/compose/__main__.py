@@ -11,6 +11,7 @@ from nearproof.display.console import show_error, show_progress
 from nearproof.errors import INTERRUPTED, NearproofError
 from nearproof.runs.job import Request
 from nearproof.runs.kind import load_task
+from nearproof.spec.git import submission_of
 from nearproof.tools.compose import programs
 from nearproof.tools.compose.env import input_settings, machine_settings, update_env
 from nearproof.tools.compose.file import compose_file
@@ -36,7 +37,7 @@ def file() -> None:
 @click.option("--dataset")
 @click.option("--queries")
 @click.option("--truth")
-@click.option("--submission", type=_PATH)
+@click.option("--submission", type=submission_of)
 def env(task: str | None, **inputs: Any) -> None:
     """Write .env for this machine, and with TASK, set that task's inputs."""
     if not task and any(inputs.values()):
