@@ -1,0 +1,1 @@
+"""A whole challenge in one folder: `nearproof challenge init`, `judge` and `publish`."""

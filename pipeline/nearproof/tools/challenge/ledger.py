@@ -1,0 +1,114 @@
+"""ledger/: every entry that a team has handed in, and when. Entries are only ever added."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from nearproof.locks import exclusive
+from nearproof.progress import Progress
+from nearproof.spec.document import Model
+from nearproof.tools.challenge.file import Challenge, Round
+from nearproof.tools.challenge.folder import (
+    LEDGER,
+    RUNS,
+    Label,
+    Line,
+    Moment,
+    Versioned,
+    hidden_from_git,
+    read,
+    write,
+)
+from nearproof.tools.challenge.teams import Order, team_folders
+
+
+class Receipt(Model):
+    task: Label
+    number: int = Field(ge=1)
+    """It is the team's nth entry to this task."""
+    entry: Order
+    commit: Annotated[str, Field(pattern="^[0-9a-f]{40}$")] | None = None
+    problem: str | None = None
+    """Why its branch or tag has no commit yet."""
+    received: Moment
+    unsure: bool = False
+    """It came by `received`, but perhaps before a deadline. Only the organiser can know."""
+
+
+class Account(Versioned):
+    """One team's page of the ledger."""
+
+    authors: list[Line] = Field(default_factory=list)
+    receipts: list[Receipt] = Field(default_factory=list)
+
+
+class _Clock(Versioned):
+    looked: Moment
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one team has in one round."""
+
+    team: str
+    authors: list[str]
+    punctual: list[Receipt]
+    """Those that are run, the oldest first. The last one counts."""
+    late: list[Receipt]
+
+
+@dataclass(frozen=True)
+class Ledger:
+    challenge: Challenge
+
+    @property
+    def folder(self) -> Path:
+        return self.challenge.home / LEDGER
+
+    def held(self, progress: Progress) -> AbstractContextManager[None]:
+        lock = hidden_from_git(self.challenge.home / RUNS) / ".ledger"
+        return exclusive(lock, "Waiting for the ledger", progress)
+
+    def account_file(self, team: str) -> Path:
+        return self.folder / "teams" / f"{team}.yaml"
+
+    def glue_folder(self, digest: str) -> Path:
+        return self.folder / "glue" / Path(digest).name
+
+    def account(self, team: str) -> Account:
+        return read(Account, path) if (path := self.account_file(team)).exists() else Account()
+
+    def accounts(self) -> dict[str, Account]:
+        """A team whose folder is gone has withdrawn."""
+        return {team.name: self.account(team.name) for team in team_folders(self.challenge)}
+
+    def looked(self) -> datetime | None:
+        """A time by which all entries were received. It only moves on to pass a deadline.
+
+        So a deadline has passed once `judge` has seen it pass, and not before.
+        """
+        return read(_Clock, path).looked if (path := self.folder / "clock.yaml").exists() else None
+
+    def note_look(self, started: datetime) -> None:
+        if not (looked := self.looked()) or self.challenge.deadlines_between(looked, started):
+            write(_Clock(looked=started), self.folder / "clock.yaml")
+
+    def has_passed(self, moment: datetime | None) -> bool:
+        return not moment or moment < (self.looked() or moment)
+
+    def parts(self, each: Round, accounts: dict[str, Account]) -> Iterator[Part]:
+        """A public round runs what came while it was open, and a private one only what counts."""
+        end = max(other.phase.closes for other in self.challenge.rounds if other.name == each.name)
+        for team, account in accounts.items() if self.has_passed(each.opens) else ():
+            receipts = [receipt for receipt in account.receipts if receipt.task == each.name]
+            in_time = [receipt for receipt in receipts if receipt.received <= each.phase.closes]
+            earlier = [] if each.phase.private else in_time[:-1]
+            punctual = [r for r in earlier if not each.opens or r.received > each.opens]
+            late = [r for r in receipts if r not in in_time and (r.unsure or r.received > end)]
+            if in_time or late:
+                yield Part(team, account.authors, punctual + in_time[-1:], late)
