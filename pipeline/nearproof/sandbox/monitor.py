@@ -15,6 +15,7 @@ from nearproof.sandbox.clock import Clock, Spent
 from nearproof.sandbox.files import folder_bytes
 from nearproof.sandbox.gauge import Gauge
 from nearproof.sandbox.guest.cgroup import Usage
+from nearproof.sandbox.guest.supervisor import ASK
 from nearproof.sandbox.outcome import Failure
 from nearproof.sandbox.runner import StageSpec
 from nearproof.spec.units import format_size
@@ -83,9 +84,9 @@ class Monitor(threading.Thread):
         with contextlib.suppress(OSError):
             self._watch.shutdown(socket.SHUT_WR)
 
-    def spent(self) -> Spent:
-        """As of now: it waits for the supervisor to read its meter."""
-        self._ask()
+    def spent(self, order: bytes = ASK) -> Spent:
+        """As of now: it waits for the supervisor to carry out the order and read its meter."""
+        self._ask(order)
         with self._answered:
             while self._unanswered and self.is_alive():
                 self._answered.wait(0.1)
@@ -96,9 +97,9 @@ class Monitor(threading.Thread):
         if self.clock.overran:
             self.stop(self.clock.excuse())
 
-    def _ask(self) -> None:
+    def _ask(self, order: bytes = ASK) -> None:
         with self._answered, contextlib.suppress(OSError):
-            self._unanswered += self._watch.send(b"?")
+            self._unanswered += self._watch.send(order)
 
     def run(self) -> None:
         if self._gauge:

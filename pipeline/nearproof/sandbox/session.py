@@ -1,6 +1,7 @@
 """A running stage as its driver sees it: its messages, and the reason when it ends."""
 
 import json
+import math
 import os
 import signal
 import socket
@@ -21,6 +22,7 @@ from nearproof.sandbox.files import SCRATCH_PREFIX, work_folder
 from nearproof.sandbox.gauge import Gauge
 from nearproof.sandbox.guest.channel import Channel, Message, ProtocolError
 from nearproof.sandbox.guest.isolation import witnesses
+from nearproof.sandbox.guest.supervisor import PAUSE, RESUME
 from nearproof.sandbox.monitor import Monitor
 from nearproof.sandbox.outcome import CpuRecord, Failure, StageRecord, Status, compare_limits
 from nearproof.sandbox.runner import Mount, Runner, Sandbox, StageSpec
@@ -136,6 +138,15 @@ class Stage:
     def credit_clock(self, seconds: float) -> None:
         """Add to the present time limit, for work that was our choice and not the entry's."""
         self._monitor.clock.credit(seconds)
+
+    def pause(self) -> None:
+        """Stops its processes, whose idle threads may spin, and its time limit."""
+        self.restart_clock(math.inf)
+        self._monitor.spent(PAUSE)
+
+    def resume(self, timeout_s: float) -> None:
+        self._monitor.spent(RESUME)
+        self.restart_clock(timeout_s)
 
     def spent(self) -> Spent:
         return self._monitor.spent()

@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from nearproof.progress import Progress
@@ -14,6 +15,18 @@ from nearproof.sandbox.topology import choose_cpus, shape_of, usable_cpus
 CLAIM_NAME = "nearproof"
 """A claim is an abstract socket. All users see it, and it goes however its holder ends."""
 _READERS = 64
+_shared: ContextVar[dict[str, tuple[int, ...]] | None] = ContextVar("shared", default=None)
+
+
+@contextmanager
+def sharing_claims() -> Iterator[None]:
+    """For jobs that run inside each other, and take turns by themselves: an inner one gets what an
+    outer one holds, where it would otherwise wait for ever."""
+    token = _shared.set({})
+    try:
+        yield
+    finally:
+        _shared.reset(token)
 
 
 @contextmanager
@@ -54,6 +67,10 @@ def _claim(
     """`choose` is told the places that other runs have. It returns what it wants, each with the
     place to claim for it, or nothing to wait. No place is held meanwhile."""
     taken: set[int] = set()
+    held = {} if (shared := _shared.get()) is None else shared
+    if name in held:
+        yield held[name]
+        return
     while True:
         if not (wanted := choose(taken)):
             progress(f"Waiting for another run to free {what}", 0, None)
@@ -63,7 +80,9 @@ def _claim(
         with ExitStack() as claims:
             refused = {at for at in set(wanted.values()) if not _bind(f"{name}-{at}", claims)}
             if not refused:
-                yield tuple(wanted)
+                held[name] = tuple(wanted)
+                claims.callback(held.pop, name)
+                yield held[name]
                 return
         taken |= refused
 

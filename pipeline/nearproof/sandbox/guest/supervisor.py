@@ -2,7 +2,7 @@
 
 It connects to the host's socket three times: for its own reports (lines of JSON), for the worker's
 output, and for the worker's channel. When the host hangs up, however it died, the stage ends.
-A byte from the host asks for the meter's totals.
+A byte from the host asks for the meter's totals, and may first stop or continue the worker.
 """
 
 import contextlib
@@ -16,14 +16,23 @@ import sys
 import time
 import traceback
 from dataclasses import asdict, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
 
 from nearproof.sandbox.guest.account import hand_back, take_on
-from nearproof.sandbox.guest.cgroup import Cgroup, Usage, process_usage, read_counters
+from nearproof.sandbox.guest.cgroup import (
+    Cgroup,
+    Usage,
+    process_tree,
+    process_usage,
+    read_counters,
+)
 from nearproof.sandbox.guest.contention import Meter
 from nearproof.sandbox.guest.isolation import Witness, has_no_network, hides
 
+ASK, PAUSE, RESUME = b"?", b"s", b"c"
+_SIGNALS = {PAUSE[0]: signal.SIGSTOP, RESUME[0]: signal.SIGCONT}
 SAMPLE_INTERVAL_S = 0.1
 _METER_INTERVAL_S = 1.0
 _CONNECT_TIMEOUT_S = 120
@@ -131,10 +140,24 @@ def become(command: list[str]) -> NoReturn:
         os._exit(127)  # as a shell does
 
 
-def _receive(watch: socket.socket) -> bytes:
-    with contextlib.suppress(ConnectionError):
-        return watch.recv(4096)
-    return b""
+def _obey(watch: socket.socket, worker: int) -> int:
+    """Returns how many bytes the host has sent, or 0 if it has hung up."""
+    try:
+        orders = watch.recv(4096)
+    except ConnectionError:
+        return 0
+    for sent in filter(None, map(_SIGNALS.get, orders)):
+        _signal_all(worker, sent)
+    return len(orders)
+
+
+def _signal_all(worker: int, sent: signal.Signals) -> None:
+    """Its group, and whatever below us has left that."""
+    with contextlib.suppress(OSError):
+        os.killpg(worker, sent)
+    for process, _ in islice(process_tree(Path("/proc/self")), 1, None):
+        with contextlib.suppress(OSError):
+            os.kill(int(process.name), sent)
 
 
 def _has_ended(worker: int) -> bool:
@@ -173,10 +196,11 @@ def _watch(
             )
             _report(watch, meter=[meter.cpu_s, meter.lost_s, meter.others_s], answers=asked)
         ready, asked = select.select([watch.fileno(), woken], [], [], SAMPLE_INTERVAL_S)[0], 0
-        if watch.fileno() in ready and not (asked := len(_receive(watch))):
+        if watch.fileno() in ready and not (asked := _obey(watch, worker)):
             break
         if woken in ready:
             os.read(woken, 4096)
+    _signal_all(worker, signal.SIGCONT)  # with no container, some might stay stopped for ever
     for kill in (os.killpg, os.kill):
         with contextlib.suppress(ProcessLookupError):
             kill(worker, signal.SIGKILL)
