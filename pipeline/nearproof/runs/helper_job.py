@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from nearproof.errors import InputError, MachineError, NearproofError
 from nearproof.paths import is_taken
 from nearproof.progress import Progress
+from nearproof.runs.driving import IMAGE_LOG
 from nearproof.runs.folder import KEPT, claim
 from nearproof.runs.job import Job, Request, execute
 from nearproof.sandbox.runner import Runner
@@ -22,6 +23,14 @@ class SubmissionError(NearproofError):
     """The submission failed outside a run, where no run.json could say so."""
 
     exit_status = 1
+
+
+def with_log(reason: str, job: Job[Any]) -> str:
+    """The end of what its stages printed follows, because the job's folder does not stay."""
+    logs = sorted((job.out / "logs").glob("*.log"), key=lambda log: log.stat().st_mtime_ns)
+    logs = [log for log in logs if log != job.out / IMAGE_LOG] or logs
+    printed = "".join(log.read_text(errors="replace") for log in logs)
+    return "\n".join([reason, *printed.splitlines()[-_LOG_LINES:]])
 
 
 def run_helper_job(
@@ -48,7 +57,7 @@ def run_helper_job(
     with TemporaryDirectory(prefix=".nearproof-", dir=".", ignore_cleanup_errors=True) as folder:
         job = execute(replace(request, out=Path(folder)), runner, progress, drive)
         record = job.record
-        log = "".join((job.out / stage.log).read_text(errors="replace") for stage in record.stages)
+        message = with_log(record.reason, job)
         is_in_vain = all(map(has_failed, results))
         needs_index = is_in_vain and job.build.took_long
         if name and (record.index_kept or needs_index or (job.out / KEPT).exists()):
@@ -60,5 +69,4 @@ def run_helper_job(
         return results[0]
     if record.stopped_by_user:
         raise KeyboardInterrupt
-    message = "\n".join([record.reason, *log.splitlines()[-_LOG_LINES:]])
     raise (MachineError if record.machine_fault else SubmissionError)(message)

@@ -28,6 +28,8 @@ class ClassEntry(ABC):
     """The ones to run, by number. They are known once the index is built."""
     sweeping: str
     """What the progress bar says while they run."""
+    is_saved = False
+    """Whether there is a saved index, which a new stage loads in place of building one."""
 
     def __init__(
         self, task: NeighbourTask, job: SearchJob, submission: Submission, source: Path

@@ -1,0 +1,1 @@
+"""`nearproof compare`: which of two submissions is faster at the same recall."""
