@@ -1,5 +1,6 @@
 """`nearproof tune`."""
 
+import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -7,19 +8,21 @@ from typing import Any
 import click
 
 from nearproof.cli import options
-from nearproof.cli.options import PATH, job_options, option, start
+from nearproof.cli.options import job_options, option, start
 
 _COUNT = click.IntRange(100, 10**9)
+_SUBMISSION_HELP = "A folder or git+URL@COMMIT, whose submission.yaml declares the parameters."
 
 
 @click.command()
 @click.argument("task")
-@option("--submission", "DIR", "Its submission.yaml declares the parameters.", PATH, default=".")
+@option("--submission", "DIR", _SUBMISSION_HELP, options.SUBMISSION, default=".")
+@options.glue
 @job_options
 @options.keep_index
 @options.index_from
 @option("--private-queries", "N", "How many the final test has.", _COUNT, default=10_000)
-def tune(submission: Path, private_queries: int, **given: Any) -> None:
+def tune(submission: object, private_queries: int, **given: Any) -> None:
     """Find a submission's probes, and write them into its submission.yaml.
 
     Builds once, searches on half of the queries and confirms on the other half. The first probe
@@ -47,7 +50,12 @@ def tune(submission: Path, private_queries: int, **given: Any) -> None:
     show_tuned(make_console(), tuned, kind.record.rate_heading)
     if not tuned.passes:
         sys.exit(1)
+    keys = {"probes": [trial.params for trial in tuned.probes], "tuned_on": tuned.queries_hash}
+    if not isinstance(submission, Path):
+        click.echo(f"A commit cannot be changed. Put these lines into its {MANIFEST}:")
+        for key, value in keys.items():
+            click.echo(f"{key}: {json.dumps(value)}")
+        return
     manifest = submission / MANIFEST if submission.is_dir() else submission
-    probes = [trial.params for trial in tuned.probes]
-    set_keys(manifest, {"probes": probes, "tuned_on": tuned.queries_hash})
+    set_keys(manifest, keys)
     click.echo(printable(f"Wrote the probes to {manifest}"))

@@ -14,12 +14,14 @@ from nearproof.data.locate import EXACT
 from nearproof.display.plot import Chart
 from nearproof.errors import InputError
 from nearproof.progress import Progress
+from nearproof.runs.checkout import checkout
 from nearproof.runs.driving import Job, R, Slots
 from nearproof.runs.ranking import Rule, Standing
 from nearproof.runs.record import DataRecord
 from nearproof.runs.request import DEFAULT, Request
 from nearproof.sandbox.runner import Runner
 from nearproof.spec.document import read_mapping, validate
+from nearproof.spec.git import GitSource
 from nearproof.spec.task import Task, find_task
 
 KINDS = {
@@ -148,6 +150,8 @@ def load_task(name_or_path: str) -> Task:
 
 def submission_path(request: Request) -> Path:
     """The user's, or else the one that lies beside the task's file, or else ours."""
+    if isinstance(request.submission, GitSource):
+        return checkout(request.submission)
     if request.submission and (str(request.submission) != DEFAULT or request.submission.exists()):
         return request.submission
     if (beside := find_task(request.task).parent / "submission").exists():
