@@ -30,7 +30,7 @@ def ensure_base(client: DockerClient, progress: Progress) -> DockerImage:
 
     name = named or PULLED_BASE
     progress(f"Pulling {name}", 0, None)
-    refusal = _pull(client, name)
+    refusal = pull(client, name)
     if refusal is None:
         return client.images.get(name)
     if named:
@@ -56,7 +56,7 @@ def ensure_base(client: DockerClient, progress: Progress) -> DockerImage:
     return client.images.get(LOCAL_BASE)
 
 
-def _pull(client: DockerClient, name: str) -> str | None:
+def pull(client: DockerClient, name: str) -> str | None:
     """Returns the engine's words if it fails. `images.pull` drops those that come mid-stream."""
     try:
         events = client.api.pull(name, stream=True, decode=True)
