@@ -6,6 +6,7 @@ import docker
 import pytest
 
 from nearproof.errors import MachineError
+from nearproof.neighbours.driver import singly
 from nearproof.neighbours.timing import laps, stopwatch
 from nearproof.progress import silent
 from nearproof.sandbox import turns
@@ -56,6 +57,7 @@ def side_by_side():
         patch.setattr(turns, "CLAIM_NAME", f"nearproof-test-{os.getpid()}")
         patch.setattr(laps, "LAPS", 1)
         patch.setattr(laps, "HEATS", 1)
+        patch.setattr(singly, "MOST_QUERIES", 1)
         yield
 
 

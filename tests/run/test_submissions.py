@@ -21,7 +21,7 @@ def test_a_bare_file_gets_one_probe_and_an_official_result_file(run, submit, dat
     assert kept == {"run.json", "logs", "results", "submitted"}
 
 
-def test_only_sifts_later_probes_are_warmed_up_and_the_first_gets_single_queries(run, submit, data):
+def test_only_sifts_later_probes_are_warmed_up_and_single_queries_come_last(run, submit, data):
     spy = """
     def probes(self): return [{}, {}]
     def search(self, xq, k):
@@ -30,9 +30,9 @@ def test_only_sifts_later_probes_are_warmed_up_and_the_first_gets_single_queries
     """
     result = run(submit(spy), recheck=False)
     calls = [line.split() for line in result.log.splitlines()]
-    assert [call[0] for call in calls] == ["40"] + ["1"] * 40 + ["40", "40"]
-    assert float(calls[-2][1]) not in data.queries[:, 0]
-    assert calls[0][1:] == calls[-1][1:] == [str(data.queries[0, 0].item()), "float32", "False"]
+    assert [call[0] for call in calls] == ["40"] * 3 + ["1"] * 41
+    assert float(calls[1][1]) not in data.queries[:, 0]
+    assert calls[0][1:] == calls[2][1:] == [str(data.queries[0, 0].item()), "float32", "False"]
     assert result.single_query_ms > 0
 
 

@@ -6,13 +6,13 @@ from typing import Any
 import click
 
 from nearproof.cli import options
-from nearproof.cli.options import PATH, job_options, option
+from nearproof.cli.options import SUBMISSION, job_options, option
 
 
 @click.command()
 @click.argument("task")
-@click.argument("a", type=PATH)
-@click.argument("b", type=PATH)
+@click.argument("a", type=SUBMISSION)
+@click.argument("b", type=SUBMISSION)
 @options.amending
 @job_options
 @option("--time budget", "TIME", "How long to go on. There are at least 6 rounds.", default="20s")

@@ -61,6 +61,18 @@ class RecheckRecord(BaseModel, frozen=True):
     querytime: float | None = None
 
 
+class Latencies(BaseModel, frozen=True):
+    """Of queries that were sent one at a time."""
+
+    probe: int
+    queries: int
+    disturbed: bool
+    percentiles: list[int]
+    host_ms: list[float]
+    """At each percentile. It includes the way to the stage and back."""
+    claimed_ms: list[float]
+
+
 class SearchRecord(RunRecord):
     time_heading: ClassVar[str] = "querytime"
     rate_heading: ClassVar[str] = "queries/s"
@@ -71,6 +83,7 @@ class SearchRecord(RunRecord):
     region: str | None = None
     marginal: bool = False
     single_query_ms: float | None = None
+    latencies: Latencies | None = None
     recheck: RecheckRecord | None = None
     impossible_claims: list[str] = []
     """Why some of those times cannot be true. Such a run gets no rank."""
@@ -101,7 +114,6 @@ class SearchRecord(RunRecord):
 
     def carry_on(self, earlier: Self) -> None:
         super().carry_on(earlier)
-        self.single_query_ms = earlier.single_query_ms
         for probe in earlier.probes:
             probe.lap_querytimes = probe.querytime_interval = None
             probe.median_querytime = probe.best_querytime = None

@@ -1,7 +1,7 @@
 """Takes an entry that is a Python class through a run: build, try each probe, time the winner."""
 
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -9,6 +9,7 @@ from nearproof.data.vectors import Array
 from nearproof.errors import InvalidOutput
 from nearproof.neighbours.calls import chosen_probes
 from nearproof.neighbours.driver.inputs import take_inputs
+from nearproof.neighbours.driver.singly import Untimed
 from nearproof.neighbours.record import SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.timing import laps
@@ -54,6 +55,10 @@ class ClassEntry(ABC):
     def explain(self) -> str:
         """Notes what else is wrong with the answers, and returns a hint for too low a recall."""
 
+    def after_probes(self, live: LiveEntry, probe: SearchProbe) -> None:
+        """The last use of their stage, with the probe that is likely to count."""
+        return None
+
     def run(self) -> None:
         job, record = self.job, self.job.record
         if self.submission.tuned_on == self.data.queries_hash:
@@ -61,13 +66,14 @@ class ClassEntry(ABC):
             job.note(f"The probes were tuned on these {asked}, so their recall here is optimistic.")
         race = laps.Race(self.task, job, self.restarted)
         try:
-            with self.built() as live:
+            with suppress(Untimed), self.built() as live:
                 record.probes = list(filter(self._stays, record.probes))
                 for number in sorted(self.probes.keys() - {p.number for p in record.probes}):
                     job.progress(self.sweeping, len(record.probes), len(self.probes))
                     race.sweep(live, number, self.probes[number])
                 job.progress(self.sweeping, len(self.probes), len(self.probes))
-                race.choose(live)
+                leader = race.choose(live)
+                self.after_probes(live, leader or max(record.probes, key=lambda p: p.recall or 0))
             race.finish()
         except InvalidOutput as error:
             raise Failure("invalid_output", str(error)) from None

@@ -1,5 +1,6 @@
 """Hands a stage its queries and takes its answer, on the host's clock."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -51,6 +52,8 @@ def search(stage: Stage, batch: Sequence[Array], params: Params) -> Answer:
     return Answer(reply.arrays["ids"], distances, timing, parse_fields(_Claim, reply).seconds)
 
 
-def single_query_ms(stage: Stage, batch: Sequence[Array], params: Params) -> float:
-    asked = with_rows("search_singly", batch, params=params)
-    return parse_fields(_Claim, stage.request(asked)).seconds / len(batch[0]) * 1000
+def search_singly(stage: Stage, batch: Sequence[Array], params: Params) -> tuple[float, float]:
+    """Its seconds by the host's clock, which include the way there and back, and by the stage's."""
+    asked, started = with_rows("search_singly", batch, params=params), time.perf_counter()
+    reply = stage.request(asked)
+    return time.perf_counter() - started, parse_fields(_Claim, reply).seconds

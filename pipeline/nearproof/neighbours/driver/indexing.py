@@ -9,7 +9,8 @@ from pathlib import Path
 from nearproof.data.vectors import Array
 from nearproof.neighbours.calls import PROGRAM, BuiltProbes, Calls, as_mounted
 from nearproof.neighbours.driver import exchange
-from nearproof.neighbours.driver.class_entry import ClassEntry
+from nearproof.neighbours.driver.class_entry import ClassEntry, LiveEntry
+from nearproof.neighbours.driver.singly import time_singly
 from nearproof.neighbours.evaluators import evaluator_of
 from nearproof.neighbours.judge.answers import numbering_hint
 from nearproof.neighbours.judge.reference import Reference
@@ -163,6 +164,11 @@ class Indexer(ClassEntry):
         # The first release kept only the index's own.
         self.choose_probes(self.submission.probes or built.probes or [{}])
 
+    def after_probes(self, live: LiveEntry, probe: SearchProbe) -> None:
+        assert isinstance(live, LiveIndex)
+        live.evict_dataset()
+        time_singly(live.stage, self.job, self.data, probe, self.task.single_queries)
+
     def explain(self) -> str:
         """The verdict rests on ids alone, but the files may be handed in."""
         job, record = self.job, self.job.record
@@ -226,9 +232,6 @@ class LiveIndex:
             lost_s=answer.timing.lost_s,
             **probe.model_dump(),
         )
-        if self.task.single_queries and job.record.single_query_ms is None:
-            few = self.data.batch(slice(self.task.single_queries))
-            job.record.single_query_ms = exchange.single_query_ms(self.stage, few, params)
         return Attempt(kept, answer.timing.is_disturbed)
 
     def search(
@@ -239,7 +242,7 @@ class LiveIndex:
         if not is_cold:
             self.calls.warm_up(self._indexer.warm_up, params)
         warm_up_s = time.perf_counter() - started
-        self._cached_share = self._evict_dataset()
+        self._cached_share = self.evict_dataset()
         answer = exchange.search(self.stage, batch, params)
         # A warm-up has fewer queries than a probe. If it takes longer, it has built something.
         if warm_up_s > answer.timing.seconds + _FREE_WARM_UP_S:
@@ -252,7 +255,7 @@ class LiveIndex:
         ids = self._indexer.evaluator.checked(answer.ids, asked)
         return ids, 1000 * answer.timing.seconds / len(queries)
 
-    def _evict_dataset(self) -> float | None:
+    def evict_dataset(self) -> float | None:
         """Returns the share of it that stays in the page cache."""
         if not self._job.limits.memory_is_rule or "dataset" not in self.stage.paths:
             return None

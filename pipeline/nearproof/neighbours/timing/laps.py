@@ -68,7 +68,7 @@ class Race:
         attempt = self._keep(live.attempt(number, params, writes=True))
         self._first = self._first or attempt
 
-    def choose(self, live: Live) -> None:
+    def choose(self, live: Live) -> SearchProbe | None:
         """Of near-equal probes that are timed once, the luckiest would lead. So the likely ones
         run heats. These only choose, so an entry that cheats in them misleads nobody else."""
         job, self._start_s = self._job, live.start_s
@@ -89,6 +89,7 @@ class Race:
                 break
         self._leader = min(contenders, key=lambda probe: best_s[probe.number], default=None)
         job.total_time.rewind()
+        return self._leader
 
     def finish(self) -> None:
         """Runs the laps, and gives the verdict."""

@@ -4,10 +4,8 @@ import copy
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from nearproof.errors import InputError
 from nearproof.neighbours.kind import NeighbourKind, load_with_kind
 from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.rules import NeighbourTask
@@ -36,7 +34,6 @@ _WHOLE_RUNS = (
     "An entry with its own Dockerfile cannot be timed from outside, so whole runs took turns, and "
     "each probe had the time that a run gives it."
 )
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
