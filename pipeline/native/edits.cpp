@@ -1,5 +1,7 @@
 #include "edits.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -11,6 +13,24 @@ namespace {
 void copy_entry(const uint32_t* from, uint32_t* to, size_t words) {
   for (size_t word = 0; word < words; ++word) to[word * kBlockRows] = from[word * kBlockRows];
 }
+
+// Gives back an array's whole huge pages, from its start on.
+class Vacating {
+ public:
+  static constexpr uintptr_t kStepBytes = 2 << 20;
+
+  explicit Vacating(const void* start) : done_((uintptr_t(start) + kStepBytes - 1) & -kStepBytes) {}
+
+  void up_to(const void* place) {
+    const uintptr_t end = uintptr_t(place) & -kStepBytes;
+    if (end <= done_) return;
+    madvise(reinterpret_cast<void*>(done_), end - done_, MADV_DONTNEED);
+    done_ = end;
+  }
+
+ private:
+  uintptr_t done_;
+};
 
 }  // namespace
 
@@ -70,6 +90,15 @@ void rename_entries(const EditedLists& lists, std::span<const uint32_t> touched,
   }
 }
 
+void move_bytes(std::span<uint8_t> from, uint8_t* to) {
+  Vacating source(from.data());
+  for (size_t at = 0, bytes; at < from.size(); at += bytes) {
+    bytes = std::min<size_t>(Vacating::kStepBytes, from.size() - at);
+    std::memcpy(to + at, from.data() + at, bytes);
+    source.up_to(from.data() + at + bytes);
+  }
+}
+
 void move_lists(const EditedLists& lists, const Entries& into, const int64_t* starts) {
   const size_t count = lists.starts.size(), block_words = kBlockRows * into.words_each;
   const auto used = [&](size_t list) { return (lists.sizes[list] + kBlockRows - 1) / kBlockRows; };
@@ -77,21 +106,30 @@ void move_lists(const EditedLists& lists, const Entries& into, const int64_t* st
     std::memmove(into.words + starts[list] * block_words, lists.entries[lists.first(list)],
                  used(list) * block_words * sizeof(uint32_t));
   };
-  const bool in_place = into.words == lists.entries.words;
-  for (size_t list = 0; list < count; ++list) {
-    if (!in_place || starts[list] < lists.starts[list]) move(list);
+  const auto clear_spare = [&](size_t list) {
+    const size_t end = list + 1 < count ? starts[list + 1] : into.blocks;
+    std::fill(into.words + (starts[list] + used(list)) * block_words,
+              into.words + end * block_words, 0);
+  };
+  if (into.words != lists.entries.words) {
+    Vacating source(lists.entries.words);
+    for (size_t list = 0; list < count; ++list) {
+      source.up_to(lists.entries[lists.first(list)]);
+      move(list);
+      clear_spare(list);
+    }
+    return;
   }
-  if (!in_place) return;
+  for (size_t list = 0; list < count; ++list) {
+    if (starts[list] < lists.starts[list]) move(list);
+  }
   for (size_t list = count; list-- > 0;) {
     if (starts[list] > lists.starts[list]) move(list);
   }
   // What is left behind would keep a row's code in saved files after its removal.
   const auto has_moved = [&](size_t at) { return at < count && starts[at] != lists.starts[at]; };
   for (size_t list = 0; list < count; ++list) {
-    if (!has_moved(list) && !has_moved(list + 1)) continue;
-    const size_t end = list + 1 < count ? starts[list + 1] : into.blocks;
-    std::fill(into.words + (starts[list] + used(list)) * block_words,
-              into.words + end * block_words, 0);
+    if (has_moved(list) || has_moved(list + 1)) clear_spare(list);
   }
 }
 

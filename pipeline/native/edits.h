@@ -39,7 +39,11 @@ bool find_homes(const EditedLists& lists, int assignments, uint32_t* homes);
 void rename_entries(const EditedLists& lists, std::span<const uint32_t> touched,
                     std::span<const uint32_t> from, const uint32_t* to);
 
-// Moves each list to its new start, in the same blocks or in others that hold zeros.
+// Copies, and gives the source's pages back to the system as it goes. So an array that moves into
+// fresh memory is never resident twice. The source is of no use afterwards.
+void move_bytes(std::span<uint8_t> from, uint8_t* to);
+
+// Moves each list to its new start: in the same blocks, or in fresh ones as `move_bytes` does.
 void move_lists(const EditedLists& lists, const Entries& into, const int64_t* starts);
 
 // Appends the entry in slot i of `staged` to the list `homes[i]`, unless that is kNowhere.

@@ -58,6 +58,34 @@ def test_memory_bytes_is_kept(
     assert MIB < peak_bytes <= memory_bytes
 
 
+def test_an_index_grows_to_over_half_of_its_memory_and_shrinks_within_it(in_new_process):
+    limit = 256 * MIB
+    index_bytes, peak_bytes, found = in_new_process(
+        """
+        import sys
+        import numpy as np
+        from nearproof import Index
+        from tests.index.peak import Peak
+        from tests.index.reference import clustered
+
+        base = clustered(66_000, 512)
+        index = Index(512, memory_bytes=int(sys.argv[2]), threads=1, recall=0.5)
+        peak = Peak()
+        for part in np.split(base, 11):
+            index.add(part)
+        print(index.nbytes)
+        index.remove(np.arange(20_000))
+        print(peak.bytes)
+        kept = np.arange(20_000, 66_000, 46)
+        assert (index.vectors(kept) == base[kept]).all()
+        print((index.search(base[kept], 1)[1][:, 0] == kept).mean())
+        """,
+        limit,
+    )
+    assert limit / 2 < index_bytes <= peak_bytes <= limit
+    assert found > 0.99
+
+
 def test_too_little_memory_is_refused(base):
     with pytest.raises(InputError, match="do not fit into memory_bytes=100,000"):
         Index(96, memory_bytes=100_000).add(base)

@@ -87,6 +87,8 @@ void bind_lists(nb::module_& module) {
                                   Blocks staged, RowNumbers homes) {
     append_entries(lists_of(blocks, starts, sizes), entries_of(staged), span_of(homes));
   });
+  module.def("move_bytes",
+             [](Array<uint8_t> from, Array<uint8_t> to) { move_bytes(span_of(from), to.data()); });
   module.def("move_rows", [](Array<uint8_t> rows, RowNumbers from, RowNumbers to) {
     const size_t bytes = rows.shape(1);
     for (size_t at = 0; bytes && at < from.size(); ++at)

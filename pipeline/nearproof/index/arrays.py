@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from nearproof.index import _native
+
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Bytes = NDArray[np.uint8]
@@ -84,13 +86,23 @@ def resized(
     if needed <= len(held) and dtype == held.dtype:
         return held, []
     # Spare room keeps many small additions linear.
-    grown = aligned_zeros((max(needed, used + used // 12), *held.shape[1:]), dtype)
-    return grown, [partial(operator.setitem, grown, slice(used), held[:used])]
+    return _moved(held[:used], max(needed, used + used // 12), dtype)
 
 
-def trimmed(held: NDArray[Any], used: int) -> NDArray[Any]:
-    """`held`, or a copy of its first `used` rows if much of it is spare."""
-    return held if len(held) <= used + used // 5 + 64 else aligned_copy(held[:used])
+def trimmed(held: NDArray[Any], used: int) -> tuple[NDArray[Any], Steps]:
+    """`held`, or an array that gets its first `used` rows if much of it is spare."""
+    if len(held) <= used + used // 5 + 64:
+        return held, []
+    return _moved(held[:used], used, held.dtype)
+
+
+def _moved(held: NDArray[Any], rows: int, dtype: DTypeLike) -> tuple[NDArray[Any], Steps]:
+    """Unless the type changes, the new array takes its pages only as `held` gives up its own."""
+    new = aligned_empty((rows, *held.shape[1:]), dtype)
+    new[len(held) :] = 0
+    if new.dtype != held.dtype:
+        return new, [partial(operator.setitem, new, slice(len(held)), held)]
+    return new, [partial(_native.move_bytes, held.view(np.uint8), new.view(np.uint8))]
 
 
 def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:

@@ -14,6 +14,10 @@ from nearproof.index.originals import CopiedVectors
 from nearproof.index.workers import THREAD_BYTES, block_bytes
 
 _BYTES_PER_REMOVED = 96
+_RENUMBERING_BYTES = 24
+"""For each row while lists split: its new homes, and NumPy's wider copy of the old ones."""
+_BYTES_IN_TRANSIT = 16 << 20
+"""The huge pages at both ends of the arrays that move."""
 
 
 def require_room_to_add(
@@ -24,6 +28,8 @@ def require_room_to_add(
         return True
     original_bytes = 0 if dtype is None else config.dim * dtype.itemsize
     needed = _bytes_to_change(built, kept + more, more, original_bytes, config)
+    if isinstance(built.originals, CopiedVectors) and built.originals.rows.dtype != dtype:
+        needed += built.originals.rows.nbytes
     if (spare := config.spare_bytes(needed)) < 0:
         raise InputError(
             f"Adding {more:,} vectors takes about {needed:,} bytes, and memory_bytes is "
@@ -48,13 +54,14 @@ def require_room_to_remove(built: Built, count: int, config: IndexConfig) -> Non
         )
 
 
-def room_for_upkeep(built: Built, config: IndexConfig) -> tuple[bool, bool]:
-    """Whether there is room to copy the arrays, and whether there is to train again."""
+def room_for_upkeep(built: Built, config: IndexConfig) -> tuple[bool, bool, bool]:
+    """Whether there is room to split lists, to measure on a copy of them, and to train again."""
     rows, originals = built.codes.rows, built.originals
     copied = isinstance(originals, CopiedVectors)
     original_bytes = config.dim * originals.rows.itemsize if originals and copied else 0
     spare = config.spare_bytes(_bytes_to_change(built, rows, 0, original_bytes, config))
-    return spare >= 0, spare >= _bytes_to_train(built, rows, original_bytes)
+    copy_bytes = built.codes.lists.blocks.nbytes
+    return spare >= 0, spare >= copy_bytes, spare >= _bytes_to_train(built, rows, original_bytes)
 
 
 def beside_a_copy(built: Built, config: IndexConfig) -> IndexConfig:
@@ -79,8 +86,10 @@ def _bytes_to_change(
     built: Built, rows: int, more: int, original_bytes: int, config: IndexConfig
 ) -> int:
     row_bytes = _code_bytes(built) + original_bytes + ID_BYTES + TABLE_BYTES
-    # Arrays grow by a little more than they have to, and the old ones live until the new stand.
-    needed = nbytes(replace(built, successor=None)) + rows * row_bytes * 9 // 8
+    # Arrays grow by a little more than they have to. Only the small ones are held twice meanwhile.
+    held, grown = nbytes(replace(built, successor=None, tags=None)), rows * row_bytes * 9 // 8
+    needed = max(held, grown) + min(held, grown, _BYTES_IN_TRANSIT + rows * _RENUMBERING_BYTES)
+    needed += built.tags.nbytes if built.tags else 0
     needed += more * _code_bytes(built) + config.working_bytes
     threads = 1 + int(min(config.kept_thread_bytes / THREAD_BYTES, MAX_THREADS))
     # The allocator has kept the blocks that each thread of the last training freed.
@@ -89,5 +98,6 @@ def _bytes_to_change(
 
 
 def _bytes_to_train(built: Built, rows: int, original_bytes: int) -> int:
-    """Training at once copies the originals. Bit by bit it has more codes, and those grow."""
-    return rows * max(original_bytes, 2 * _code_bytes(built)) + block_bytes(rows, built.codes.dim)
+    """Training at once makes a second index, from a third copy of the originals."""
+    second = rows * (2 * original_bytes + 2 * _code_bytes(built))
+    return second + block_bytes(rows, built.codes.dim)

@@ -18,7 +18,6 @@ from nearproof.index.arrays import (
     Steps,
     aligned_copy,
     aligned_empty,
-    aligned_zeros,
     runs,
 )
 from nearproof.index.workers import ALONE, Workers
@@ -145,7 +144,7 @@ class Lists:
     def _spread(self, packed: Longs, total: int, blocks: Bytes | None) -> tuple[Self, Steps]:
         """With the spare blocks shared out evenly."""
         if blocks is None:
-            blocks = aligned_zeros((total + total // 14 + 1, self.blocks.shape[1]))
+            blocks = aligned_empty((total + total // 14 + 1, self.blocks.shape[1]))
         return self._moved(blocks, packed * len(blocks) // max(total, 1))
 
     def _moved(self, blocks: Bytes, starts: Longs) -> tuple[Self, Steps]:

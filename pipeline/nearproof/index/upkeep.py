@@ -120,10 +120,10 @@ def next_edit(built: Built, config: IndexConfig, workers: Workers) -> Edit:
             ids, wear = wear.untried, wear._replace(untried=())
         wear = wear._replace(caution=remeasuring.caution(built, ids, config, workers))
         return Edit(replace(built, wear=wear), [])
-    may_copy, may_train = room_for_upkeep(built, config)
+    may_split, may_measure, may_train = room_for_upkeep(built, config)
     rng = np.random.default_rng([config.seed, wear.changes, len(codes.lists.sizes)])
     quiet = replace(workers, progress=silent)
-    if isinstance(originals, CopiedVectors) and may_copy and codes.rows:
+    if isinstance(originals, CopiedVectors) and may_split and codes.rows:
         vectors = originals.rows[: codes.rows]
         if may_train and (renewing := _renewing(built, vectors, config, workers, rng)):
             return renewing
@@ -134,10 +134,9 @@ def next_edit(built: Built, config: IndexConfig, workers: Workers) -> Edit:
                     codes, due, vectors, codes.ids, layout, quiet, rng
                 )
                 return Edit(replace(built, codes=codes), steps)
-            if wear.changes - wear.measured_at >= codes.rows // 2:
+            if may_measure and wear.changes - wear.measured_at >= codes.rows // 2:
                 return Edit(remeasuring.measured(built, vectors, config, workers, rng), [])
-    built = replace(built, wear=wear._replace(tidied_at=wear.changes))
-    return _trimmed(built) if may_copy else Edit(built, [])
+    return _trimmed(replace(built, wear=wear._replace(tidied_at=wear.changes)))
 
 
 def _layout(codes: Codes, rows: int, list_factor: int) -> Layout:
@@ -269,11 +268,16 @@ def _trimmed(built: Built) -> Edit:
     """Gives back the room of removed rows, once that is much."""
     codes, originals, rows, ids = built.codes, built.originals, built.codes.rows, built.codes.ids
     assert codes.homes is not None
-    if isinstance(originals, CopiedVectors):
-        originals = CopiedVectors(trimmed(originals.rows, rows))
-    if ids.own is not None and (own := trimmed(ids.own, rows)) is not ids.own:
-        ids = RowIds(own, ids.next_id)
     lists, steps = codes.lists.trimmed()
-    tails, homes = trimmed(codes.tails, rows), trimmed(codes.homes, rows)
-    codes = replace(codes, lists=lists, tails=tails, homes=homes, ids=ids)
+
+    def cut(held: Vectors) -> Vectors:
+        kept, moving = trimmed(held, rows)
+        steps.extend(moving)
+        return kept
+
+    if isinstance(originals, CopiedVectors):
+        originals = CopiedVectors(cut(originals.rows))
+    if ids.own is not None and (own := cut(ids.own)) is not ids.own:
+        ids = RowIds(own, ids.next_id)
+    codes = replace(codes, lists=lists, tails=cut(codes.tails), homes=cut(codes.homes), ids=ids)
     return Edit(replace(built, codes=codes, originals=originals), steps)
