@@ -4,11 +4,13 @@ Only a name such as `base.fbin` tells the type, and many of the published files 
 """
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from nearproof.data.cache import atomic_write
 from nearproof.data.vectors import Array, VectorFile
 from nearproof.errors import InputError
 
@@ -20,7 +22,7 @@ SUFFIXES = {
     ".ibin": "int32",
 }
 TYPES = (*SUFFIXES.values(), "float64", "bfloat16")
-_HEADER_BYTES = 8
+HEADER_BYTES = 8
 _ID_AND_DISTANCE_BYTES = 8
 _CROP = re.compile(r"\.crop_nb_(\d+)$")
 _OPEN_TYPES = {1: ("uint8", "int8"), 2: ("float16", "bfloat16")}
@@ -51,6 +53,26 @@ def plain_name(path: Path) -> Path:
     return Path(_CROP.sub("", path.name))
 
 
+def stored_distances(ids: VectorFile) -> Array:
+    """Those that follow the ids in a file of ground truth."""
+    offset = ids.offset_bytes + ids.rows * ids.stride_bytes
+    return replace(ids, offset_bytes=offset, dtype="float32").block(0, ids.rows)
+
+
+def write_bin(path: Path, dim: int, blocks: Iterable[Array], after: Array | None = None) -> None:
+    """`after` follows the rows, as the distances of ground truth do."""
+    rows = 0
+    with atomic_write(path) as file:
+        file.seek(HEADER_BYTES)
+        for block in blocks:
+            file.write(block.tobytes())
+            rows += len(block)
+        if after is not None:
+            file.write(after.tobytes())
+        file.seek(0)
+        file.write(np.array([rows, dim], "<u4").tobytes())
+
+
 def open_bin(path: Path, named_type: str | None, *, ids: bool) -> BinFile | None:
     """None if neither its name nor its size is that of such a file. `ids` asks for truth."""
     if named_type and named_type not in TYPES:
@@ -59,13 +81,13 @@ def open_bin(path: Path, named_type: str | None, *, ids: bool) -> BinFile | None
             f"DiskANN file, the word after the colon is its type: {', '.join(TYPES)}."
         )
     suffix, size = plain_name(path).suffix.lower(), path.stat().st_size
-    rows, dim = map(int, np.fromfile(path, "<u4", 2)) if size >= _HEADER_BYTES else (0, 0)
+    rows, dim = map(int, np.fromfile(path, "<u4", 2)) if size >= HEADER_BYTES else (0, 0)
     if crop := _CROP.search(path.name):  # Cut by hand, it still has the whole file's header.
         rows = min(rows, int(crop[1]))
-    value_bytes = (size - _HEADER_BYTES) / (rows * dim) if rows * dim else 0
+    value_bytes = (size - HEADER_BYTES) / (rows * dim) if rows * dim else 0
 
     def holding(dtype: str) -> VectorFile:
-        return VectorFile(path, _HEADER_BYTES, rows, dim, dtype, dim * np.dtype(dtype).itemsize)
+        return VectorFile(path, HEADER_BYTES, rows, dim, dtype, dim * np.dtype(dtype).itemsize)
 
     dtype = named_type or SUFFIXES.get(suffix)
     if value_bytes == _ID_AND_DISTANCE_BYTES and named_type in (None, "int32"):
@@ -73,7 +95,7 @@ def open_bin(path: Path, named_type: str | None, *, ids: bool) -> BinFile | None
     if dtype:
         values = holding("uint16" if dtype == "bfloat16" else dtype)
         if value_bytes != np.dtype(values.dtype).itemsize:
-            needed = _HEADER_BYTES + rows * values.stride_bytes
+            needed = HEADER_BYTES + rows * values.stride_bytes
             raise InputError(
                 f"{path} is truncated or not {named_type or suffix}: its header announces {rows:,} "
                 f"x {dim:,} {dtype}, which takes {needed:,} bytes, and it has {size:,}."
@@ -94,7 +116,7 @@ def open_bin(path: Path, named_type: str | None, *, ids: bool) -> BinFile | None
             f"{path} has {rows:,} x {dim:,} values of {8 * value_bytes:g} bits, and does not name "
             f"their type. Name it, as in {choices}."
         )
-    if suffix == ".bin":
+    if re.fullmatch(r"\.(bin|gt\d*)", suffix):
         raise InputError(
             f"{path} is truncated or not a big-ann or DiskANN file: its header announces {rows:,} "
             f"x {dim:,} values, and its {size:,} bytes fit no type."
@@ -104,6 +126,6 @@ def open_bin(path: Path, named_type: str | None, *, ids: bool) -> BinFile | None
 
 def _type_of_four_bytes(path: Path) -> str:
     """DiskANN has only float32, but small integers would read as denormals and NaNs."""
-    sample = np.fromfile(path, "<i4", _SAMPLE_VALUES, offset=_HEADER_BYTES)
+    sample = np.fromfile(path, "<i4", _SAMPLE_VALUES, offset=HEADER_BYTES)
     are_small = sample.any() and sample.min() > -(2**23) and sample.max() < 2**23
     return "int32" if are_small else "float32"

@@ -19,6 +19,8 @@ from nearproof.data.demos import (
 from nearproof.data.download import bytes_to_fetch, download
 from nearproof.data.formats import Location
 from nearproof.data.hub import fetch_from_hub
+from nearproof.data.official import OFFICIAL
+from nearproof.data.track_demos import fetch_filter_demo, fetch_ood_demo, fetch_streaming_demo
 from nearproof.data.vectors import Metric
 from nearproof.progress import Progress
 
@@ -77,6 +79,10 @@ class Needs:
     truth: bool = True
     graph: bool = False
     """Each row's own neighbours, in a file that is then found beside the vectors."""
+    tags: bool = False
+    """Those of the rows and the queries, found beside them. The truth is then the filtered one."""
+    samples: bool = False
+    """Queries to train on, found beside the vectors."""
 
 
 @dataclass(frozen=True)
@@ -185,6 +191,38 @@ def _sisap(
     return name, NamedDataset(summary, "ip", k, fetch, task=task)
 
 
+def _big_ann(name: str) -> NamedDataset:
+    def fetch(progress: Progress, needs: Needs) -> Files:
+        own = OFFICIAL[name]
+
+        def get(file: str | None, is_needed: bool) -> Location | None:
+            return Location(own.get(file, progress)) if file and is_needed else None
+
+        of_rows, of_queries, truth = own.tags if needs.tags and own.tags else ("", "", own.truth)
+        small = get(own.queries, needs.queries), get(truth, needs.truth)
+        get(of_queries, needs.queries)
+        get(of_rows, True)
+        get(own.samples, needs.samples)
+        return Location(own.get(own.base, progress)), *small
+
+    own = OFFICIAL[name]
+    outline = Outline(f"{own.folder}/{own.base}", own.rows, own.row_bytes)
+    summary, task = f"big-ann, {own.summary}", f"bigann-{own.track}"
+    return NamedDataset(summary, own.metric, 10, fetch, outline=outline, task=task)
+
+
+def _track_demo(
+    track: str, summary: str, metric: Metric, fetch: Callable[[Progress, Needs], Files]
+) -> tuple[str, NamedDataset]:
+    demo = NamedDataset(f"generated, {summary}", metric, 10, fetch, True, task=f"bigann-{track}")
+    return f"{track}-demo", demo
+
+
+_TRACK_DEMOS = (
+    _track_demo("filter", "20K x 192 uint8, with tags", "l2", fetch_filter_demo),
+    _track_demo("ood", "20K x 200, with foreign queries", "ip", fetch_ood_demo),
+    _track_demo("streaming", "24K x 100, with a runbook", "l2", fetch_streaming_demo),
+)
 _BGE = "benchmark-dev-wikipedia-bge-m3"
 _EDITIONS = (
     _sisap(2025, "pubmed23", "benchmark-dev-pubmed23.h5", "23.9M x 384", 30),
@@ -229,4 +267,6 @@ CATALOG: dict[str, NamedDataset] = {
         "generated, 10K x 30,522 sparse", "ip", 30, fetch_sparse_demo, True
     ),
     **dict(_EDITIONS),
+    **dict(_TRACK_DEMOS),
+    **{name: _big_ann(name) for name in OFFICIAL},
 }

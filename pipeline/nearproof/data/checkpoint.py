@@ -17,7 +17,10 @@ SAVE_EVERY_S = 60
 class Checkpoint:
     """The nearest neighbours among the first rows of `base`, kept in the cache."""
 
-    def __init__(self, base: VectorFile, queries: Array, width: int, metric: Metric) -> None:
+    def __init__(
+        self, base: VectorFile, queries: Array, width: int, metric: Metric, *more: object
+    ) -> None:
+        """`more` is whatever else the neighbours depend on."""
         self._watch, self._shape = Watch.start(base.path), (len(queries), width)
         layout = base.offset_bytes, base.rows, base.dim, base.dtype, base.stride_bytes
         vectors = str(base.path.resolve()), self._watch.state, layout
@@ -26,6 +29,7 @@ class Checkpoint:
             (sparse_hash if is_sparse(queries) else content_hash)([queries]),
             width,
             metric,
+            *more,
         )
         self._path = cache_path("checkpoints", f"{name}.npz")
         self._saved_at = time.monotonic()

@@ -1,12 +1,14 @@
 """One call from a user's words to everything that a run needs to know about its data."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from nearproof.data import folders
 from nearproof.data import truth as truths
 from nearproof.data.cache import cache_name, stamp
-from nearproof.data.catalog import CATALOG
+from nearproof.data.catalog import CATALOG, Needs
 from nearproof.data.exact import resumable_neighbours
 from nearproof.data.formats import Location, open_matrix
 from nearproof.data.locate import EXACT, Found, locate
@@ -18,10 +20,12 @@ from nearproof.data.metrics import (
     needs_scaling,
     searched_as,
 )
+from nearproof.data.official import SAMPLE_ROWS
 from nearproof.data.prepare import (
     content_hash,
     looks_unit,
     prepare_base,
+    prepare_samples,
     read_queries,
     require_density,
 )
@@ -42,6 +46,7 @@ from nearproof.progress import Progress, silent
 from nearproof.spec.task import MAX_K
 
 _PLAIN_DOT_NOTE = "The vectors are not of unit length. They are ranked by their plain dot product."
+EXACT_HINT = f"To compute the right one, pass --truth {EXACT}."
 _COSINE_HINT = "To rank by cosine, use a task that has `metric: cosine`."
 
 
@@ -69,10 +74,14 @@ class Dataset:
     hashes: Mapping[str, str]
     notes: tuple[str, ...]
     source: Source
-    beside_rows: tuple[Array, ...] = field(default=(), kw_only=True)
-    """What `add` gets after the vectors, such as tags: matrices with a row for each."""
+    beside_rows: Mapping[str, VectorFile] = field(default_factory=dict, kw_only=True)
+    """What `add` gets after the vectors, such as "tags": files with a row for each, as safe."""
     beside_queries: tuple[Array, ...] = field(default=(), kw_only=True)
-    """The same for `search`, after k."""
+    """What `search` gets after k: matrices with a row for each query."""
+    samples: VectorFile | None = field(default=None, kw_only=True)
+    """Queries that an entry may train on. None of them is judged."""
+    files: tuple[Path, ...] = field(default=(), kw_only=True)
+    """All the files and folders that it was read from."""
 
     def batch(self, numbers: Array | slice | None = None) -> tuple[Array, ...]:
         """The queries and what goes with them, or those of some numbers."""
@@ -100,21 +109,55 @@ def load_dataset(
     exact: Callable[..., tuple[Array, Array]] = resumable_neighbours,
     admit: Callable[[Found], None] = lambda _: None,
     sparse: bool | None = None,
+    samples: bool = False,
 ) -> Dataset:
-    """`dataset` is a name, a TEXMEX folder, PATH or PATH:KEY. The others are PATH or PATH:KEY.
+    """`dataset` is a name, a folder, PATH or PATH:KEY. The others are PATH or PATH:KEY.
 
     With the metric "cosine", the result has unit vectors and queries, and the metric "ip".
     `truth` may also be "exact", to compute it even where the dataset comes with one.
     `exact` computes it, and is called as `exact_neighbours` is.
     `admit` may refuse the data by raising, when only its headers have been read.
     `sparse` refuses the other kind of matrix. With sparse rows, `queries` are `SparseRows`.
+    `samples` also looks for sample queries.
     Raises `MachineError` if one of the files changes meanwhile.
     """
+    require_rules(metric, k)
+    found = locate(dataset, queries, truth, progress, Needs(samples=samples))
+    with asking(found, metric, k, progress, admit, sparse) as (question, hashes, notes):
+        try:
+            answers = question.verified(found.truth) if found.truth else question.computed(exact)
+        except UnfitTruth as unfit:
+            if truth or not _was_made_for_another_task(found, metric, k):
+                hint = f" {_COSINE_HINT}" if _may_be_cosine(found, metric) else ""
+                raise InputError(f"{unfit}{hint} {EXACT_HINT}") from None
+            notes.append(
+                "The dataset's own ground truth is for another metric or k, and was not used."
+            )
+            answers = question.computed(exact)
+        question.vectors.require_digits(answers)
+
+    hashes = hashes | {"truth": content_hash([answers.ids[:, :k]])}
+    data = question.answered(found, Source(dataset, queries, truth), k, answers, hashes, notes)
+    return _with_samples(data, found, question.vectors.is_cosine, progress) if samples else data
+
+
+def require_rules(metric: TaskMetric, k: int) -> None:
     if not 1 <= k <= MAX_K:
         raise InputError(f"k is {k:,}, expected 1 to {MAX_K:,}.")
     if metric not in NAMES:
         raise InputError(f"The metric is {metric!r}, expected one of {', '.join(NAMES)}.")
-    found = locate(dataset, queries, truth, progress)
+
+
+@contextmanager
+def asking(
+    found: Found,
+    metric: TaskMetric,
+    k: int,
+    progress: Progress,
+    admit: Callable[[Found], None],
+    sparse: bool | None,
+) -> Iterator[tuple["Question", dict[str, str], list[str]]]:
+    """Prepares the rows and queries, and watches their files. Also yields hashes and notes."""
     for matrix in (found.base, found.queries):
         require_density(matrix, bool(found.base.nonzeros) if sparse is None else sparse, metric)
     if found.base.rows < k:
@@ -138,23 +181,30 @@ def load_dataset(
         watch = Watch.start(base.path) if is_copy else found.base.unchanged()
         given = found.base, found.queries
         rounding = Rounding(base, query_rows, searched_as(metric), k, *given, is_cosine, progress)
-        question = Question(rounding, watch, (hashes, rounding.metric, k, rounding.sources))
-        try:
-            answers = question.verified(found.truth) if found.truth else question.computed(exact)
-        except UnfitTruth as unfit:
-            if truth or not _was_made_for_another_task(found, metric, k):
-                hint = f" {_COSINE_HINT}" if _may_be_cosine(found, metric) else ""
-                raise InputError(
-                    f"{unfit}{hint} To compute the right one, pass --truth {EXACT}."
-                ) from None
-            notes.append(
-                "The dataset's own ground truth is for another metric or k, and was not used."
-            )
-            answers = question.computed(exact)
-        rounding.require_digits(answers)
+        name = dict(hashes), rounding.metric, k, rounding.sources
+        yield Question(rounding, watch, name), hashes, notes
 
-    hashes = hashes | {"truth": content_hash([answers.ids[:, :k]])}
-    return question.answered(found, Source(dataset, queries, truth), k, answers, hashes, notes)
+
+def _with_samples(data: Dataset, found: Found, is_cosine: bool, progress: Progress) -> Dataset:
+    if not (files := folders.samples_in(found.base.location.path.parent)):
+        return data
+    matrix = open_matrix(Location(files[0]))
+    require_density(matrix, False, data.metric)
+    if matrix.dim != data.base.dim:
+        raise InputError(
+            f"The sample queries in {files[0]} have {matrix.dim:,} dimensions, and the vectors in "
+            f"{found.base.location} have {data.base.dim:,}."
+        )
+    first = replace(matrix, rows=min(matrix.rows, SAMPLE_ROWS))
+    first = replace(first, block=lambda start, stop: matrix.block(start, min(stop, first.rows)))
+    prepared = prepare_samples(first, data.queries, normalise=is_cosine, progress=progress)
+    notes, kept = data.notes, prepared[0].rows if prepared else 0
+    if kept < first.rows:
+        notes += (f"{first.rows - kept:,} sample queries were left out, as they are judged ones.",)
+    data = replace(data, notes=notes, files=(*data.files, files[0]))
+    if not prepared:
+        return data
+    return replace(data, samples=prepared[0], hashes={**data.hashes, "samples": prepared[1]})
 
 
 @dataclass(frozen=True)
@@ -176,7 +226,8 @@ class Question:
                 question = of.base, of.queries, of.metric, of.progress
                 return verify_truth(claim, *question, of.query_rows, of.errors)
 
-        return cached_truth(cache_name(*self.name, stamp(location.path), location.key), verify)
+        name = cache_name(*self.name, stamp(location.path), location.key, "with ties")
+        return cached_truth(name, verify)
 
     def computed(self, exact: Callable[..., tuple[Array, Array]]) -> Truth:
         of = self.vectors
@@ -198,6 +249,7 @@ class Question:
         hashes: Mapping[str, str],
         notes: Iterable[str],
     ) -> Dataset:
+        places = found.base.location, found.queries.location, found.truth
         return Dataset(
             label=found.label,
             size=found.size,
@@ -214,6 +266,7 @@ class Question:
                 given.queries and str(found.queries.location),
                 given.truth and str(found.truth or EXACT),
             ),
+            files=tuple(place.path for place in places if place),
         )
 
 

@@ -63,7 +63,7 @@ class Demo:
 
         def generate() -> None:
             progress("Generating demo data", 0, 1)
-            points = self._draw()
+            points = self.draw()
             write_vectors(base, (self.rows, self.dim), self.dtype, [points[: self.rows]])
             write_vectors(queries, (self.queries, self.dim), "float32", [points[self.rows :]])
             progress("Generating demo data", 1, 1)
@@ -72,7 +72,8 @@ class Demo:
             make_once(path, generate, progress)
         return Location(base), Location(queries), None
 
-    def _draw(self) -> Array:
+    def draw(self) -> Array:
+        """The rows, and then the queries."""
         rng, count = np.random.default_rng(self.seed), self.rows + self.queries
         centres = 0.8 * rng.standard_normal((_CLUSTERS, self.latent_dim), np.float32)
         latent = centres[rng.integers(_CLUSTERS, size=count)]

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from http.client import HTTPException
@@ -28,10 +29,13 @@ def download(
     checksum: str | None = None,
     progress: Progress = silent,
     token: str | None = None,
+    first_bytes: int | None = None,
+    amend: Callable[[Path], None] = lambda _: None,
 ) -> Path:
     """Fetches `url` unless `target` is there. `checksum` is "md5:HEX" or "sha256:HEX".
 
-    The bearer `token` does not follow a redirect.
+    The bearer `token` does not follow a redirect. `first_bytes` asks for only so many, and
+    `amend` may change the complete file before it gets its name.
     """
     if is_whole(target):
         return target
@@ -41,7 +45,10 @@ def download(
         if is_whole(target):  # Another process fetched it while this one waited for the lock.
             partial.unlink(missing_ok=True)
             return target
-        _fetch(url, token, file, target, progress)
+        _fetch(url, target, file, lambda: _append(url, token, file, target, first_bytes, progress))
+        if first_bytes and (length := _length(file)) != first_bytes:
+            file.truncate(0)
+            raise MachineError(f"{url} gave {length:,} bytes, expected {first_bytes:,}.")
         if checksum and (found := _checksum(file, checksum, target, progress)) != checksum.lower():
             # Emptied and not removed: a process that waits for the lock has it open.
             file.truncate(0)
@@ -49,6 +56,7 @@ def download(
                 f"{url} arrived corrupt, with {found} in place of {checksum}. "
                 "It was discarded: run the command again."
             )
+        amend(partial)
         os.fsync(file.fileno())
         put_in_place(partial, target)
     return target
@@ -67,12 +75,12 @@ def _partial(target: Path) -> Path:
     return target.with_name(target.name + ".part")
 
 
-def _fetch(url: str, token: str | None, file: BinaryIO, target: Path, progress: Progress) -> None:
+def _fetch(url: str, target: Path, file: BinaryIO, attempt: Callable[[], None]) -> None:
     """Tries again for as long as attempts get further than any before."""
     furthest, fruitless = _length(file), 0
     while True:
         try:
-            return _append_the_rest(url, token, file, target, progress)
+            return attempt()
         except (OSError, HTTPException) as error:
             if isinstance(error, HTTPError) and error.code < HTTPStatus.INTERNAL_SERVER_ERROR:
                 raise MachineError(
@@ -89,13 +97,16 @@ def _fetch(url: str, token: str | None, file: BinaryIO, target: Path, progress: 
                 ) from error
 
 
-def _append_the_rest(
-    url: str, token: str | None, file: BinaryIO, target: Path, progress: Progress
+def _append(
+    url: str, token: str | None, file: BinaryIO, target: Path, end: int | None, progress: Progress
 ) -> None:
+    """The rest of the file, or of its bytes before `end`."""
     done = _length(file)
+    if end and done >= end:
+        return None
     request = Request(url, headers={"User-Agent": f"nearproof/{__version__}"})
-    if done:
-        request.add_header("Range", f"bytes={done}-")
+    if done or end:
+        request.add_header("Range", f"bytes={done}-{end - 1 if end else ''}")
     if token:
         request.add_unredirected_header("Authorization", f"Bearer {token}")
     try:
@@ -105,16 +116,17 @@ def _append_the_rest(
             if error.headers.get("Content-Range") == f"bytes */{done}":
                 return None
             file.truncate(0)
-            return _append_the_rest(url, token, file, target, progress)
+            return _append(url, token, file, target, end, progress)
         raise
     with response:
         if response.status != HTTPStatus.PARTIAL_CONTENT:  # FTP, or a server that ignores ranges.
             done = file.truncate(0)
         announced = response.headers.get("Content-Length", "")
         total = done + int(announced) if announced.isdigit() else None
+        total = min(total or end, end) if end else total
         if total:
             require_space(target, total - done, f"Downloading {target.name}")
-        while chunk := response.read1(_CHUNK_BYTES):
+        while chunk := response.read1(min(_CHUNK_BYTES, end - done) if end else _CHUNK_BYTES):
             with writing(target):
                 done += file.write(chunk)
                 file.flush()

@@ -12,6 +12,7 @@ from nearproof.data.sparse import SparseRows, is_sparse
 from nearproof.data.vectors import Array, Metric, Rows, VectorFile, block_rows, paired_distances
 from nearproof.progress import Progress, silent
 
+MEMORY_BYTES = 512 << 20
 _QUERIES_AT_ONCE = 256
 _WORST_BYTES_PER_PAIR = 96  # When every row of a block is a candidate for every query.
 
@@ -22,7 +23,7 @@ def exact_neighbours(
     width: int,
     metric: Metric,
     *,
-    memory_bytes: int = 512 << 20,
+    memory_bytes: int = MEMORY_BYTES,
     progress: Progress = silent,
     checkpoint: Checkpoint | None = None,
 ) -> tuple[Array, Array]:
@@ -36,21 +37,31 @@ def exact_neighbours(
         if checkpoint
         else (0, np.full(shape, -1, np.int64), np.full(shape, np.inf))
     )
-    step = max(
-        1, memory_bytes // (_QUERIES_AT_ONCE * _WORST_BYTES_PER_PAIR + 24 * base.values_per_row)
-    )
+    step = rows_at_once(base, memory_bytes)
     for start in range(done, base.rows, step):
         block = base.block(start, start + step)
-        block = block.astype(np.promote_types(block.dtype, np.float32), copy=False)
-        screen = _SparseScreen(block) if is_sparse(block) else _Screen(block, metric)
-        for first in range(0, len(queries), _QUERIES_AT_ONCE):
-            part = slice(first, first + _QUERIES_AT_ONCE)
-            owners, rows, found = screen.measured(queries[part], distances[part, -1], width)
-            _merge(ids[part], distances[part], owners, start + rows, found)
+        improve(ids, distances, queries, block, np.arange(start, start + len(block)), metric)
         if checkpoint:
             checkpoint.reached(start + len(block), ids, distances)
         progress("Computing ground truth", start + len(block), base.rows)
     return ids, distances
+
+
+def rows_at_once(base: Rows, memory_bytes: int) -> int:
+    row_bytes = _QUERIES_AT_ONCE * _WORST_BYTES_PER_PAIR + 24 * base.values_per_row
+    return max(1, memory_bytes // row_bytes)
+
+
+def improve(
+    ids: Array, distances: Array, queries: Array, block: Array, block_ids: Array, metric: Metric
+) -> None:
+    """Takes a block of rows into the queries' lists, in place. Ids must ascend over all calls."""
+    block = block.astype(np.promote_types(block.dtype, np.float32), copy=False)
+    screen = _SparseScreen(block) if is_sparse(block) else _Screen(block, metric)
+    for first in range(0, len(queries), _QUERIES_AT_ONCE):
+        part = slice(first, first + _QUERIES_AT_ONCE)
+        owners, rows, found = screen.measured(queries[part], distances[part, -1], ids.shape[1])
+        _merge(ids[part], distances[part], owners, block_ids[rows], found)
 
 
 def resumable_neighbours(
@@ -94,7 +105,7 @@ class _Screen:
             scores = -queries @ self.rows.T
             bounds, error = limits - 1, np.sqrt(squares) * self.longest
         error = error * self.rounding + self.underflow
-        if np.isinf(limits[0]) and len(self.rows) >= width:
+        if np.isinf(limits).any() and len(self.rows) >= width:
             bounds = np.partition(scores, width - 1, axis=1)[:, width - 1] + error
         within = scores <= (bounds + error).astype(np.float32)[:, None]
         return np.divmod(np.flatnonzero(within), len(self.rows))

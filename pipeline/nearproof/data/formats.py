@@ -1,6 +1,7 @@
 """Opens a matrix in any of the field's file formats, reading only its header."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,8 +18,10 @@ from nearproof.data.sparse_formats import StoredCsr, group_outline, open_csr, pa
 from nearproof.data.vectors import Array, VectorFile
 from nearproof.data.watch import Watch
 from nearproof.errors import InputError
+from nearproof.progress import Progress, silent
 
 _TEXMEX = {".fvecs": "float32", ".bvecs": "uint8", ".ivecs": "int32"}
+_CSR = re.compile(r"\.(csr|spmat)(\.gz)?$", re.IGNORECASE)
 _HEADER_TIMEOUT_S = 60
 _Read = Callable[[int, int], Array]
 T = TypeVar("T")
@@ -80,17 +83,23 @@ class Matrix:
         return replace(self, block=block, watch=watch)
 
 
-def open_matrix(location: Location, usual_keys: Sequence[str] = (), *, ids: bool = False) -> Matrix:
+def open_matrix(
+    location: Location,
+    usual_keys: Sequence[str] = (),
+    *,
+    ids: bool = False,
+    progress: Progress = silent,
+) -> Matrix:
     """In HDF5 without a key, takes the first of `usual_keys` that exists, or the only matrix.
 
     `ids` says that it should hold ground truth, for a file that does not name its type.
     """
     watch = Watch.start(location.path)
     with watch:
-        return _open(location, usual_keys, ids).watched(watch)
+        return _open(location, usual_keys, ids, progress).watched(watch)
 
 
-def _open(location: Location, usual_keys: Sequence[str], ids: bool) -> Matrix:
+def _open(location: Location, usual_keys: Sequence[str], ids: bool, progress: Progress) -> Matrix:
     path, suffix = location.path, location.path.suffix.lower()
     try:
         if not path.is_file():
@@ -99,8 +108,8 @@ def _open(location: Location, usual_keys: Sequence[str], ids: bool) -> Matrix:
             raise InputError(f"{path} is empty.")
         if is_hdf5(path):
             return _open_hdf5_matrix(location, usual_keys)
-        if suffix == ".csr" and not location.key:
-            return _sparse_matrix(location, open_csr(path))
+        if _CSR.search(path.name) and not location.key:
+            return _sparse_matrix(location, open_csr(path, progress))
         if suffix not in (".npy", *_TEXMEX):
             return _open_big_ann(location, ids)
         if suffix == ".npy" and location.key in (None, "bfloat16"):

@@ -2,16 +2,18 @@
 
 import glob
 import re
-from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from nearproof.data import folders
 from nearproof.data.bigann import plain_name
 from nearproof.data.catalog import CATALOG, Needs, find_name, gold_name
 from nearproof.data.config import CONFIG, config_at, read_config
+from nearproof.data.folders import listed
 from nearproof.data.formats import Location, Matrix, matrix_keys, open_matrix
 from nearproof.data.metrics import cosine_word, declared_distance, lacking, metric_named
+from nearproof.data.official import official_name
 from nearproof.data.prepare import require_vectors
 from nearproof.errors import InputError
 from nearproof.progress import Progress, silent
@@ -23,6 +25,7 @@ _QUERY_KEYS_BESIDE_BASE = ("test", "test/queries", "otest/queries", "queries")
 QUERY_KEYS = (*_QUERY_KEYS_BESIDE_BASE, "emb")
 _UNITS = {"B": 10**9, "M": 10**6, "K": 10**3}
 _SISAP_SIZE = re.compile(r"-n=(\d+[KMB]?)\.h5$", re.IGNORECASE)
+_USUAL = Needs()
 _TEXMEX_BASE = re.compile(r"(.*)base\.[fb]vecs")
 
 
@@ -51,7 +54,8 @@ class Origin:
 
 def find_origin(dataset: str, needs: Needs, progress: Progress) -> Origin:
     if name := find_name(dataset):
-        return Origin(name, name, *CATALOG[name].fetch(progress, needs))
+        files = CATALOG[name].fetch(progress, needs)
+        return Origin(name, official_name(files[0].path) or name, *files)
     given = _parse_dataset(dataset)
     path = given.path.resolve()
     if config_file := config_at(given.path):
@@ -59,31 +63,38 @@ def find_origin(dataset: str, needs: Needs, progress: Progress) -> Origin:
         base = config.base_in(folder)
         beside = (Location(base.path, k) if k else None for k in (config.queries, config.truth))
         return Origin(None, config.dataset_name or folder.resolve().name, base, *beside)
-    if path.is_dir():
-        return Origin(None, path.name, _texmex_base(given.path))
-    return Origin(None, label_of(given.path), given)
+    base = _base_in(given.path) if path.is_dir() else given
+    label = path.name if path.is_dir() else label_of(given.path)
+    return Origin(None, official_name(base.path.parent.resolve() / base.path.name) or label, base)
 
 
-def locate(dataset: str, queries: str | None, truth: str | None, progress: Progress) -> Found:
+def locate(
+    dataset: str, queries: str | None, truth: str | None, progress: Progress, needs: Needs = _USUAL
+) -> Found:
     """What the user names is taken as it is. The rest is looked for in and beside the dataset."""
     queries_at = Location.parse(queries) if queries else None
     truth_at = Location.parse(truth) if truth and truth != EXACT else None
-    needs = Needs(queries=not queries, truth=not queries and not truth)
+    needs = replace(needs, queries=not queries, truth=not queries and not truth)
     origin = find_origin(dataset, needs, progress)
     if queries_at is None and origin.queries:
         queries_at, truth_at = origin.queries, truth_at or origin.truth
 
-    base = open_base(origin.base)
-    query_matrix = open_matrix(queries_at or _find_queries(base), QUERY_KEYS)
+    base = open_base(origin.base, progress)
+    query_matrix = open_matrix(queries_at or _find_queries(base), QUERY_KEYS, progress=progress)
     require_vectors(query_matrix)
     if query_matrix.dim != base.dim:
         raise InputError(
             f"The queries in {query_matrix.location} have {query_matrix.dim:,} dimensions, and "
             f"the vectors in {base.location} have {base.dim:,}."
         )
-    truth_at = (
-        None if truth == EXACT else truth_at or _find_truth(base.location, query_matrix.location)
-    )
+    if truth == EXACT:
+        truth_at = None
+    elif not truth_at and folders.holds_vectors(base.location.path):
+        files = base.location.path, query_matrix.location.path
+        beside = folders.truth_beside(*files, size_of(base), filtered=needs.tags)
+        truth_at = Location(beside) if beside else None
+    elif not truth_at and not needs.tags:
+        truth_at = _find_truth(base.location, query_matrix.location)
     declared = _declared_distance(origin.base.path)
     return Found(origin.name, origin.label, size_of(base), base, query_matrix, truth_at, declared)
 
@@ -127,10 +138,10 @@ def _declared_distance(path: Path) -> str | None:
     return "euclidean" if _TEXMEX_BASE.fullmatch(path.name) else declared_distance(path)
 
 
-def open_base(location: Location) -> Matrix:
+def open_base(location: Location, progress: Progress = silent) -> Matrix:
     """The files of metrics such as Hamming and Jaccard hold bits and sets, and not vectors."""
     try:
-        base = open_matrix(location, BASE_KEYS)
+        base = open_matrix(location, BASE_KEYS, progress=progress)
     except InputError as error:
         word = None
         with suppress(InputError):
@@ -151,12 +162,14 @@ def _parse_dataset(text: str) -> Location:
         ) from None
 
 
-def _texmex_base(folder: Path) -> Location:
+def _base_in(folder: Path) -> Location:
     bases = [path for path in folder.glob("*") if _TEXMEX_BASE.fullmatch(path.name)]
+    bases = bases or folders.bases_in(folder)
     if len(bases) != 1:
         raise InputError(
-            f"{folder} has no {CONFIG}, and is not a TEXMEX folder: expected one *base.fvecs or "
-            f"*base.bvecs in it, found {_listed(bases)}. Name the file of base vectors itself."
+            f"{folder} has no {CONFIG}, and is not a TEXMEX folder or one of big-ann with one set "
+            "of rows: expected one file such as base.fvecs, base.fbin or base.csr in it, found "
+            f"{listed(bases)}. Name the file of base vectors itself."
         )
     return Location(bases[0])
 
@@ -173,11 +186,13 @@ def _find_queries(base: Matrix) -> Location:
         others = [p for p in path.parent.glob("*queries*.h5") if not p.name.startswith("gold-")]
         with_gold = [p for p in others if p.with_name(gold_name(size, p.name)).exists()]
         candidates = with_gold or others
+    elif folders.holds_vectors(path):
+        candidates = folders.queries_in(path.parent)
     candidates = [other for other in candidates if other != path and other.exists()]
     if len(candidates) != 1:
         raise InputError(
             f"{path} holds no queries, and one file of them was expected beside it: "
-            f"found {_listed(candidates)}. Name them with --queries."
+            f"found {listed(candidates)}. Name them with --queries."
         )
     return Location(candidates[0])
 
@@ -207,7 +222,3 @@ def _rounded(rows: int) -> str:
         if rows >= unit:
             return f"{round(rows / unit, 1 if rows < 10 * unit else 0):g}{suffix}"
     return str(rows)
-
-
-def _listed(paths: Iterable[Path]) -> str:
-    return ", ".join(sorted(path.name for path in paths)) or "none"

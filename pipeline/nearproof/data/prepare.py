@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nearproof.data.bigann import HEADER_BYTES, SUFFIXES, write_bin
 from nearproof.data.cache import (
     cache_name,
     cache_path,
@@ -71,6 +72,47 @@ def as_sisap_file(base: VectorFile, progress: Progress) -> Path:
         Watch.start(base.path)
     )
     return _extract(matrix, False, progress).location.path
+
+
+def as_bigann_file(base: VectorFile, progress: Progress) -> Path:
+    """The rows in big-ann's format for their type: their own file, or else a copy in the cache."""
+    row_bytes, header = base.dim * np.dtype(base.dtype).itemsize, np.fromfile(base.path, "<u4", 2)
+    layout = base.offset_bytes, base.stride_bytes, *header.tolist()
+    if isinstance(base, SparseFile) or layout == (HEADER_BYTES, row_bytes, base.rows, base.dim):
+        return base.path
+    suffix = next(suffix for suffix, dtype in SUFFIXES.items() if dtype == base.dtype)
+    copy = cache_path("vectors", cache_name(stamp(base.path), base.dtype) + suffix)
+    matrix = Matrix(Location(base.path), base.rows, base.dim, np.dtype(base.dtype), base.block)
+
+    def write() -> None:
+        require_space(copy, base.rows * row_bytes, f"A copy of {base.path} in big-ann's format")
+        watched, what = matrix.watched(Watch.start(base.path)), f"Copying {base.path.name}"
+        write_bin(copy, base.dim, _checked_blocks(watched, progress, what))
+
+    make_once(copy, write, progress)
+    return copy
+
+
+def prepare_samples(
+    matrix: Matrix, judged: Array, *, normalise: bool, progress: Progress
+) -> tuple[VectorFile, str] | None:
+    """Sample queries as an .fbin that a submission may see, and their SHA-256.
+
+    It lacks any that are among the `judged`. None if that leaves nothing.
+    """
+    inputs = stamp(matrix.location.path), matrix.rows, content_hash([judged]), normalise
+    copy = cache_path("vectors", f"{cache_name(*inputs)}.fbin")
+
+    def blocks() -> Iterator[Array]:
+        secret, what = {row.tobytes() for row in judged + 0}, f"Reading {matrix.location.path.name}"
+        for block in _checked_blocks(matrix, progress, what, normalise=normalise):
+            rows = block.astype(np.float32) + 0  # Adding 0 makes -0 the same bytes as 0.
+            yield rows[[row.tobytes() not in secret for row in rows]]
+
+    make_once(copy, lambda: write_bin(copy, matrix.dim, blocks()), progress)
+    if copy.stat().st_size == HEADER_BYTES:
+        return None
+    return prepare_base(open_matrix(Location(copy)), normalise=False, progress=progress)
 
 
 def read_queries(matrix: Matrix, *, normalise: bool) -> Array:

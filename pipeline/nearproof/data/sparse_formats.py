@@ -1,5 +1,7 @@
 """Reads a CSR matrix that anyone wrote, from an HDF5 group or a `.csr`, and names any damage."""
 
+import gzip
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +10,18 @@ from typing import Any
 import h5py
 import numpy as np
 
+from nearproof.data.cache import (
+    atomic_write,
+    cache_name,
+    cache_path,
+    make_once,
+    require_space,
+    stamp,
+)
 from nearproof.data.sparse import HEADER_BYTES, SparseFile, SparseRows, sparse_rows
-from nearproof.data.vectors import MAX_VALUE, Array
+from nearproof.data.vectors import BLOCK_BYTES, MAX_VALUE, Array
 from nearproof.errors import InputError
+from nearproof.progress import Progress
 
 MAX_SPARSE_DIM = 2**24
 PARTS = ("indptr", "indices", "data")
@@ -25,8 +36,8 @@ class StoredCsr:
     read: Callable[[str, int, int], Array]
     """A stretch of one of `PARTS`."""
 
-    def check_outline(self) -> None:
-        if min(self.rows, self.dim, self.nonzeros) < 1:
+    def check_outline(self, may_be_empty: bool = False) -> None:
+        if min(self.rows, self.dim, self.nonzeros + may_be_empty) < 1:
             raise self.fault(
                 f"has {self.rows:,} x {self.dim:,} with {self.nonzeros:,} values: none may be 0"
             )
@@ -39,7 +50,7 @@ class StoredCsr:
                 f"has an indptr from {first:,} to {last:,}, expected 0 to {self.nonzeros:,}{hint}"
             )
 
-    def block(self, start: int, stop: int) -> SparseRows:
+    def block(self, start: int, stop: int, may_repeat: bool = False) -> SparseRows:
         """With its columns sorted."""
         ends = self.read("indptr", start, min(stop, self.rows) + 1).astype(np.int64)
         if len(
@@ -63,6 +74,8 @@ class StoredCsr:
         refuse(too_large, values, f"the value {{}}, expected a finite one up to {MAX_VALUE:g}")
         rows = sparse_rows(values, columns, ends, self.dim)
         rows.sort_indices()
+        if may_repeat:
+            return rows
         repeats = np.append(np.diff(rows.indices, prepend=-1) == 0, False)
         repeats[ends] = False
         refuse(repeats, rows.indices, "the column {} twice")
@@ -115,15 +128,17 @@ def group_outline(
     return rows, dim, lengths["data"]
 
 
-def open_csr(path: Path) -> StoredCsr:
+def open_csr(given: Path, progress: Progress) -> StoredCsr:
+    """A `.csr` or a `.spmat`, which mean the same. If `.gz` follows, it is unpacked first."""
+    path = _unpacked(given, progress) if given.suffix.lower() == ".gz" else given
     size = path.stat().st_size
     rows, dim, nonzeros = (
         np.fromfile(path, "<i8", 3).tolist() if size >= HEADER_BYTES else (0, 0, 0)
     )
     needed = HEADER_BYTES + 8 * (rows + 1) + 8 * nonzeros
-    if min(rows, dim, nonzeros) < 1 or size != needed:
+    if min(rows, dim) < 1 or nonzeros < 0 or size != needed:
         raise InputError(
-            f"{path} is truncated or not .csr: its header announces {rows:,} x {dim:,} with "
+            f"{given} is truncated or not .csr: its header announces {rows:,} x {dim:,} with "
             f"{nonzeros:,} values, which takes {needed:,} bytes, and it has {size:,}."
         )
     starts = SparseFile.of(path, rows, dim, nonzeros).starts
@@ -135,4 +150,28 @@ def open_csr(path: Path) -> StoredCsr:
         offset, dtype = layout[part]
         return np.fromfile(path, dtype, stop - start, offset=offset + start * dtype.itemsize)
 
-    return StoredCsr(str(path), rows, dim, nonzeros, read)
+    return StoredCsr(str(given), rows, dim, nonzeros, read)
+
+
+def _unpacked(archive: Path, progress: Progress) -> Path:
+    family, size = cache_name(str(archive.resolve())), archive.stat().st_size
+    path = cache_path("unpacked", f"{family}-{cache_name(stamp(archive))}.csr")
+
+    def unpack() -> None:
+        for outdated in path.parent.glob(f"{family}-*"):
+            outdated.unlink(missing_ok=True)
+        require_space(path, 2 * size, f"Unpacking {archive}")
+        with archive.open("rb") as packed, gzip.open(packed) as source, atomic_write(path) as file:
+            try:
+                # No more than the header announces, and one byte to show that there is more.
+                file.write(header := source.read(HEADER_BYTES))
+                rows, _, nonzeros = np.frombuffer(header.ljust(HEADER_BYTES), "<i8").tolist()
+                left = max(0, 8 * (rows + 1 + nonzeros)) + 1
+                while chunk := source.read(min(left, BLOCK_BYTES)):
+                    left -= file.write(chunk)
+                    progress(f"Unpacking {archive.name}", packed.tell(), size)
+            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+                raise InputError(f"{archive} is truncated or not gzip: {error}.") from None
+
+    make_once(path, unpack, progress)
+    return path
