@@ -10,8 +10,8 @@ import pytest
 
 # Chromium takes its DevTools commands on descriptor 3 and answers on 4. No name resolves.
 LAUNCH = """exec "$0" --headless --no-sandbox --disable-gpu --disable-background-networking \
-    --host-resolver-rules='MAP * ~NOTFOUND' --remote-debugging-pipe --user-data-dir="$1" \
-    3<&0 4>&1 </dev/null >/dev/null 2>&1"""
+    --host-resolver-rules='MAP * ~NOTFOUND, EXCLUDE 127.0.0.1' --remote-debugging-pipe \
+    --user-data-dir="$1" 3<&0 4>&1 </dev/null >/dev/null 2>&1"""
 BOXES = """[...document.querySelectorAll(%s)].map(element => {
     const box = element.getBoundingClientRect();
     return {...box.toJSON(), text: element.textContent,
@@ -64,7 +64,7 @@ class Browser:
         return self.value(BOXES % json.dumps(selector))
 
     def point_at(self, selector):
-        self.value(f"document.querySelector({json.dumps(selector)}).scrollIntoView() || 0")
+        self.value(f"document.querySelector({json.dumps(selector)}).scrollIntoView(false) || 0")
         box = self.boxes(selector)[0]
         self.call("Input.dispatchMouseEvent", type="mouseMoved", x=box["cx"], y=box["cy"])
 

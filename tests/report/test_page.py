@@ -95,3 +95,48 @@ def test_no_line_passes_above_the_probe_that_counts_and_its_interval_is_drawn(
     assert (interval["cx"], interval["cy"]) == pytest.approx((counted["cx"], counted["cy"]), abs=1)
     assert interval["top"] == pytest.approx(curve["top"], abs=1)
     assert "unconfirmed" in browser.boxes("details table")[0]["text"]
+
+
+@pytest.fixture
+def sixty(store, report):
+    for n in range(57):
+        store(f"team {n}", points=[(0.6, 2e5 * 0.9**n), (0.9, 1e5 * 0.9**n)], winner=2)
+    timed = {"querytime_interval": [0.1, 0.3]}
+    store("slowed", disturbed=True, edit=lambda r: r["probes"][0].update(timed))
+    store("short", points=[(0.7, 50)], status="below_gate", winner=None, reason="It had 0.7.")
+    store("died", points=[], status="crashed", winner=None, reason="It raised.")
+    return report().page
+
+
+def test_among_sixty_no_colour_repeats_and_each_line_can_be_found(browser, sixty):
+    def styles(selector, key):
+        found = f"[...document.querySelectorAll('{selector}')]"
+        return browser.value(f"{found}.map(element => getComputedStyle(element).{key})")
+
+    def named():
+        return [box["text"] for box in browser.boxes(".who") if box["width"]]
+
+    browser.open(sixty)
+    colours = styles(".speed polyline.curve", "stroke")[::-1]
+    assert len(set(colours[:9])) == 9 and set(colours[8:]) == {colours[8]}
+    assert named() == []
+    for pointer, place in ((".names .s41", 41), (".speed .s23 .counted", 23)):
+        browser.point_at(pointer)
+        opacities = list(map(float, styles(".speed svg .series", "opacity")))[::-1]
+        assert [n for n, opacity in enumerate(opacities) if opacity > 0.2] == [place]
+        assert named() == [f"team {place}"]
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_board_says_who_won_and_why_others_have_no_rank(browser, sixty, width):
+    browser.open(sixty, width)
+    banner, *rows = browser.value(
+        "[...document.querySelectorAll('.winner, .unranked')].map(e => e.innerText.split(/\\s+/))"
+    )
+    assert " ".join(banner) == "First team 0 queries/s 100,000 57 of 60 ranked"
+    slowed, short, died = map(" ".join, rows)
+    assert "passed busy machine No rank, because" in slowed
+    assert short.endswith("short below gate It had 0.7.") and died.endswith("crashed It raised.")
+    assert all(box["right"] <= width for box in browser.boxes(".decides, .why"))
+    assert max(box["height"] for box in browser.boxes(".leaderboard bdi")) < 25
+    assert min(box["height"] for box in browser.boxes(".speed svg text")) >= 10

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from nearproof import __version__
 from nearproof.display.console import printable
-from nearproof.display.plot import series
+from nearproof.display.plot import COLOURS, series
 from nearproof.report.memory import memory_chart
 from nearproof.report.standings import Board
 from nearproof.report.tables import OWN_RANKS, SHARED_RANKS, overview
@@ -31,6 +31,7 @@ def templates(*packages: str) -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
+        colours=COLOURS,
         memory_chart=memory_chart,
         probe_rows=probe_rows,
         series=lambda place: series(place).replace(".", " "),

@@ -80,7 +80,7 @@ def leaderboards(runs: Sequence[StoredRun], name: _Namer = _submission_name) -> 
 
 def _grouped(runs: Sequence[StoredRun]) -> dict[_Facts, list[StoredRun]]:
     """A run that failed early has fewer conditions on record, and joins a board that fits those."""
-    known = sorted(((_conditions(run), run) for run in runs), key=lambda pair: -len(pair[0]))
+    known = sorted(((conditions_of(run), run) for run in runs), key=lambda pair: -len(pair[0]))
     outlines = {tuple(conditions) for conditions, _ in known}
     groups: dict[_Facts, list[StoredRun]] = defaultdict(list)
     first_to_fit: dict[_Facts, _Facts] = {}
@@ -162,7 +162,7 @@ def _is_ranked(run: StoredRun) -> bool:
     return run.record.status == "ok" and not run.record.why_unranked()
 
 
-def _conditions(run: StoredRun) -> dict[str, str]:
+def conditions_of(run: StoredRun) -> dict[str, str]:
     """All that has to be equal for a fair ranking, in words. What is not on record is left out."""
     record, machine = run.record, run.record.machine
     memory = f"{machine.memory_bytes / (1 << 30):.0f} GiB"  # it varies a little from boot to boot
