@@ -48,6 +48,8 @@ def execute(
         claim(request.out, task.name, request.resume) as out,
     ):
         slots, earlier = kind.stages(task), earlier_run(out)
+        if earlier:  # before any driver names its result files after it
+            record.started = earlier.started
         job = Job(task, request, path, slots, runner, host, progress, out, record, earlier, source)
         _carry_out(job, drive or kind.drive)
     return job

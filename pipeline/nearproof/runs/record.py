@@ -250,7 +250,7 @@ class RunRecord(_Extensible):
 
     def carry_on(self, earlier: Self) -> None:
         """Take over what an unfinished run had measured."""
-        self.started, self.resumes = earlier.started, earlier.resumes + 1
+        self.resumes = earlier.resumes + 1
         self.buildtime, self.image_id = earlier.buildtime, earlier.image_id
         self.index_kept, self.saved_build = earlier.index_kept, earlier.saved_build
 

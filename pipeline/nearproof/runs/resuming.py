@@ -29,7 +29,6 @@ def resume(earlier: RunRecord, record: RunRecord, out: Path, request: Request) -
     if earlier.is_final:
         raise AlreadyJudged
     if changed:  # one run's timings must come from one kind of machine
-        record.started = earlier.started  # so that its result files take the same places
         files = (out / probe.file for probe in earlier.probes if probe.file)
         inside = (file for file in files if file.resolve().is_relative_to(out.resolve()))
         remove(out / CHECKPOINT, out / INDEX, *filter(Path.is_file, inside))

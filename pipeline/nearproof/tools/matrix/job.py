@@ -1,6 +1,5 @@
 """One job of a matrix, on whichever machine takes it."""
 
-import socket
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +10,15 @@ from nearproof.data.cache import cache_name, cache_path
 from nearproof.errors import InputError, MachineError, NearproofError
 from nearproof.locks import exclusive
 from nearproof.progress import Progress
+from nearproof.runs.checkout import within_repository
 from nearproof.runs.job import Request, execute, record_refusal
 from nearproof.runs.stored import earlier_run
 from nearproof.sandbox.engines import choose_runner
 from nearproof.sandbox.runner import Runner
+
+_KERNEL = Path("/proc/sys/kernel/random/boot_id")
+"""Names a machine. Its containers have names of their own, but share its CPUs."""
+_MAX_REASON = 2000
 
 
 class Outcome(BaseModel, frozen=True):
@@ -37,7 +41,7 @@ def run_job(job: Request, runner_name: str, progress: Progress, may_move: bool =
     """
     try:
         # The second lock waits for an earlier attempt, whose worker has died, to clean up.
-        with _turn(socket.gethostname(), progress), _turn(str(folder_of(job)), progress):
+        with _turn(_KERNEL.read_text(), progress), _turn(str(folder_of(job)), progress):
             runner = choose_runner(runner_name)
             earlier = earlier_run(folder_of(job))
             # The indexes of many failures could fill the disk for the jobs after them.
@@ -52,7 +56,7 @@ def run_job(job: Request, runner_name: str, progress: Progress, may_move: bool =
     if record.stopped_by_user:
         raise KeyboardInterrupt
     kept = " (kept)" if earlier and earlier.is_final else ""
-    summary = f"{record.status}{kept}: {record.reason}"
+    summary = f"{record.status}{kept}: {record.reason[:_MAX_REASON]}"
     return Outcome(exit_status=record.exit_status, summary=summary, has_row=True)
 
 
@@ -61,13 +65,15 @@ def _refused(job: Request, runner: Runner, error: Exception) -> Outcome:
         error = MachineError(f"nearproof failed on this entry, with {error!r}")
     has_row = False
     with suppress(NearproofError, OSError):  # then the folder or the task is what is wrong
-        has_row = record_refusal(job, runner, str(error), not isinstance(error, InputError))
+        is_ours = not isinstance(error, InputError)
+        has_row = record_refusal(job, runner, str(error)[:_MAX_REASON], machine_fault=is_ours)
     return _not_run(error, has_row)
 
 
 def _not_run(error: Exception, has_row: bool = False) -> Outcome:
     status = getattr(error, "exit_status", MachineError.exit_status)
-    return Outcome(exit_status=status, summary=f"not run: {error}", has_row=has_row)
+    summary = f"not run: {within_repository(str(error))[:_MAX_REASON]}"
+    return Outcome(exit_status=status, summary=summary, has_row=has_row)
 
 
 def _turn(resource: str, progress: Progress) -> AbstractContextManager[None]:

@@ -1,12 +1,13 @@
 """Runs a list of jobs, here or on a cluster. No entry can stop another."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from nearproof.errors import InputError
 from nearproof.progress import Progress
-from nearproof.runs.checkout import pin
+from nearproof.runs.checkout import checkout, pin
 from nearproof.runs.job import Request, as_on_record
 from nearproof.spec.git import GitSource
 from nearproof.tools.matrix.job import Outcome, run_job
@@ -25,7 +26,7 @@ def run_all(
 
 
 def _fetched(jobs: Sequence[Request], progress: Progress) -> list[Request]:
-    """A branch is one commit for all jobs. Workers find it in the cache, and need no login."""
+    """A branch is one commit for all jobs. Workers find it in the cache, and need no git."""
     jobs = [as_on_record(job) for job in jobs]
     sources = (job.submission for job in jobs if isinstance(job.submission, GitSource))
     commits = {(s.public_url, s.ref): s.commit for s in sources if s.commit}
@@ -41,6 +42,8 @@ def _fetched(jobs: Sequence[Request], progress: Progress) -> list[Request]:
             if wanted not in refusals:
                 source = pin(source, progress)
                 commits.setdefault(key, str(source.commit))
+                with suppress(InputError):  # its job will say what is wrong with its path or glue
+                    checkout(source, progress)
         except InputError as error:
             refusals[wanted] = str(error)
         source = replace(source, url=source.public_url)
