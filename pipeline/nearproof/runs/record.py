@@ -298,6 +298,22 @@ class RunRecord(_Extensible):
         """Where it disagrees with itself."""
         return ()
 
+    def timings(self, task: Any) -> Mapping[str, float]:
+        """The seconds on which its verdict or rank rests, each by its name in a sentence."""
+        return {}
+
+    def ranks_alike(self, task: Any, rerun: Self, factor: float) -> bool:
+        """Whether it shares a rank with a rerun whose `timings` are up to that factor apart."""
+        return True
+
+    def turns_on_time(self, task: Any, rerun: Self) -> bool:
+        """Whether a rerun has another status only because it took another time."""
+        return False
+
+    def why_slower(self, task: Any, other: Self) -> str | None:
+        """An innocent cause for being far slower than another run of the same entry."""
+        return None
+
     def audit_for_rerun(self, scratch: Path) -> Path | None:
         """The --audit for a rerun that is given none."""
         return None
