@@ -19,18 +19,18 @@ from nearproof.sandbox.outcome import Failure
 from nearproof.spec.submission import Params, Submission
 
 
-class LiveEntry(laps.Live, Protocol):
+class Tunable(Protocol):
     def trial(self, params: Params, queries: Array) -> tuple[Array, float]:
         """For tuning: the ids that it finds for the queries of these numbers, and ms a query."""
 
 
-class ClassEntry(ABC):
+class LiveEntry(laps.Live, Tunable, Protocol):
+    pass
+
+
+class Entry(ABC):
     probes: dict[int, Params]
     """The ones to run, by number. They are known once the index is built."""
-    sweeping: str
-    """What the progress bar says while they run."""
-    is_saved = False
-    """Whether there is a saved index, which a new stage loads in place of building one."""
 
     def __init__(
         self, task: NeighbourTask, job: SearchJob, submission: Submission, source: Path
@@ -42,6 +42,32 @@ class ClassEntry(ABC):
         self.task, self.data, self.files = take_inputs(task, job, submission.name, source)
         job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
         job.take_turn()  # before it resets a page cache that another run may be using
+
+    @abstractmethod
+    def run(self) -> None: ...
+
+    @abstractmethod
+    def built(self) -> AbstractContextManager[Tunable]: ...
+
+    @property
+    def latency_gate_ms(self) -> float:
+        """What a query may take. It is known once the index is built."""
+        return self.task.scoring.latency_gate_ms
+
+    def choose_probes(self, probes: list[Params]) -> None:
+        self.probes = chosen_probes(probes, self.job.request.probes)
+        if len(self.probes) < len(probes):
+            counts = f"{len(self.probes)} of {len(probes)}"
+            self.job.note(f"--probe chose {counts} probes: only they count.")
+
+
+class ClassEntry(Entry):
+    """One whose probes race each other."""
+
+    sweeping: str
+    """What the progress bar says while they race."""
+    is_saved = False
+    """Whether there is a saved index, which a new stage loads in place of building one."""
 
     @abstractmethod
     def built(self) -> AbstractContextManager[LiveEntry]:
@@ -85,9 +111,3 @@ class ClassEntry(ABC):
         """Whether a resumed run keeps a probe."""
         is_disturbed = is_much(earlier.lost_s or 0, earlier.seconds)
         return self.probes.get(earlier.number) == earlier.params and not is_disturbed
-
-    def choose_probes(self, probes: list[Params]) -> None:
-        self.probes = chosen_probes(probes, self.job.request.probes)
-        if len(self.probes) < len(probes):
-            counts = f"{len(self.probes)} of {len(probes)}"
-            self.job.note(f"--probe chose {counts} probes: only they count.")
