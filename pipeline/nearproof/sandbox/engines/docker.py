@@ -17,6 +17,7 @@ from docker.types import DeviceRequest, LogConfig, Mount
 from requests import RequestException, Timeout
 
 from nearproof.errors import MachineError
+from nearproof.locks import try_folder
 from nearproof.paths import MOUNT_ROOT
 from nearproof.progress import Progress
 from nearproof.sandbox.engines import CONNECT_PATIENCE_S
@@ -131,7 +132,10 @@ class DockerRunner(Runner):
         paths |= {
             key: COMPILED_FOLDER for key, m in spec.mounts.items() if m.source == self._compiled
         }
-        with TemporaryDirectory(prefix="nearproof-") as control:
+        with (
+            TemporaryDirectory(prefix="nearproof-") as control,
+            try_folder(Path(control), shared=True),
+        ):
             mounts.append(Mount(_CONTROL, control, "bind", read_only=True))
             labels = {OWNER_LABEL: owner, _NAMESPACE_LABEL: _pid_namespace()}
             options = self._confinement(spec.limits, spec.cpus) | {"labels": labels}
@@ -219,17 +223,27 @@ class DockerRunner(Runner):
 
     def _remove_orphans(self) -> None:
         """Remove the containers of runs that were killed before they could."""
-        filters = {"label": [OWNER_LABEL, f"{_NAMESPACE_LABEL}={_pid_namespace()}"]}
-        for container in self._client.api.containers(all=True, filters=filters):
-            hostname, _, pid = container["Labels"][OWNER_LABEL].rpartition(":")
-            if hostname != socket.gethostname() or _is_alive(int(pid)):
-                continue
+        for container in self._client.api.containers(all=True, filters={"label": OWNER_LABEL}):
+            mounts = container["Mounts"]
+            controls = [Path(m["Source"]) for m in mounts if m["Destination"] == _CONTROL]
             with contextlib.suppress(DockerException, OSError):  # another run may get there first
-                self._client.api.remove_container(container["Id"], v=True, force=True)
-                for mount in container["Mounts"]:
-                    if mount["Destination"] == _CONTROL:
-                        Path(mount["Source"], "socket").unlink(missing_ok=True)
-                        Path(mount["Source"]).rmdir()
+                if _is_orphan(container, controls):
+                    self._client.api.remove_container(container["Id"], v=True, force=True)
+                    for control in controls:
+                        (control / "socket").unlink(missing_ok=True)
+                        control.rmdir()
+
+
+def _is_orphan(container: dict[str, Any], controls: Sequence[Path]) -> bool:
+    labels = container["Labels"]
+    hostname, _, pid = labels[OWNER_LABEL].rpartition(":")
+    if (hostname, labels.get(_NAMESPACE_LABEL)) == (socket.gethostname(), _pid_namespace()):
+        return not _is_alive(int(pid))
+    if container["State"] != "exited" or not controls:
+        return False
+    # Its owner is in another container, such as a cluster's worker, and locks this while it lives.
+    with try_folder(controls[0], shared=False) as is_free:
+        return is_free
 
 
 def _pid_namespace() -> str:
