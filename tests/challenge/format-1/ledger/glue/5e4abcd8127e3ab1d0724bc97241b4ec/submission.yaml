@@ -1,0 +1,2 @@
+name: first
+entry: entry.py
