@@ -60,7 +60,7 @@ def test_a_graph_is_judged_on_every_row_and_written_with_the_row_first(graph, ne
         assert (claimed, file.attrs["task"]) == (pytest.approx(ran.probes[1]["querytime"]), "task1")
     nearproof("validate", ran.out / "results", "--task=sisap26-task1", official.option, "--strict")
     assert "rows/s" in nearproof("report", ran.out)
-    nearproof("reproduce", ran.out, "--runner=local")
+    nearproof("reproduce", "--ignore-time", ran.out, "--runner=local")
 
 
 def test_without_a_graph_method_its_search_is_used(graph):

@@ -88,4 +88,4 @@ def test_the_starter_is_tuned_within_the_number(nearproof, run, official):
     nearproof("tune", "sisap26-task2", "--submission=mine", official.option, "--runner=local")
     assert 3 < len(yaml.safe_load(Path("mine/submission.yaml").read_text())["probes"]) <= 15
     ran = run("sisap26-task2", "--submission=mine", official.option, "--probe=1")
-    nearproof("reproduce", ran.out, "--runner=local")
+    nearproof("reproduce", "--ignore-time", ran.out, "--runner=local")

@@ -70,11 +70,21 @@ def test_it_is_reported(runs):
 
 
 def test_it_reproduces_and_a_forged_recall_does_not(runs):
-    assert nearproof("reproduce", "runs/heedless", "--runner=local", "--out=again").exit_code == 0
+    assert (
+        nearproof(
+            "reproduce", "--ignore-time", "runs/heedless", "--runner=local", "--out=again"
+        ).exit_code
+        == 0
+    )
     record = json.loads(Path("again/run.json").read_text())
     record["probes"][0]["recall"] = 0.8
     Path("again/run.json").write_text(json.dumps(record))
-    assert nearproof("reproduce", "again", "--runner=local", "--out=once-more").exit_code == 1
+    assert (
+        nearproof(
+            "reproduce", "--ignore-time", "again", "--runner=local", "--out=once-more"
+        ).exit_code
+        == 1
+    )
 
 
 def test_a_space_that_has_no_file_is_refused_with_those_that_have_one(runs):

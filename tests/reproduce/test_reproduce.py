@@ -23,6 +23,7 @@ from nearproof.tools.reproduce.output import as_markdown
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = ROOT / "tests" / "reference"
+UNTIMED = "--ignore-time"
 
 
 @pytest.fixture
@@ -94,7 +95,7 @@ def test_a_rerun_has_the_options_of_the_run_and_finds_moved_data(runs):
     data.rename("moved")
     assert "give --dataset" in nearproof("reproduce", "first").output
     files = ["--dataset", "moved/base.npy", "--queries", "moved/queries.npy"]
-    result = nearproof("reproduce", "first", *files, "--tolerance", 0, "--out", "again")
+    result = nearproof("reproduce", "first", *files, UNTIMED, "--tolerance", 0, "--out", "again")
     assert result.exit_code == 0, result.output
     record = json.loads(Path("again/run.json").read_text())
     assert [probe["number"] for probe in record["probes"]] == [2]
@@ -105,7 +106,7 @@ def test_a_rerun_has_the_options_of_the_run_and_finds_moved_data(runs):
 def test_our_own_entry_gives_the_same_neighbours_again(runs):
     files = ["--dataset", "reference/data/base.npy", "--queries", "reference/data/queries.npy"]
     nearproof("run", "laion-task3", *files, "--no-recheck", "--out", "first")
-    result = nearproof("reproduce", "first", "--tolerance", 0, "--out", "again")
+    result = nearproof("reproduce", "first", UNTIMED, "--tolerance", 0, "--out", "again")
     assert result.exit_code == 0, result.output
     first, again = (sorted(Path(name).rglob("*.h5")) for name in ("first", "again"))
     assert first
@@ -136,7 +137,7 @@ def test_a_demo_from_another_cpu_is_reproduced_but_no_other_data_may_pose_as_one
     )
     nearproof("run", "sift1m", "--submission", "first.py", "--out", "demo")
     edit(Path("demo"), lambda r: r["data"]["hashes"].update(base="sha256:other"))
-    result = nearproof("reproduce", "demo")
+    result = nearproof("reproduce", "demo", UNTIMED)
     assert result.exit_code == 0, result.output
     assert "not the same to the last bit" in result.output
 
@@ -196,7 +197,7 @@ def test_a_score_may_follow_the_clock(runs):
     assert Comparison(timed(0.77, 90), timed(1.54, 80), 0).differences == []
 
 
-def test_recall_is_held_to_the_tolerance_and_time_is_only_a_ratio(runs):
+def test_recall_is_held_to_the_tolerance(runs):
     def change(record):
         record["rules"]["scoring"]["recall_gate"] = 0.1
         for probe in record["probes"]:
@@ -204,11 +205,12 @@ def test_recall_is_held_to_the_tolerance_and_time_is_only_a_ratio(runs):
 
     edit(runs / "laion-task1", change)
     before, after = load_runs([runs / "laion-task1", REFERENCE / "records/laion-task1"])
-    assert [Comparison(before, after, limit).exit_status for limit in (0.019, 0.02)] == [1, 0]
-    comparison = Comparison(before, after, 0.02)
+    assert [Comparison(before, after, at, True).exit_status for at in (0.019, 0.02)] == [1, 0]
+    comparison = Comparison(before, after, 0.02, ignores_time=True)
     assert comparison.search_ratio == pytest.approx(4)
     assert list(comparison.caveats()) == [
-        "Its rules are not those of nearproof's laion-task1: see scoring."
+        "The time was not checked, as you asked. Its rank is not reproduced.",
+        "Its rules are not those of nearproof's laion-task1: see scoring.",
     ]
 
 
@@ -296,4 +298,4 @@ def test_a_stored_run_is_reproduced_with_yaml_that_a_new_run_would_refuse(runs):
     assert "octal" in nearproof(*run).output
     with as_yaml_reads_it():
         assert nearproof(*run).exit_code == 0
-    assert nearproof("reproduce", "first", "--out", "again").exit_code == 0
+    assert nearproof("reproduce", "first", UNTIMED, "--out", "again").exit_code == 0

@@ -112,7 +112,13 @@ def test_its_run_reproduces_without_the_checkout(run, checkout, tmp_path):
     result = run(checkout("vibe"), requirements=("numpy",))
     assert any("it needs numpy" in note for note in result.notes)
     (tmp_path / "a checkout").rename(tmp_path / "gone")
-    words = ["reproduce", str(result.out), "--runner=local", f"--out={tmp_path / 'again'}"]
+    words = [
+        "reproduce",
+        "--ignore-time",
+        str(result.out),
+        "--runner=local",
+        f"--out={tmp_path / 'again'}",
+    ]
     assert CliRunner().invoke(main, words).exit_code == 0
 
 

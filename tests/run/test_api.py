@@ -81,7 +81,13 @@ def test_a_class_of_a_notebook_runs_on_arrays_and_reproduces(notebook, data, tmp
     [loaded] = api.load_runs(tmp_path / "runs")
     assert loaded == dataclasses.replace(run, rank=1, board=loaded.board, interval=None)
     assert not any(dataclasses.is_dataclass(value) for value in dataclasses.asdict(run).values())
-    words = ["reproduce", str(run.folder), "--runner=local", f"--out={tmp_path / 'again'}"]
+    words = [
+        "reproduce",
+        "--ignore-time",
+        str(run.folder),
+        "--runner=local",
+        f"--out={tmp_path / 'again'}",
+    ]
     assert CliRunner().invoke(main, words).exit_code == 0
 
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, JsonValue
 
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.scoring.fastest import by_2026_evaluator
+from nearproof.neighbours.scoring.rule import Verdict
 from nearproof.runs.job import Job
 from nearproof.runs.ranking import cell, phrases
 from nearproof.runs.record import ProbeRecord, RunRecord
@@ -139,14 +140,65 @@ class SearchRecord(RunRecord):
     def contradictions(self, task: NeighbourTask) -> Iterator[str]:
         """A score may follow the clock, so it is held to its own record and not to the rerun's."""
         if not task.scoring.scores_first_probe or not self.probes:
+            recall = self.counted.recall if self.counted else -1
+            if self.status == "ok" and recall is not None and recall < task.scoring.recall_gate:
+                yield "It passed, but has no winner that reaches the gate."
             return
         score, first = self.score, self.probes[0]
+        if self.counted is not first:
+            yield "Its winner is not its first probe."
         if score is None or first.recall is None or first.latency_ms is None:
             yield "The score, or the recall or latency behind it, is not on record."
             return
         scored = task.scoring.score(first.recall, first.latency_ms)
         if scored and not abs(score - (earned := scored.score or 0)) <= 1e-9:
             yield f"The score was {score:.4f}, but its recall and latency earn {earned:.4f}."
+        elif scored and scored.passed != (self.status == "ok"):
+            yield f"The status was {self.status}, which its score does not earn."
+
+    def timings(self, task: NeighbourTask) -> dict[str, float]:
+        """A board reads each of these, so each is held to the rerun's."""
+        is_scored = task.scoring.scores_first_probe
+        if not (probe := self.counted) or not (is_scored or task.scoring.ranks_by_time):
+            return {}
+        queries, rate = self.data.queries if self.data else 0, probe.queries_per_s
+        ends = probe.querytime_interval or probe.interval_around(probe.seconds)
+        timings = {
+            "The time": probe.seconds,
+            "The time that its speed implies": queries / rate if rate else 0,
+            "The low end of its interval": ends[0],
+            "The high end of its interval": ends[1],
+        }
+        if is_scored:
+            timings["The time behind its score"] = queries * (probe.latency_ms or 0) / 1000
+        return timings
+
+    def ranks_alike(self, task: NeighbourTask, rerun: Self, factor: float) -> bool:
+        own, other = self._scored(task, self), self._scored(task, rerun)
+        if own and other and not task.scoring.ranks_by_time:
+            return own.score == other.score
+        return factor <= _DRIFT**2 or bool(own and other and not own.passed and not other.passed)
+
+    def turns_on_time(self, task: NeighbourTask, rerun: Self) -> bool:
+        scored = self._scored(task, rerun) if rerun.is_judged else None
+        return bool(scored and scored.passed == (rerun.status == "ok"))
+
+    def _scored(self, task: NeighbourTask, timed: Self) -> Verdict | None:
+        """Its own recall, at the latency of a run."""
+        if not (self.counted and timed.counted):
+            return None
+        return task.scoring.score(self.counted.recall or 0, timed.counted.latency_ms or 0)
+
+    def why_slower(self, task: NeighbourTask, other: Self) -> str | None:
+        probe, gate = self.counted, task.scoring.recall_gate
+        is_single = probe and not probe.best_querytime  # disturbed laps are dropped
+        if self.disturbed or (probe and is_single and (probe.lost_s or 0) > probe.seconds / 2):
+            return "A busy machine slowed it."
+        if any(
+            p.number == other.winner != self.winner and (p.recall or 0) < gate for p in self.probes
+        ):
+            return f"Probe {other.winner} reached the gate in only one of the runs."
+        return None
 
     def conditions(self) -> dict[str, str]:
         """A time that a cache may have helped does not compete with the others."""

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from nearproof.errors import InputError
 from nearproof.runs.folder import StoredRun
-from nearproof.runs.kind import load_task
+from nearproof.runs.kind import find_kind, load_task
+from nearproof.runs.ranking import Standing
 from nearproof.spec.task import Task, builtin_tasks
+from nearproof.tools.reproduce.speed import Finding, check_speed, unlike_conditions
 
+UNDECIDED = 4
 _ROUNDING = 1e-9
 
 
@@ -16,6 +20,7 @@ class Comparison:
     before: StoredRun
     after: StoredRun
     tolerance: float
+    ignores_time: bool = False
 
     @property
     def gaps(self) -> list[tuple[float, str]]:
@@ -31,28 +36,81 @@ class Comparison:
 
     @property
     def differences(self) -> list[str]:
-        """Empty if the run was reproduced."""
+        """What neither noise nor another machine explains."""
         old, new, found = self.before.record, self.after.record, []
-        if old.status != new.status:
-            found.append(f"The status was {old.status}, and is {new.status}. {new.reason}")
-        elif old.is_judged:
+        if old.status != new.status and not self._turns_on_time:
+            found.append(self._statuses)
+        elif old.is_judged and new.is_judged:
             was, now = ([probe.number for probe in record.probes] for record in (old, new))
             if was != now:
                 found.append(f"The probes were {was}, and are {now}.")
-            found += old.contradictions(self.before.task)
+            found += [*old.contradictions(self.before.task), *self._outside_the_interval()]
+            if old.self_timed != new.self_timed:
+                found.append(f"It is {'not ' * old.self_timed}self-timed, unlike its record.")
+            elif not found and self.speed and self.speed.outcome == "DIFFERS":
+                found.append(self.speed.words)
         # Written so that a recorded NaN is a difference too.
         return found + [words for gap, words in self.gaps if not gap <= self.tolerance + _ROUNDING]
 
+    def _outside_the_interval(self) -> Iterator[str]:
+        """For a figure that ranks, is no time, and comes from a new sample in each run."""
+        task, runs = self.before.task, (self.before, self.after)
+        old, new = (Standing(run, "", 1) for run in runs)
+        if self.after.record.timings(task) or not new.interval:
+            return
+        rule, (low, high) = find_kind(task.kind).ranking(task), new.interval
+        slack = high - low + self.tolerance
+        for claim in (old.figures[rule.by] or 0, *(old.interval or ())):
+            if not low - slack <= claim <= high + slack:
+                heading, show = rule.column(rule.by)
+                yield f"Its {heading} reached {show(claim)}, and is {rule.interval_cell(new)}."
+                return
+
+    @cached_property
+    def speed(self) -> Finding | None:
+        """What keeps the time, or a status that follows from it, from being reproduced."""
+        old, new, task = self.before.record, self.after.record, self.before.task
+        if not self.ignores_time and (finding := check_speed(self.before, self.after)):
+            return finding
+        if self._turns_on_time:
+            return Finding("time not confirmed", "Its status follows from its time.")
+        if self.ignores_time and old.timings(task):
+            return Finding("time not checked", "The time was not checked, as you asked.")
+        if old.timings(task) and not old.why_unranked() and (cause := new.why_unranked()):
+            return Finding("time not confirmed", f"The rerun earns no rank. {cause}")
+        return None
+
+    @property
+    def _turns_on_time(self) -> bool:
+        old, new = self.before.record, self.after.record
+        if old.status == new.status:
+            return False
+        if "timeout" in (old.status, new.status):
+            return bool(unlike_conditions(self.before, self.after))
+        return old.is_judged and old.turns_on_time(self.before.task, new)
+
+    @property
+    def _statuses(self) -> str:
+        old, new = self.before.record, self.after.record
+        return f"The status was {old.status}, and is {new.status}. {new.reason}"
+
+    @property
+    def result(self) -> str:
+        return "DIFFERS" if self.differences else self.speed.outcome if self.speed else "reproduced"
+
     @property
     def exit_status(self) -> int:
-        return 1 if self.differences else 0
+        if self.differences:
+            return 1
+        return UNDECIDED if self._turns_on_time or (self.speed and not self.ignores_time) else 0
 
     @property
     def search_ratio(self) -> float | None:
-        """The time now over the time then, for the probe that counted or else for all."""
+        """The time now over the time then, for the probes that counted or else for all."""
+        if self.before.winner and self.after.winner:
+            return _ratio(self.after.winner.seconds, self.before.winner.seconds)
         again = {probe.number: probe.seconds for probe in self.after.record.probes}
-        probes = [self.before.winner] if self.before.winner else self.before.record.probes
-        shared = [probe for probe in probes if probe.number in again]
+        shared = [probe for probe in self.before.record.probes if probe.number in again]
         now = sum(again[probe.number] or 0 for probe in shared)
         return _ratio(now, sum(probe.seconds for probe in shared))
 
@@ -62,6 +120,12 @@ class Comparison:
 
     def caveats(self) -> Iterator[str]:
         old, new = self.before.record, self.after.record
+        if self._turns_on_time:
+            yield self._statuses
+        if self.speed and not self.differences:
+            yield f"{self.speed.words} Its rank is not reproduced."
+        if new.self_timed:
+            yield "Its times are its own claims, in the rerun too."
         if changed := _changed_rules(self.before.task):
             yield f"Its rules are not those of nearproof's {old.task}: see {', '.join(changed)}."
         if old.data and new.data and old.data.hashes != new.data.hashes:
@@ -71,8 +135,6 @@ class Comparison:
             state = "has changed since" if was else "was not hashed by the release that made"
             yield f"The submission imports nearproof, whose own code {state} the original run."
         yield from old.caveats(new)
-        if len({(r.machine.cpu, r.machine.cpus, r.cpu_shape, r.runner) for r in (old, new)}) > 1:
-            yield "The machine or the runner is another, so the time ratios say little."
 
 
 def require_builtin_rules(task: Task) -> None:

@@ -14,12 +14,13 @@ Outcomes = Mapping[Path, Comparison | NearproofError]
 
 _HEADERS = ("run", "task", "result", "status", "largest gap", "search time", "build time")
 _MAX_DIFFERENCES = 5
+_STYLES = {"reproduced": "green", "DIFFERS": "red", "NOT RUN": "red"}
 
 
 def show_outcomes(console: Console, outcomes: Outcomes, tolerance: float) -> None:
     table = new_table(*_HEADERS)
     for row in _rows(outcomes):
-        table.add_row(*map(printable, row), style="green" if row[2] == "reproduced" else "red")
+        table.add_row(*map(printable, row), style=_STYLES.get(row[2], "yellow"))
     console.print(table, "")
     for line in (*_remarks(outcomes), _legend(tolerance)):
         console.print(printable(line), soft_wrap=True)
@@ -46,7 +47,7 @@ def _rows(outcomes: Outcomes) -> Iterator[list[str]]:
         yield [
             str(folder),
             outcome.before.task.name,
-            "DIFFERS" if outcome.differences else "reproduced",
+            outcome.result,
             outcome.after.record.status,
             f"{max(gaps):.4f}" if gaps else "",
             *(f"{ratio:.2f}x" if ratio else "" for ratio in ratios),
@@ -67,7 +68,7 @@ def _remarks(outcomes: Outcomes) -> Iterator[str]:
 def _legend(tolerance: float) -> str:
     return (
         f"Recall, quality and reward may differ by {tolerance:g}. "
-        "Times are the rerun's over the original's, and are not judged."
+        "Times are the rerun's over the original's."
     )
 
 
