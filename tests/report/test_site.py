@@ -5,6 +5,7 @@ import functools
 import hashlib
 import http.server
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -20,6 +21,7 @@ from nearproof.cli import main
 from nearproof.errors import InputError
 from nearproof.runs.kind import load_task
 from nearproof.runs.stored import load_runs
+from nearproof.spec.limits import Overrides
 from nearproof.tools.challenge.site.folder import LISTING
 from nearproof.tools.challenge.site.model import DataFile, Entry, Phase, Round, Site
 from nearproof.tools.challenge.site.pages import write_site
@@ -139,6 +141,13 @@ def test_code_and_records_are_published_only_when_they_may_be(tmp_path, with_cod
     write_site(site(team, files=[DataFile("queries", "q.npy", "f" * 64)], **phase), tmp_path)
     assert {path.suffix for path in tmp_path.rglob("a-1.*")} == suffixes
     assert "f" * 64 in (tmp_path / "open/fast/index.html").read_text()
+
+
+def test_the_rules_give_the_limits_that_a_round_really_has(tmp_path):
+    changed = Round("fast", load_task("laion-task2"), [], overrides=Overrides(3, 5 << 30, 420))
+    write_site(Site("Cup", "", [Phase("open", None, [changed])]), tmp_path)
+    shown = dict(re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", (tmp_path / "rules.html").read_text()))
+    assert (shown["CPUs"], shown["memory"], shown["time to build"]) == ("3", "5 GiB", "7 min")
 
 
 def test_a_site_replaces_only_the_files_of_an_earlier_one(tmp_path):

@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from nearproof.runs.folder import StoredRun
+from nearproof.spec.limits import Overrides
 from nearproof.spec.task import Task
 
 
@@ -55,6 +56,9 @@ class Round:
     entries: Sequence[Entry]
     """The one that counts, of each team."""
     files: Sequence[DataFile] = ()
+    dataset: str = ""
+    """Its name, which is no path."""
+    overrides: Overrides = field(default_factory=Overrides)
     seal: str = ""
     """The SHA-256 that fixed the rules and the data at the time `sealed`."""
     sealed: datetime | None = None

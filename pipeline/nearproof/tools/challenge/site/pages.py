@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import yaml
+
 from nearproof.report.page import templates
 from nearproof.report.standings import Board, leaderboards
 from nearproof.report.tables import csv_rows, csv_text
@@ -72,6 +74,11 @@ class _Round:
     @cached_property
     def rule(self) -> Rule:
         return find_kind(self.given.task.kind).ranking(self.given.task)
+
+    @property
+    def task_file(self) -> str:
+        rules = self.given.task.model_dump(mode="json", by_alias=True, exclude_none=True)
+        return yaml.safe_dump(rules, sort_keys=False, allow_unicode=True)
 
     @cached_property
     def boards(self) -> list[Board]:
