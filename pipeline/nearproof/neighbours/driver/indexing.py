@@ -175,11 +175,8 @@ class Indexer(ClassEntry):
         self.evaluator.complete(self.files, self.data, record)
         probe = record.counted or max(record.probes, key=lambda probe: probe.recall or 0)
         path, reference = job.out / str(probe.file), Reference.from_dataset(self.data)
-        if probe.off_filter:
-            job.note(
-                f"{probe.off_filter:,} ids of probe {probe.number} fail their query's filter, "
-                "and are misses."
-            )
+        if off := [f"{p.off_filter:,} in probe {p.number}" for p in record.probes if p.off_filter]:
+            job.note(f"Ids that lack a tag of their query are misses: {', '.join(off)}.")
         for error in self.evaluator.check(path, reference, strict=True).errors:
             job.note(f"`nearproof validate --strict` refuses probe {probe.number}. {error}")
         if record.status != "below_gate":

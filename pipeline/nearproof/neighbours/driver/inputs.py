@@ -81,7 +81,7 @@ def take_inputs(
 def secrets_of(found: Found, dataset: Dataset) -> tuple[list[Path], Array, Array | None]:
     """The files, answers and queries that `Withheld` takes."""
     places = found.base.location, found.queries.location, found.truth
-    files = [dataset.base.path, *(place.path for place in places if place)]
+    files = [dataset.base.path, *(place.path for place in places if place), *dataset.files]
     # As they are in their file, and not scaled. Those of a graph are its base vectors.
     queries = None if found.queries.nonzeros else found.queries.block(0, ROWS)
     return files, dataset.truth.ids, queries

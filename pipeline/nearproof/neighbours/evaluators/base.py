@@ -32,6 +32,10 @@ class Evaluator(ABC):
         """That of the task's services in Compose, unless they always run."""
 
     @abstractmethod
+    def own_files(self, files: ResultFiles) -> tuple[Path, str]:
+        """The folder of those that a run may write, and a glob for their names."""
+
+    @abstractmethod
     def checked(self, ids: Array, data: Dataset) -> Array:
         """What `search` returned, as int64 with -1 for padding. Raises `InvalidOutput`."""
 

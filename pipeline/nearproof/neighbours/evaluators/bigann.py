@@ -36,17 +36,18 @@ class BigAnn(Evaluator):
     def profile(self) -> str:
         return "bigann"
 
+    def own_files(self, files: ResultFiles) -> tuple[Path, str]:
+        return self._file(files, 1, {}).parent, "[0-9]*_*.hdf5"
+
+    def _file(self, files: ResultFiles, number: int, params: Params) -> Path:
+        folder = files.folder(self.task.scoring.results_folder)
+        return harness.result_path(folder, self.task.k, files.algo, number, files.settings, params)
+
     def checked(self, ids: Array, data: Dataset) -> Array:
         return shaped_ids(ids, data)
 
     def hits(self, ids: Array, reference: Reference) -> Array:
-        if reference.stored:
-            return harness.hits(ids, *reference.stored, reference.k)
-        if reference.distances is None:
-            untied = np.arange(reference.ids.size, dtype=float).reshape(reference.ids.shape)
-            return harness.hits(ids, reference.ids, untied, reference.k)
-        distances = harness.as_stored(reference.distances, reference.metric)
-        return harness.hits(ids, reference.ids, distances, reference.k)
+        return harness.hits(ids, reference.counted, reference.k)
 
     def _measure(self, file: str, params: Params, ids: Array, s: float, of: Reference) -> Probe:
         hits = self.hits(ids, of)
@@ -72,8 +73,9 @@ class BigAnn(Evaluator):
     ) -> tuple[Path, Array]:
         require_order(*found, data)
         ids = self.checked(found[1], data)
-        folder = files.folder(self.task.scoring.results_folder)
-        file = harness.result_path(folder, data.k, files.algo, number, files.settings, params)
+        file = self._file(files, number, params)
+        for stale in (files.out / file).parent.glob(f"{number}_*.hdf5"):
+            stale.unlink()  # a resumed run's new build may have other probes
         _write(files.out / file, files, data, params, ids, times_s[0], [times_s[1]])
         return file, ids
 

@@ -23,6 +23,9 @@ class Sisap(Evaluator):
     def profile(self) -> str | None:
         return "editions" if self.task.scoring.edition else None
 
+    def own_files(self, files: ResultFiles) -> tuple[Path, str]:
+        return files.file(1).parent, "probe-[0-9][0-9].h5"
+
     def checked(self, ids: Array, data: Dataset) -> Array:
         return checked_ids(ids, data)
 

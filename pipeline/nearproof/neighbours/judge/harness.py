@@ -14,30 +14,18 @@ from nearproof.data.writing import write_arrays
 from nearproof.neighbours.judge.probes import folder_name
 
 FORMAT_VERSION = 1
-_TIE = 1e-6
 _LONGEST_NAME = 150
 
 
-def as_stored(distances: Array, metric: Metric) -> Array:
-    """Our L2 or 1 - dot, as its truth files have them: squared, or the product itself."""
-    wide = distances.astype(float)
-    return (wide**2 if metric == "l2" else 1 - wide).astype(np.float32)
+def hits(ids: Array, counted: Array, k: int) -> Array:
+    """For each query, how many distinct ones of its first k ids are in `Truth.counted`.
 
-
-def hits(ids: Array, truth_ids: Array, truth_distances: Array, k: int) -> Array:
-    """For each query, how many distinct ones of its first k ids the truth credits.
-
-    That is the truth's first k, and those after them for as long as their stored distance stays
-    within 1e-6 of the k-th. Padding that both have is an id like any other.
+    Where fewer than k rows can be found, padding is one more id to the harness, and so to us.
     """
-    with np.errstate(invalid="ignore", over="ignore"):
-        is_tied = np.abs(truth_distances[:, k:] - truth_distances[:, k - 1 : k]) < _TIE
-    ends = k + np.logical_and.accumulate(is_tied, axis=1).sum(axis=1)
-    is_credited = np.arange(ends.max()) < ends[:, None]
-    credited = truth_ids[:, : ends.max()]
+    is_credited = (counted >= 0) | (np.arange(counted.shape[1]) < k)
     ordered = np.sort(ids[:, :k], axis=1)
     is_hit = np.column_stack(
-        [((credited == column[:, None]) & is_credited).any(axis=1) for column in ordered.T]
+        [((counted == column[:, None]) & is_credited).any(axis=1) for column in ordered.T]
     )
     is_hit[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
     return np.asarray(is_hit.sum(axis=1))
@@ -46,7 +34,7 @@ def hits(ids: Array, truth_ids: Array, truth_distances: Array, k: int) -> Array:
 def result_path(folder: Path, k: int, algo: str, number: int, *arguments: object) -> Path:
     """Named after its arguments. The probe's number leads, so that no two share a name."""
     words = re.sub(r"\W+", "_", json.dumps(arguments, sort_keys=True)).strip("_")
-    name = f"{number}_{words[-_LONGEST_NAME:]}".rstrip("_")
+    name = f"{number}_{words[-_LONGEST_NAME:] or 'default'}"
     return folder / str(k) / folder_name(algo) / f"{name}.hdf5"
 
 

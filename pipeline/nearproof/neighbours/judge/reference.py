@@ -1,6 +1,6 @@
 """What result files are judged against: a whole dataset, or its truth file alone."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -27,20 +27,20 @@ class Reference:
     notes: tuple[str, ...]
     numbers: Array | None = None
     """Where the queries are a sample, the number of each in the file."""
-    stored: tuple[Array, Array] | None = None
-    """All the ids and distances of a truth file, as they are in it."""
+    counted: Array = field(kw_only=True)
+    """The ids that big-ann's harness takes for hits, with -1 for the others."""
 
     @classmethod
     def from_dataset(cls, dataset: Dataset) -> Self:
-        truth = dataset.truth.ids, dataset.truth.distances
-        return cls(dataset.metric, dataset.k, *truth, dataset.base.rows, dataset, dataset.notes)
+        metric, k, truth = dataset.metric, dataset.k, dataset.truth
+        known = truth.ids, truth.distances, dataset.base.rows, dataset, dataset.notes
+        return cls(metric, k, *known, counted=truth.counted(k, metric))
 
     def of_queries(self, numbers: Array) -> Self:
         """The truth alone, of some of the queries."""
         distances = None if self.distances is None else self.distances[numbers]
-        stored = self.stored and (self.stored[0][numbers], self.stored[1][numbers])
-        part = replace(self, ids=self.ids[numbers], distances=distances, stored=stored)
-        return replace(part, dataset=None, numbers=numbers)
+        part = replace(self, ids=self.ids[numbers], counted=self.counted[numbers])
+        return replace(part, distances=distances, dataset=None, numbers=numbers)
 
     @classmethod
     def from_truth_file(cls, truth: str, metric: Metric, k: int) -> Self:
@@ -64,4 +64,5 @@ class Reference:
         distances = claim.distances
         if distances is not None and is_descending(distances, np.isfinite(distances)):
             distances = 1 - distances if metric == "ip" else None  # As in SISAP's 2026 files.
-        return cls(metric, k, claim.ids - first, distances, rows, None, (note,))
+        counted = (claim.ids[:, :k] if claim.counted is None else claim.counted) - first
+        return cls(metric, k, claim.ids - first, distances, rows, None, (note,), counted=counted)

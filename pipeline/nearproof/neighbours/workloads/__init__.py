@@ -4,11 +4,14 @@ import importlib
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from nearproof.data import Dataset, load_dataset
+from nearproof.data.sisap_file import write_matrices
 from nearproof.data.vectors import Array, VectorFile
 
 WARM_UP_QUERIES = 256
@@ -33,7 +36,7 @@ class Workload(ABC):
     def files(self, data: Dataset) -> Mapping[str, VectorFile]:
         """What is mounted beside the dataset. `add` gets each after the vectors, except
         "sample_queries", which only a stage that builds has, in its context."""
-        return {}
+        return data.beside_rows
 
     def warm_up(self, data: Dataset, seed: int) -> tuple[Array, ...]:
         """A batch that costs about as much to search as the queries, and tells nothing of them."""
@@ -42,6 +45,15 @@ class Workload(ABC):
     def count_off_filter(self, data: Dataset, ids: Array) -> int | None:
         """How many of the ids their query rules out. None if no query rules out any."""
         return None
+
+    def write_first_rows(self, data: Dataset, rows: int, folder: Path) -> Path:
+        """A smaller dataset for `load`, with the same queries and no truth."""
+        first: VectorFile | Array = data.base.block(0, rows)
+        if data.base.dtype != "float32":  # the entry should meet the type that it will have to read
+            first = replace(data.base, rows=rows)
+        path, is_graph = folder / "rows.h5", "queries" not in data.hashes
+        write_matrices(path, {"train": first} | ({} if is_graph else {"test": data.queries}))
+        return path
 
     def made_up(self, base: VectorFile, like: Array, seed: int) -> Array:
         count = min(WARM_UP_QUERIES, len(like))

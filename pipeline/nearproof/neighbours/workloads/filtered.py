@@ -1,9 +1,15 @@
 """The nearest of those rows that have all of a query's tags."""
 
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 
-from nearproof.data import Dataset, VectorFile
-from nearproof.data.sparse import SparseRows, sparse_rows
+from nearproof.data import Dataset
+from nearproof.data.bigann import SUFFIXES, write_bin
+from nearproof.data.filtered import load_filtered
+from nearproof.data.sparse import SparseFile, SparseRows, sparse_rows, write_csr
+from nearproof.data.tags import lacks_tags
 from nearproof.data.vectors import Array
 from nearproof.neighbours.workloads.dense import Dense
 
@@ -14,8 +20,8 @@ class Filtered(Dense):
     starter, entry_of = "filtered", "bigann-filter"
     mounts = (_TAGS,)
 
-    def files(self, data: Dataset) -> dict[str, VectorFile]:
-        return dict(data.beside_rows)
+    def load(self, *sources: str | None, **more: Any) -> Dataset:
+        return load_filtered(str(sources[0]), *sources[1:], **more)
 
     def warm_up(self, data: Dataset, seed: int) -> tuple[Array, ...]:
         """Each query asks for one or two of some row's tags."""
@@ -31,16 +37,18 @@ class Filtered(Dense):
         return queries, sparse_rows(np.ones(ends[-1]), np.concatenate(chosen), ends, rows.shape[1])
 
     def count_off_filter(self, data: Dataset, ids: Array) -> int:
-        """Reads the tags only of the rows that the truth does not list."""
-        is_unlisted = [(column[:, None] != data.truth.ids).all(axis=1) for column in ids.T]
-        queries, columns = np.nonzero(np.column_stack(is_unlisted) & (ids >= 0))
-        if not len(queries):
-            return 0
-        rows, places = np.unique(ids[queries, columns], return_inverse=True)
-        found: SparseRows = data.beside_rows[_TAGS].take(rows)
-        wanted: SparseRows = data.beside_queries[0][queries]
-        shared = wanted.multiply(found[places])
-        return int((np.diff(shared.indptr) < np.diff(wanted.indptr)).sum())
+        tags = data.beside_rows[_TAGS]
+        assert isinstance(tags, SparseFile)
+        return int(lacks_tags(tags, data.beside_queries[0], ids).sum())
+
+    def write_first_rows(self, data: Dataset, rows: int, folder: Path) -> Path:
+        tags = {"query": data.beside_queries[0], "base": data.beside_rows[_TAGS].block(0, rows)}
+        suffixes = {dtype: suffix for suffix, dtype in SUFFIXES.items()}
+        for name, matrix in {"query": data.queries, "base": data.base.block(0, rows)}.items():
+            write_bin(folder / f"{name}{suffixes[matrix.dtype.name]}", data.base.dim, [matrix])
+            each: SparseRows = tags[name]
+            write_csr(folder / f"{name}.metadata.spmat", each.shape, each.nnz, [each])
+        return folder
 
 
 WORKLOAD = Filtered()

@@ -1,16 +1,13 @@
 """Projects a task's default entry from two runs on the first rows of a dataset.
 
-This serves where there is no model of the entry: for a graph, and for sparse rows.
+This serves where there is no model of the entry: for a graph, sparse rows and filters.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-from nearproof.data.cache import cache_name, cache_path, make_once
-from nearproof.data.sisap_file import write_matrices
-from nearproof.data.vectors import Array, VectorFile
+from nearproof.data.cache import cache_name, cache_path
 from nearproof.neighbours.kind import kind_of
 from nearproof.neighbours.record import SearchJob, SearchRecord
 from nearproof.runs.helper_job import run_helper_job
@@ -66,19 +63,13 @@ def by_trials(run: Planned) -> Estimate:
 
 def _trial(run: Planned, rows: int) -> SearchRecord:
     request, task, data = run.request, run.task, run.sample
-    path = cache_path("trials", f"{cache_name(data.hashes, rows)}.h5")
-
-    def write() -> None:
-        matrices: dict[str, VectorFile | Array] = {"train": data.base.block(0, rows)}
-        if data.base.dtype != "float32":  # the entry should meet the type that it will have to read
-            matrices["train"] = replace(data.base, rows=rows)
-        write_matrices(path, matrices | ({"test": data.queries} if task.has_queries else {}))
 
     def drive(rules: Any, job: SearchJob) -> SearchRecord:
         kind_of(task).drive(rules, job)
         return job.record
 
-    make_once(path, write, run.progress)
+    folder = cache_path("trials", cache_name(data.hashes, rows))
+    dataset = task.workload.write_first_rows(data, rows, folder)
     limits = Overrides(cpus=request.overrides.cpus)
-    trial = Request(request.task, dataset=str(path), overrides=limits, recheck=False)
+    trial = Request(request.task, dataset=str(dataset), overrides=limits, recheck=False)
     return run_helper_job(trial, run.runner, run.progress, drive)
