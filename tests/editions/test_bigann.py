@@ -81,7 +81,7 @@ def test_ties_count_repeats_count_once_and_other_tags_are_misses(filtered, tagge
     wrong = int((~np.take_along_axis(is_allowed, np.int64(ids), 1)).sum())
     assert [probe["off_filter"] for probe in filtered.probes] == [0, 0, wrong, 0]
     assert heedless["recall"] == (ids.size - wrong) / ids.size < 0.5
-    assert f"Ids that lack a tag of their query are misses: {wrong} in probe 3." in filtered.notes
+    assert f"Ids that lack a tag of their query are misses: {wrong:,} in probe 3." in filtered.notes
     assert np.array_equal(stored(filtered, exact)[0], truth[:, :10])
 
 
