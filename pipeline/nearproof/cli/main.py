@@ -15,6 +15,7 @@ COMMANDS = (
     "run",
     "shell",
     "tune",
+    "explain",
     "compare",
     "export",
     "fit",

@@ -43,6 +43,11 @@ class SearchProbe(ProbeRecord):
     def seconds(self) -> float:
         return self.best_querytime or self.median_querytime or self.querytime or 0
 
+    @property
+    def file_recall(self) -> float:
+        """Of the answers in its file."""
+        return self.recall or 0
+
     @staticmethod
     def interval_around(seconds: float) -> tuple[float, float]:
         """It is as wide for every entry, so that none shares a better rank by being erratic."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from nearproof.display.plot import Chart
+from nearproof.neighbours.explanation import explained_charts
 from nearproof.report.terminal import LIMITS
 from nearproof.runs.folder import StoredRun
 from nearproof.runs.kind import find_kind
@@ -30,7 +31,7 @@ class Board:
     """What tells it from other boards of the same task and data."""
 
     def charts(self, entries: Sequence[Standing]) -> Iterable[Chart]:
-        return find_kind(self.task.kind).charts(self.task, entries)
+        return [*find_kind(self.task.kind).charts(self.task, entries), *explained_charts(entries)]
 
     @cached_property
     def title(self) -> str:

@@ -30,7 +30,7 @@ LIMITS: dict[str, tuple[str, Callable[[float], str]]] = {
 
 
 def show_run(console: Console, record: RunRecord, out: Path) -> None:
-    console.print(printable(_heading(record)), style="bold")
+    console.print(printable(heading(record)), style="bold")
     if record.probes:
         console.print("", _probe_table(record))
     find_kind(record.rules["kind"]).show(console, record)
@@ -40,15 +40,7 @@ def show_run(console: Console, record: RunRecord, out: Path) -> None:
         _show_limits(console, record.stages[-1].limits)
     show_notes(console, record.notes)
 
-    passed = record.status == "ok"
-    word = "PASSED" if passed else record.status.replace("_", " ").upper()
-    console.print()
-    style = "bold green" if passed else "bold red"
-    console.print(f"{word}: {printable(record.reason)}", style=style, soft_wrap=True)
-    if passed and (unranked := record.why_unranked()):
-        console.print(printable(unranked), style="bold yellow", soft_wrap=True)
-    for line in filter(None, record.summary()):
-        console.print(printable(line[0].upper() + line[1:]), soft_wrap=True)
+    show_ending(console, record)
     if not record.is_final:
         hint = f"To carry on, repeat the command with --resume --out {shlex.quote(str(out))}"
         console.print(printable(hint), soft_wrap=True)
@@ -61,6 +53,18 @@ def show_run(console: Console, record: RunRecord, out: Path) -> None:
         places["Index"] = out / INDEX
     for label, path in places.items():
         console.print(f"{label + ':':9}{printable(str(path))}", soft_wrap=True)
+
+
+def show_ending(console: Console, record: RunRecord) -> None:
+    passed = record.status == "ok"
+    word = "PASSED" if passed else record.status.replace("_", " ").upper()
+    console.print()
+    style = "bold green" if passed else "bold red"
+    console.print(f"{word}: {printable(record.reason)}", style=style, soft_wrap=True)
+    if passed and (unranked := record.why_unranked()):
+        console.print(printable(unranked), style="bold yellow", soft_wrap=True)
+    for line in filter(None, record.summary()):
+        console.print(printable(line[0].upper() + line[1:]), soft_wrap=True)
 
 
 def limit_table(limits: Mapping[str, LimitRecord]) -> Table:
@@ -85,7 +89,7 @@ def _show_limits(console: Console, limits: Mapping[str, LimitRecord]) -> None:
         console.print(f"NOT enforced: {', '.join(missed)}.", style="yellow", soft_wrap=True)
 
 
-def _heading(record: RunRecord) -> str:
+def heading(record: RunRecord) -> str:
     heading = record.task
     if record.submission:
         heading += f": {record.submission.name}"

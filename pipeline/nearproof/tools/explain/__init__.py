@@ -1,0 +1,1 @@
+"""`nearproof explain`: where a run's recall goes."""
