@@ -1,24 +1,25 @@
 """A folder of big-ann's filter track, and the libraries that can search it."""
 
+import ctypes
 import importlib
 import math
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from benchmarks.curve import geometric_ladder
-from nearproof.data.bigann import SUFFIXES
+from nearproof.data import load_filtered
+from nearproof.data.bigann import write_bin
+from nearproof.data.prepare import as_bigann_file
+from nearproof.data.sparse import SparseRows
 from nearproof.data.vectors import Array
-from nearproof.errors import InputError
 from nearproof.index import Index
 from nearproof.index.tag_lists import TagLists
+from nearproof.progress import silent
 
 faiss: Any = importlib.import_module("faiss")  # its own types lack the keywords of its settings
 
@@ -26,49 +27,22 @@ K = 10
 Variant = Sequence[int]
 
 
-@dataclass(frozen=True)
 class TaggedSet:
-    folder: Path
-
-    def path(self, pattern: str) -> Path:
-        if not (paths := sorted(self.folder.glob(pattern))):
-            raise InputError(f"{self.folder} has no file {pattern}.")
-        return paths[0]
+    def __init__(self, folder: Path) -> None:
+        self._data = data = load_filtered(str(folder), metric="l2", k=K)
+        self.base_file, self.tags_file = data.base, data.beside_rows["tags"]
+        self.queries, self.query_tags = data.queries.astype(data.base.dtype), data.beside_queries[0]
 
     @property
     def base(self) -> Array:
-        return self._matrix("base.*bin*")
+        return self.base_file.block(0, self.base_file.rows)
 
     @property
-    def base_tags(self) -> csr_array:
-        return self._tags("base.metadata*.spmat")
-
-    @cached_property
-    def queries(self) -> Array:
-        return self._matrix("query.public.*bin")
-
-    @cached_property
-    def query_tags(self) -> csr_array:
-        return self._tags("query.metadata.public*.spmat")
-
-    @cached_property
-    def truth(self) -> Array:
-        return self._matrix("GT.public.ibin")[:, :K]
+    def base_tags(self) -> SparseRows:
+        return self.tags_file.mapped()
 
     def recall(self, found: Array) -> float:
-        return float((self.truth[:, :, None] == found[:, None]).any(axis=2).mean())
-
-    def _matrix(self, pattern: str) -> Array:
-        path = self.path(pattern)
-        rows, columns = map(int, np.fromfile(path, "<u4", 2))
-        dtype = next(SUFFIXES[suffix] for suffix in path.suffixes if suffix in SUFFIXES)
-        return np.fromfile(path, dtype, rows * columns, offset=8).reshape(rows, columns)
-
-    def _tags(self, pattern: str) -> csr_array:
-        with self.path(pattern).open("rb") as file:
-            rows, columns, count = np.fromfile(file, "<i8", 3)
-            starts, names = np.fromfile(file, "<i8", rows + 1), np.fromfile(file, "<i4", count)
-        return csr_array((np.ones(count, np.bool_), names, starts), (rows, columns))
+        return float((self._data.truth.ids[:, :K, None] == found[:, None]).any(axis=2).mean())
 
 
 class Library(Protocol):
@@ -112,7 +86,8 @@ class Parlay:
     def __init__(self, data: TaggedSet, cache: Path, checkout: Path, cutoff: int) -> None:
         sys.path.insert(0, str(checkout / "python"))
         library: Any = importlib.import_module("_ParlayANNpy")
-        self._library, self._queries, path = library, data.queries, data.path("base.*bin*")
+        self._library, self._queries = library, data.queries
+        path = as_bigann_file(data.base_file, silent)
         cache.mkdir(parents=True, exist_ok=True)
         if self._queries.dtype != np.uint8:
             base, path = data.base.astype(np.float32), cache / "base.u8bin"
@@ -121,13 +96,14 @@ class Parlay:
                 ((rows - low) * (255 / span)).round().clip(0, 255).astype(np.uint8)
                 for rows in (base, data.queries)
             )
-            path.write_bytes(np.array(base.shape, "<u4").tobytes() + base.tobytes())
+            write_bin(path, base.shape[1], [base])
         self._index = index = library.SquaredIVFUInt8EuclidianIndex()
         for size, degree in enumerate(self._DEGREES):
             index.set_build_params(library.BuildParams(degree, 200, 1.175), size)
         index.set_max_iter(10)
         index.set_bitvector_cutoff(cutoff)
-        files = str(path), str(data.path("base.metadata*.spmat"))
+        files = str(path), str(data.tags_file.path)
+        ctypes.CDLL(None).malloc_trim(0)  # It reads a number past its tags, which has to be 0.
         index.fit_from_filename(*files, cutoff, cutoff // 2, f"{cache}/", (100_000, 400_000), False)
         names = np.split(data.query_tags.indices, data.query_tags.indptr[1:-1])
         self._filters = [library.QueryFilter(*own.tolist()) for own in names]

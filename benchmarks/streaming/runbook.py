@@ -5,15 +5,16 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from benchmarks.process import isolated
-from benchmarks.streaming.contenders import PEERS, Contender, Ours
-from benchmarks.streaming.stream import Stream, recall_of
+from benchmarks.streaming.contenders import PEERS, Contender, K, Ours
+from benchmarks.streaming.recall import recall_of
 from benchmarks.suite import say
+from nearproof.data import Runbook, Stream, VectorFile
 from nearproof.data.vectors import Array
+from nearproof.errors import InputError
 
 RECALL = 0.99
 _ALLOWED_MISSES = 0.9 * (1 - RECALL)
@@ -29,7 +30,6 @@ class Rules:
     peer_queries: int | None
     """For each search step. If a peer gets fewer than all, its time for all is a projection."""
     behind: float
-    cache: Path
 
 
 @dataclass
@@ -52,12 +52,15 @@ class _Setting:
 
 
 def report(stream: Stream, peers: list[str], threads: int, rules: Rules) -> None:
-    say("finding the true neighbours")
-    choosing, reported = _split(stream.queries)
-    truth = stream.kth_squares(np.vstack([choosing, reported[:_MOST_JUDGED]]), rules.cache)
-    steps = len(stream.steps)
+    if any(step.operation == "replace" for step in stream.runbook.steps):
+        raise InputError(f"{stream.runbook.path} replaces rows, which is not timed here.")
+    choosing, reported = _split(np.arange(stream.query_count))
+    judged, steps = np.append(choosing, reported[:_MOST_JUDGED]), len(stream.runbook.steps)
+    truth = np.square(
+        [stream.truth_at(n).distances[judged, K - 1] for n in stream.runbook.searches]
+    )
     print(
-        f"{stream.folder.name}: {steps} steps, {len(reported):,} queries a search, "
+        f"{stream.label}: {steps} steps, {len(reported):,} queries a search, "
         f"{threads} thread(s). Settings are chosen off the clock, on {len(choosing):,} others."
     )
     runs: dict[str, Run] = {}
@@ -67,7 +70,8 @@ def report(stream: Stream, peers: list[str], threads: int, rules: Rules) -> None
         say(f"running {name}")
         count = len(reported) if kind is Ours else min(rules.peer_queries or 2**31, len(reported))
         rival = runs[fastest].totals_s if fastest else None
-        work = partial(_run, kind, stream, truth, count, threads, rival, rules.behind)
+        data = stream.base, stream.queries, stream.runbook, truth
+        work = partial(_run, kind, *data, count, threads, rival, rules.behind)
         run = runs[name] = isolated(name, work, threads)
         done, recall = len(run.totals_s), float(np.mean(run.recalls))
         text = f"{run.change_s:.1f} s of changes (longest {run.longest_change_s:.2f} s)"
@@ -97,19 +101,21 @@ def _split(queries: Array) -> tuple[Array, Array]:
 
 def _run(
     kind: type[Contender],
-    stream: Stream,
+    file: VectorFile,
+    all_queries: Array,
+    runbook: Runbook,
     truth: Array,
     count: int,
     threads: int,
     rival_s: list[float] | None,
     behind: float,
 ) -> Run:
-    base, (choosing, reported) = stream.base, _split(stream.queries)
-    contender, alive = kind(base, stream.most_rows, threads), np.zeros(len(base), np.bool_)
+    base, (choosing, reported) = file.mapped(), _split(all_queries)
+    contender, alive = kind(base, max(runbook.alive), threads), np.zeros(len(base), np.bool_)
     run, queries = Run(count, len(reported) / count), reported[:count]
     settings = [_Setting(kind.first_width, variant) for variant in kind.variants]
-    for number, step in enumerate(stream.steps):
-        ids = np.arange(step.start, step.end)
+    for number, step in enumerate(runbook.steps):
+        ids = np.arange(step.ids.start, step.ids.stop)
         if step.operation == "search":
             searches = len(run.recalls)
             kth, judged_kth = np.split(truth[searches], [len(choosing)])
@@ -125,7 +131,7 @@ def _run(
             some = slice(min(count, len(judged_kth)))
             run.recalls.append(recall_of(found[some], queries[some], base, judged_kth[some], alive))
         else:
-            rows = np.array(base[step.start : step.end]) if step.operation == "insert" else None
+            rows = base[ids] if step.operation == "insert" else None
             started = time.perf_counter()
             contender.delete(ids) if rows is None else contender.insert(rows, ids)
             took_s = time.perf_counter() - started

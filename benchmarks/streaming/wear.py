@@ -10,9 +10,10 @@ import faiss
 import numpy as np
 
 from benchmarks.streaming.contenders import K
-from benchmarks.streaming.stream import Stream, recall_of
+from benchmarks.streaming.recall import recall_of
 from benchmarks.suite import say
 from nearproof import Index
+from nearproof.data import Stream
 from nearproof.data.vectors import Array
 from nearproof.index import RecallWarning
 
@@ -29,7 +30,7 @@ def report_drift(stream: Stream, rows: int, threads: list[int]) -> None:
     count, rng = rows // 5, np.random.default_rng(0)
     total = (1 + _TURNOVER) * rows + count
     for name, base in [
-        (stream.folder.name, stream.base[:total]),
+        (stream.label, stream.base.mapped()[:total]),
         *_turning_topics(total, rows, rng),
     ]:
         say(f"{name}: sliding a window")
@@ -100,7 +101,7 @@ def _compare(worn: Index, new: Index, queries: Array, base: Array, threads: list
 
 def report_single_rows(stream: Stream, rows: int, threads: list[int]) -> None:
     """The libraries take turns. The mean counts all the upkeep that falls due meanwhile."""
-    count, base = rows // 10, stream.base
+    count, base = rows // 10, stream.base.mapped()
     drawn = np.random.default_rng(0).choice(len(base), rows + count * len(threads), replace=False)
     vectors = base[drawn]
     say("building both indexes")

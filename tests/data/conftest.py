@@ -27,12 +27,14 @@ class Handler(BaseHTTPRequestHandler):
         body = site.files.get(self.path[1:])
         if body is None:
             return self.send_error(403)
-        start = int(self.headers["Range"][6:-1]) if site.resumes and self.headers["Range"] else 0
+        asked = self.headers["Range"] if site.resumes else None
+        first, _, last = (asked or "bytes=0-")[6:].partition("-")
+        start, body = int(first), body[: int(last) + 1] if last else body
         if start >= len(body):
             self.send_response(416)
             self.send_header("Content-Range", f"bytes */{len(body)}")
             return self.end_headers()
-        self.send_response(206 if start else 200)
+        self.send_response(206 if asked else 200)
         self.send_header("Content-Length", str(len(body) - start))
         self.end_headers()
         self.wfile.write(body[start : site.cut_at][: site.cut_every])

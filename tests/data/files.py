@@ -29,6 +29,30 @@ def big_ann(name, *arrays):
     return raw(name, struct.pack("<II", *arrays[0].shape) + b"".join(a.tobytes() for a in arrays))
 
 
+def spmat(name, lists, columns, value=1):
+    """`lists` are each row's columns, as they come."""
+    ends = np.cumsum([0, *map(len, lists)])
+    flat = np.array([column for own in lists for column in own], "<i4")
+    parts = np.array([len(lists), columns, len(flat)]), ends, flat, np.full(len(flat), value, "<f4")
+    return raw(name, b"".join(part.tobytes() for part in parts))
+
+
+def gold(name, table, width):
+    """big-ann's truth for a table of squared distances, in which infinity is no neighbour."""
+    ids, distances = np.argsort(table, kind="stable")[:, :width], np.sort(table)[:, :width]
+    return big_ann(name, np.int32(np.where(np.isinf(distances), -1, ids)), np.float32(distances))
+
+
+def hits(table, k):
+    """For each row of a table of distances, the columns that are as near as its k-th."""
+    is_hit = (table <= np.sort(table)[:, k - 1 : k]) & np.isfinite(table)
+    return [set(np.flatnonzero(row)) for row in is_hit]
+
+
+def counted(truth, k, metric="l2"):
+    return [set(row) - {-1} for row in truth.counted(k, metric)]
+
+
 def npy(name, rows):
     np.save(name, rows)
     return name

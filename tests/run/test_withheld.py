@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pytest
 
+from nearproof.data.official import OFFICIAL
 from nearproof.progress import silent
 from nearproof.runs.export import export
 from nearproof.runs.job import Request
@@ -75,6 +76,16 @@ def test_an_entrys_own_files_pass_however_odd(tmp_path):
         (tmp_path / name).write_bytes(content)
     withheld = Withheld(tmp_path, answers=truth)
     assert not [path for path in tmp_path.iterdir() if withheld(Path(path.name))]
+
+
+def test_the_files_of_big_ann_are_known_by_their_names(tmp_path):
+    names = {"step12.gt100", "query.learn.50M.fbin"}
+    for each in OFFICIAL.values():
+        files = each.base, each.queries, each.truth, each.samples, *(each.tags or ())
+        names |= {Path(file).name for file in files if file}
+    for name in names:
+        (tmp_path / name).write_text("data")
+    assert not [name for name in names if not Withheld(tmp_path)(Path(name))]
 
 
 def test_the_files_of_a_datasets_folder_are_known_by_their_bytes(tmp_path):

@@ -15,8 +15,10 @@ from nearproof.errors import InputError
 from nearproof.runs import traces
 
 _DATA_NAME = re.compile(
-    r"(.*[-_.])?(base|learn|query|queries|groundtruth|gt\d*)([-_.].*)?"
-    r"\.([fbi]vecs|csr|(f|f16|u8|i8|i)bin)|.*-n=\d+[KMB]?(-.*)?\.h5|qrels\.jsonl",
+    r"(.*[-_.])?(base|learn|(test)?query|queries|groundtruth|gt)(\d+[KMB]?)?([-_.].*)?"
+    r"\.([fbi]vecs|csr|spmat|(f|f16|u8|i8|i)bin)(\.gz|\.crop_nb_\d+)?"
+    r"|.*\.gt\d*|.*_gt\d+|(text2image|msturing-gt)-\d+M|.*-clustered\d*\.fbin"
+    r"|.*-n=\d+[KMB]?(-.*)?\.h5|qrels\.jsonl",
     re.IGNORECASE,
 )
 """As TEXMEX, big-ann, SISAP and Search-SWE name their files."""
