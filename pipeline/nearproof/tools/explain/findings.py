@@ -1,6 +1,6 @@
 """What a probe's answers show when they are held against the truth."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -35,7 +35,9 @@ class BadQuery:
     missed: list[tuple[int, int, float]]
     """The id, the rank from 1 and the distance of each true neighbour that it lacks."""
     instead: tuple[int, float] | None
-    """The nearest of the other rows that it gave, and its distance."""
+    """The first of the other rows that it gave, and its distance."""
+    gap: float
+    """How much farther that is than the nearest one that it missed."""
 
 
 @dataclass(frozen=True)
@@ -95,10 +97,8 @@ def _sum_up(
             counts += answers.queries_by_hits
         wanted = answers.truth.ids[:, :k]
         by_rank += are_found(wanted, answers.ids).sum(axis=0), (wanted >= 0).sum(axis=0)
-        # Of equally bad ones, the easiest have least excuse.
-        order = np.lexsort((-contrast, answers.hits))[:most]
-        worst += (_bad_query(data, answers, n, contrast[n]) for n in order if answers.hits[n] < k)
-        worst = sorted(worst, key=lambda query: (query.hits, -query.contrast))[:most]
+        worst += _worst_of(data, answers, contrast, most)
+        worst = sorted(worst, key=lambda query: (query.hits, -query.gap))[:most]
     all_hits, all_contrasts = np.concatenate(hits), np.concatenate(contrasts)
     if len(all_hits) < counts.sum():
         notes.append(f"All but the spread is from a sample of {len(all_hits):,} rows.")
@@ -121,13 +121,24 @@ def _sum_up(
     )
 
 
-def _bad_query(data: Dataset, answers: Answers, number: int, contrast: float) -> BadQuery:
-    given, truth = answers.ids[number], answers.truth
-    wanted, distances = truth.ids[number, : data.k], truth.distances[number]
-    lacking = np.flatnonzero(~np.isin(wanted, given) & (wanted >= 0))
-    missed = [(int(wanted[rank]), int(rank) + 1, float(distances[rank])) for rank in lacking]
-    others = given[~np.isin(given, wanted) & (given >= 0)]
-    query, rows = data.queries[number : number + 1], answers.rows_of(others)
-    measured = distances_to(data.base, query, rows[None], data.metric)[0]
-    instead = (int(others[measured.argmin()]), float(measured.min())) if len(others) else None
-    return BadQuery(answers.name(number), int(answers.hits[number]), contrast, missed, instead)
+def _worst_of(data: Dataset, answers: Answers, contrast: Array, most: int) -> Iterator[BadQuery]:
+    """Those with the fewest hits, and all that tie with them. One row is read for each."""
+    bound = min(np.sort(answers.hits)[:most].max(initial=-1), data.k - 1)
+    numbers = np.flatnonzero(answers.hits <= bound)
+    given, truth = answers.ids[numbers], answers.truth[numbers]
+    if not len(numbers):
+        return
+    wanted = truth.ids[:, : data.k]
+    is_missed = (wanted >= 0) & ~are_found(wanted, given)
+    is_other = (given >= 0) & ~are_found(given, wanted)
+    others = np.where(is_other, given, -1)[np.arange(len(numbers)), is_other.argmax(axis=1)]
+    rows = answers.rows_of(others)[:, None]
+    far = distances_to(data.base, data.queries[numbers], rows, data.metric)[:, 0]
+    near = truth.distances[np.arange(len(numbers)), is_missed.argmax(axis=1)]
+    gaps = far - np.where(np.isfinite(near), near, 0)
+    for n in np.lexsort((-gaps, answers.hits[numbers]))[:most]:
+        ranks, number = np.flatnonzero(is_missed[n]), numbers[n]
+        missed = [(wanted[n, rank], rank + 1, truth.distances[n, rank]) for rank in ranks]
+        instead = (others[n], far[n]) if others[n] >= 0 else None
+        facts = answers.name(number), answers.hits[number], contrast[number]
+        yield BadQuery(*facts, missed, instead, gaps[n])

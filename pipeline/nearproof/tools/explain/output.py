@@ -17,7 +17,7 @@ from nearproof.sandbox.images.log import plain_lines
 from nearproof.spec.units import format_duration
 from nearproof.tools.explain.findings import BadQuery, Findings
 
-_BAR, _ROWS, _MISSED_SHOWN, _LOG_LINES = 30, 10, 3, 20
+_BAR, _ROWS, _MISSED_SHOWN, _LOG_LINES = 30, 10, 3, 30
 
 
 def show_verdict(console: Console, run: StoredRun) -> None:
@@ -100,7 +100,7 @@ def show_findings(console: Console, task: NeighbourTask, findings: Findings) -> 
             "found",
             "contrast",
             f"missed: id (rank, {distance})",
-            "nearest given instead",
+            "first given instead",
         )
         _table(console, "The worst, with ids from 0", headings, map(_cells, findings.worst))
     show_notes(console, findings.notes)
