@@ -31,7 +31,8 @@ class TaggedSet:
     def __init__(self, folder: Path) -> None:
         self._data = data = load_filtered(str(folder), metric="l2", k=K)
         self.base_file, self.tags_file = data.base, data.beside_rows["tags"]
-        self.queries, self.query_tags = data.queries.astype(data.base.dtype), data.beside_queries[0]
+        self.queries = data.queries.astype(data.base.dtype)
+        self.query_tags: SparseRows = data.beside_queries[0]
 
     @property
     def base(self) -> Array:

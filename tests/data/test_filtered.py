@@ -5,8 +5,10 @@ import pytest
 
 from nearproof.data import checkpoint, filtered, load_filtered
 from nearproof.data.filtered import FilteredSearch
+from nearproof.data.formats import is_hdf5
 from nearproof.data.tags import lacks_tags
 from nearproof.errors import InputError
+from nearproof.tools.data import store_truth
 from tests.data.files import BASE, QUERIES, TABLE, big_ann, counted, gold, hits, load, raw, spmat
 
 RNG = np.random.default_rng(1)
@@ -141,3 +143,10 @@ def test_the_demo_has_rare_and_common_filters_of_one_or_two_tags():
     matches = ((asked[:200] @ tags.T).toarray() == counts[:200, None]).sum(axis=1)
     assert set(counts) == {1, 2} and data.base.dtype == "uint8"
     assert 10 <= matches.min() < 30 and matches.max() > data.base.rows / 5
+
+
+@pytest.mark.parametrize("name", ["saved.ibin", "saved.h5"])
+def test_saved_truth_can_be_given_again(name):
+    store_truth(Path(name), data := tagged())
+    assert counted(tagged(None, name).truth, 10) == counted(data.truth, 10)
+    assert is_hdf5(Path(name)) == name.endswith(".h5")

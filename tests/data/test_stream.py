@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 from nearproof.data import find_runbook, load_stream
 from nearproof.data.step_truth import StepSearch
 from nearproof.errors import InputError, MachineError
+from nearproof.tools.data import store_truth
 from tests.data.files import BASE, QUERIES, TABLE, big_ann, counted, gold, hits, raw
 
 SEARCH = {"operation": "search"}
@@ -227,3 +228,8 @@ def test_the_demo_has_every_operation():
     runbook = find_runbook("streaming-demo")
     assert {step.operation for step in runbook.steps} == {"insert", "delete", "replace", "search"}
     assert max(runbook.alive) == runbook.max_pts
+
+
+def test_saved_truth_can_be_given_again():
+    store_truth(Path("saved"), data := stream())
+    assert stream(truth="saved").hashes == data.hashes

@@ -14,7 +14,12 @@ from nearproof.cli.options import PATH, option
 @option("--task", "TASK", "Whose metric and k to use. A PATH needs one.")
 @options.queries
 @options.truth
-@option("--save-truth", "PATH", "Write the ground truth as a new SISAP gold file.", PATH)
+@option(
+    "--save-truth",
+    "PATH",
+    "Write the ground truth as a new file, or a runbook's as a folder.",
+    PATH,
+)
 def data(dataset: str | None, task: str | None, save_truth: Path | None, **beside: Any) -> None:
     """Fetch or check a dataset, and compute its ground truth if it has none.
 
@@ -24,8 +29,7 @@ def data(dataset: str | None, task: str | None, save_truth: Path | None, **besid
     from nearproof.data.catalog import CATALOG, find_name
     from nearproof.display.console import make_console, show_progress
     from nearproof.neighbours.rules import load_neighbour_task
-    from nearproof.runs.results import write_gold
-    from nearproof.tools.data import folder_datasets, show_catalog, show_dataset
+    from nearproof.tools.data import folder_datasets, show_catalog, show_dataset, store_truth
 
     folders = folder_datasets()
     if dataset is None or dataset in folders:
@@ -54,5 +58,5 @@ def data(dataset: str | None, task: str | None, save_truth: Path | None, **besid
             own = CATALOG[str(name)]
             loaded = load_dataset(dataset, **beside, metric=own.metric, k=own.k, progress=progress)
     if save_truth:
-        write_gold(save_truth, loaded.truth)
+        store_truth(save_truth, loaded)
     return show_dataset(make_console(), loaded)

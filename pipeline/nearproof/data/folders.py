@@ -10,6 +10,7 @@ from pathlib import Path
 from nearproof.data.bigann import plain_name
 
 _VECTORS = re.compile(r".*\.((f|f16|u8|i8)?bin|csr)|(data|queries)_\d+_\d+")
+_TAGS = re.compile(r".*(\.spmat|metadata(.*\.csr|[_\d]+))")
 _QUERIES = re.compile(r"quer(y|ies)")
 _SAMPLES = re.compile(r"(?<![a-z])(learn|train)(?![a-z])")
 _PRIVATE = re.compile(r"private|hidden|heldout")
@@ -40,7 +41,7 @@ def samples_in(folder: Path) -> list[Path]:
 
 
 def tags_beside(vectors: Path) -> list[Path]:
-    files = [p for p in _files_in(vectors.parent) if re.search(r"metadata|\.spmat$", _name(p))]
+    files = _files_in(vectors.parent, _TAGS)
     if named_alike := [path for path in files if _words(path) == _words(vectors)]:
         return named_alike
     is_query = _has(vectors, _QUERIES)
@@ -60,7 +61,7 @@ def truth_beside(base: Path, queries: Path, size: str, *, filtered: bool) -> Pat
     if filtered == bool(tags_beside(base)) and queries_in(base.parent) == [queries]:
         names += [rf"[^.]+-{re.escape(size.lower())}", r"clu_\w+_gt100", r"gt_\d+_\d+_\d+"]
     for name in names:
-        if found := [path for path in _files_in(queries.parent) if re.fullmatch(name, _name(path))]:
+        if found := _files_in(queries.parent, re.compile(name)):
             return found[0]
     return None
 
@@ -69,14 +70,16 @@ def listed(paths: Iterable[Path]) -> str:
     return ", ".join(sorted(path.name for path in paths)) or "none"
 
 
-def _files_in(folder: Path) -> list[Path]:
+def _files_in(folder: Path, named: re.Pattern[str]) -> list[Path]:
     """An archive counts only until it has been unpacked."""
-    files = {path for path in folder.glob("[!.]*") if path.is_file()}
+    files = {
+        path for path in folder.glob("[!.]*") if named.fullmatch(_name(path)) and path.is_file()
+    }
     return sorted(p for p in files if not (p.suffix == ".gz" and p.with_suffix("") in files))
 
 
 def _vectors_in(folder: Path) -> list[Path]:
-    return list(filter(holds_vectors, _files_in(folder)))
+    return list(filter(holds_vectors, _files_in(folder, _VECTORS)))
 
 
 def _name(path: Path) -> str:

@@ -3,6 +3,7 @@
 It gives no checksums for the datasets. Their headers are checked against their sizes.
 """
 
+import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -187,6 +188,11 @@ def official_name(base: Path) -> str | None:
     place = base.parent.name, base.name.removesuffix(".gz")
     named = (n for n, s in OFFICIAL.items() if place == (s.folder, s.base.removesuffix(".gz")))
     return next(named, None)
+
+
+def is_published(runbook: Path) -> bool:
+    digest = hashlib.md5(runbook.read_bytes(), usedforsecurity=False).hexdigest()
+    return RUNBOOK_MD5.get(runbook.name) == digest
 
 
 def runbook_path(name: str) -> Path:

@@ -102,16 +102,20 @@ class StepSearch:
     def kept(self, name: str, watch: Watch, progress: Progress) -> Callable[[int], Truth]:
         """Fills the cache with the truth of each search, and returns what reads it from there."""
         searches, lives = self.runbook.searches, self.runbook.lives
-        seen: dict[Life, str] = {}
+        waiting = {life for life in lives if life.searches}
+        total = left = sum(len(life.rows) for life in waiting)
 
         def among(life: Life) -> Truth:
+            nonlocal left
+
             def compute() -> Truth:
                 with watch:
                     return self.among(life)
 
-            seen[life] = f"{name}/rows-{cache_name(life)}"
-            found = cached_truth(seen[life], compute)
-            progress("Computing ground truth", sum(len(each.rows) for each in seen), total)
+            found = cached_truth(f"{name}/rows-{cache_name(life)}", compute)
+            left -= len(life.rows) * (life in waiting)
+            waiting.discard(life)
+            progress("Computing ground truth", total - left, total)
             return found
 
         def fill() -> None:
@@ -120,11 +124,10 @@ class StepSearch:
                 store_truth(f"{name}/{number}", truth.trimmed(self.k, self.metric))
             for spent in truth_path(f"{name}/0").parent.glob("rows-*"):
                 spent.unlink(missing_ok=True)
+            progress("Computing ground truth", total, total)
 
-        total = sum(len(life.rows) for life in lives if life.searches)
         for number in reversed(searches):  # The last to be written is the one that others wait for.
             make_once(truth_path(f"{name}/{number}"), fill, progress)
-        progress("Computing ground truth", total, total)
         return lambda number: cached_truth(f"{name}/{number}", partial(self.at, number))
 
     def given(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nearproof.data.cache import cache_name
+from nearproof.data.cache import cache_name, remembered, stamp
 from nearproof.data.catalog import Needs, find_name
 from nearproof.data.dataset import EXACT_HINT, Dataset, Source, asking, require_rules
 from nearproof.data.download import download
@@ -17,7 +17,7 @@ from nearproof.data.folders import listed
 from nearproof.data.formats import Location
 from nearproof.data.locate import EXACT, Found, find_origin, locate
 from nearproof.data.metrics import TaskMetric
-from nearproof.data.official import OFFICIAL, RUNBOOK_MD5, fetch_runbook, runbook_path
+from nearproof.data.official import OFFICIAL, RUNBOOK_MD5, fetch_runbook, is_published, runbook_path
 from nearproof.data.prepare import content_hash
 from nearproof.data.runbook import Runbook, read_runbook
 from nearproof.data.step_truth import StepSearch, step_file
@@ -99,18 +99,22 @@ def load_stream(
             truth_at = search.given(folder, *keeping) if folder else search.kept(*keeping)
         except UnfitTruth as unfit:
             raise InputError(f"{unfit} {EXACT_HINT}") from None
-        last = truth_at(runbook.searches[-1])
+        stamps = [stamp(step_file(folder, n)) for n in runbook.searches] if folder else None
+        lists = (truth_at(number).ids[:, :k] for number in runbook.searches)
+        digest = remembered("hashes", cache_name(name, stamps), lambda: content_hash(lists))
+        last, hashes["truth"] = truth_at(runbook.searches[-1]), digest
 
-    hashes["truth"] = content_hash([last.ids[:, :k]])
     data = question.answered(
         found, Source(vectors, queries, truth), k, last, hashes, notes + remarks
     )
     spelled = data.source.dataset
     if split_dataset(dataset)[1]:
-        is_published = runbook.path == runbook_path(runbook.path.name)
-        spelled += f":{runbook.path.name if is_published else runbook.path}:{runbook.key}"
-    more = {"source": replace(data.source, dataset=spelled), "files": (*data.files, runbook.path)}
-    return Stream(**vars(data) | more, runbook=runbook, truth_at=truth_at)
+        is_fetched = runbook.path == runbook_path(runbook.path.name)
+        spelled += f":{runbook.path.name if is_fetched else runbook.path}:{runbook.key}"
+    source, files = replace(data.source, dataset=spelled), (*data.files, runbook.path)
+    return Stream(
+        **vars(replace(data, source=source, files=files)), runbook=runbook, truth_at=truth_at
+    )
 
 
 def split_dataset(text: str) -> tuple[str, str | None, str | None]:
@@ -157,10 +161,9 @@ def _runbook_file(given: str, folder: Path | None, progress: Progress) -> Path:
 def _own_truth(found: Found, runbook: Runbook, progress: Progress) -> Path | None:
     """Where the harness keeps it. Only a published runbook's address is followed."""
     folder = found.base.location.path.parent / str(found.base.rows) / runbook.path.name
-    is_published = runbook.path == runbook_path(runbook.path.name) and runbook.key == found.name
-    if found.name in OFFICIAL and not is_published:
-        return None
-    if is_published and runbook.truth_url:
+    if found.name:
+        if not (runbook.truth_url and runbook.key == found.name and is_published(runbook.path)):
+            return None
         for number in runbook.searches:
             file = step_file(folder, number)
             download(f"{runbook.truth_url}/{file.name}", file, progress=progress)

@@ -55,7 +55,7 @@ def prepare_tags(tags: Matrix, progress: Progress) -> tuple[SparseFile, str]:
         total = 0
         for start in range(0, tags.rows, step):
             progress(f"Reading {path.name}", start, tags.rows)
-            total += tags.block(start, start + step).nnz
+            total += tags.block(start, start + step).size
         return str(total)
 
     if not (nonzeros := int(remembered("tags", cache_name(stamp(path)), count))):
@@ -67,7 +67,7 @@ def prepare_tags(tags: Matrix, progress: Progress) -> tuple[SparseFile, str]:
 
 def read_query_tags(tags: Matrix, of_rows: Matrix) -> SparseRows:
     """With as many columns as the rows' tags have."""
-    asked = tags.block(0, tags.rows)
+    asked: SparseRows = tags.block(0, tags.rows)
     if (most := asked.indices.max(initial=0)) >= of_rows.dim:
         raise InputError(
             f"{tags.location} asks for the tag {most:,}, and {of_rows.location} has only "

@@ -132,6 +132,6 @@ def _stream() -> _Contents:
         changes.append({"operation": "replace", **ranges, "ids_end": new + count})
     changes.append({"operation": "insert", "start": 0, "end": spans[0][1] // 2})
     steps = [step for change in changes for step in (change, {"operation": "search"})]
-    book = {"max_pts": max(most, alive + spans[0][1] // 2), **dict(enumerate(steps, 1))}
+    book = dict([("max_pts", max(most, alive + spans[0][1] // 2)), *enumerate(steps, 1)])
     text = yaml.safe_dump({"streaming-demo": book}, sort_keys=False)
     return [rows[np.argsort(regions, kind="stable")], queries, text]
