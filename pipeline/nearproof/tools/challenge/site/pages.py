@@ -24,7 +24,7 @@ from nearproof.tools.challenge.site.downloads import (
     write_archive,
 )
 from nearproof.tools.challenge.site.folder import replacing
-from nearproof.tools.challenge.site.model import Entry, Phase, Round, Site
+from nearproof.tools.challenge.site.model import DataFile, Entry, Phase, Round, Site
 
 _GITHUB_FILE_BYTES = 100 << 20
 
@@ -56,6 +56,10 @@ def write_site(site: Site, out: Path) -> list[str]:
             for path, size in sorted(regular_files(draft))
             if size > _GITHUB_FILE_BYTES
         ]
+
+
+def _data_address(file: DataFile, name: str) -> str:
+    return f"data/{file.sha256[:12]}/{name}"
 
 
 def _page_name(entry: Entry) -> str:
@@ -104,14 +108,14 @@ class _Round:
         names, files = file_names(self.given.files), {}
         for file in self.given.files:
             name = names[file.option]
-            files[name] = name, file.sha256, file.path and f"data/{file.sha256[:12]}/{name}"
+            files[name] = name, file.sha256, _data_address(file, name) if file.path else None
         return list(files.values())
 
     def write_files(self, top: Path) -> None:
         folder, names = top / self.folder, file_names(self.given.files)
         folder.mkdir(parents=True)
         for file in self.given.files:
-            copy = top / "data" / file.sha256[:12] / names[file.option]
+            copy = top / _data_address(file, names[file.option])
             if file.path and not copy.exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file.path, copy)
@@ -134,7 +138,7 @@ class _Round:
                 board, standing = placed.get(entry.team, (None, None))
                 if entry is not counted:
                     board = leaderboards([entry.run])[0] if entry.run else None
-                    standing = entry.run and Standing(entry.run, entry.team, None)
+                    standing = Standing(entry.run, entry.team, None) if entry.run else None
                 pages.append(_Page(self, entry, entry is counted, board, standing, pages))
             yield from pages
 
