@@ -1,0 +1,2 @@
+name: nearproof
+entry: entry.py:StreamEntry
