@@ -122,6 +122,17 @@ x-bigann-sparse-stage: &bigann-sparse-stage
   pids_limit: 4096
   depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, bigann-filter: *done, bigann-ood: *done}
   profiles: [bigann]
+x-bigann-streaming-stage: &bigann-streaming-stage
+  <<: *stage
+  image: ${BIGANN_STREAMING_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
+  cpus: ${BIGANN_STREAMING_CPUS:-1}
+  cpuset: ${BIGANN_STREAMING_CPUSET:-}
+  mem_limit: ${BIGANN_STREAMING_MEMORY:-2g}
+  memswap_limit: ${BIGANN_STREAMING_MEMORY:-2g}
+  shm_size: ${BIGANN_STREAMING_MEMORY:-2g}
+  pids_limit: 4096
+  depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, bigann-filter: *done, bigann-ood: *done, bigann-sparse: *done}
+  profiles: [bigann]
 x-sisap25-task1-stage: &sisap25-task1-stage
   <<: *stage
   image: ${SISAP25_TASK1_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
@@ -226,6 +237,9 @@ services:
       - bigann-sparse-build:/nearproof/runs/.compose/bigann-sparse/build/control
       - bigann-sparse-search:/nearproof/runs/.compose/bigann-sparse/search/control
       - bigann-sparse-recheck:/nearproof/runs/.compose/bigann-sparse/recheck/control
+      - bigann-streaming-probe-1:/nearproof/runs/.compose/bigann-streaming/probe-1/control
+      - bigann-streaming-probe-2:/nearproof/runs/.compose/bigann-streaming/probe-2/control
+      - bigann-streaming-recheck:/nearproof/runs/.compose/bigann-streaming/recheck/control
       - sisap25-task1-build:/nearproof/runs/.compose/sisap25-task1/build/control
       - sisap25-task1-search:/nearproof/runs/.compose/sisap25-task1/search/control
       - sisap25-task1-recheck:/nearproof/runs/.compose/sisap25-task1/recheck/control
@@ -629,6 +643,42 @@ services:
       - ./runs/.compose/bigann-sparse/recheck/index:/mnt/index:ro
       - ./runs/.compose/bigann-sparse/recheck/scratch:/mnt/scratch
 
+  # big-ann, the highest recall on a stream of inserts and deletes. This service drives the stages below it, and judges them.
+  bigann-streaming:
+    <<: *driver
+    profiles: [bigann]
+    command: [nearproof.tools.compose, drive, bigann-streaming]
+    depends_on: [bigann-streaming-probe-1, bigann-streaming-probe-2, bigann-streaming-recheck]
+    environment:
+      DATASET: ${BIGANN_STREAMING_DATASET:-}
+      QUERIES: ${BIGANN_STREAMING_QUERIES:-}
+      TRUTH: ${BIGANN_STREAMING_TRUTH:-}
+      SUBMISSION: ${BIGANN_STREAMING_SUBMISSION:-}
+      VECTORS: ${BIGANN_STREAMING_VECTORS:-}
+      NEARPROOF_CACHE: ${BIGANN_STREAMING_CACHE:-/nearproof/runs/.compose/cache}
+    volumes:  # each at its own path, so that run.json names it truly
+      - {<<: *read, source: "${BIGANN_STREAMING_DATA:-./runs/.compose/unset}", target: "${BIGANN_STREAMING_DATA:-/unset/data}"}
+      - {<<: *read, source: "${BIGANN_STREAMING_SUBMISSION:-./runs/.compose/unset}", target: "${BIGANN_STREAMING_SUBMISSION:-/unset/submission}"}
+      - {<<: *write, source: "${BIGANN_STREAMING_CACHE:-./runs/.compose/unset}", target: "${BIGANN_STREAMING_CACHE:-/unset/cache}"}
+  bigann-streaming-probe-1:
+    <<: *bigann-streaming-stage
+    volumes:
+      - bigann-streaming-probe-1:/mnt/control:ro
+      - ./runs/.compose/bigann-streaming/probe-1/submission:/mnt/submission:ro
+      - ./runs/.compose/bigann-streaming/probe-1/scratch:/mnt/scratch
+  bigann-streaming-probe-2:
+    <<: *bigann-streaming-stage
+    volumes:
+      - bigann-streaming-probe-2:/mnt/control:ro
+      - ./runs/.compose/bigann-streaming/probe-2/submission:/mnt/submission:ro
+      - ./runs/.compose/bigann-streaming/probe-2/scratch:/mnt/scratch
+  bigann-streaming-recheck:
+    <<: [*again, *bigann-streaming-stage]
+    volumes:
+      - bigann-streaming-recheck:/mnt/control:ro
+      - ./runs/.compose/bigann-streaming/recheck/submission:/mnt/submission:ro
+      - ./runs/.compose/bigann-streaming/recheck/scratch:/mnt/scratch
+
   # SISAP 2025, fastest at recall 0.7 on foreign queries. This service drives the stages below it, and judges them.
   sisap25-task1:
     <<: *driver
@@ -828,7 +878,7 @@ services:
     <<: *driver
     profiles: [bigann]
     command: [nearproof.tools.compose, summary]
-    depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, bigann-filter: *done, bigann-ood: *done, bigann-sparse: *done}
+    depends_on: {setup: *done, laion-task1: *done, laion-task2: *done, laion-task3: *done, multilingual: *done, sift1m: *done, bigann-filter: *done, bigann-ood: *done, bigann-sparse: *done, bigann-streaming: *done}
   editions-summary:
     <<: *driver
     profiles: [editions]
@@ -870,6 +920,9 @@ volumes:
   bigann-sparse-build:
   bigann-sparse-search:
   bigann-sparse-recheck:
+  bigann-streaming-probe-1:
+  bigann-streaming-probe-2:
+  bigann-streaming-recheck:
   sisap25-task1-build:
   sisap25-task1-search:
   sisap25-task1-recheck:

@@ -27,6 +27,7 @@ from nearproof.spec.task import Task, find_task
 KINDS = {
     "search": "nearproof.kinds.search:SEARCH",
     "graph": "nearproof.kinds.graph:GRAPH",
+    "streaming": "nearproof.kinds.streaming:STREAMING",
     "multilingual": "nearproof.kinds.multilingual.kind:MULTILINGUAL",
 }
 """By the `kind` of task.yaml. They are named and not imported, so only the one in use loads."""

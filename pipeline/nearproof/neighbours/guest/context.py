@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
+from nearproof.neighbours.guest.stream_facts import StreamFacts
 from nearproof.progress import Progress, silent
 
 _current: list["Context"] = []
@@ -36,6 +37,8 @@ class Context:
     """Queries to train on, as a memory map, if the data has some and the stage builds."""
     beside_paths: Mapping[str, Path] = field(default_factory=dict, compare=False)
     """While it builds, the files of what `add` gets after the vectors, such as "tags"."""
+    stream: StreamFacts | None = field(default=None, compare=False)
+    """In a streaming task, the runbook's totals and the clock."""
 
     @property
     def kept_dir(self) -> Path:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -10,14 +10,14 @@ import numpy as np
 
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError, InvalidOutput
-from nearproof.neighbours.driver.class_entry import ClassEntry, LiveEntry
+from nearproof.neighbours.driver.class_entry import Entry, Tunable
 from nearproof.neighbours.evaluators import evaluator_of
 from nearproof.neighbours.judge.reference import Reference
 from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.scoring import Scoring
 from nearproof.neighbours.tuning.explore import Tuning, find_probes
-from nearproof.neighbours.tuning.goal import Goal, Trial
+from nearproof.neighbours.tuning.goal import LATENCY_SHARE, Goal, Trial
 from nearproof.neighbours.tuning.margin import CONFIDENCE, assured_recall
 from nearproof.neighbours.tuning.space import axes_of
 from nearproof.progress import Progress
@@ -40,7 +40,7 @@ class Tuned:
 
 
 def run_tuning(
-    make_entry: type[ClassEntry],
+    make_entry: type[Entry],
     request: Request,
     runner: Runner,
     progress: Progress,
@@ -64,13 +64,13 @@ def run_tuning(
     )
 
 
-def _tune(entry: ClassEntry, private_queries: int) -> Tuned:
+def _tune(entry: Entry, private_queries: int) -> Tuned:
     job, data, scoring = entry.job, entry.data, entry.task.scoring
     evaluator = evaluator_of(entry.task)
     if len(data.queries) < 2:
         raise InputError("there is one query, and tuning needs two halves of many")
 
-    def measure(live: LiveEntry, what: str, half: Array, params: Params) -> Trial:
+    def measure(live: Tunable, what: str, half: Array, params: Params) -> Trial:
         job.progress(what, 0, None)
         setting = f"With {json.dumps(params)}"
         try:
@@ -91,23 +91,38 @@ def _tune(entry: ClassEntry, private_queries: int) -> Tuned:
         searching = partial(measure, live, "Tuning", halves[0])
         confirming = partial(measure, live, "Confirming", halves[1])
         axes = axes_of(entry.submission.parameters)
-        tuning = find_probes(axes, Goal.of(scoring), searching, confirming)
+        goal = replace(Goal.of(scoring), max_latency_ms=LATENCY_SHARE * entry.latency_gate_ms)
+        goal = replace(goal, max_probes=1) if _is_for_recall(goal) else goal
+        tuning = find_probes(axes, goal, searching, confirming)
     if data.is_demo:
         job.note("These probes suit the demo data. Give --dataset to tune for the real ones.")
-    passes, verdict = _verdict(tuning, scoring, private_queries, len(halves[1]))
+    passes, verdict = _verdict(tuning, scoring, goal, private_queries, len(halves[1]))
     return Tuned(tuning.probes, passes, verdict, data.queries_hash, job.record.notes)
 
 
+def _is_for_recall(goal: Goal) -> bool:
+    """Whether all that counts is the highest recall within a time limit."""
+    return not goal.gate and not goal.rewards_speed
+
+
 def _verdict(
-    tuning: Tuning, scoring: Scoring, private_queries: int, confirming_queries: int
+    tuning: Tuning, scoring: Scoring, goal: Goal, private_queries: int, confirming_queries: int
 ) -> tuple[bool, str]:
     first, gate = tuning.probes[0], scoring.recall_gate
     passes = tuning.is_confirmed
     verdict = (
         f"Probe 1 found recall {first.recall:.4f} on {confirming_queries:,} queries not used "
-        f"for tuning. On {private_queries:,} private ones, "
-        f"{gate:g} {'holds' if passes else 'cannot be assured'} at {CONFIDENCE:.0%} confidence."
+        "for tuning."
     )
+    if _is_for_recall(goal):
+        share = first.latency_ms * LATENCY_SHARE / goal.max_latency_ms
+        passes = share <= 1
+        verdict += f" Its searches would take {share:.0%} of the time that is left for them."
+    else:
+        verdict += (
+            f" On {private_queries:,} private ones, "
+            f"{gate:g} {'holds' if passes else 'cannot be assured'} at {CONFIDENCE:.0%} confidence."
+        )
     if scored := scoring.score(first.assured_recall, first.latency_ms):
         passes = scored.passed and (passes or not scoring.ranks_by_time)
         verdict += f" The assured recall scores {scored.score:.2f} on {scored.tier}."

@@ -18,6 +18,9 @@ _LABELS = {
     "build_s": "time to build",
     "search_s": "time for all probes",
     "probe_at_gate_s": "time of the probe at the gate",
+    "memory_bytes": "memory",
+    "change_s": "time to insert and delete",
+    "least_s": "time in all, at its least effort",
 }
 
 

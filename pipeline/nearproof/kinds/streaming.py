@@ -1,0 +1,58 @@
+"""A streaming task: follow a runbook of inserts, deletes and searches, within one time limit."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from nearproof.display.plot import Chart
+from nearproof.errors import InputError
+from nearproof.neighbours.driver.streaming import StreamEntry
+from nearproof.neighbours.guest.streamer import Streamer
+from nearproof.neighbours.judge.stream_answers import validate_streams
+from nearproof.neighbours.kind import NeighbourKind
+from nearproof.neighbours.record import SearchJob
+from nearproof.neighbours.stream_charts import stream_charts
+from nearproof.neighbours.stream_record import OFFICIAL, StreamRecord, stage_of
+from nearproof.neighbours.stream_rules import StreamingTask
+from nearproof.neighbours.timing.laps import RECHECK
+from nearproof.paths import TASKS
+from nearproof.runs.driving import Slots
+from nearproof.runs.kind import Exported, ExportOrder
+from nearproof.runs.ranking import COLUMNS, Rule, Standing
+
+
+class StreamingKind(NeighbourKind[StreamingTask]):
+    rules, record, entry, guest = StreamingTask, StreamRecord, StreamEntry, Streamer
+    validate = staticmethod(validate_streams)
+
+    def stages(self, task: StreamingTask) -> dict[str, Slots]:
+        probes = map(stage_of, range(1, task.scoring.max_probes + 1))
+        return {name: {"submission": False} for name in (*probes, RECHECK)}
+
+    def default_submission(self, task: StreamingTask) -> Path:
+        return TASKS / "bigann-streaming" / "submission"
+
+    def starter_name(self, task: StreamingTask) -> str:
+        return "streaming"
+
+    def shell_files(
+        self, task: StreamingTask, job: SearchJob, paths: Mapping[str, str]
+    ) -> Mapping[str, bytes]:
+        return {}
+
+    def ranking(self, task: StreamingTask) -> Rule:
+        own = {
+            "official_recall": (OFFICIAL, COLUMNS["recall"][1]),
+            "querytime_s": (StreamRecord.time_heading, COLUMNS["querytime_s"][1]),
+        }
+        summary = f"Ranked by {task.scoring.ranked_by(task.k)}."
+        columns = "recall", *own, "peak_memory_bytes"
+        return Rule(summary, "recall", "official_recall", columns, own_columns=own)
+
+    def charts(self, task: StreamingTask, standings: Sequence[Standing]) -> Iterator[Chart]:
+        return stream_charts(task.k, standings)
+
+    def export(self, task: StreamingTask, order: ExportOrder) -> Exported:
+        raise InputError(f"{task.name} has no form to export to")
+
+
+STREAMING = StreamingKind()

@@ -1,0 +1,39 @@
+"""The rules of a task in which rows come and go between the searches."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from nearproof.data import Stream, load_stream
+from nearproof.neighbours.rules import NeighbourTask
+from nearproof.neighbours.scoring.streaming import MeanRecall
+from nearproof.progress import Progress
+from nearproof.spec.document import Model
+
+Count = Annotated[int, Field(ge=1)]
+
+
+class RunbookTotals(Model):
+    """They mean what they do in `StreamFacts`."""
+
+    dim: Count
+    max_pts: Count
+    searches: Count
+    queries: Count
+    inserted: Count
+    deleted: Count
+    searched_rows: Count
+
+
+class StreamingTask(NeighbourTask):
+    """`search_timeout` covers a whole pass over the runbook."""
+
+    dataset_in_search: Literal[False] = False
+    scoring: MeanRecall  # type: ignore[assignment]  # no other kind may have this rule
+    official_runbook: RunbookTotals | None = None
+    """What `plan` projects to."""
+
+    def load(self, *sources: str | None, progress: Progress, **more: Any) -> Stream:
+        dataset, queries, truth = (*sources, None, None)[:3]
+        more |= {"metric": self.metric, "k": self.k, "progress": progress}
+        return load_stream(self.dataset(dataset), queries, truth, **more)
