@@ -78,7 +78,7 @@ class Contest:
     def commit(self, name, files, file=""):
         """Returns its address."""
         (folder := self.top / name).mkdir(exist_ok=True)
-        self.git(folder, "init", "-q", "-b", "main")
+        self.git(folder, "-c", "init.defaultBranch=main", "init", "-q")
         for path, text in files.items():
             (folder / path).write_text(text)
         self.git(folder, "add", ".")

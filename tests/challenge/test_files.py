@@ -96,6 +96,10 @@ def test_two_private_phases_cannot_share_a_file_that_the_first_would_reveal(cont
         ("team", {"source": "git+file:///x", "glue": "missing"}, "not in the team's folder"),
         ("team", {"source": "default", "tasks": ["far"]}, "there is no task far, only near"),
         ("team", {"source": "default", "received": "2001-01-01T00:00Z"}, "unknown key"),
+        ("team", {"source": "default", "settings": {"x": [1] * 28_000}}, "too large or odd"),
+        ("team", {"source": "git+file:///x", "glue": "x" * 300}, "too long"),
+        ("team", "git+file:///%00", "null"),
+        pytest.param("x" * 255, "default", "a team's name is", id="long"),
     ],
 )
 def test_a_wrong_entry_is_refused_with_its_cause(contest, team, entry, cause):
@@ -103,7 +107,7 @@ def test_a_wrong_entry_is_refused_with_its_cause(contest, team, entry, cause):
     contest.enter(team, entry.replace("HOME", contest.home.as_uri()) if is_word else entry)
     printed = contest.judge(status=2)
     assert cause in printed and "secret" not in printed
-    assert not (contest.home / "ledger/teams").exists()
+    assert not list(contest.home.glob("ledger/teams/*"))
 
 
 def test_glue_cannot_link_to_the_private_queries(contest):

@@ -1,5 +1,6 @@
 """What lies where in a challenge's folder, and the form of the files that people type there."""
 
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -8,6 +9,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, Field, field_validator
 
 from nearproof.data.cache import atomic_write
+from nearproof.errors import InputError
 from nearproof.spec.document import Model, read_mapping, validate
 from nearproof.spec.task import Name
 
@@ -78,6 +80,12 @@ def write(value: Versioned, path: Path) -> None:
     document = {"format_version": value.format_version, **keys}
     with atomic_write(path) as file:
         file.write(yaml.safe_dump(document, sort_keys=False, allow_unicode=True, encoding="utf-8"))
+        file.flush()
+        # Or one team's entries could make the ledger unreadable for all.
+        with suppress(InputError):
+            if read(type(value), Path(file.name)) == value:
+                return
+        raise InputError(f"{path} is left as it was: it would be too large or odd to read back")
 
 
 def hidden_from_git(folder: Path) -> Path:

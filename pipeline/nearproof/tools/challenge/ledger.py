@@ -16,6 +16,7 @@ from nearproof.tools.challenge.file import Challenge, Round
 from nearproof.tools.challenge.folder import (
     LEDGER,
     RUNS,
+    TEAMS,
     Label,
     Line,
     Moment,
@@ -24,7 +25,7 @@ from nearproof.tools.challenge.folder import (
     read,
     write,
 )
-from nearproof.tools.challenge.teams import Order, team_folders
+from nearproof.tools.challenge.teams import Order
 
 
 class Receipt(Model):
@@ -85,7 +86,9 @@ class Ledger:
 
     def accounts(self) -> dict[str, Account]:
         """A team whose folder is gone has withdrawn."""
-        return {team.name: self.account(team.name) for team in team_folders(self.challenge)}
+        teams = (path.stem for path in sorted(self.folder.glob("teams/*.yaml")))
+        home = self.challenge.home
+        return {team: self.account(team) for team in teams if (home / TEAMS / team).is_dir()}
 
     def looked(self) -> datetime | None:
         """A time by which all entries were received. It only moves on to pass a deadline.

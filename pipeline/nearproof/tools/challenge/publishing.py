@@ -17,7 +17,7 @@ from nearproof.runs.stored import load_run
 from nearproof.spec.git import GitSource, is_git
 from nearproof.tools.challenge.blind import blinded
 from nearproof.tools.challenge.file import Challenge, Phase, Round
-from nearproof.tools.challenge.folder import RULES_FILE, in_words
+from nearproof.tools.challenge.folder import PRIVATE, RULES_FILE, in_words
 from nearproof.tools.challenge.judging import is_due
 from nearproof.tools.challenge.ledger import Ledger, Part, Receipt
 from nearproof.tools.challenge.seals import Seal, seal
@@ -92,11 +92,15 @@ def _round(ledger: Ledger, sealed: Seal) -> model.Round:
         shown = [_entry(ledger, sealed, part, r) for r in (*part.punctual, *part.late)]
         counting = shown.pop(len(part.punctual) - 1)
         entries.append(replace(counting, history=shown))
+    dataset = Path(each.request.dataset or "")
+    is_hidden = each.phase.is_secret and dataset.is_relative_to(ledger.challenge.home / PRIVATE)
     return model.Round(
         name=each.name,
         task=each.task,
         entries=entries,
         files=() if each.phase.is_secret else list(_files(each)),
+        dataset="private" if is_hidden else dataset.name,
+        overrides=each.request.overrides,
         seal=sealed.sha256,
         sealed=sealed.sealed,
         seal_text=None if each.phase.is_secret else sealed.text,

@@ -26,6 +26,8 @@ def receive(ledger: Ledger, progress: Progress) -> Iterator[str | NearproofError
             yield from _receive_team(ledger, load_team(ledger.challenge, folder), looked, progress)
         except InputError as error:
             yield error
+        except (OSError, ValueError) as error:  # such as a name that no path can have
+            yield InputError(f"{folder}: {error}")
     ledger.note_look(started)
     yield from open_questions(ledger)
 
