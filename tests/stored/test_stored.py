@@ -11,7 +11,10 @@ import numpy as np
 import pytest
 
 from nearproof.align import frozen
+from nearproof.neighbours.evaluators import evaluator_of
 from nearproof.neighbours.judge.reading import read_result
+from nearproof.neighbours.judge.reference import Reference
+from nearproof.neighbours.rules import load_neighbour_task
 from nearproof.runs.record import RunRecord
 
 SAMPLES = Path(__file__).parent / "format-1"
@@ -23,6 +26,14 @@ def test_a_stored_result_file_still_opens(flavour):
     assert result.faults == () and result.querytime_s > 0
     assert result.knns.tolist() == [[1, 2], [4, 3], [2, 3]]
     np.testing.assert_allclose(result.dists, [[0.2, 0.4], [0.2, 0.4], [0.04, 0.72]], atol=1e-6)
+
+
+def test_a_stored_result_file_of_big_ann_still_opens():
+    truth = np.array([[0, 1], [3, 2], [1, 2]])
+    reference = Reference("ip", 2, truth, None, 4, None, (), counted=truth)
+    evaluator = evaluator_of(load_neighbour_task("bigann-ood"))
+    file = evaluator.check(SAMPLES / "result-bigann.hdf5", reference, strict=True)
+    assert (file.faults, file.probe.recall) == ((), 1) and file.probe.querytime > 0
 
 
 def test_a_stored_transform_still_maps_as_it_did():

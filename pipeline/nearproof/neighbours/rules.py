@@ -93,7 +93,7 @@ class SearchTask(NeighbourTask):
     validates_by_truth_alone: ClassVar[bool] = True
 
     single_queries: int = Field(0, ge=0)
-    """How many queries are also timed one by one, for information."""
+    """How many queries are timed one by one, however long that takes."""
     cold_first_probe: bool = False
     """Whether the first probe gets no warm-up, as where the official evaluator has none."""
     space: Annotated[str, later_key("dense")] = "dense"

@@ -56,15 +56,15 @@ class Searcher:
         files: dict[str, dict[str, Any]] | None = None,
     ) -> Message:
         scratch, dataset = Path(context.pop("scratch_dir")), context.pop("dataset_path")
-        self._beside = dict(files or {})
-        sample = self._beside.pop("sample_queries", None)
+        files = files or {}
+        self._beside = {name: _read_vectors(**file) for name, file in files.items()}
         self._context = Context(
             **context,
             scratch_dir=scratch,
             dataset_path=Path(dataset) if dataset else None,
             progress=self._progress,
-            sample_queries=sample and _read_vectors(**sample),
-            beside_paths={name: Path(file["path"]) for name, file in self._beside.items()},
+            sample_queries=self._beside.pop("sample_queries", None),
+            beside_paths={name: Path(files[name]["path"]) for name in self._beside},
         )
         self._context.make_current()
         allow_moves_between_mounts()
@@ -95,7 +95,7 @@ class Searcher:
 
     def build(self, settings: dict[str, Any], ask_probes: bool) -> Message:
         self._index = self._class(self._dim, **settings, **self._context_for(self._class))
-        self._index.add(self._xb, *(_read_vectors(**file) for file in self._beside.values()))
+        self._index.add(self._xb, *self._beside.values())
         saves = bool(getattr(self._index, "is_savable", True))
         return Message("built", {"probes": self._probes() if ask_probes else [], "saves": saves})
 
@@ -147,8 +147,7 @@ class Searcher:
 
     def search_singly(self, layout: Layout, stored: Array, params: dict[str, Any]) -> Message:
         batch, started = unpack(layout, stored), perf_counter()
-        for row in range(batch[0].shape[0]):
-            self._search([part[row : row + 1] for part in batch], params)
+        self._search(batch, params)
         return Message("timed", {"seconds": perf_counter() - started})
 
     def _search(self, batch: Sequence[Array], params: dict[str, Any]) -> object:
