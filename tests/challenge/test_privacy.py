@@ -107,6 +107,15 @@ def test_a_seal_cannot_be_guessed_and_its_data_cannot_be_swapped(final):
     assert "gone or changed" in final.command("publish", status=2)
 
 
+def test_private_queries_on_a_demo_are_sealed_too(final):
+    final.phase("final", {"dataset": "sift-demo"})
+    for seed, status in enumerate((0, 2)):
+        queries = np.random.default_rng(seed).integers(0, 100, (5, 128)).astype(np.float32)
+        np.save(final.home / "private/queries.npy", queries)
+        printed = final.command("publish", status=status)
+    assert "sealed with other data (queries" in printed
+
+
 def test_a_copy_of_the_public_queries_is_not_private(contest):
     contest.phase("final", private=True)
     shutil.copy(contest.home / "data/queries.npy", contest.home / "private")

@@ -21,6 +21,7 @@ class _BlindRecord(RunRecord):
     host_figures: dict[str, float | None]
     host_interval: tuple[float, float] | None
     host_conditions: dict[str, str]
+    host_doubts: list[str]
     no_rank: str | None
 
     def figures(self) -> Mapping[str, float | None]:
@@ -31,6 +32,9 @@ class _BlindRecord(RunRecord):
 
     def conditions(self) -> Mapping[str, str]:
         return self.host_conditions
+
+    def doubts(self) -> list[str]:
+        return self.host_doubts
 
     def why_unranked(self) -> str | None:
         return self.no_rank
@@ -57,6 +61,7 @@ def blinded(run: StoredRun) -> StoredRun:
         host_figures=figures,
         host_interval=None if record.self_timed else standing.interval,
         host_conditions=conditions,
+        host_doubts=list(record.doubts()),
         no_rank=_SELF_TIMED if record.self_timed else None if standing.rank else _WITHHELD,
     )
     return StoredRun(Path("/nonexistent"), blind, run.task)

@@ -110,8 +110,9 @@ def _rules(task: Task) -> dict[str, Any]:
 
 
 def _data(data: DataRecord) -> dict[str, str]:
-    """The last bits of a demo vary between CPUs."""
-    return {"demo": data.label} if data.is_demo else data.hashes
+    """The last bits of a demo vary between CPUs, but queries of one's own have to be fixed."""
+    is_generated = data.is_demo and not (data.source.get("queries") or data.source.get("truth"))
+    return {"demo": data.label} if is_generated else data.hashes
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> str:
