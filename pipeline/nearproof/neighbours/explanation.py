@@ -18,7 +18,7 @@ from nearproof.runs.folder import StoredRun
 from nearproof.runs.ranking import Standing
 
 EXPLANATION_FILE = "explain.json"
-_SIZE = 440, 320
+_SIZE = 540, 340
 _MOST_DOTS = 40
 Curves = Mapping[int, Sequence[tuple[Point, str]]]
 """By the place on the board: points, each with its tooltip."""
