@@ -203,3 +203,18 @@ def test_the_command_sees_through_divided_times_and_that_outranks_an_unchecked_t
     assert result.exit_code == 1, result.output
     assert "divided: The time was" in result.output
     assert "sift1m: The time was not checked: machine was 'unspecified" in result.output
+
+
+def test_a_streams_recall_is_held_to_the_reruns_interval_and_its_time_is_not_checked():
+    def sample(fall=0.0, stretch=0.0):
+        run = load_run(REFERENCE.parent / "streaming/format-1/run.json")
+        probe = run.record.counted
+        probe.recall = 0.9 - fall
+        probe.recall_interval = probe.recall - 0.01, probe.recall + 0.01 + stretch
+        steps = [step.model_copy(update={"recall": probe.recall}) for step in probe.fresh.steps]
+        probe.fresh = probe.fresh.model_copy(update={"steps": steps})
+        probe.querytime *= 1 + 1000 * fall
+        return run
+
+    assert outcome(sample(), sample(fall=0.02)) == REPRODUCED
+    assert outcome(sample(), sample(fall=0.1)) == outcome(sample(stretch=0.08), sample()) == DIFFERS
