@@ -1,13 +1,21 @@
 """Our own submissions, run as anyone's are."""
 
+import time
+from dataclasses import replace
+
 import h5py
 import numpy as np
 import pytest
+from nearproof.neighbours.guest.stream_facts import StreamFacts
 
 from nearproof.data import load_dataset
+from nearproof.entries.streaming import StreamEntry
+from nearproof.neighbours.guest.context import Context
 from nearproof.neighbours.rules import load_neighbour_task
+from nearproof.progress import silent
 from nearproof.runs.job import Request, execute
 from nearproof.sandbox.engines.local import LocalRunner
+from tests.index.reference import clustered, recall
 
 
 def run_on_demo(task, out):
@@ -50,3 +58,25 @@ def test_the_sift_entry_starts_with_exact_search_and_sweeps_down(tmp_path):
     with h5py.File(tmp_path / "out" / probes[0].file) as file:
         np.testing.assert_array_equal(file["knns"][:] - 1, demo.truth.ids[:, :1])
     assert probes[-1].recall < 0.8
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e7])
+def test_the_streaming_entry_halves_rows_that_would_not_fit(tmp_path, scale):
+    rows, queries = (scale * clustered(count, 32, seed=count) for count in (3000, 100))
+    totals = {"searches": 1, "queries": 100, "inserted": 3000, "deleted": 0, "searched_rows": 3000}
+    clock = {"seconds": 3600, "deadline": time.monotonic() + 3600}
+    stream = StreamFacts(32, 10**7, 3000, "float32", **totals, probe={}, **clock)
+    context = Context("l2", 10, None, 1 << 30, 1 << 30, 1, 0, tmp_path, None, 0, silent)
+    entry = StreamEntry(32, replace(context, stream=stream))
+    for ids in np.split(np.arange(3000), 3):
+        entry.insert(rows[ids], ids)
+    assert entry._entry.index._searcher.built.originals.rows.dtype == np.float16
+    assert recall(rows, queries, entry.search(queries, 10)[1]) > 0.99
+
+
+@pytest.mark.parametrize("task", ["bigann-filter", "bigann-ood"])
+def test_a_big_ann_entry_has_a_probe_just_over_the_gate_and_a_sure_one(tmp_path, task):
+    probes = execute(Request(task, tmp_path / "out"), LocalRunner()).record.probes
+    passing = [probe.recall for probe in probes if probe.recall >= 0.9]
+    assert min(passing) < 0.92 or probes[0].recall >= 0.9
+    assert max(passing) > 0.99

@@ -60,3 +60,9 @@ def test_the_first_searches_are_not_starved_by_the_first_training():
 
 def test_without_time_it_still_answers_at_the_least_effort():
     assert (play([1000, 1000], 1e-9, 1e-6, seed=0, seconds=0)[1][-1] == 1).all()
+
+
+def test_changes_that_take_most_of_the_hour_leave_no_search_at_the_least_effort():
+    spent_s, efforts = play(RUNBOOKS["waves"], 1e-9, 5.5e-5, seed=0)
+    assert spent_s < HOUR
+    assert efforts.min() > 5

@@ -17,7 +17,7 @@ _EQUAL_SHARE = 0.2
 _CHANGES_MARGIN = 1.3
 _TELLING_SHARE = 0.1
 """The first changes train the index, so the rest are projected fully only after this share."""
-_EARLY_RESERVE = 0.75
+_EARLY_RESERVE, _LEAST_SHARE = 0.75, 0.2
 _OVERSHOOT = 4
 """A part of a search may take this many times its allowance, and still end in time."""
 _HOPE = 0.98
@@ -31,7 +31,9 @@ class Pace:
         self._searches, self._unsearched_rows = stream.searches, stream.searched_rows
         self._last_left_s = stream.seconds_left()
         self._changing_s = self._longest_change_s = 0.0
-        self._effort, self._batch = _FIRST_EFFORT, _FEWEST_QUERIES
+        self._effort = _FIRST_EFFORT
+        # By whether the search is exact. Each way starts small, since its speed is only a guess.
+        self._batch = dict.fromkeys((False, True), _FEWEST_QUERIES)
         # These times are for one query, over the rows alive.
         self._exact_s = self._measured_exact_s = _FIRST_PRODUCT_S * dim / threads
         self._effort_s = self._exact_s / _FIRST_EFFORT
@@ -46,19 +48,20 @@ class Pace:
     def parts(self, queries: int, rows: int) -> Iterator[tuple[slice, float]]:
         """The queries to search next, and their effort. The time until the next part is theirs."""
         self.changed(0)
-        share = _EQUAL_SHARE / max(self._searches, 1)
-        share += (1 - _EQUAL_SHARE) * rows / max(self._unsearched_rows, rows, 1)
         self._searches, self._unsearched_rows = self._searches - 1, self._unsearched_rows - rows
-        end_s, done = self._last_left_s - share * self._spare_s(), 0
-        while rows and done < queries:
-            pair_s = max(self._last_left_s - end_s, 0) / (queries - done) / rows
+        done = 0
+        while rows and (left := queries - done):
+            queries_to_come = left + queries * max(self._searches, 0)
+            pairs_to_come = left * rows + queries * max(self._unsearched_rows, 0)
+            share = _EQUAL_SHARE / queries_to_come / rows + (1 - _EQUAL_SHARE) / pairs_to_come
+            pair_s = share * self._spare_s()
             is_exact = self._exact_s <= pair_s
             if not is_exact:
                 growth = min(pair_s / self._effort_s, _MOST_GROWTH)
                 self._effort = min(max(self._effort * growth, _LEAST_EFFORT), rows)
             feared_s = _OVERSHOOT * rows * max(pair_s, 0 if is_exact else self._effort_s)
             safe = max(int(self._last_left_s / feared_s), _FEWEST_QUERIES) if pair_s else queries
-            count = min(self._batch, safe, queries - done)
+            count = min(self._batch[is_exact], safe, left)
             yield slice(done, done + count), math.inf if is_exact else self._effort
             spent_s = max(self._lap_s(), _INSTANT_S) / count / rows
             if is_exact:
@@ -66,7 +69,7 @@ class Pace:
             else:
                 self._effort_s = spent_s
                 self._exact_s = max(_HOPE * self._exact_s, self._measured_exact_s / 2)
-            self._batch = min(4 * self._batch, -(-queries // 2))
+            self._batch[is_exact] = min(4 * self._batch[is_exact], -(-queries // 2))
             done += count
 
     def _spare_s(self) -> float:
@@ -77,7 +80,8 @@ class Pace:
         reserve_s = _CHANGES_MARGIN * projected_s + min(self._longest_change_s, 2 * projected_s)
         if self._changed < _TELLING_SHARE * self._changes:
             reserve_s = min(reserve_s, _EARLY_RESERVE * left_s)
-        return max(left_s - reserve_s, 0)
+        # The least effort finds next to nothing, so the margins give way before it comes to that.
+        return max(left_s - reserve_s, _LEAST_SHARE * (left_s - projected_s), 0)
 
     def _lap_s(self) -> float:
         before_s, self._last_left_s = self._last_left_s, self._stream.seconds_left()

@@ -1,28 +1,33 @@
 """Our entry to a stream of changes and searches, where recall ranks and time is only a limit."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nearproof.entries.ours import Entry
 from nearproof.entries.pacing import Pace
 from nearproof.index.arrays import Floats, Longs, Vectors
 from nearproof.neighbours.guest.context import Context
 
+_RECALL = 0.99
+_SHARE_OF_VECTORS = 0.4
+"""Of the memory. The rest is for their codes, the index's upkeep and the rows of a step."""
+
 
 class StreamEntry:
+    """It rounds float32 rows to float16 if it has no room for them."""
+
     def __init__(self, dim: int, context: Context, kernel: str | None = None) -> None:
-        assert context.stream
-        self._pace = Pace(context.stream, dim, context.threads)
-        self._entry = Entry(dim, replace(context, recall_gate=0.99), kernel=kernel)
-        # The other half of the memory is for the codes, and for the rows of a step.
-        itemsize = np.dtype(context.stream.dtype).itemsize
-        self._halves = context.stream.max_pts * dim * itemsize > context.memory_bytes / 2
+        stream = context.stream
+        assert stream
+        self._pace = Pace(stream, dim, context.threads)
+        self._entry = Entry(dim, replace(context, recall_gate=_RECALL), kernel=kernel)
+        fits = 4 * stream.max_pts * dim <= _SHARE_OF_VECTORS * context.memory_bytes
+        self._rounds = np.dtype(stream.dtype).itemsize >= 4 and not fits
+        self._exponent: int | None = None
 
     def insert(self, xb: Vectors, ids: Longs) -> None:
-        self._entry.index.add(xb.astype(np.float16) if self._halves else xb, ids)
+        self._entry.index.add(self._scaled(xb).astype(np.float16) if self._rounds else xb, ids)
         self._pace.changed(len(ids))
 
     def replace(self, xb: Vectors, ids: Longs) -> None:
@@ -33,8 +38,14 @@ class StreamEntry:
         self._entry.index.remove(ids)
         self._pace.changed(len(ids))
 
-    def search(self, xq: Floats, k: int) -> tuple[Floats, NDArray[np.int64]]:
-        distances, ids = np.full((len(xq), k), math.inf, np.float32), np.full((len(xq), k), -1)
+    def search(self, xq: Floats, k: int) -> tuple[None, Longs]:
+        xq, ids = self._scaled(xq) if self._exponent else xq, np.full((len(xq), k), -1)
         for part, effort in self._pace.parts(len(xq), len(self._entry.index)):
-            distances[part], ids[part] = self._entry.search(xq[part], k, effort)
-        return distances, ids
+            ids[part] = self._entry.search(xq[part], k, effort)[1]
+        return None, ids
+
+    def _scaled(self, vectors: Vectors) -> Vectors:
+        """So that the first rows lie in the middle of float16's range."""
+        if self._exponent is None and vectors.any():
+            self._exponent = -int(np.frexp(np.abs(vectors).max())[1])
+        return np.asarray(np.ldexp(vectors, self._exponent or 0))
