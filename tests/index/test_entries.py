@@ -6,11 +6,11 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pytest
-from nearproof.neighbours.guest.stream_facts import StreamFacts
 
 from nearproof.data import load_dataset
 from nearproof.entries.streaming import StreamEntry
 from nearproof.neighbours.guest.context import Context
+from nearproof.neighbours.guest.stream_facts import StreamFacts
 from nearproof.neighbours.rules import load_neighbour_task
 from nearproof.progress import silent
 from nearproof.runs.job import Request, execute
