@@ -21,5 +21,6 @@ def data(tmp_path_factory):
 
 @pytest.fixture
 def nearproof(tmp_path, monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.chdir(tmp_path)
     return lambda *words: CliRunner().invoke(main, [*map(str, words)])

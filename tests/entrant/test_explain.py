@@ -3,6 +3,7 @@
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -11,9 +12,11 @@ from scipy import sparse
 
 from nearproof import api
 from nearproof.data import load_dataset
+from nearproof.data.sparse import SparseFile, write_csr
 from nearproof.neighbours.driver import singly
 from nearproof.neighbours.explanation import Explanation
-from nearproof.tools.explain.hardness import Contrast
+from nearproof.runs.kind import load_task
+from nearproof.tools.explain.hardness import Contrast, hardness
 
 TESTS = Path(__file__).parents[1]
 LOSSY = """
@@ -176,6 +179,19 @@ def test_big_anns_files_and_sparse_rows(nearproof, tmp_path):
     result = nearproof("explain", ended.folder)
     assert result.exit_code == 0, result.output
     assert explanation(ended.folder).queries_by_hits == [0, 0, 0, 0, 10, 0, 10, 0, 10, 0, 10]
+
+
+def test_a_filters_hardness_is_the_share_of_rows_with_all_its_tags(tmp_path):
+    random = np.random.default_rng(0)
+    has, wants = random.random((300, 9)) < 0.4, random.random((600, 9)) < 0.15
+    rows = sparse.csr_array(has, dtype=np.float32)
+    write_csr(tmp_path / "tags", rows.shape, rows.nnz, [rows])
+    tags = SparseFile.at(tmp_path / "tags")
+    beside = {"beside_rows": {"tags": tags}, "beside_queries": [sparse.csr_array(wants * 1.0)]}
+    data = SimpleNamespace(base=tags, queries=wants, **beside)
+    measure, shares = hardness(load_task("bigann-filter"), data)
+    assert measure == "matching share"
+    assert shares(None) == pytest.approx((has >= wants[:, None]).all(axis=2).mean(axis=1))
 
 
 def test_contrast_is_the_same_by_either_metric_and_at_any_scale(tmp_path, data):

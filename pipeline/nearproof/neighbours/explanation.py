@@ -20,6 +20,11 @@ from nearproof.runs.ranking import Standing
 EXPLANATION_FILE = "explain.json"
 _SIZE = 540, 340
 _MOST_DOTS = 40
+Measure = Literal["contrast", "matching share"]
+ORDERS: Mapping[Measure, str] = {
+    "contrast": "from the hardest to the easiest",
+    "matching share": "from the narrowest filter to the widest",
+}
 Curves = Mapping[int, Sequence[tuple[Point, str]]]
 """By the place on the board: points, each with its tooltip."""
 
@@ -28,7 +33,7 @@ class Group(BaseModel, frozen=True):
     """Queries that are about equally hard."""
 
     queries: int
-    contrast: tuple[float, float]
+    between: tuple[float, float]
     recall: Annotated[float, Field(ge=0, le=1)]
 
 
@@ -39,8 +44,9 @@ class Explanation(BaseModel, frozen=True):
     probe: int
     queries_by_hits: Annotated[list[NonNegativeInt], Field(min_length=2)]
     """How many found 0, 1, and so on up to all k of their neighbours."""
+    measure: Measure
     by_hardness: list[Group]
-    """The hardest first."""
+    """By that measure, rising."""
 
     @property
     def k(self) -> int:
@@ -77,10 +83,10 @@ def explained_charts(standings: Sequence[Standing]) -> Iterator[Chart]:
 
     groups = {place: _by_hardness(found) for place, found in explained.items()}
     low = math.floor(10 * min([0.9, *(y for each in groups.values() for (_, y), _ in each)])) / 10
-    x = Axis("queries, from the hardest to the easiest", 0, 1, tenths, "{:.0%}".format)
+    order = ORDERS[next(iter(explained.values())).measure]
+    x = Axis(f"queries, {order}", 0, 1, tenths, "{:.0%}".format)
     drawn = _draw(x, Axis("recall", low, 1, even_ticks(low, 1, 6)), groups, standings)
-    caption = "A hard query's neighbours are hardly nearer to it than other rows are."
-    yield Chart("explained", "Recall by hardness", drawn, caption=caption)
+    yield Chart("explained", "Recall by hardness", drawn)
 
     latencies = {place: _latencies(standings[place].run) for place in explained}
     if times := [ms for each in latencies.values() for (_, ms), _ in each]:
@@ -103,7 +109,9 @@ def _by_hardness(found: Explanation) -> list[tuple[Point, str]]:
     return [
         (
             ((place + 0.5) / len(found.by_hardness), group.recall),
-            "recall {:.4f} at contrast {:.3g} to {:.3g}".format(group.recall, *group.contrast),
+            "recall {:.4f} at {} {:.3g} to {:.3g}".format(
+                group.recall, found.measure, *group.between
+            ),
         )
         for place, group in enumerate(found.by_hardness)
     ]

@@ -46,6 +46,10 @@ class Workload(ABC):
         """How many of the ids their query rules out. None if no query rules out any."""
         return None
 
+    def matching_shares(self, data: Dataset) -> Array | None:
+        """For each query, about what share of the rows it allows. None if each allows all."""
+        return None
+
     def write_first_rows(self, data: Dataset, rows: int, folder: Path) -> Path:
         """A smaller dataset for `load`, with the same queries and no truth."""
         first: VectorFile | Array = data.base.block(0, rows)

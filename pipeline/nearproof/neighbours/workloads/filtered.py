@@ -10,10 +10,11 @@ from nearproof.data.bigann import SUFFIXES, write_bin
 from nearproof.data.filtered import load_filtered
 from nearproof.data.sparse import SparseFile, SparseRows, sparse_rows, write_csr
 from nearproof.data.tags import lacks_tags
-from nearproof.data.vectors import Array
+from nearproof.data.vectors import Array, spread
 from nearproof.neighbours.workloads.dense import Dense
 
 _TAGS = "tags"
+_SAMPLE_ROWS, _QUERIES_AT_ONCE = 20_000, 512
 
 
 class Filtered(Dense):
@@ -40,6 +41,17 @@ class Filtered(Dense):
         tags = data.beside_rows[_TAGS]
         assert isinstance(tags, SparseFile)
         return int(lacks_tags(tags, data.beside_queries[0], ids).sum())
+
+    def matching_shares(self, data: Dataset) -> Array:
+        sample = data.beside_rows[_TAGS].take(spread(data.base.rows, _SAMPLE_ROWS))
+        by_tag: SparseRows = sample.astype(bool).astype(np.int32).T.tocsr()
+        counts = []
+        for start in range(0, len(data.queries), _QUERIES_AT_ONCE):
+            wanted: SparseRows = data.beside_queries[0][start : start + _QUERIES_AT_ONCE]
+            shared, needed = wanted.astype(bool).astype(np.int32) @ by_tag, np.diff(wanted.indptr)
+            shared.data = shared.data == np.repeat(needed, np.diff(shared.indptr))
+            counts.append(np.where(needed, shared.sum(axis=1), len(sample)))
+        return np.concatenate(counts) / len(sample)
 
     def write_first_rows(self, data: Dataset, rows: int, folder: Path) -> Path:
         tags = {"query": data.beside_queries[0], "base": data.beside_rows[_TAGS].block(0, rows)}

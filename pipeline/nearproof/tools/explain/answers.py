@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import singledispatch
+from functools import partial, singledispatch
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from nearproof.data import Dataset, Truth
+from nearproof.data import Dataset, Stream, Truth
 from nearproof.data.graph import GraphData, row_blocks, without_self
 from nearproof.data.vectors import Array
 from nearproof.neighbours.evaluators import evaluator_of
 from nearproof.neighbours.judge.answers import as_rows
 from nearproof.neighbours.judge.recall import columns_in
 from nearproof.neighbours.judge.reference import Reference
+from nearproof.neighbours.judge.stream_answers import step_hits, stored_answers
 from nearproof.neighbours.judge.tally import counted_columns, only_others, sampled_in
 from nearproof.neighbours.rules import NeighbourTask
 
@@ -60,3 +61,12 @@ def _of_graph(data: GraphData, task: NeighbourTask, path: Path) -> Iterator[Answ
     ids, of_all = np.concatenate(sampled), counts if data.listed else None
     hits = are_found(data.truth.ids[:, :k], ids).sum(axis=1)
     yield Answers(ids, data.truth, hits, lambda n: f"row {data.sample[n]}", queries_by_hits=of_all)
+
+
+@read_answers.register
+def _of_stream(data: Stream, task: NeighbourTask, path: Path) -> Iterator[Answers]:
+    with h5py.File(path, locking=False) as file:
+        for step, ids in zip(data.runbook.searches, stored_answers(file, data), strict=True):
+            truth = data.truth_at(step)
+            name, rows_of = f"step {step}, query {{}}".format, partial(data.runbook.rows_at, step)
+            yield Answers(ids, truth, step_hits(ids, truth, data), name, rows_of)

@@ -18,7 +18,7 @@ from nearproof.progress import Progress
 from nearproof.runs.folder import StoredRun
 from nearproof.runs.stored_data import Sources, loading_again, require_same_data, sources_of
 from nearproof.tools.explain.answers import Answers, are_found, read_answers
-from nearproof.tools.explain.hardness import Contrast
+from nearproof.tools.explain.hardness import hardness
 
 _GROUPS = 10
 _OTHER_SAMPLE = (
@@ -31,7 +31,7 @@ _OTHER_SAMPLE = (
 class BadQuery:
     name: str
     hits: int
-    contrast: float
+    hardness: float
     missed: list[tuple[int, int, float]]
     """The id, the rank from 1 and the distance of each true neighbour that it lacks."""
     instead: tuple[int, float] | None
@@ -71,7 +71,7 @@ def examine(
     if not file.probe:
         raise InputError(f"{path} has changed since the run. {' '.join(file.errors)}")
     answers = read_answers(data, task, path)
-    findings = _sum_up(data, answers, run.record.started, probe.number, worst)
+    findings = _sum_up(task, data, answers, run.record.started, probe.number, worst)
     if not abs(findings.explanation.recall - probe.file_recall) < 1e-9:
         if data.query_count == findings.explanation.queries or task.has_queries:
             raise InputError(
@@ -83,36 +83,45 @@ def examine(
 
 
 def _sum_up(
-    data: Dataset, searches: Iterable[Answers], started: datetime, probe: int, most: int
+    task: NeighbourTask,
+    data: Dataset,
+    searches: Iterable[Answers],
+    started: datetime,
+    probe: int,
+    most: int,
 ) -> Findings:
-    k, contrast_of = data.k, Contrast(data).of
+    k, (measure, measured) = data.k, hardness(task, data)
     counts, by_rank = np.zeros(k + 1, int), np.zeros((2, k))
-    hits, contrasts, worst, notes = [], [], list[BadQuery](), []
+    hits, figures, worst, notes = [], [], list[BadQuery](), []
     for answers in searches:
         hits.append(answers.hits)
-        contrasts.append(contrast := contrast_of(answers.truth))
+        figures.append(of_each := measured(answers.truth))
         if answers.queries_by_hits is None:
             counts += np.bincount(answers.hits, minlength=k + 1)
         else:
             counts += answers.queries_by_hits
         wanted = answers.truth.ids[:, :k]
         by_rank += are_found(wanted, answers.ids).sum(axis=0), (wanted >= 0).sum(axis=0)
-        worst += _worst_of(data, answers, contrast, most)
+        worst += _worst_of(data, answers, of_each, most)
         worst = sorted(worst, key=lambda query: (query.hits, -query.gap))[:most]
-    all_hits, all_contrasts = np.concatenate(hits), np.concatenate(contrasts)
+    all_hits, all_figures = np.concatenate(hits), np.concatenate(figures)
     if len(all_hits) < counts.sum():
         notes.append(f"All but the spread is from a sample of {len(all_hits):,} rows.")
     groups = [
         Group(
             queries=len(members),
-            contrast=(all_contrasts[members[0]], all_contrasts[members[-1]]),
+            between=(all_figures[members[0]], all_figures[members[-1]]),
             recall=all_hits[members].mean() / k,
         )
-        for members in np.array_split(np.argsort(all_contrasts), min(_GROUPS, len(all_hits)))
+        for members in np.array_split(np.argsort(all_figures), min(_GROUPS, len(all_hits)))
     ]
     return Findings(
         Explanation(
-            started=started, probe=probe, queries_by_hits=counts.tolist(), by_hardness=groups
+            started=started,
+            probe=probe,
+            queries_by_hits=counts.tolist(),
+            measure=measure,
+            by_hardness=groups,
         ),
         by_rank[0] / by_rank[1].clip(1),
         [float(each.mean()) / k for each in hits],
@@ -121,7 +130,7 @@ def _sum_up(
     )
 
 
-def _worst_of(data: Dataset, answers: Answers, contrast: Array, most: int) -> Iterator[BadQuery]:
+def _worst_of(data: Dataset, answers: Answers, of_each: Array, most: int) -> Iterator[BadQuery]:
     """Those with the fewest hits, and all that tie with them. One row is read for each."""
     bound = min(np.sort(answers.hits)[:most].max(initial=-1), data.k - 1)
     numbers = np.flatnonzero(answers.hits <= bound)
@@ -140,5 +149,5 @@ def _worst_of(data: Dataset, answers: Answers, contrast: Array, most: int) -> It
         ranks, number = np.flatnonzero(is_missed[n]), numbers[n]
         missed = [(wanted[n, rank], rank + 1, truth.distances[n, rank]) for rank in ranks]
         instead = (others[n], far[n]) if others[n] >= 0 else None
-        facts = answers.name(number), answers.hits[number], contrast[number]
+        facts = answers.name(number), answers.hits[number], of_each[number]
         yield BadQuery(*facts, missed, instead, gaps[n])

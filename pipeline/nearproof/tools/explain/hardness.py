@@ -1,5 +1,6 @@
-"""How hard each query is: its relative contrast, which depends on the data and on no entry."""
+"""How hard each query is, by a measure that depends on the data and on no entry."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -7,9 +8,18 @@ import numpy as np
 from nearproof.data import Dataset, Truth
 from nearproof.data.sparse import is_sparse
 from nearproof.data.vectors import Array, spread
+from nearproof.neighbours.explanation import Measure
+from nearproof.neighbours.rules import NeighbourTask
 
 _RANDOM_ROWS = 256
 _QUERIES_AT_ONCE = 4096
+
+
+def hardness(task: NeighbourTask, data: Dataset) -> tuple[Measure, Callable[[Truth], Array]]:
+    """Under a filter, the neighbours' distance says little but how few rows match."""
+    if (shares := task.workload.matching_shares(data)) is not None:
+        return "matching share", lambda _: shares
+    return "contrast", Contrast(data).of
 
 
 class Contrast:
@@ -26,7 +36,7 @@ class Contrast:
         self._data, self._rows = data, data.base.take(chosen).astype(float)
 
     def of(self, truth: Truth) -> Array:
-        """A query with fewer than k true neighbours, as under a rare filter, has its last."""
+        """A query with fewer than k true neighbours, as early in a runbook, has its last."""
         listed = truth.distances[:, : self._data.k]
         last = np.where(np.isfinite(listed), listed, -np.inf).max(axis=1)
         parts = (slice(n, n + _QUERIES_AT_ONCE) for n in range(0, len(last), _QUERIES_AT_ONCE))

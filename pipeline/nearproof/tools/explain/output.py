@@ -7,7 +7,7 @@ import numpy as np
 from rich.console import Console
 
 from nearproof.display.console import new_table, printable, show_notes
-from nearproof.neighbours.explanation import Explanation
+from nearproof.neighbours.explanation import ORDERS, Explanation
 from nearproof.neighbours.record import SearchProbe, SearchRecord
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.report.terminal import heading, show_ending
@@ -84,9 +84,10 @@ def show_findings(console: Console, task: NeighbourTask, findings: Findings) -> 
     rows = [
         (f"{low:.3g} to {high:.3g}", f"{group.queries:,}", *_with_bar(group.recall))
         for group in found.by_hardness
-        for low, high in [group.contrast]
+        for low, high in [group.between]
     ]
-    _table(console, "Recall by hardness, hardest first", ("contrast", asked, "recall", ""), rows)
+    title = f"Recall by hardness, {ORDERS[found.measure]}"
+    _table(console, title, (found.measure, asked, "recall", ""), rows)
     if of_searches:
         parts = np.array_split(np.arange(len(searches)), min(_ROWS, len(searches)))
         rows = [
@@ -98,7 +99,7 @@ def show_findings(console: Console, task: NeighbourTask, findings: Findings) -> 
         headings = (
             "",
             "found",
-            "contrast",
+            found.measure,
             f"missed: id (rank, {distance})",
             "first given instead",
         )
@@ -125,7 +126,7 @@ def _cells(query: BadQuery) -> tuple[str, ...]:
     if query.instead:
         row, far = query.instead
         instead = f"{row} ({f'{far:.5g}' if np.isfinite(far) else 'deleted'})"
-    return query.name, str(query.hits), f"{query.contrast:.3g}", ", ".join(missed), instead
+    return query.name, str(query.hits), f"{query.hardness:.3g}", ", ".join(missed), instead
 
 
 def _table(
