@@ -12,7 +12,8 @@ from click.testing import CliRunner
 from nearproof.cli import main
 from nearproof.data.locate import vibe_word
 from nearproof.errors import InputError
-from nearproof.spec.adapters import load_adapter
+from nearproof.spec.adapters import find_adapter
+from nearproof.spec.harnesses.format import Wanted
 
 BASE = """
 class BaseANN:
@@ -58,6 +59,11 @@ GROUPS = {
     "query_args: [[15, 30]]}",
     "vibe": "{args: {M: [4, 8], dim: ['@dimension'], t: .nan}, query_args: {most: [15, 30]}}",
 }
+
+
+def load_adapter(folder, choice, metric, most_probes, word=None):
+    found = find_adapter(folder).load(Wanted(choice, metric, most_probes, {}, lambda: word))
+    return found.submission, found.source, found.notes
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from nearproof.errors import InvalidOutput
 from nearproof.neighbours.guest.context import Context
 
-_NOT_FINITE = {f"@{word}": float(word) for word in ("NaN", "Infinity", "-Infinity")}
+NOT_FINITE = {f"@{word}": float(word) for word in ("NaN", "Infinity", "-Infinity")}
 
 
 class Adapted:
@@ -33,11 +33,11 @@ class Adapted:
         spec = ModuleSpec(module.partition(".")[0], None, is_package=True)
         spec.submodule_search_locations = [str(self.package)]
         sys.modules[spec.name] = module_from_spec(spec)
-        values = {"@metric": metric, "@dimension": dim, "@count": context.k, **_NOT_FINITE}
+        values = {"@metric": metric, "@dimension": dim, "@count": context.k, **NOT_FINITE}
         adapter_class = getattr(importlib.import_module(module), constructor)
         if not hasattr(adapter_class, "fit"):
             raise InvalidOutput(f"{constructor} has no fit(X), and no task gives sample queries")
-        self._adapter = adapter_class(*_filled(arguments, values))
+        self._adapter = adapter_class(*filled(arguments, values))
         self._arguments: list[Any] | None = None
 
     def add(self, xb: NDArray[Any]) -> None:
@@ -51,20 +51,20 @@ class Adapted:
         """An adapter returns no distances, so the host computes them."""
         adapter = self._adapter
         if arguments and arguments != self._arguments:
-            adapter.set_query_arguments(*_filled(arguments, _NOT_FINITE))
+            adapter.set_query_arguments(*filled(arguments, NOT_FINITE))
             self._arguments = arguments
         if hasattr(adapter, "prepare_batch_query"):
             adapter.prepare_batch_query(xq, k)
             adapter.run_batch_query()
-            return None, _padded(adapter.get_batch_results(), k)
+            return None, padded(adapter.get_batch_results(), k)
         if hasattr(adapter, "prepare_query"):
-            return None, _padded([self._prepared(query, k) for query in xq], k)
+            return None, padded([self._prepared(query, k) for query in xq], k)
         if _has_its_own_batches(adapter):
             adapter.batch_query(xq, k)
             with suppress(ValueError):  # VIBE's faiss cannot stack rows of fewer than k ids
-                return None, _padded(adapter.get_batch_results(), k)
+                return None, padded(adapter.get_batch_results(), k)
         # The base class's batch is a pool of threads, which few libraries can take or gain from.
-        return None, _padded([list(adapter.query(query, k)) for query in xq], k)
+        return None, padded([list(adapter.query(query, k)) for query in xq], k)
 
     def _prepared(self, query: NDArray[np.float32], k: int) -> list[Any]:
         self._adapter.prepare_query(query, k)
@@ -77,15 +77,15 @@ def _has_its_own_batches(adapter: object) -> bool:
     return batch_query is not None and not batch_query.__module__.endswith(".base.module")
 
 
-def _filled(argument: Any, values: dict[str, Any]) -> Any:
+def filled(argument: Any, values: dict[str, Any]) -> Any:
     if isinstance(argument, list):
-        return [_filled(each, values) for each in argument]
+        return [filled(each, values) for each in argument]
     if isinstance(argument, dict):
-        return {key: _filled(each, values) for key, each in argument.items()}
+        return {key: filled(each, values) for key, each in argument.items()}
     return values.get(argument, argument)
 
 
-def _padded(rows: Any, k: int) -> NDArray[np.int64]:
+def padded(rows: Any, k: int) -> NDArray[np.int64]:
     if isinstance(rows, np.ndarray) and rows.shape[1:] == (k,):
         return rows
     ids = np.full((len(rows), k), -1)

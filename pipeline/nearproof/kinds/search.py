@@ -8,6 +8,7 @@ from nearproof.errors import InputError
 from nearproof.neighbours.driver.indexing import Indexer
 from nearproof.neighbours.evaluators import evaluator_of
 from nearproof.neighbours.export import frontier, sisap, standalone
+from nearproof.neighbours.export.pull_request import export_pull_request
 from nearproof.neighbours.judge.reference import Reference
 from nearproof.neighbours.judge.validation import Validation
 from nearproof.neighbours.kind import NeighbourKind
@@ -24,12 +25,14 @@ class SearchKind(NeighbourKind[SearchTask]):
     write_probe = staticmethod(standalone.write_search)
 
     def stages(self, task: SearchTask) -> dict[str, Slots]:
-        dataset = {"dataset": False} if task.dataset_in_search else {}
+        files = dict.fromkeys(task.workload.mounts, False)
+        beside = {key: False for key in files if key != "sample_queries"}
+        dataset = {"dataset": False, **beside} if task.dataset_in_search else {}
         searching = {"submission": False, **dataset, "index": False}
         building = {"submission": False, "dataset": False, "index": True}
-        files = dict.fromkeys(task.workload.mounts, False)
         # An index that cannot be saved is built again for each lap.
-        return {"build": building | files, "search": searching, RECHECK: searching | files}
+        lap = searching | (files if task.dataset_in_search else {})
+        return {"build": building | files, "search": searching, RECHECK: lap}
 
     def validate(
         self, task: SearchTask, paths: Sequence[Path], data: Dataset, strict: bool
@@ -52,6 +55,8 @@ class SearchKind(NeighbourKind[SearchTask]):
     def export(self, task: SearchTask, order: ExportOrder) -> Exported:
         """Writes the form that the task's rule calls for, and judges it as anyone's submission."""
         task, out = task.with_tier(order.request.tier), order.out
+        if task.scoring.evaluator == "bigann":
+            return export_pull_request(task, order)
         if not task.scoring.scores_first_probe:
             return super().export(task, order)
         if order.request.probes:

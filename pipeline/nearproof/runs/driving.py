@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 from nearproof.errors import InputError
 from nearproof.progress import Progress
 from nearproof.runs import kept_files
+from nearproof.runs.folder import SUBMITTED
 from nearproof.runs.index_source import IndexSource
 from nearproof.runs.kept_build import KeptBuild
 from nearproof.runs.record import RunRecord
@@ -33,6 +34,7 @@ from nearproof.sandbox.session import Stage, open_stage
 from nearproof.sandbox.turns import claim_cpus
 from nearproof.spec.limits import IMAGE_TIMEOUT_S, Host, Limits, resolve_limits
 from nearproof.spec.own_code import OwnCode
+from nearproof.spec.submission import Submission
 from nearproof.spec.task import Task
 
 R = TypeVar("R", bound=RunRecord)
@@ -94,10 +96,10 @@ class Job(Generic[R]):
         if self.host.stage_groups is not None:
             access.require_readable(path, self.host.stage_groups)
 
-    def require_free(self, folder: Path | str) -> None:
+    def require_free(self, folder: Path | str, pattern: str = "probe-[0-9][0-9].h5") -> None:
         """For the result files that a driver will write below `out`, before it takes the
         submission. Only in a resumed run can we tell that a file in the way is our own."""
-        if not self.earlier and (taken := sorted((self.out / folder).glob("probe-[0-9][0-9].h5"))):
+        if not self.earlier and (taken := sorted((self.out / folder).glob(pattern))):
             raise InputError(f"{taken[0]} exists, and is not overwritten: give another --out")
 
     def prepare(self, requirements: Sequence[str], code: OwnCode | None = None) -> None:
@@ -106,6 +108,14 @@ class Job(Generic[R]):
             self._enter(partial(self.runner.prepare_compiled, self.task.name, code))
         else:
             self._enter(partial(self.runner.prepare, self.task.name, requirements))
+
+    def prepare_for(self, submission: Submission) -> None:
+        """The same for a class, once its copy has been taken."""
+        copy = self.out / SUBMITTED
+        if submission.dockerfile:
+            self._enter(partial(self.runner.prepare_for_class, copy, submission.dockerfile))
+        else:
+            self.prepare(submission.requirements, submission.own_code(copy))
 
     def prepare_own(self, context: Path, dockerfile: str) -> None:
         """The same, from the submission's own Dockerfile."""

@@ -29,11 +29,12 @@ class SubmissionCopy:
         self.path, self._request = path, request
         self._record, self._out, self._admit = record, out, admit
         self._added: Mapping[str, str] = {}
+        self._is_no_part: Callable[[Path], bool] = lambda _: False
 
     def load_entry(self, metric: str, most_probes: int) -> tuple[Submission | Program, Path]:
         """The submission with what the request adds to it, and the file or folder that holds it."""
-        amended = load_amended(self.path, self._request, metric, most_probes)
-        self._added = amended.added
+        amended = load_amended(self.path, self._request, metric, most_probes, self._record.rules)
+        self._added, self._is_no_part = amended.added, amended.is_ignored
         self._record.note(*amended.notes)
         return amended.entry, amended.source
 
@@ -55,13 +56,17 @@ class SubmissionCopy:
         if self._request.is_amended and not self._added:
             raise InputError(f"{record.task} takes no --requirement, --algorithm or settings")
         withheld = Withheld(source, secrets, answers, queries)
+
+        def is_unwanted(path: Path) -> bool:
+            return is_ignored(path) or self._is_no_part(path)
+
         self.copy_to = lambda to: snapshot(
             source,
             to,
             [out, cache_folder()],
             *caps,
             added=self._added,
-            is_ignored=lambda path: is_ignored(path) or withheld(path),
+            is_ignored=lambda path: is_unwanted(path) or withheld(path),
         )
         with work_folder(out / f"{SCRATCH_PREFIX}submission") as draft:
             sha256 = self.copy_to(draft)
@@ -75,7 +80,7 @@ class SubmissionCopy:
             draft.rename(out / SUBMITTED)
         clear_scratch(out)
         record.note(*withheld.notes("The submission ran without"))
-        if hidden := sorted(p for p in hidden_paths(source) if not is_ignored(Path(p))):
+        if hidden := sorted(p for p in hidden_paths(source) if not is_unwanted(Path(p))):
             listed = ", ".join(map(repr, hidden[:5])) + " and more" * (len(hidden) > 5)
             record.note(
                 f"The submission ran without {listed}: names that start with a dot are not copied. "

@@ -84,7 +84,9 @@ class StageRecord(BaseModel, frozen=True):
     cpus: CpuRecord | None = None
 
 
-def compare_limits(spec: StageSpec, in_force: Mapping[str, float | None]) -> dict[str, LimitRecord]:
+def compare_limits(
+    spec: StageSpec, in_force: Mapping[str, float | None], has_own_image: bool = False
+) -> dict[str, LimitRecord]:
     """Each limit as asked for, beside what the supervisor found before the worker existed."""
     limits, records = spec.limits, {}
     memory = {"memory_bytes": limits.memory_bytes, "swap_bytes": 0}
@@ -95,7 +97,7 @@ def compare_limits(spec: StageSpec, in_force: Mapping[str, float | None]) -> dic
         records[name] = LimitRecord(asked=asked, found=found, enforced=enforced)
     for name in ("no_network", "read_only_root", "no_capabilities", "private_mounts"):
         holds = bool(in_force.get(name))
-        wanted = isinstance(spec.program, str) or name not in _SPARED_AN_OWN_IMAGE
+        wanted = not has_own_image or name not in _SPARED_AN_OWN_IMAGE
         records[name] = LimitRecord(asked=wanted, found=holds, enforced=holds)
     # The host itself enforces these two, whatever the runner.
     for name, asked in (("storage_bytes", limits.storage_bytes), ("timeout_s", spec.timeout_s)):

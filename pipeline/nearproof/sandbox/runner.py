@@ -102,6 +102,13 @@ class ImageDefaults:
     user: str = ""
     tools_image: str = ""
     """The image of ours that its supervisor came from."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def python(self) -> tuple[str, ...]:
+        """What runs a script: the entry point, if that ends with one, as after `conda run`."""
+        is_script = self.entrypoint[1:] and self.entrypoint[-1].endswith(".py")
+        return self.entrypoint[:-1] if is_script else ("python3",)
 
 
 @dataclass(frozen=True)
@@ -163,6 +170,14 @@ class Runner(Protocol):
     ) -> Environment:
         """The same from a submission's Dockerfile."""
         raise InputError("an entry with its own Dockerfile needs `nearproof run --runner docker`")
+
+    def prepare_for_class(
+        self, context: Path, dockerfile: str, progress: Progress, terms: BuildTerms = UNWATCHED
+    ) -> Environment:
+        """The same for a class, which a runner with no image can still call."""
+        environment = self.prepare("", (), progress, terms)
+        note = f"The {self.name} runner builds no {dockerfile}: install what that does yourself."
+        return replace(environment, notes=(*environment.notes, note))
 
     def launch(self, spec: StageSpec) -> AbstractContextManager[Sandbox]:
         """Start a supervisor. Nothing of it is left when the context ends."""

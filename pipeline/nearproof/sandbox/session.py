@@ -22,6 +22,7 @@ from nearproof.sandbox.files import SCRATCH_PREFIX, work_folder
 from nearproof.sandbox.gauge import Gauge
 from nearproof.sandbox.guest.channel import Channel, Message, ProtocolError
 from nearproof.sandbox.guest.isolation import witnesses
+from nearproof.sandbox.guest.portable import SERVE, WORKER
 from nearproof.sandbox.guest.supervisor import PAUSE, RESUME
 from nearproof.sandbox.monitor import Monitor
 from nearproof.sandbox.outcome import CpuRecord, Failure, StageRecord, Status, compare_limits
@@ -261,7 +262,7 @@ def open_stage(
                 peak_anonymous_bytes=monitor.peak_anonymous_bytes,
                 peak_cache_bytes=monitor.peak_cache_bytes,
                 stored_bytes=monitor.stored_bytes,
-                limits=compare_limits(spec, monitor.in_force),
+                limits=compare_limits(spec, monitor.in_force, bool(sandbox.own)),
                 cpus=CpuRecord.of(monitor.cpus) if monitor.cpus else None,
                 log=str(log),
                 memory_samples=str(samples),
@@ -315,7 +316,10 @@ def _orders(spec: StageSpec, sandbox: Sandbox, out: Path) -> bytes:
     if spec.terminal:
         orders |= {"terminal": True, "program": program}
         environment["TERM"] = os.environ.get("TERM", "dumb")
+        if sandbox.own and isinstance(program, str):  # for the script that calls the class
+            environment["PYTHONPATH"] = f"{WORKER}:{own.environment.get('PYTHONPATH', '')}"
     if sandbox.own:
         folders = [sandbox.paths[name] for name, mount in spec.mounts.items() if mount.writable]
-        orders["own"] = {"user": own.user, "owner": sandbox.own.owner, "folders": folders}
+        account = {"user": own.user, "owner": sandbox.own.owner, "folders": folders}
+        orders["own"] = account | {"serve": [*own.python, SERVE]}
     return json.dumps(orders).encode() + b"\n"

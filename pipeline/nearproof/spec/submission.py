@@ -102,6 +102,14 @@ class Submission(_Manifest):
     requirements: list[str] = Field(default_factory=list)
     build: Annotated[list[_Argument], BeforeValidator(_as_words)] = Field(default_factory=list)
     """A command that compiles the submission's own code, in its image."""
+    dockerfile: Annotated[str, AfterValidator(_check_inside)] | None = None
+    """With one, the class runs in that image, under its `python3`."""
+
+    @pydantic.model_validator(mode="after")
+    def _has_one_way_to_install(self) -> Self:
+        if self.dockerfile and (self.requirements or self.build):
+            raise ValueError("with a dockerfile, put the requirements and the build in it")
+        return self
 
     def own_code(self, folder: Path) -> OwnCode | None:
         """What has to be compiled, if anything, of the copy in `folder`."""
@@ -257,12 +265,14 @@ def load_entry(path: Path) -> tuple[Submission | Program, Path]:
         )
     # A key left with no value means the same as no key.
     document: dict[str, Any] = {k: v for k, v in read_mapping(manifest).items() if v is not None}
-    own_keys = sorted(document.keys() & Program.model_fields.keys() - _Manifest.model_fields.keys())
+    shared = (Submission if "entry" in document else _Manifest).model_fields.keys()
+    own_keys = sorted(document.keys() & Program.model_fields.keys() - shared)
     if own_keys and "entry" in document:
         raise InputError(f"{manifest}: give either entry or {own_keys[0]}, not both")
     form: type[Submission | Program] = Program if own_keys else Submission
     submission = validate(form, document, manifest)
     is_inline = isinstance(submission, Program) and submission.dockerfile_inline
-    if not is_inline and not (manifest.parent / submission.file).is_file():
-        raise InputError(f"{manifest}: it names {submission.file!r}, which does not exist")
+    for name in filter(None, () if is_inline else (submission.file, submission.dockerfile)):
+        if not (manifest.parent / name).is_file():
+            raise InputError(f"{manifest}: it names {name!r}, which does not exist")
     return submission, manifest.parent

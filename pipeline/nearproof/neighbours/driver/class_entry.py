@@ -14,7 +14,6 @@ from nearproof.neighbours.record import SearchJob, SearchProbe
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.timing import laps
 from nearproof.neighbours.timing.stopwatch import is_much
-from nearproof.runs.folder import SUBMITTED
 from nearproof.sandbox.outcome import Failure
 from nearproof.spec.submission import Params, Submission
 
@@ -40,7 +39,7 @@ class Entry(ABC):
             chosen_probes(submission.probes, job.request.probes)
         self.job, self.submission = job, submission
         self.task, self.data, self.files = take_inputs(task, job, submission.name, source)
-        job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
+        job.prepare_for(submission)
         job.take_turn()  # before it resets a page cache that another run may be using
 
     @abstractmethod

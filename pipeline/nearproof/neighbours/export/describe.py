@@ -32,6 +32,7 @@ class Described(BaseModel, frozen=True):
     class_name: str = Field(pattern=r"^\w+$")
     names_context: bool
     saves: bool
+    has_probes: bool
     code: bytes = b""
     """The file that has the class: for a `Solution`, what its `solve` returned."""
 
@@ -43,11 +44,10 @@ def describe(request: Request, runner: Runner, progress: Progress) -> Described:
 def copy_code(
     task: NeighbourTask, request: Request, target: Path, progress: Progress
 ) -> tuple[Submission, Withheld]:
-    amended = load_amended(submission_path(request), request, task.metric, task.scoring.max_probes)
-    if not isinstance(amended.entry, Submission):
-        raise InputError(
-            f"{amended.source} has its own Dockerfile, and this needs a Python class as `entry`"
-        )
+    path, rules = submission_path(request), task.model_dump(by_alias=True)
+    amended = load_amended(path, request, task.metric, task.scoring.max_probes, rules)
+    if not isinstance(amended.entry, Submission) or amended.entry.dockerfile:
+        raise InputError(f"{path} has its own Dockerfile, and this needs a Python class without")
     withheld, sources = Withheld(amended.source), (request.dataset, request.queries, request.truth)
     if any(sources) and amended.source.is_dir():
         located: list[Found] = []
@@ -61,7 +61,7 @@ def copy_code(
 def _describe(task: NeighbourTask, job: SearchJob) -> Described:
     submission, _ = copy_code(task, job.request, job.out / SUBMITTED, job.progress)
     job.set_limits(1)
-    job.prepare(submission.requirements, submission.own_code(job.out / SUBMITTED))
+    job.prepare_for(submission)
     mounts = {"submission": Mount(job.out / SUBMITTED)}
     with job.stage("describe", PROGRAM, _TIMEOUT_S, mounts) as stage:
         file, scratch = f"{stage.paths['submission']}/{submission.file}", stage.paths["scratch"]

@@ -19,6 +19,7 @@ from nearproof.paths import PACKAGE
 from nearproof.progress import Progress
 from nearproof.runs.helper_job import SubmissionError
 from nearproof.runs.job import Request
+from nearproof.runs.kind import submission_path
 from nearproof.sandbox.runner import Runner
 from nearproof.spec.limits import Overrides, resolve_limits
 from nearproof.spec.submission import Params, load_submission
@@ -56,7 +57,7 @@ def solution(
 
     The probe is tuned afresh if there are declared parameters, and either a tier or no probes.
     """
-    path = request.submission or _OUR_DESIGN
+    path = submission_path(request) if request.submission else _OUR_DESIGN
     request = replace(request, submission=path)
     submission, source = load_submission(path)
     if submission.own_code(source):

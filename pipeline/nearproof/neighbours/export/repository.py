@@ -13,15 +13,15 @@ from nearproof.progress import silent
 from nearproof.runs.job import Request
 from nearproof.sandbox.images.context import read_sources
 from nearproof.sandbox.images.own_code import COMPILED_FOLDER, sources_with
-from nearproof.spec.submission import MANIFEST
+from nearproof.spec.submission import MANIFEST, Submission
 
-_ENTRY = "entry"
-ENTRY_FOLDER = f"/opt/{_ENTRY}"
+ENTRY = "entry"
+ENTRY_FOLDER = f"/opt/{ENTRY}"
 _DOCKERFILE_END = f"""
-COPY {_ENTRY} /opt/{_ENTRY}
-RUN chmod -R a+rX /opt/{_ENTRY}
+COPY {ENTRY} /opt/{ENTRY}
+RUN chmod -R a+rX /opt/{ENTRY}
 """
-_COMPILED = f"COPY --from=submission {COMPILED_FOLDER} /opt/{_ENTRY}/{CODE}\n"
+_COMPILED = f"COPY --from=submission {COMPILED_FOLDER} /opt/{ENTRY}/{CODE}\n"
 _PIP_SETTINGS = b"# pip reads this while the image is built. Set an index or a certificate here.\n"
 
 
@@ -29,23 +29,11 @@ def write_files(
     task: NeighbourTask, request: Request, folder: Path, commands: Mapping[str, object], readme: str
 ) -> list[str]:
     """`commands` are the keys of its submission.yaml that say how it runs. Returns notes."""
-    copy = folder / _ENTRY / CODE
-    submission, withheld = copy_code(task, request, copy, silent)  # `describe` has loaded the data
-    task.check_probe_count(submission)
-    entry = ExportedEntry(
-        task=task,
-        submission=submission,
-        flavour=request.flavour,
-        seed=request.seed,
-        probes=request.probes,
-    )
-    code = submission.own_code(copy)
-    files = (
-        sources_with(code, f"{_ENTRY}/{CODE}") if code else read_sources(submission.requirements)
-    )
+    submission, notes = write_entry(task, request, folder / ENTRY)
+    code = submission.own_code(folder / ENTRY / CODE)
+    files = sources_with(code, f"{ENTRY}/{CODE}") if code else read_sources(submission.requirements)
     files["Dockerfile"] += (_DOCKERFILE_END + _COMPILED * bool(submission.build)).encode()
     files["requirements/pip/pip.conf"] = _PIP_SETTINGS
-    files[f"{_ENTRY}/{ENTRY_FILE}"] = entry.model_dump_json(by_alias=True, indent=2).encode()
     manifest = {"name": submission.name, "dockerfile": "Dockerfile", **commands}
     flow = None if any(isinstance(value, list) for value in commands.values()) else False
     files[MANIFEST] = yaml.safe_dump(
@@ -55,8 +43,27 @@ def write_files(
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
+    return notes
+
+
+def write_entry(
+    task: NeighbourTask, request: Request, folder: Path
+) -> tuple[Submission, list[str]]:
+    """What a `Standalone` reads. Returns notes too."""
+    copy = folder / CODE
+    submission, withheld = copy_code(task, request, copy, silent)  # `describe` has loaded the data
+    task.check_probe_count(submission)
+    entry = ExportedEntry(
+        task=task,
+        submission=submission,
+        flavour=request.flavour,
+        seed=request.seed,
+        probes=request.probes,
+    )
+    (folder / ENTRY_FILE).write_bytes(entry.model_dump_json(by_alias=True, indent=2).encode())
     kept = [path.relative_to(copy) for path in copy.rglob("*")]
-    return withheld.notes("The export leaves out") + left_out(withheld.source, kept, withheld.found)
+    missing = left_out(withheld.source, kept, withheld.found)
+    return submission, withheld.notes("The export leaves out") + missing
 
 
 def docker_run(task: NeighbourTask) -> str:

@@ -1,6 +1,6 @@
 """An exported entry in the organisers' container, where no host directs it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from time import perf_counter
 from typing import Annotated, Literal
@@ -56,7 +56,13 @@ class Standalone:
     """Takes the place of a run's host, with the `Searcher` of a stage in this same process."""
 
     def __init__(
-        self, folder: Path, k: int | None, base: VectorFile | None, scratch: str, searcher: Searcher
+        self,
+        folder: Path,
+        k: int | None,
+        base: VectorFile | None,
+        scratch: str,
+        searcher: Searcher,
+        files: Mapping[str, VectorFile] | None = None,
     ) -> None:
         entry = read_entry(folder)
         self.task, limits = (
@@ -65,7 +71,7 @@ class Standalone:
         )
         self.base, self.searcher = base, searcher
         self.calls = Calls(searcher.answer, self.task, entry.submission)
-        self.calls.open(folder / CODE, scratch, base, limits, entry.seed)
+        self.calls.open(folder / CODE, scratch, base, limits, entry.seed, files)
         threadpool_limits(limits.threads)  # they count the host's cores, not the container's
 
     def search(self, warm_up: Array, queries: Array, params: Params) -> tuple[Array, Array, float]:
@@ -106,4 +112,6 @@ def _limits(task: NeighbourTask) -> Limits:
     """Those of the container, which the organisers chose."""
     host, cgroup = LocalRunner().host(), Cgroup()
     memory_bytes = min(host.memory_bytes, cgroup.memory_limit() or host.memory_bytes)
+    if task.scoring.evaluator == "bigann":  # its launcher gives more than its rules allow
+        memory_bytes = min(memory_bytes, task.limits.memory_bytes or memory_bytes)
     return resolve_limits(task.limits, host, Overrides(cgroup.cpu_limit(), memory_bytes))

@@ -166,9 +166,12 @@ class ComposeRunner(Runner):
 
     def _share_file(self, source: Path, target: Path) -> None:
         if self._can_link:  # the driver's evictions from the page cache then reach the stage's file
-            _link_file(source, target)
-        else:
-            evict(shutil.copyfile(source, target))
+            try:
+                return _link_file(source, target)
+            except InputError:
+                if target.parent.name == "dataset":
+                    raise
+        return evict(shutil.copyfile(source, target))
 
     def _share_folder(self, source: Path, target: Path) -> None:
         """A submission may have written it. Unlike shutil, these tools cope with locked folders,

@@ -118,7 +118,9 @@ class DockerRunner(Runner):
                 self._client, context, dockerfile, progress, self._traits.product == "Podman", terms
             )
         self._compiled = None
-        return Environment(self._image_id, self._traits.description)
+        return Environment(self._image_id, self._traits.description, self._own.notes)
+
+    prepare_for_class = prepare_own
 
     @contextmanager
     def launch(self, spec: StageSpec) -> Iterator[Sandbox]:

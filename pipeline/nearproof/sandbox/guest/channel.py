@@ -44,7 +44,7 @@ class Channel:
         header = json.dumps([message.kind, message.fields, layouts]).encode()
         try:
             with self._sending:
-                self._socket.sendall(len(header).to_bytes(_LENGTH_BYTES) + header)
+                self._socket.sendall(len(header).to_bytes(_LENGTH_BYTES, "big") + header)
                 for part in filter(None, map(_bytes_of, arrays.values())):
                     self._socket.sendall(part)
         except ConnectionError:
@@ -52,9 +52,9 @@ class Channel:
 
     def receive(self) -> Message:
         self._fill(memoryview(prefix := bytearray(_LENGTH_BYTES)))
-        if int.from_bytes(prefix) > MAX_HEADER_BYTES:
+        if (length := int.from_bytes(prefix, "big")) > MAX_HEADER_BYTES:
             raise ProtocolError("bytes that are not a message, or one of over 1 MiB")
-        self._fill(memoryview(header := bytearray(int.from_bytes(prefix))))
+        self._fill(memoryview(header := bytearray(length)))
         try:
             kind, fields, layouts = json.loads(header)
             message = Message(str(kind), dict(fields), self._allocate(layouts))

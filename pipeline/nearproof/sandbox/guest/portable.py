@@ -9,12 +9,18 @@ import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+from textwrap import indent
+
+from nearproof.sandbox.guest.packages import SCRIPT
 
 HOME = "/.nearproof"
 ENTRYPOINT = (
     *(f"{HOME}/loader", "--library-path", f"{HOME}/lib"),
     *(f"{HOME}/bin/python", "-I", "-S", "-X", "utf8", "-m", "nearproof.sandbox.guest"),
 )
+WORKER = f"{HOME}/worker"
+"""Holds nearproof's sources, for a class that runs under the image's own Python."""
+SERVE = f"{WORKER}/serve.py"
 
 
 def copy_runtime(home: Path) -> None:
@@ -24,6 +30,9 @@ def copy_runtime(home: Path) -> None:
     package = Path(__file__).parents[2]
     shutil.copytree(package / "sandbox/guest", modules / "nearproof/sandbox/guest")
     shutil.copy(package / "__init__.py", modules / "nearproof")
+    worker = home / Path(WORKER).name
+    shutil.copytree(package, worker / "nearproof", ignore=shutil.ignore_patterns("*.so", "*.pyc"))
+    (worker / Path(SERVE).name).write_text(f'if __name__ == "__main__":{indent(SCRIPT, " ")}')
     (home / "bin").mkdir()
     shutil.copy(python, home / "bin" / "python")
 

@@ -113,6 +113,9 @@ def _work(orders: dict[str, Any], log: socket.socket, channel: socket.socket) ->
         _open_terminal(channel)
     if isinstance(orders["program"], list):
         become(orders["program"])
+    if own:
+        os.dup2(channel.fileno(), 0)
+        become([*own["serve"], orders["program"], "0"])
 
     # Only now, because numpy sizes its thread pool from the environment as it loads.
     from nearproof.sandbox.guest.worker import run_program

@@ -21,6 +21,7 @@ from nearproof.sandbox.images.buildkit import NoBuildKit, NoFrontend, run_buildk
 from nearproof.sandbox.images.context import write_archive
 from nearproof.sandbox.images.log import BuildFailure, run_build
 from nearproof.sandbox.images.network import build_network
+from nearproof.sandbox.images.neurips23 import on_our_image
 from nearproof.sandbox.logins import ADVICE, are_shared
 from nearproof.sandbox.runner import UNWATCHED, BuildTerms, ImageDefaults, UnbuildableEntry
 
@@ -46,7 +47,8 @@ def build_own_image(
     `knows_buildkit` is for an engine whose own builder reads BuildKit's syntax, as Podman's does.
     """
     ours = ensure_image(client, "supervisor", (), progress, terms)
-    text = (folder / dockerfile).read_text("utf-8-sig", errors="replace")
+    written = (folder / dockerfile).read_text("utf-8-sig", errors="replace")
+    text, notes = on_our_image(client, written, progress, terms)
     network = build_network()
     arguments = {}
     if _ASKS_FOR_BASE.search(text):
@@ -55,7 +57,7 @@ def build_own_image(
 
     def build(builder: Callable[..., str], source: str) -> str:
         files = network.files if _ASKS_FOR_PIP.search(text) else {}
-        edited = {} if source == text else {Path(dockerfile).as_posix(): source.encode()}
+        edited = {} if source == written else {Path(dockerfile).as_posix(): source.encode()}
         with tempfile.TemporaryFile() as context:
             write_archive(context, {**files, **edited})
             _add_folder(context, folder)
@@ -84,7 +86,7 @@ def build_own_image(
     environment = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
     entrypoint = tuple(config.get("Entrypoint") or ())
     cwd, user = config.get("WorkingDir") or "/", config.get("User") or ""
-    return image_id, ImageDefaults(entrypoint, environment, cwd, user, ours.id)
+    return image_id, ImageDefaults(entrypoint, environment, cwd, user, ours.id, notes)
 
 
 def _as_an_export(build: Callable[[Callable[..., str], str], str], text: str) -> str:

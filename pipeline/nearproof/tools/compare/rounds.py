@@ -57,7 +57,7 @@ def run_comparison(
     task, kind = load_with_kind(requests[0].task)
     task = task.with_tier(requests[0].tier)
     match = _Match(task, kind, requests, runner, progress, budget_s)
-    rules = task.metric, task.scoring.max_probes
+    rules = task.metric, task.scoring.max_probes, task.model_dump(by_alias=True)
     entries = [load_amended(submission_path(each), each, *rules).entry for each in requests]
     if not all(isinstance(entry, Submission) for entry in entries):
         return match.of_whole_runs()

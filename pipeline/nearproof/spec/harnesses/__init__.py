@@ -1,0 +1,1 @@
+"""The formats of other harnesses' entries, with one file each."""
