@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -84,6 +86,15 @@ def test_plan_projects_the_final_runbook(nearproof, stream, monkeypatch):
         "1,300 and 5,200 rows" in outlook["trial"] and outlook["needs"]["least_s"]["limit"] == 3600
     )
     assert any("10,292,043 rows alive" in note for note in outlook["notes"])
+
+
+def test_the_shell_has_a_script_that_calls_the_class(submit, stream, tmp_path):
+    methods = "def search(self, xq, k, every): return print('GOT', len(self.ids), xq.shape), None"
+    words = [TASK, f"--dataset={stream.folder}", "--runner=local", "--command=python try.py"]
+    words += ["--submission", submit(methods, probes=[{"every": 2}])]
+    command = [sys.executable, "-m", "nearproof", "shell", *words]
+    ended = subprocess.run(command, input="", capture_output=True, text=True, cwd=tmp_path)
+    assert ended.returncode == 0 and "GOT 540 (100, 12)" in ended.stdout
 
 
 def test_a_stored_run_and_its_result_file_still_open(nearproof, stream):

@@ -1,15 +1,15 @@
 """A streaming task: follow a runbook of inserts, deletes and searches, within one time limit."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nearproof.display.plot import Chart
 from nearproof.errors import InputError
+from nearproof.neighbours.driver.stream_by_hand import shell_files
 from nearproof.neighbours.driver.streaming import StreamEntry
 from nearproof.neighbours.guest.streamer import Streamer
 from nearproof.neighbours.judge.stream_answers import validate_streams
 from nearproof.neighbours.kind import NeighbourKind
-from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.stream_charts import stream_charts
 from nearproof.neighbours.stream_record import OFFICIAL, StreamRecord, stage_of
 from nearproof.neighbours.stream_rules import StreamingTask
@@ -23,6 +23,7 @@ from nearproof.runs.ranking import COLUMNS, Rule, Standing
 class StreamingKind(NeighbourKind[StreamingTask]):
     rules, record, entry, guest = StreamingTask, StreamRecord, StreamEntry, Streamer
     validate = staticmethod(validate_streams)
+    shell_files = staticmethod(shell_files)
 
     def stages(self, task: StreamingTask) -> dict[str, Slots]:
         probes = map(stage_of, range(1, task.scoring.max_probes + 1))
@@ -33,11 +34,6 @@ class StreamingKind(NeighbourKind[StreamingTask]):
 
     def starter_name(self, task: StreamingTask) -> str:
         return "streaming"
-
-    def shell_files(
-        self, task: StreamingTask, job: SearchJob, paths: Mapping[str, str]
-    ) -> Mapping[str, bytes]:
-        return {}
 
     def ranking(self, task: StreamingTask) -> Rule:
         own = {

@@ -33,8 +33,7 @@ T = TypeVar("T", bound=NeighbourTask)
 
 
 class NeighbourKind(Kind[T, SearchRecord]):
-    record = SearchRecord
-    shell_files = staticmethod(shell_files)
+    record: type[SearchRecord] = SearchRecord
     guest: type[Searcher] = Searcher
     """What calls the entry in its own process."""
     entry: type[Entry]
@@ -60,6 +59,9 @@ class NeighbourKind(Kind[T, SearchRecord]):
             self.entry(task, job, submission, source).run()
         else:
             run_program(task, job, submission, source, self.validate)
+
+    def shell_files(self, task: T, job: SearchJob, paths: Mapping[str, str]) -> Mapping[str, bytes]:
+        return shell_files(task, job, paths)
 
     def starter(self, task: T) -> tuple[Path, Mapping[str, str]]:
         if not (name := self.starter_name(task)):

@@ -67,6 +67,7 @@ class StreamRecord(SearchRecord):
 
     def carry_on(self, earlier: Self) -> None:
         super().carry_on(earlier)
+        self.disturbed = earlier.disturbed and not self.options.recheck
         finished = {stage_of(probe.number) for probe in earlier.probes}
         self.stages = list({s.name: s for s in earlier.stages if s.name in finished}.values())
 

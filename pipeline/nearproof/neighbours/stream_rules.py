@@ -1,8 +1,8 @@
 """The rules of a task in which rows come and go between the searches."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from nearproof.data import Stream, load_stream
 from nearproof.neighbours.rules import NeighbourTask
@@ -37,3 +37,9 @@ class StreamingTask(NeighbourTask):
         dataset, queries, truth = (*sources, None, None)[:3]
         more |= {"metric": self.metric, "k": self.k, "progress": progress}
         return load_stream(self.dataset(dataset), queries, truth, **more)
+
+    @model_validator(mode="after")
+    def _has_one_time_limit(self) -> Self:
+        if self.limits.total_timeout_s:
+            raise ValueError("each pass over a runbook has the search_timeout: drop total_timeout")
+        return self

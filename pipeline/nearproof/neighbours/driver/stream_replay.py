@@ -1,7 +1,7 @@
 """Takes a stage through the steps of a runbook, on one clock."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -133,24 +133,29 @@ def replaying(
     limits, replay = job.limits, None
     mounts = job.mounts(RECHECK, submission=job.out / SUBMITTED)
     reply_bytes = (64 << 20) + 8 * totals["queries"] * task.k
-    job.total_time.rewind()
     try:
         with job.stage(name, PROGRAM, limits.search_timeout_s, mounts, reply_bytes) as stage:
-            replay, paths = Replay(stage, job, task.k, totals, probe), stage.paths
-            calls, code = Calls(stage.request, task, submission), Path(paths["submission"])
-            if warning := calls.open(
-                code, paths["scratch"], None, limits, job.request.seed
-            ).warning:
-                job.note(warning[:400])
-            clock = {"seconds": limits.search_timeout_s, "deadline": replay.deadline}
-            fields = {
-                "settings": submission.settings,
-                "facts": {**totals, **clock, "probe": probe},
-                "as_float32": task.vectors == "float32",
-            }
-            stage.request(Message("begin", fields))
+            replay = Replay(stage, job, task.k, totals, probe)
+            facts = {**totals, "probe": probe, "deadline": replay.deadline}
+            begin(stage.request, task, job, submission, stage.paths, facts)
             yield replay
     except (Failure, InvalidOutput) as error:
         failure = error if isinstance(error, Failure) else Failure("invalid_output", str(error))
         place = f" That was at step {replay.step:,}." if replay and replay.step else ""
         raise Failure(failure.status, f"{failure}{place}", failure.machine_fault) from None
+
+
+def begin(
+    ask: Callable[[Message], Message],
+    task: NeighbourTask,
+    job: SearchJob,
+    submission: Submission,
+    paths: Mapping[str, str],
+    facts: Totals,
+) -> None:
+    """Has a `Streamer` import the class, and make its empty index."""
+    calls, code, limits = Calls(ask, task, submission), Path(paths["submission"]), job.limits
+    if warning := calls.open(code, paths["scratch"], None, limits, job.request.seed).warning:
+        job.note(warning[:400])
+    fields = {"settings": submission.settings, "as_float32": task.vectors == "float32"}
+    ask(Message("begin", fields | {"facts": {**facts, "seconds": limits.search_timeout_s}}))

@@ -40,6 +40,7 @@ _SKIPPED = "--no-recheck: every search had the same queries, so kept answers may
 
 class StreamEntry(Entry):
     data: Stream
+    _allowed_ms: float
 
     def __init__(
         self, task: NeighbourTask, job: SearchJob, submission: Submission, source: Path
@@ -162,8 +163,8 @@ class StreamEntry(Entry):
         due = [step for step in changes if step.number < self._typical]
         with self.replaying(stage_of(1), totals, {}) as replay:
             replay.play(loaded(self.data, due, iter(())))
-            share = sum(len(step.ids) for step in due) / sum(len(step.ids) for step in changes)
-            left_s = self.job.limits.search_timeout_s - replay.stopwatch.seconds / share
+            done, total = (1 + sum(len(step.ids) for step in some) for some in (due, changes))
+            left_s = self.job.limits.search_timeout_s - replay.stopwatch.seconds * total / done
             self._allowed_ms = 1000 * max(left_s, 1e-3) / (totals["searches"] * totals["queries"])
             yield PausedStream(replay, self)
 

@@ -1,6 +1,9 @@
 """The program of a streaming task's stages. A step's rows come with its request."""
 
+import json
+import time
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,7 @@ from nearproof.errors import InvalidOutput
 from nearproof.neighbours.guest.grapher import prelude as prelude
 from nearproof.neighbours.guest.searcher import Array, Searcher, answer_arrays, answer_until_end
 from nearproof.neighbours.guest.stream_facts import StreamFacts
+from nearproof.progress import silent
 from nearproof.sandbox.guest.channel import Channel, Message
 from nearproof.sandbox.guest.worker import progress_to
 
@@ -53,3 +57,14 @@ class Streamer(Searcher):
     def set_deadline(self, deadline: float) -> Message:
         self._facts.deadline = deadline
         return _DONE
+
+
+def by_hand(folder: Path) -> tuple[Any, ...]:
+    """For try.py in `nearproof shell`: an empty index, rows, their ids, queries, k and a probe."""
+    streamer, requests = Streamer(silent), json.loads((folder / "stage.json").read_bytes())
+    facts, arrays = requests["begin"]["facts"], np.load(folder / "arrays.npz")
+    facts["deadline"] = time.monotonic() + facts["seconds"]
+    streamer.open(**requests["open"])
+    streamer.begin(**requests["begin"])
+    xb, k = np.asarray(arrays["xb"], streamer._dtype), streamer._context.k
+    return streamer._index, xb, arrays["ids"], arrays["xq"], k, facts["probe"]

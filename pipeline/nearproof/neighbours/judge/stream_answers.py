@@ -8,7 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from nearproof.data import Stream, Truth
+from nearproof.data import Dataset, Stream, Truth
 from nearproof.data.formats import own_datasets
 from nearproof.data.vectors import Array
 from nearproof.neighbours.judge import harness
@@ -92,15 +92,18 @@ def write_answers(
 
 
 def validate_streams(
-    task: NeighbourTask, paths: Sequence[Path], data: Stream, strict: bool
+    task: NeighbourTask, paths: Sequence[Path], data: Dataset, strict: bool
 ) -> Validation:
+    assert isinstance(data, Stream)
     cpu_s = _CPU_S_PER_ID * len(data.runbook.searches) * data.query_count * data.k
-    files = []
+    files: list[CheckedFile] = []
     for path in paths:
         name = str(plain(str(path)))
+        found: CheckedFile | Fault
         found = inspect_result(path, partial(_check, name, data, strict), cpu_s)
-        is_refused = isinstance(found, Fault)
-        files.append(CheckedFile(file=name, faults=(found,), probe=None) if is_refused else found)
+        if isinstance(found, Fault):
+            found = CheckedFile(file=name, faults=(found,), probe=None)
+        files.append(found)
     return conclude_on_files(files, task.scoring, [*data.notes, _NO_RECHECK], strict)
 
 

@@ -50,7 +50,8 @@ def _batches(data: Stream, random: np.random.Generator) -> Iterator[Array]:
     spans = np.array([(life.rows.start, life.rows.stop) for life in lives]).reshape(-1, 2)
     hands = np.array_split(random.permutation(base.rows), len(data.runbook.searches))
     for search, hand in enumerate(hands):
-        starts, stops = np.sort(spans[[search in life.searches for life in lives]], axis=0).T
+        held = np.flatnonzero([search in life.searches for life in lives])
+        starts, stops = np.sort(spans[held], axis=0).T
         is_absent = starts.searchsorted(hand, "right") == stops.searchsorted(hand, "right")
         real = base.take(hand[is_absent][:wanted]).astype(np.float32)
         yield random.permutation(np.vstack([real, blends(base, wanted - len(real), random)]))
