@@ -113,7 +113,7 @@ def test_a_failure_names_its_own_side(entry, compare):
     assert "last words" in result.stderr
 
 
-@pytest.mark.parametrize("task", ["multilingual"])
+@pytest.mark.parametrize("task", ["multilingual", "bigann-streaming"])
 def test_tasks_that_do_not_rank_by_speed_are_refused(nearproof, task):
     result = nearproof("compare", task, "default", "default", "--runner=local")
     assert result.exit_code == 2 and task in result.stderr

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from nearproof.errors import InputError
+from nearproof.neighbours.driver.class_entry import ClassEntry
 from nearproof.neighbours.kind import NeighbourKind, load_with_kind
 from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.rules import NeighbourTask
@@ -31,8 +33,8 @@ from nearproof.tools.compare.sides import Side, Swept, blaming, play_round
 LABELS = "AB"
 LEAST_ROUNDS = 6
 _WHOLE_RUNS = (
-    "An entry with its own Dockerfile cannot be timed from outside, so whole runs took turns, and "
-    "each probe had the time that a run gives it."
+    "An entry writes its own result files, so whole runs took turns. Its times are its own claims, "
+    "unless the task times its container."
 )
 
 
@@ -55,6 +57,11 @@ def run_comparison(
 ) -> Comparison:
     """The two requests differ in their submissions."""
     task, kind = load_with_kind(requests[0].task)
+    if not issubclass(kind.entry, ClassEntry):
+        raise InputError(
+            f"{task.name} does not rank by speed. Run both, and `nearproof report` gives their "
+            "recalls with intervals."
+        )
     task = task.with_tier(requests[0].tier)
     match = _Match(task, kind, requests, runner, progress, budget_s)
     rules = task.metric, task.scoring.max_probes, task.model_dump(by_alias=True)
@@ -109,7 +116,8 @@ class _Match:
         def work(task: NeighbourTask, job: SearchJob) -> Swept:
             with blaming(LABELS[place], job):
                 self.kind.drive(task, job)
-            probes = job.record.probes
+            probes, skipped = job.record.probes, job.record.recheck and job.record.recheck.reason
+            job.record.notes = [note for note in job.record.notes if note != skipped]
             timed = [
                 Timed(number=p.number, recall=p.recall or 0, seconds=[p.seconds]) for p in probes
             ]
