@@ -14,12 +14,10 @@ import numpy as np
 from benchmarks.curve import geometric_ladder
 from nearproof.data import load_filtered
 from nearproof.data.bigann import write_bin
-from nearproof.data.prepare import as_bigann_file
 from nearproof.data.sparse import SparseRows
 from nearproof.data.vectors import Array
 from nearproof.index import Index
 from nearproof.index.tag_lists import TagLists
-from nearproof.progress import silent
 
 faiss: Any = importlib.import_module("faiss")  # its own types lack the keywords of its settings
 
@@ -87,8 +85,7 @@ class Parlay:
     def __init__(self, data: TaggedSet, cache: Path, checkout: Path, cutoff: int) -> None:
         sys.path.insert(0, str(checkout / "python"))
         library: Any = importlib.import_module("_ParlayANNpy")
-        self._library, self._queries = library, data.queries
-        path = as_bigann_file(data.base_file, silent)
+        self._library, self._queries, path = library, data.queries, data.base_file.path
         cache.mkdir(parents=True, exist_ok=True)
         if self._queries.dtype != np.uint8:
             base, path = data.base.astype(np.float32), cache / "base.u8bin"

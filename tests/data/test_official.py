@@ -13,10 +13,8 @@ import yaml
 
 from nearproof.data import Truth, load_filtered, load_stream, official
 from nearproof.data.download import download
-from nearproof.data.prepare import as_bigann_file
 from nearproof.data.truth import write_truth
 from nearproof.errors import InputError, MachineError
-from nearproof.progress import silent
 from tests.data.files import BASE, QUERIES, TABLE, big_ann, counted, gold, hits, load, raw, spmat
 
 DOTS = QUERIES @ BASE.T
@@ -151,10 +149,7 @@ def test_a_files_own_distances_decide_its_ties_unless_they_are_plainly_wrong():
     assert counted(load(".", None).truth, 5) == [set(range(40))]
 
 
-def test_rows_and_truth_are_written_in_the_official_formats(saved_vectors):
-    expected = Path(big_ann("base.fbin", BASE))
-    assert as_bigann_file(load().base, silent).read_bytes() == expected.read_bytes()
-    assert as_bigann_file(load("base.fbin").base, silent) == expected.absolute()
+def test_truth_is_written_in_the_official_format():
     write_truth(Path("gt"), Truth(np.array([[4, 7]]), np.array([[2.0, 3.0]])), "l2")
     expected = Path(big_ann("f", np.int32([[4, 7]]), np.float32([[4, 9]])))
     assert Path("gt").read_bytes() == expected.read_bytes()

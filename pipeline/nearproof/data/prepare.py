@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nearproof.data.bigann import HEADER_BYTES, SUFFIXES, write_bin
+from nearproof.data.bigann import HEADER_BYTES, write_bin
 from nearproof.data.cache import (
     cache_name,
     cache_path,
@@ -72,25 +72,6 @@ def as_sisap_file(base: VectorFile, progress: Progress) -> Path:
         Watch.start(base.path)
     )
     return _extract(matrix, False, progress).location.path
-
-
-def as_bigann_file(base: VectorFile, progress: Progress) -> Path:
-    """The rows in big-ann's format for their type: their own file, or else a copy in the cache."""
-    row_bytes, header = base.dim * np.dtype(base.dtype).itemsize, np.fromfile(base.path, "<u4", 2)
-    layout = base.offset_bytes, base.stride_bytes, *header.tolist()
-    if isinstance(base, SparseFile) or layout == (HEADER_BYTES, row_bytes, base.rows, base.dim):
-        return base.path
-    suffix = next(suffix for suffix, dtype in SUFFIXES.items() if dtype == base.dtype)
-    copy = cache_path("vectors", cache_name(stamp(base.path), base.dtype) + suffix)
-    matrix = Matrix(Location(base.path), base.rows, base.dim, np.dtype(base.dtype), base.block)
-
-    def write() -> None:
-        require_space(copy, base.rows * row_bytes, f"A copy of {base.path} in big-ann's format")
-        watched, what = matrix.watched(Watch.start(base.path)), f"Copying {base.path.name}"
-        write_bin(copy, base.dim, _checked_blocks(watched, progress, what))
-
-    make_once(copy, write, progress)
-    return copy
 
 
 def prepare_samples(
