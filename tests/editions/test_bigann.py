@@ -163,11 +163,27 @@ class Index:
     assert logs == ["building with True\n", "loading with None True\n"]
 
 
-def test_the_starter_is_tuned_and_passes(nearproof, run, tagged):
+def test_a_result_file_in_the_way_is_not_overwritten(nearproof, tagged):
+    theirs = Path("out/results/neurips23/filter", tagged[0].name, "10/mine/1_ef_5.hdf5")
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("theirs")
+    Path("mine.py").write_text(ENTRY)
+    words = f"--dataset={tagged[0]}", "--submission=mine.py", "--runner=local", "--out=out"
+    assert "is not overwritten" in nearproof("run", "bigann-filter", *words, status=2)
+    assert theirs.read_text() == "theirs"
+
+
+def test_the_starter_is_tuned_and_passes_and_its_index_suits_no_other_tags(nearproof, run, tagged):
     nearproof("init", "bigann-filter", "mine")
     words = "bigann-filter", f"--dataset={tagged[0]}", "--submission=mine"
     nearproof("tune", *words, "--runner=local")
-    assert len(run(*words).probes) <= 10
+    ran = run(*words, "--keep-index")
+    assert len(ran.probes) <= 10
+
+    other = Path(shutil.copytree(tagged[0], "other", ignore=shutil.ignore_patterns("GT*")))
+    write_tags(other / "base.metadata.spmat", np.ones((ROWS, 6)))
+    again = "--dataset=other", "--runner=local", f"--index-from={ran.out}"
+    assert "is of other tags" in nearproof("run", *words, *again, status=2)
 
 
 def test_a_plan_cuts_the_tags_with_the_rows(nearproof, tagged):

@@ -18,6 +18,9 @@ from nearproof.sandbox.files import regular_files
 
 M = TypeVar("M", bound=BaseModel)
 
+_BUILT_FROM = {"base": "base vectors", "tags": "tags", "samples": "sample queries"}
+"""The keys of the data's hashes that an index depends on."""
+
 
 def files_stamp(folder: Path) -> str:
     """A hash of the contents would add minutes to every large build."""
@@ -34,14 +37,15 @@ class IndexSource:
         return self.run.folder
 
     def describe_for(self, record: RunRecord) -> BuildRecord:
-        """Raises `InputError` unless the index is one of that run's base vectors."""
+        """Raises `InputError` unless the index is built from that run's data."""
         own = self.run.record
         assert own.data and own.submission and record.data and record.submission
-        if own.data.hashes.get("base") != record.data.hashes.get("base"):
-            raise InputError(
-                f"the index in {self.folder} is of other base vectors: "
-                f"give --dataset {shlex.quote(str(own.data.source.get('dataset')))}"
-            )
+        for key, what in _BUILT_FROM.items():
+            if own.data.hashes.get(key) != record.data.hashes.get(key):
+                raise InputError(
+                    f"the index in {self.folder} is of other {what}: "
+                    f"give --dataset {shlex.quote(str(own.data.source.get('dataset')))}"
+                )
         if (was := own.rules.get("metric")) != (now := record.rules.get("metric")):
             raise InputError(f"the index in {self.folder} is for the metric {was}, not {now}")
         then = build_facts(own)

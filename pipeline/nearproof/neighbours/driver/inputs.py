@@ -10,6 +10,7 @@ from nearproof.data.locate import Found
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError
 from nearproof.neighbours.driver.room import require_room, require_room_to_fetch
+from nearproof.neighbours.evaluators import evaluator_of
 from nearproof.neighbours.judge.probes import ResultFiles
 from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.rules import NeighbourTask
@@ -68,7 +69,7 @@ def take_inputs(
     job.note(*dataset.notes)
     names = name, task.name, dataset.label, dataset.size
     results = ResultFiles(job.out, task.scoring, request.flavour, *names, job.record.started)
-    job.require_free(results.file(1).parent)
+    job.require_free(*evaluator_of(task).own_files(results))
     files, answers, queries = secrets_of(located[0], dataset)
     job.submission.take(
         name, source, files, is_ignored=is_ignored, answers=answers, queries=queries
