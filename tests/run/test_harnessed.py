@@ -194,7 +194,7 @@ def test_an_entry_runs_unchanged_and_the_host_times_it(enter, checkout, track):
     assert [probe["params"]["arguments"] for probe in result.probes] == [
         [{"most": n}] for n in (5, 10)
     ]
-    recalls = [probe.get("official_recall", probe["recall"]) for probe in result.probes]
+    recalls = [probe.get("official", probe)["recall"] for probe in result.probes]
     assert recalls == pytest.approx([0.5, 1], abs=0.02)
     if track == "streaming":
         assert "SETUP uint8 600 16" in result.log and "REPLACE 300" in result.log

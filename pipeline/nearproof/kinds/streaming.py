@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nearproof.display.plot import Chart
-from nearproof.errors import InputError
 from nearproof.neighbours.driver.stream_by_hand import shell_files
 from nearproof.neighbours.driver.streaming import StreamEntry
+from nearproof.neighbours.export.pull_request import export_pull_request
 from nearproof.neighbours.guest.streamer import Streamer
 from nearproof.neighbours.judge.stream_answers import validate_streams
 from nearproof.neighbours.kind import NeighbourKind
@@ -16,13 +16,13 @@ from nearproof.neighbours.stream_rules import StreamingTask
 from nearproof.neighbours.timing.laps import RECHECK
 from nearproof.paths import TASKS
 from nearproof.runs.driving import Slots
-from nearproof.runs.kind import Exported, ExportOrder
 from nearproof.runs.ranking import COLUMNS, Rule, Standing
 
 
 class StreamingKind(NeighbourKind[StreamingTask]):
     rules, record, entry, guest = StreamingTask, StreamRecord, StreamEntry, Streamer
     validate = staticmethod(validate_streams)
+    export = staticmethod(export_pull_request)
     shell_files = staticmethod(shell_files)
 
     def stages(self, task: StreamingTask) -> dict[str, Slots]:
@@ -46,9 +46,6 @@ class StreamingKind(NeighbourKind[StreamingTask]):
 
     def charts(self, task: StreamingTask, standings: Sequence[Standing]) -> Iterator[Chart]:
         return stream_charts(task.k, standings)
-
-    def export(self, task: StreamingTask, order: ExportOrder) -> Exported:
-        raise InputError(f"{task.name} has no form to export to")
 
 
 STREAMING = StreamingKind()

@@ -78,7 +78,7 @@ class Searching(_Algorithm):
         if "tags" in mounts:
             tags, copy = _in_order(ds.get_dataset_metadata()), Path(self._scratch.name, "tags")
             pack([tags])[1].tofile(copy)
-            files["tags"] = SparseFile.of(copy, *tags.shape, tags.nnz)
+            files["tags"] = SparseFile.of(copy, tags.shape[0], tags.shape[1], tags.nnz)
             del tags
         if "sample_queries" in mounts and (samples := _samples_of(ds)):
             files["sample_queries"] = samples

@@ -35,14 +35,15 @@ RUN python3.11 -m venv /opt/tools && export PATH=/opt/tools/bin:$PATH \\
 
 def export_pull_request(task: NeighbourTask, order: ExportOrder) -> Exported:
     track = track_of(task.model_dump(by_alias=True))
-    has_probes = describe(order.request, order.runner, order.progress).has_probes
     with drafted(order.out) as draft:
         submission, notes = write_entry(task, order.request, draft / ENTRY)
         name = "_".join(re.findall("[a-z0-9]+", submission.name.lower())) or "entry"
         place = PurePosixPath(TOP, track, name)
         (draft / place).mkdir(parents=True)
         (draft / ENTRY).rename(draft / place / ENTRY)
-        probes = _probes(task, submission, has_probes and track != "streaming")
+        probes: list[Params] = [{"params": params} for params in submission.probes or [{}]]
+        if not submission.probes and track != "streaming":
+            probes = _numbered(task, order) or probes
         chosen = list(chosen_probes(probes, order.request.probes).values())
         needs_engine = library_hash(draft / place / ENTRY) is not None
         files = _files(place, submission, chosen, needs_engine)
@@ -53,10 +54,10 @@ def export_pull_request(task: NeighbourTask, order: ExportOrder) -> Exported:
     return checked(order, order.out / place, notes)
 
 
-def _probes(task: NeighbourTask, submission: Submission, has_probes: bool) -> list[Params]:
+def _numbered(task: NeighbourTask, order: ExportOrder) -> list[Params]:
     """Those of a class's `probes()` are known only once it is built, so they go by number."""
-    if submission.probes or not has_probes:
-        return [{"params": params} for params in submission.probes or [{}]]
+    if not describe(order.request, order.runner, order.progress).has_probes:
+        return []
     return [{"probe": number} for number in range(1, task.scoring.max_probes + 1)]
 
 

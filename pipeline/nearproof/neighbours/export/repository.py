@@ -51,7 +51,7 @@ def write_entry(
 ) -> tuple[Submission, list[str]]:
     """What a `Standalone` reads. Returns notes too."""
     copy = folder / CODE
-    submission, withheld = copy_code(task, request, copy, silent)  # `describe` has loaded the data
+    submission, withheld = copy_code(task, request, copy, silent)
     task.check_probe_count(submission)
     entry = ExportedEntry(
         task=task,
