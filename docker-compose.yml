@@ -545,6 +545,7 @@ services:
       - bigann-filter-search:/mnt/control:ro
       - ./runs/.compose/bigann-filter/search/submission:/mnt/submission:ro
       - {<<: *read, source: "${BIGANN_FILTER_VECTORS:-./runs/.compose/bigann-filter/search/dataset}", target: /mnt/dataset}
+      - ./runs/.compose/bigann-filter/search/tags:/mnt/tags:ro
       - ./runs/.compose/bigann-filter/search/index:/mnt/index:ro
       - ./runs/.compose/bigann-filter/search/scratch:/mnt/scratch
   bigann-filter-recheck:
@@ -553,8 +554,8 @@ services:
       - bigann-filter-recheck:/mnt/control:ro
       - ./runs/.compose/bigann-filter/recheck/submission:/mnt/submission:ro
       - {<<: *read, source: "${BIGANN_FILTER_VECTORS:-./runs/.compose/bigann-filter/recheck/dataset}", target: /mnt/dataset}
-      - ./runs/.compose/bigann-filter/recheck/index:/mnt/index:ro
       - ./runs/.compose/bigann-filter/recheck/tags:/mnt/tags:ro
+      - ./runs/.compose/bigann-filter/recheck/index:/mnt/index:ro
       - ./runs/.compose/bigann-filter/recheck/scratch:/mnt/scratch
 
   # big-ann, fastest at recall 0.9 with foreign queries. This service drives the stages below it, and judges them.

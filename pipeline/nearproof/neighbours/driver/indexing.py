@@ -107,9 +107,8 @@ class Indexer(ClassEntry):
             "dataset": base,
             "index": job.build.index_folder,
         }
-        sources |= {key: file.path for key, file in self.beside.items()}
-        if self.is_saved:
-            sources.pop("sample_queries", None)
+        unneeded = self.task.workload.build_only if self.is_saved else ()
+        sources |= {key: file.path for key, file in self.beside.items() if key not in unneeded}
         slots = job.slots[role].items()
         mounts = {key: Mount(sources[key], writable) for key, writable in slots if key in sources}
         reply_bytes = (64 << 20) + 16 * len(self.data.queries) * self.task.k

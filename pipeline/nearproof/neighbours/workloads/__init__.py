@@ -28,14 +28,15 @@ class Workload(ABC):
     """A baseline with no requirements, where that default has some."""
     mounts: ClassVar[tuple[str, ...]] = ()
     """The keys that `files` may have."""
+    build_only: ClassVar[tuple[str, ...]] = ()
+    """Those of them that only a stage which builds has. They are in the entry's context."""
 
     def load(self, *sources: str | None, **more: Any) -> Dataset:
         """Takes the arguments of `load_dataset`. Tags and the like go in its `beside_*`."""
         return load_dataset(str(sources[0]), *sources[1:], sparse=self.is_sparse, **more)
 
     def files(self, data: Dataset) -> Mapping[str, VectorFile]:
-        """What is mounted beside the dataset. `add` gets each after the vectors, except
-        "sample_queries", which only a stage that builds has, in its context."""
+        """What is mounted beside the dataset. `add` gets them after the vectors."""
         return data.beside_rows
 
     def warm_up(self, data: Dataset, seed: int) -> tuple[Array, ...]:

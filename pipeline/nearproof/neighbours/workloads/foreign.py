@@ -7,7 +7,7 @@ from nearproof.neighbours.workloads.dense import Dense
 
 
 class Foreign(Dense):
-    mounts = ("sample_queries",)
+    mounts = build_only = ("sample_queries",)
 
     def load(self, *sources: str | None, **more: Any) -> Dataset:
         return super().load(*sources, samples=True, **more)
