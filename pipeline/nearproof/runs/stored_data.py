@@ -26,7 +26,7 @@ def loading_again() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{error} If its data has moved, give --dataset.") from None
+        raise InputError(f"{error} If data has moved, give --dataset or --queries.") from None
 
 
 def require_same_data(dataset: str | None, found: DataRecord, recorded: DataRecord) -> None:

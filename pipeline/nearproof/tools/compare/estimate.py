@@ -5,6 +5,7 @@ a new container for each side, is one observation, however often the two were ti
 """
 
 import math
+import statistics
 from collections.abc import Sequence
 from typing import Literal, Self
 
@@ -31,9 +32,9 @@ class Timed(BaseModel):
     seconds: list[float]
 
     @property
-    def best_s(self) -> float:
+    def typical_s(self) -> float:
         """Of the times that a cache of answers is unlikely to have given."""
-        return min(each for each in self.seconds if each >= _CACHED_SHARE * self.seconds[0])
+        return statistics.median(s for s in self.seconds if s >= _CACHED_SHARE * self.seconds[0])
 
 
 Round = tuple[list[Timed], list[Timed]]
@@ -73,12 +74,12 @@ class Estimate(BaseModel, frozen=True):
 def ladder(probes: Sequence[Timed]) -> list[Timed]:
     """By rising recall, without those that another clearly beats. Near ties all stay, so that
     noise does not make two copies of an entry choose different probes."""
-    fastest = {p.recall: p for p in sorted(probes, key=lambda p: -p.best_s)}
+    fastest = {p.recall: p for p in sorted(probes, key=lambda p: -p.typical_s)}
     rising = [fastest[recall] for recall in sorted(fastest)]
     return [
         probe
         for place, probe in enumerate(rising)
-        if probe.best_s <= _CLEARLY_SLOWER * min(other.best_s for other in rising[place:])
+        if probe.typical_s <= _CLEARLY_SLOWER * min(other.typical_s for other in rising[place:])
     ]
 
 

@@ -107,4 +107,4 @@ def _caveats(comparison: Comparison) -> Iterator[str]:
 
 def _widest(comparison: Comparison, place: int) -> float:
     sides = (each[place] for each in comparison.rounds)
-    return statistics.median(probes[-1].best_s / probes[0].best_s for probes in sides)
+    return statistics.median(probes[-1].typical_s / probes[0].typical_s for probes in sides)

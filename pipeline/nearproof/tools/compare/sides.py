@@ -20,7 +20,7 @@ from nearproof.sandbox.outcome import Failure
 from nearproof.spec.submission import Params
 from nearproof.tools.compare.estimate import Timed, around, ladder
 
-_HEATS, _HEATS_BUDGET_S, _CONTENDING = 3, 1.0, 2
+_HEATS, _HEATS_BUDGET_S, _CONTENDING = 4, 1.0, 2
 _LEAST_REPEATING_S = 0.5
 _ONE_BUILD = "was built once. If its builds vary, --rebuild takes that into the interval."
 
@@ -63,8 +63,8 @@ class Side:
             for number in self._params:
                 job.progress(f"Trying the probes of {self.label}", len(probes), len(self._params))
                 probes.append(self._first(number))
-            leader_s = around(ladder(probes), entry.task.scoring.recall_gate)[-1].best_s
-            near = [probe for probe in probes if probe.best_s < _CONTENDING * leader_s]
+            leader_s = around(ladder(probes), entry.task.scoring.recall_gate)[-1].typical_s
+            near = [probe for probe in probes if probe.typical_s < _CONTENDING * leader_s]
             until = time.monotonic() + _HEATS_BUDGET_S
             for _ in range(_HEATS * entry.task.has_queries):
                 for probe in near if time.monotonic() < until else ():
@@ -88,7 +88,7 @@ class Side:
                 if self._digest:
                     self._rebuilds, self._digest = self._digest != self._index_digest(), None
                 if entry.task.has_queries:
-                    self._live.stage.pause()
+                    self._pause()
                 yield
 
     def first_answers(self, recall: float) -> list[Timed]:
@@ -109,13 +109,16 @@ class Side:
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        stage, limits = self._live.stage, self.job.limits
         with blaming(self.label, self.job):
-            stage.resume(limits.search_timeout_s)
+            self._live.stage.resume(self.job.limits.search_timeout_s)
             yield
-            if limits.memory_is_rule and "dataset" in stage.paths:
-                stage.request(Message("unmap"))  # or the other side would find those pages cached
-            stage.pause()
+            self._pause()
+
+    def _pause(self) -> None:
+        stage = self._live.stage
+        if self.job.limits.memory_is_rule and "dataset" in stage.paths:
+            stage.request(Message("unmap"))  # or the other side would find those pages cached
+        stage.pause()
 
     def _first(self, number: int) -> Timed:
         probe = self._live.attempt(number, self._params[number], writes=False).probe
