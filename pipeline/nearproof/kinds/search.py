@@ -26,7 +26,7 @@ class SearchKind(NeighbourKind[SearchTask]):
 
     def stages(self, task: SearchTask) -> dict[str, Slots]:
         files = dict.fromkeys(task.workload.mounts, False)
-        beside = {key: False for key in files if key != "sample_queries"}
+        beside = {key: False for key in files if key not in task.workload.build_only}
         dataset = {"dataset": False, **beside} if task.dataset_in_search else {}
         searching = {"submission": False, **dataset, "index": False}
         building = {"submission": False, "dataset": False, "index": True}
