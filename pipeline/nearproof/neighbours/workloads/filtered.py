@@ -43,7 +43,7 @@ class Filtered(Dense):
         return int(lacks_tags(tags, data.beside_queries[0], ids).sum())
 
     def matching_shares(self, data: Dataset) -> Array:
-        sample = data.beside_rows[_TAGS].take(spread(data.base.rows, _SAMPLE_ROWS))
+        sample: SparseRows = data.beside_rows[_TAGS].take(spread(data.base.rows, _SAMPLE_ROWS))
         by_tag: SparseRows = sample.astype(bool).astype(np.int32).T.tocsr()
         counts = []
         for start in range(0, len(data.queries), _QUERIES_AT_ONCE):
@@ -51,7 +51,7 @@ class Filtered(Dense):
             shared, needed = wanted.astype(bool).astype(np.int32) @ by_tag, np.diff(wanted.indptr)
             shared.data = shared.data == np.repeat(needed, np.diff(shared.indptr))
             counts.append(np.where(needed, shared.sum(axis=1), len(sample)))
-        return np.concatenate(counts) / len(sample)
+        return np.asarray(np.concatenate(counts) / len(sample))
 
     def write_first_rows(self, data: Dataset, rows: int, folder: Path) -> Path:
         tags = {"query": data.beside_queries[0], "base": data.beside_rows[_TAGS].block(0, rows)}
