@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import threading
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -17,10 +18,13 @@ from click.testing import CliRunner
 from nearproof import api
 from nearproof.cli import main
 from nearproof.errors import InputError
+from nearproof.progress import silent
 from nearproof.runs import git as fetching
 from nearproof.runs.checkout import checkout, pin
 from nearproof.runs.snapshot import snapshot
 from nearproof.spec.git import GitSource
+from nearproof.tools.matrix.file import load_matrix
+from nearproof.tools.matrix.job import run_job
 
 PATCH = "--- a/note.txt\n+++ b/note.txt\n@@ -1 +1 @@\n-old\n+new\n"
 
@@ -231,6 +235,24 @@ def test_a_small_repository_with_a_huge_tree_is_never_written(
     with pytest.raises(InputError, match="holds over 2 GiB or 200,000 files"):
         files_of(f"git+{team.url}")
     assert not list((tmp_path / "cache/git").iterdir())
+
+
+@pytest.mark.parametrize(("name", "levels"), [("a", 102), ("a" * 250, 9)], ids=["deep", "long"])
+def test_a_path_has_limits(repository, name, levels):
+    team = repository()
+    team.commit({"/".join([name] * levels): ""})
+    with pytest.raises(InputError, match="has a path over"):
+        files_of(f"git+{team.url}")
+
+
+def test_a_name_that_is_not_utf8_stops_no_matrix(repository, home):
+    team = repository()
+    files = {"a/a.py": "", "a/submission.yaml": "name: a\nentry: a.py", "b": ""}
+    team.commit(files | {os.fsdecode(b"a/\xff"): Path("../b")})
+    job, _ = load_matrix(home / "matrix.yaml", Path("out"))
+    job = replace(job, submission=GitSource.parse(f"git+{team.url}#subdirectory=a"))
+    assert run_job(job, "local", silent).has_row
+    assert "is a symlink that leads out" in api.load_runs("out")[0].reason
 
 
 def test_a_download_has_a_limit_on_its_size(repository, monkeypatch):

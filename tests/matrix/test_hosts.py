@@ -15,9 +15,10 @@ import docker
 import pytest
 
 from nearproof import api
+from nearproof.locks import try_folder
 from nearproof.paths import PROJECT
 from nearproof.progress import silent
-from nearproof.sandbox.engines.docker import DockerRunner
+from nearproof.sandbox.engines.docker import OWNER_LABEL, DockerRunner
 from nearproof.sandbox.images.base import ensure_base
 
 pytestmark = pytest.mark.docker
@@ -126,3 +127,23 @@ def test_the_run_of_a_host_that_dies_resumes_on_another(home, start):
     assert not [*Path("out").rglob(".*"), *Path("out").rglob("index")]
     assert (absent.status, absent.board) == ("not_started", run.board)
     assert "cannot be fetched" in absent.reason
+
+
+def test_the_container_of_a_dead_host_is_removed_and_that_of_a_live_one_stays(tmp_path):
+    engine, control = docker.from_env(), tmp_path / "control"
+    control.mkdir()
+    with try_folder(control, shared=True):
+        stage = engine.containers.run(
+            ensure_base(engine, silent),
+            "true",
+            detach=True,
+            labels={OWNER_LABEL: "ada:1"},
+            volumes=[f"{control}:/mnt/control"],
+            network_mode="none",
+        )
+        stage.wait()
+        DockerRunner()._remove_orphans()
+        assert engine.api.containers(all=True, filters={"id": stage.id})
+    DockerRunner()._remove_orphans()
+    assert not engine.api.containers(all=True, filters={"id": stage.id})
+    assert not control.exists()

@@ -4,6 +4,7 @@ import codecs
 import os
 import posixpath
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -13,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
 
 from nearproof.errors import InputError, MachineError
+from nearproof.paths import cache_folder
 from nearproof.runs.snapshot import MAX_VENDORED_FILES
 from nearproof.sandbox.files import folder_bytes
 from nearproof.sandbox.logins import SHARE_VARIABLE, are_shared, without_logins_in
@@ -22,10 +24,11 @@ from nearproof.spec.units import format_duration, format_size
 MAX_BYTES = 2 << 30
 """Of all that is downloaded, and again of all that is checked out."""
 MAX_FILES = MAX_VENDORED_FILES
-MAX_DEPTH = 100
+MAX_DEPTH, MAX_PATH_BYTES = 100, 2000
 MAX_SUBMODULES = 100
 TIMEOUT_S = 600
 _MAX_OUTPUT_BYTES = 64 << 20
+_FULL_BELOW_BYTES = 1 << 20
 _POLL_S = 0.1
 _SETTINGS = (
     "core.hooksPath=/dev/null",
@@ -82,6 +85,9 @@ class Git:
         """Into the empty folder `tree`. A few small objects can stand for billions of files, so
         they are counted first."""
         submodules, has_list = {}, False
+        above = b"".join(
+            os.fsencode(f"{n}/") for n in tree.relative_to(self._scratch.parent).parts[1:]
+        )
         for line in self.run(bare, "ls-tree", "-r", "-t", "-l", "-z", commit).split("\0")[:-1]:
             about, _, path = line.partition("\t")
             mode, _, name, size = about.split()
@@ -89,8 +95,11 @@ class Git:
             self._bytes += int(size) if size.isdigit() else 0
             if self._files > MAX_FILES or self._bytes > MAX_BYTES:
                 raise _too_large()
-            if len(tree.relative_to(self._scratch.parent).parts) + path.count("/") > MAX_DEPTH:
-                raise InputError(f"its folders are nested over {MAX_DEPTH} deep")
+            whole = above + os.fsencode(path)
+            if whole.count(b"/") > MAX_DEPTH or len(whole) > MAX_PATH_BYTES:
+                raise InputError(
+                    f"it has a path over {MAX_DEPTH} folders deep or {MAX_PATH_BYTES:,} bytes long"
+                )
             if mode == _SUBMODULE:
                 submodules[path] = name
             has_list |= path == ".gitmodules" and mode != _LINK
@@ -180,6 +189,8 @@ class Git:
                 raise MachineError("a submission in a repository needs git: install it") from None
             self._watch(process, out.fileno(), errors.fileno())
             if process.returncode:
+                if shutil.disk_usage(self._scratch).free < _FULL_BELOW_BYTES:
+                    raise MachineError(f"the disk of {cache_folder()} is full")
                 errors.seek(max(0, errors.seek(0, os.SEEK_END) - 4096))
                 raise _failure(errors.read().decode(errors="replace"))
             out.seek(0)
@@ -229,7 +240,7 @@ def _too_large() -> InputError:
     return InputError(f"it holds over {format_size(MAX_BYTES)} or {MAX_FILES:,} files")
 
 
-def _failure(said: str) -> Exception:
+def _failure(said: str) -> GitFailed:
     lines = re.findall(r"^(?:fatal|error|ssh): *(.+)", said, re.MULTILINE) or said.splitlines()
     text = without_logins_in("; ".join(lines[:2]))[:400].strip().rstrip(".")
-    return (MachineError if "No space left" in said else GitFailed)(f"git says: {text}")
+    return GitFailed(f"git says: {text}")

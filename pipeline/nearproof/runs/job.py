@@ -8,7 +8,7 @@ from typing import Any
 
 from nearproof.errors import InputError, MachineError, NearproofError
 from nearproof.progress import Progress, silent
-from nearproof.runs.checkout import describe, pin, within_repository
+from nearproof.runs.checkout import describe, pin
 from nearproof.runs.driving import Job as Job
 from nearproof.runs.folder import CHECKPOINT, INDEX, claim, release
 from nearproof.runs.index_source import open_index_source
@@ -83,7 +83,7 @@ def record_refusal(request: Request, runner: Runner, reason: str, machine_fault:
         except InputError:  # the glue is what is wrong
             git = describe(replace(source, glue=()))
     record = _new_record(task, request, runner.name, runner.host(), git)
-    _stop(record, Failure("not_started", within_repository(reason), machine_fault))
+    _stop(record, Failure("not_started", reason, machine_fault))
     with claim(request.out, task.name, resume=True) as out:
         if earlier_run(out):
             return False

@@ -66,14 +66,18 @@ def _refused(job: Request, runner: Runner, error: Exception) -> Outcome:
     has_row = False
     with suppress(NearproofError, OSError):  # then the folder or the task is what is wrong
         is_ours = not isinstance(error, InputError)
-        has_row = record_refusal(job, runner, str(error)[:_MAX_REASON], machine_fault=is_ours)
+        has_row = record_refusal(job, runner, _reason(error), machine_fault=is_ours)
     return _not_run(error, has_row)
 
 
 def _not_run(error: Exception, has_row: bool = False) -> Outcome:
     status = getattr(error, "exit_status", MachineError.exit_status)
-    summary = f"not run: {within_repository(str(error))[:_MAX_REASON]}"
-    return Outcome(exit_status=status, summary=summary, has_row=has_row)
+    return Outcome(exit_status=status, summary=f"not run: {_reason(error)}", has_row=has_row)
+
+
+def _reason(error: Exception) -> str:
+    """Fit for JSON, though it may quote a file's name that is not UTF-8."""
+    return within_repository(str(error))[:_MAX_REASON].encode(errors="backslashreplace").decode()
 
 
 def _turn(resource: str, progress: Progress) -> AbstractContextManager[None]:
