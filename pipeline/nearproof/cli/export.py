@@ -25,7 +25,7 @@ def export(no_check: bool, out: Path | None, **given: Any) -> None:
     """Write a submission in the form that its challenge accepts, then run and judge that.
 
     Frontier-CS takes one solution.py, SISAP a folder with a Dockerfile (since 2025, with a shell
-    line for TIRA), and Search-SWE a frozen transform.
+    line for TIRA), big-ann a folder for a pull request, and Search-SWE a frozen transform.
     The data are for tuning, fitting and judging.
     """
     from nearproof.display.console import make_console, printable, show_notes, show_progress

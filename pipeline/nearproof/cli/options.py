@@ -63,7 +63,7 @@ index_from = option("--index-from", "RUN", "Search the index that this run kept.
 _REQUIREMENT_HELP = "One more package for pip to install. May be repeated."
 _REQUIREMENT = option("--requirement requirements", "SPEC", _REQUIREMENT_HELP, multiple=True)
 _ALGORITHM = option(
-    "--algorithm", "NAME[:N]", "An entry of an adapter's config.yml, and its Nth build."
+    "--algorithm", "NAME[:N]", "An entry of an adapter's config file, and its Nth build."
 )
 _RUNNER = click.option("--runner", type=RUNNER_NAMES, help="Default: the first that is here.")
 _TIMEOUT = option("--timeout", "TIME", "Replace each stage's time limit, like 90s.")

@@ -310,6 +310,10 @@ class RunRecord(_Extensible):
         """Whether a rerun has another status only because it took another time."""
         return False
 
+    def spends_its_time(self) -> bool:
+        """Whether it may have fitted its effort to the time limit, and so to the machine."""
+        return False
+
     def why_slower(self, task: Any, other: Self) -> str | None:
         """An innocent cause for being far slower than another run of the same entry."""
         return None
