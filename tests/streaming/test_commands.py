@@ -24,12 +24,26 @@ def test_the_starter_runs_and_is_reported_and_reproduced(nearproof, stream):
     assert "the mean recall@10" in nearproof("report", "runs", "--out=page").output
     page = "".join(path.read_text() for path in Path("page").glob("*.html"))
     assert "Recall over the steps" in page and "Time over the steps" in page
-    record = json.loads((path := Path("runs/mine/run.json")).read_text())
-    record["probes"][0]["recall"] = 1
-    path.write_text(json.dumps(record))
-    forged = nearproof("reproduce", "runs/mine", "--runner=local")
-    assert forged.exit_code == 1 and "not the mean of its searches" in forged.output
-    assert "official queries was" not in forged.output
+    assert nearproof("reproduce", "runs/mine", "--runner=local").exit_code == 0
+
+
+def test_a_forged_recheck_is_not_reproduced_even_on_another_machine(nearproof, run, submit):
+    job = run(submit(probes=[{"every": 2}]))
+    probe = (record := job.record).counted
+
+    def reproduce():
+        record.save(job.out)
+        result = nearproof("reproduce", job.out, "--runner=local")
+        return result.exit_code, " ".join(result.output.split())
+
+    probe.recall = 1
+    status, said = reproduce()
+    assert status == 1 and "not the mean of its searches" in said and "reached 1.0000" in said
+    steps = [step.model_copy(update={"recall": 1}) for step in probe.fresh.steps]
+    probe.fresh, probe.querytime = probe.fresh.model_copy(update={"steps": steps}), 3500
+    record.machine = record.machine.model_copy(update={"cpu": "a faster one"})
+    status, said = reproduce()
+    assert status == 4 and "its recall depends on the machine" in said
 
 
 def test_validate_gives_the_official_recall_whatever_the_file_has_cached(

@@ -1,5 +1,6 @@
 """What a streaming run adds to run.json, and what is read from that."""
 
+import math
 import statistics
 from collections.abc import Iterator
 from typing import Any, Self
@@ -98,6 +99,11 @@ class StreamRecord(SearchRecord):
     def repeatable(self) -> dict[str, float | None]:
         name = f"Probe {{}}'s recall on the {OFFICIAL}"
         return {name.format(probe.number): probe.official.recall for probe in self.probes}
+
+    def spends_its_time(self) -> bool:
+        limits = self.stages[-1].limits if self.stages else {}
+        limit_s = limits["timeout_s"].asked if "timeout_s" in limits else math.inf
+        return bool(self.counted and self.counted.seconds > limit_s / 2)
 
     def contradictions(self, task: Any) -> Iterator[str]:
         if probe := self.counted:

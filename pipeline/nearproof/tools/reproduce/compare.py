@@ -44,19 +44,29 @@ class Comparison:
             was, now = ([probe.number for probe in record.probes] for record in (old, new))
             if was != now:
                 found.append(f"The probes were {was}, and are {now}.")
-            found += [*old.contradictions(self.before.task), *self._outside_the_interval()]
+            found += old.contradictions(self.before.task)
             if old.self_timed != new.self_timed:
                 found.append(f"It is {'not ' * old.self_timed}self-timed, unlike its record.")
             elif not found and self.speed and self.speed.outcome == "DIFFERS":
                 found.append(self.speed.words)
+        return found + ([] if self._recall_follows_the_machine else self._moved)
+
+    @property
+    def _moved(self) -> list[str]:
         # Written so that a recorded NaN is a difference too.
-        return found + [words for gap, words in self.gaps if not gap <= self.tolerance + _ROUNDING]
+        far = [words for gap, words in self.gaps if not gap <= self.tolerance + _ROUNDING]
+        return [*self._outside_the_interval(), *far]
+
+    @property
+    def _recall_follows_the_machine(self) -> bool:
+        is_paced = any(run.record.spends_its_time() for run in (self.before, self.after))
+        return is_paced and bool(self._moved and unlike_conditions(self.before, self.after))
 
     def _outside_the_interval(self) -> Iterator[str]:
         """For a figure that ranks, is no time, and comes from a new sample in each run."""
         task, runs = self.before.task, (self.before, self.after)
         old, new = (Standing(run, "", 1) for run in runs)
-        if self.after.record.timings(task) or not new.interval:
+        if self.after.record.timings(task) or not (new.interval and old.run.record.is_judged):
             return
         rule, (low, high) = find_kind(task.kind).ranking(task), new.interval
         slack = high - low + self.tolerance
@@ -72,6 +82,9 @@ class Comparison:
         old, new, task = self.before.record, self.after.record, self.before.task
         if not self.ignores_time and (finding := check_speed(self.before, self.after)):
             return finding
+        if self._recall_follows_the_machine:
+            cause = "It spends its time limit, so its recall depends on the machine"
+            return Finding("time not checked", f"{self._moved[0]} {cause}, which is another.")
         if self._turns_on_time:
             return Finding("time not confirmed", "Its status follows from its time.")
         if self.ignores_time and old.timings(task):
@@ -102,7 +115,8 @@ class Comparison:
     def exit_status(self) -> int:
         if self.differences:
             return 1
-        return UNDECIDED if self._turns_on_time or (self.speed and not self.ignores_time) else 0
+        is_open = self._turns_on_time or self._recall_follows_the_machine
+        return UNDECIDED if is_open or (self.speed and not self.ignores_time) else 0
 
     @property
     def search_ratio(self) -> float | None:
