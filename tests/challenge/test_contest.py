@@ -181,10 +181,8 @@ def test_a_contest_keeps_its_private_queries_until_the_reveal(contest, request, 
 
     # A visitor has only the site.
     (visitor := tmp_path / "visitor").mkdir()
-    subprocess.run(["tar", "xzf", site / "final/near/steady-1.tar.gz", "-C", visitor], check=True)
-    for path in site.glob("data/*/*"):
-        if path.name == "base.npy" or np.array_equal(np.load(path), queries):
-            (visitor / path.name).write_bytes(path.read_bytes())
+    for name in ("data", "steady-1"):
+        subprocess.run(["tar", "xzf", site / f"final/near/{name}.tar.gz"], cwd=visitor, check=True)
     home.rename(tmp_path / "gone")
     words = [visitor / "steady-1", "--runner=local", "--ignore-time", "--out", tmp_path / "rerun"]
     result = CliRunner().invoke(main, ["reproduce", *map(str, words)])

@@ -2,7 +2,6 @@
 
 import csv
 import functools
-import hashlib
 import http.server
 import json
 import re
@@ -37,9 +36,10 @@ def entry(team, folder=None, **more):
     return Entry(team, ["someone"], "https://example.invalid/x.git", "c" * 40, run=run, **more)
 
 
-def site(*entries, files=(), rules="", **phase):
+def site(*entries, files=(), sources=None, rules="", **phase):
     task = load_task("laion-task1")
-    return Site("Cup", rules, [Phase("open", None, [Round("fast", task, entries, files)], **phase)])
+    rounds = [Round("fast", task, entries, files, sources or {})]
+    return Site("Cup", rules, [Phase("open", None, rounds, **phase)])
 
 
 def everything(out):
@@ -93,21 +93,14 @@ def test_names_that_look_alike_get_pages_of_their_own():
 def test_a_visitor_reproduces_a_run_with_the_pages_files_and_command(
     browser, served, tmp_path, monkeypatch
 ):
-    def shared(option, name):
-        path = theirs / "data" / name
-        return DataFile(
-            option, f"my {name}", hashlib.sha256(path.read_bytes()).hexdigest(), path=path
-        )
-
     (out, address), theirs = served, shutil.copytree(REFERENCE, tmp_path / "organiser")
     team = entry("The $team", theirs / "records/laion-task1", with_code=True)
-    record, files = (
-        team.run.record,
-        [shared("dataset", "base.npy"), shared("queries", "queries.npy")],
-    )
-    record.data.source.update({file.option: str(file.path) for file in files})
+    record, names = team.run.record, {"dataset": "base.npy", "queries": "queries.npy"}
+    files = [DataFile(f"my data/{name}", "", theirs / "data" / name) for name in names.values()]
+    record.data.source.update({key: str(theirs / "data" / name) for key, name in names.items()})
+    sources = {key: f"../my data/{name}" for key, name in names.items()}
     record.submission = record.submission.model_copy(update={"source": str(theirs)})
-    write_site(site(team, files=files), out)
+    write_site(site(team, files=files, sources=sources), out)
     assert not any(
         b"organiser/" in data or bytes(theirs) in data for data in everything(out).values()
     )
@@ -121,8 +114,9 @@ def test_a_visitor_reproduces_a_run_with_the_pages_files_and_command(
     for link, box in zip(browser.value(LINKS % links), browser.boxes(links), strict=True):
         with urlopen(link) as reply:
             Path(box["text"]).write_bytes(reply.read())
-    unpack, command = map(shlex.split, browser.boxes("#reproduce pre")[0]["text"].splitlines())
-    subprocess.run(unpack, check=True)
+    *unpacking, command = map(shlex.split, browser.boxes("#reproduce pre")[0]["text"].splitlines())
+    for words in unpacking:
+        subprocess.run(words, check=True)
     result = CliRunner().invoke(main, [*command[1:], "--runner=local", "--ignore-time"])
     assert result.exit_code == 0, result.output
 
@@ -138,7 +132,7 @@ def test_a_visitor_reproduces_a_run_with_the_pages_files_and_command(
 )
 def test_code_and_records_are_published_only_when_they_may_be(tmp_path, with_code, phase, suffixes):
     team = entry("a", REFERENCE / "records/laion-task1", with_code=with_code)
-    write_site(site(team, files=[DataFile("queries", "q.npy", "f" * 64)], **phase), tmp_path)
+    write_site(site(team, files=[DataFile("q.npy", "f" * 64)], **phase), tmp_path)
     assert {path.suffix for path in tmp_path.rglob("a-1.*")} == suffixes
     assert "f" * 64 in (tmp_path / "open/fast/index.html").read_text()
 

@@ -72,7 +72,7 @@ class NeighbourKind(Kind[T, SearchRecord]):
 
     def load_data(self, task: T, request: Request, progress: Progress, **more: Any) -> Data:
         data = task.load(request.dataset, request.queries, request.truth, progress=progress, **more)
-        return Data(describe_data(data), data.base.path)
+        return Data(describe_data(data), data.base.path, data.files)
 
     def read_submission(self, path: Path) -> Submitted:
         entry, source = load_entry(path)

@@ -1,5 +1,6 @@
 """A kind of task: all that the core has to ask of one, and the list of those that exist."""
 
+import os
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,6 +12,7 @@ from rich.console import Console
 
 from nearproof.data.catalog import find_name
 from nearproof.data.locate import EXACT
+from nearproof.data.stream import split_dataset
 from nearproof.display.plot import Chart
 from nearproof.errors import InputError
 from nearproof.progress import Progress
@@ -40,6 +42,8 @@ class Data:
     record: DataRecord
     vectors: Path | None = None
     """The file that stages get as their `dataset`, where that is not a folder of the run."""
+    files: Sequence[Path] = ()
+    """All the files and folders that it was read from."""
 
 
 @dataclass(frozen=True)
@@ -163,6 +167,12 @@ def submission_path(request: Request) -> Path:
     raise InputError(f"{request.task} has no submission of its own: give --submission")
 
 
-def is_dataset_name(task: Task, word: str) -> bool:
-    """Whether a value of --dataset, --queries or --truth is a name, and not a path."""
-    return word in (*find_kind(task.kind).datasets, EXACT) or find_name(word) is not None
+def map_paths(task: Task, word: str, change: Callable[[str], str]) -> str:
+    """A value of --dataset, --queries or --truth, with its paths changed and its names kept."""
+    data, runbook, key = split_dataset(word)
+    if data not in (*find_kind(task.kind).datasets, EXACT) and find_name(data) is None:
+        data = change(data)
+    # A runbook's bare name may also be a published one's, or that of one beside the vectors.
+    if runbook and ("/" in runbook or os.path.isfile(change(runbook))):  # noqa: PTH113
+        runbook = change(runbook)
+    return ":".join(filter(None, (data, runbook, key)))

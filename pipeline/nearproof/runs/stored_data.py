@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from nearproof.errors import InputError
 from nearproof.runs.folder import StoredRun
-from nearproof.runs.kind import is_dataset_name
+from nearproof.runs.kind import map_paths
 from nearproof.runs.record import DataRecord
 
 Sources = Mapping[str, str | None]
@@ -16,8 +16,7 @@ def sources_of(run: StoredRun, data: DataRecord, moved: Sources) -> Iterator[str
     """A relative path counts from the run's folder, so that a run can travel with its data."""
     for option in ("dataset", "queries", "truth"):
         source = None if moved.get("dataset") else data.source.get(option)
-        if source and not is_dataset_name(run.task, source):
-            source = str(run.folder / source)
+        source = source and map_paths(run.task, source, lambda path: str(run.folder / path))
         yield moved.get(option) or source
 
 

@@ -33,7 +33,8 @@ class MultilingualKind(Kind[MultilingualTask, MultilingualRecord]):
         driver.refuse_search_options(task, request)
         dataset = request.dataset or task.demo
         folder = Folder(locate(dataset, progress), task.k)
-        return Data(driver.describe_data(dataset, folder, folder.pools("development")))
+        record = driver.describe_data(dataset, folder, folder.pools("development"))
+        return Data(record, files=[folder.path if dataset in NAMED else Path(dataset).absolute()])
 
     def read_submission(self, path: Path) -> Submitted:
         folder = driver.submission_folder(path)

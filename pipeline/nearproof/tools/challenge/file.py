@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from itertools import permutations, product
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from nearproof.data.formats import Location
 from nearproof.errors import InputError
-from nearproof.runs.kind import is_dataset_name
+from nearproof.runs.kind import map_paths
 from nearproof.runs.request import Request
 from nearproof.spec.document import Model
 from nearproof.spec.task import Task
@@ -92,14 +92,25 @@ class Round:
     def __str__(self) -> str:
         return f"{self.phase.name}/{self.name}"
 
-    def files(self) -> Iterator[tuple[str, Location]]:
+    @property
+    def words(self) -> dict[str, str]:
+        words = {option: getattr(self.request, option) for option in _DATA_OPTIONS}
+        return {option: word for option, word in words.items() if word}
+
+    def paths(self) -> list[tuple[str, Path]]:
         """The data that is given as a path, by its option. It need not exist yet."""
-        for option in _DATA_OPTIONS:
-            word = getattr(self.request, option)
-            if word and not is_dataset_name(self.task, word):
-                path, _, key = word.rpartition(":")
-                has_key = path and not os.path.lexists(word) and os.path.lexists(path)
-                yield option, Location(Path(path), key) if has_key else Location(Path(word))
+        found = []
+
+        def note(option: str, text: str) -> str:
+            path = text.rpartition(":")[0]  # without its key
+            has_key = not os.path.lexists(text) and os.path.lexists(path)
+            if Path(text).is_absolute():
+                found.append((option, Path(os.path.normpath(path if has_key else text))))
+            return text
+
+        for option, word in self.words.items():
+            map_paths(self.task, word, partial(note, option))
+        return found
 
 
 @dataclass(frozen=True)
@@ -153,8 +164,8 @@ def _require_secrecy(rounds: list[Round], home: Path) -> None:
     """All that is secret lies in private/, and belongs to one phase. The rest gets published."""
     secrets = [(each, list(_secrets(each, home))) for each in rounds]
     for one, (other, paths) in product(rounds, secrets):
-        for (_, place), secret in product(one.files(), paths):
-            pairs = permutations([place.path.resolve(), secret])
+        for (_, path), secret in product(one.paths(), paths):
+            pairs = permutations([path.resolve(), secret])
             if one.phase is not other.phase and any(a.is_relative_to(b) for a, b in pairs):
                 raise InputError(
                     f"{one} would publish {secret}, which {other} keeps secret: "
@@ -163,21 +174,20 @@ def _require_secrecy(rounds: list[Round], home: Path) -> None:
 
 
 def _secrets(each: Round, home: Path) -> Iterator[Path]:
-    private = home / PRIVATE
-    paths = {option: Path(os.path.normpath(place.path)) for option, place in each.files()}
-    inside = {option: path for option, path in paths.items() if path.is_relative_to(private)}
+    private, paths = home / PRIVATE, each.paths()
+    inside = [path for _, path in paths if path.is_relative_to(private)]
     if not each.phase.private:
-        for path in paths.values():
-            if path in inside.values() or path.resolve().is_relative_to(private.resolve()):
-                raise InputError(f"{each} is public, so its data cannot lie in {PRIVATE}/")
+        if inside or any(path.resolve().is_relative_to(private.resolve()) for _, path in paths):
+            raise InputError(f"{each} is public, so its data cannot lie in {PRIVATE}/")
         return
-    for option in ("queries" if each.request.queries else "dataset", *paths.keys() & {"truth"}):
-        if option not in inside:
+    firsts = dict(reversed(paths))  # a dataset's second path is its runbook
+    for option in ("queries" if each.request.queries else "dataset", *firsts.keys() & {"truth"}):
+        if firsts.get(option) not in inside:
             raise InputError(
                 f"{each} is private, so it needs `queries` or a `dataset` of its own in "
                 f"{PRIVATE}/, and its `truth` there too. Its {option} is not there"
             )
-    for path in inside.values():
+    for path in inside:
         end = path.resolve()
         if end.is_relative_to(home) and not end.is_relative_to(private):
             raise InputError(f"{path} leads to {end}, where git could commit it: move the file")

@@ -1,12 +1,9 @@
 """`publish`: chooses what the site may show. Whatever is not put into its model stays here."""
 
-import hashlib
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from nearproof.data.cache import cache_name, remembered, stamp
+from nearproof.data.stream import split_dataset
 from nearproof.display.console import params_text
 from nearproof.errors import InputError
 from nearproof.paths import cache_folder
@@ -16,16 +13,15 @@ from nearproof.runs.record import RUN_FILE
 from nearproof.runs.stored import load_run
 from nearproof.spec.git import GitSource, is_git
 from nearproof.tools.challenge.blind import blinded
-from nearproof.tools.challenge.file import Challenge, Phase, Round
+from nearproof.tools.challenge.file import Challenge, Phase
 from nearproof.tools.challenge.folder import PRIVATE, RULES_FILE, in_words
 from nearproof.tools.challenge.judging import is_due
 from nearproof.tools.challenge.ledger import Ledger, Part, Receipt
 from nearproof.tools.challenge.seals import Seal, seal
+from nearproof.tools.challenge.shared_data import SharedData
 from nearproof.tools.challenge.site import model
 
 MAX_RULES_BYTES = 1 << 20
-MAX_DATA_BYTES = 50 << 20
-"""Of a file that goes into the site. GitHub warns of larger ones."""
 
 
 def site_of(challenge: Challenge, progress: Progress) -> model.Site:
@@ -92,32 +88,21 @@ def _round(ledger: Ledger, sealed: Seal) -> model.Round:
         shown = [_entry(ledger, sealed, part, r) for r in (*part.punctual, *part.late)]
         counting = shown.pop(len(part.punctual) - 1)
         entries.append(replace(counting, history=shown))
-    dataset = Path(each.request.dataset or "")
-    is_hidden = each.phase.is_secret and dataset.is_relative_to(ledger.challenge.home / PRIVATE)
+    data, is_secret = SharedData(ledger.challenge.home, sealed), each.phase.is_secret
+    dataset = Path(split_dataset(each.request.dataset or "")[0])
+    is_hidden = is_secret and dataset.is_relative_to(ledger.challenge.home / PRIVATE)
     return model.Round(
         name=each.name,
         task=each.task,
         entries=entries,
-        files=() if each.phase.is_secret else list(_files(each)),
+        files=() if is_secret else list(data.files()),
+        sources={} if is_secret else data.sources(),
         dataset="private" if is_hidden else dataset.name,
         overrides=each.request.overrides,
         seal=sealed.sha256,
         sealed=sealed.sealed,
-        seal_text=None if each.phase.is_secret else sealed.text,
+        seal_text=None if is_secret else sealed.text,
     )
-
-
-def _files(each: Round) -> Iterator[model.DataFile]:
-    for option, place in each.files():
-        if (path := place.path).is_file():
-            sha256 = remembered("hashes", cache_name("file", stamp(path)), partial(_sha256, path))
-            is_small = path.stat().st_size <= MAX_DATA_BYTES
-            yield model.DataFile(option, path.name, sha256, place.key, path if is_small else None)
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _entry(ledger: Ledger, sealed: Seal, part: Part, receipt: Receipt) -> model.Entry:

@@ -6,7 +6,9 @@ could test guesses at the queries. It names its phase and task, so no two can be
 
 import hashlib
 import json
+import os
 import secrets
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -19,6 +21,7 @@ from nearproof.errors import InputError
 from nearproof.progress import Progress
 from nearproof.runs.kind import find_kind
 from nearproof.runs.record import DataRecord, RunRecord
+from nearproof.runs.snapshot import is_aside, walk
 from nearproof.spec.task import Task
 from nearproof.tools.challenge.file import Challenge, Round
 from nearproof.tools.challenge.folder import (
@@ -47,6 +50,8 @@ class Seal:
     text: str
     runs: Path
     """Named for the hash, so that runs under other rules or data can never join them."""
+    files: Sequence[Path]
+    """Those that the data was read from."""
 
     def folder(self, team: str, number: int) -> Path:
         return self.runs / team / str(number)
@@ -64,7 +69,14 @@ def seal(challenge: Challenge, each: Round, progress: Progress) -> Seal:
     top = hidden_from_git(home / PRIVATE) if each.phase.private else home
     file = home / LEDGER / place / f"{each.name}.yaml"
     texts = (top if each.phase.private else home / LEDGER) / place
-    facts = _facts(each, progress)
+    try:
+        data = find_kind(each.task.kind).load_data(each.task, each.request, progress)
+    except InputError as error:
+        raise InputError(f"{each}: {error}") from None
+    facts, files = _facts(each, data.record), list(_files(data.files))
+    for path in () if each.phase.private else files:  # it may have been found, and not named
+        if path.resolve().is_relative_to((home / PRIVATE).resolve()):
+            raise InputError(f"{each} is public, and its {path} leads to {PRIVATE}/")
     if not file.exists():
         _require_own_queries(challenge, each, facts["data"])
         salt = secrets.token_hex(32) if each.phase.private else None
@@ -83,15 +95,16 @@ def seal(challenge: Challenge, each: Round, progress: Progress) -> Seal:
     if changed := _differences(json.loads(content), facts):
         raise InputError(f"{each} was sealed with other {changed}. Put them back. {afresh}")
     runs = top / RUNS / each.phase.name / each.name / stored.sha256[:12]
-    return Seal(each, stored.sha256, stored.sealed, content.decode(), runs)
+    return Seal(each, stored.sha256, stored.sealed, content.decode(), runs, files)
 
 
-def _facts(each: Round, progress: Progress) -> dict[str, Any]:
+def _files(read: Sequence[Path]) -> Iterator[Path]:
+    inner = (path for top in read for path in walk(top, is_aside) if not is_aside(path))
+    return (Path(os.path.normpath(path)) for path in (*read, *inner) if path.is_file())
+
+
+def _facts(each: Round, data: DataRecord) -> dict[str, Any]:
     request = each.request
-    try:
-        data = find_kind(each.task.kind).load_data(each.task, request, progress).record
-    except InputError as error:
-        raise InputError(f"{each}: {error}") from None
     options = request.options.model_dump(
         mode="json", include={"cpus", "memory_bytes", "timeout_s", "flavour", "recheck"}
     )

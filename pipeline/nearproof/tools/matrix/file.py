@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, JsonValue
 
 from nearproof.errors import InputError
 from nearproof.paths import expand_home
-from nearproof.runs.kind import find_kind, is_dataset_name, load_task
+from nearproof.runs.kind import find_kind, load_task, map_paths
 from nearproof.runs.request import DEFAULT, Request
 from nearproof.spec.adapters import is_adapter
 from nearproof.spec.document import Model, read_mapping, validate
@@ -129,7 +129,7 @@ def _jobs(row: _Row, request: Request, home: Path, task: Task) -> Iterator[tuple
 
 def request_for(column: Column, tier: str | None, home: Path) -> tuple[Request, Task]:
     def data(word: str | None) -> str | None:
-        return str(_placed(word, home)) if word and not is_dataset_name(task, word) else word
+        return word and map_paths(task, word, lambda path: str(_placed(path, home)))
 
     name = column.task if column.task in builtin_tasks() else str(_placed(column.task, home))
     task = load_task(name)

@@ -38,13 +38,11 @@ class Entry:
 
 @dataclass(frozen=True)
 class DataFile:
-    option: str
-    """dataset, queries or truth."""
     name: str
+    """Its path within the visitor's folder."""
     sha256: str
-    key: str | None = None
     path: Path | None = None
-    """The file to copy into the site. Without it, only the name and the hash are shown."""
+    """The file to put into the site. Without it, only the name and the hash are shown."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +54,8 @@ class Round:
     entries: Sequence[Entry]
     """The one that counts, of each team."""
     files: Sequence[DataFile] = ()
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """What leads from a run's folder to those files, in place of the record's own paths."""
     dataset: str = ""
     """Its name, which is no path."""
     overrides: Overrides = field(default_factory=Overrides)

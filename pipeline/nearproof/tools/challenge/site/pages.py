@@ -1,6 +1,5 @@
 """Writes a site: index.html, rules.html, and PHASE/TASK/ with a board and a page for each entry."""
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,14 +16,9 @@ from nearproof.runs.ranking import Rule, Standing
 from nearproof.sandbox.files import regular_files
 from nearproof.spec.units import format_duration, format_size
 from nearproof.tools.challenge.site import text
-from nearproof.tools.challenge.site.downloads import (
-    data_beside,
-    file_names,
-    public_record,
-    write_archive,
-)
+from nearproof.tools.challenge.site.downloads import public_record, write_archive, write_data
 from nearproof.tools.challenge.site.folder import replacing
-from nearproof.tools.challenge.site.model import DataFile, Entry, Phase, Round, Site
+from nearproof.tools.challenge.site.model import Entry, Phase, Round, Site
 
 _GITHUB_FILE_BYTES = 100 << 20
 
@@ -56,10 +50,6 @@ def write_site(site: Site, out: Path) -> list[str]:
             for path, size in sorted(regular_files(draft))
             if size > _GITHUB_FILE_BYTES
         ]
-
-
-def _data_address(file: DataFile, name: str) -> str:
-    return f"data/{file.sha256[:12]}/{name}"
 
 
 def _page_name(entry: Entry) -> str:
@@ -102,23 +92,14 @@ class _Round:
     def address(self, team: str) -> str:
         return f"{_page_name(self.by_team[team])}.html"
 
-    @cached_property
-    def files(self) -> list[tuple[str, str, str | None]]:
-        """Each data file's name and hash, and its address from the site's top if it has one."""
-        names, files = file_names(self.given.files), {}
-        for file in self.given.files:
-            name = names[file.option]
-            files[name] = name, file.sha256, _data_address(file, name) if file.path else None
-        return list(files.values())
+    @property
+    def has_data(self) -> bool:
+        return any(file.path for file in self.given.files)
 
     def write_files(self, top: Path) -> None:
-        folder, names = top / self.folder, file_names(self.given.files)
-        folder.mkdir(parents=True)
-        for file in self.given.files:
-            copy = top / _data_address(file, names[file.option])
-            if file.path and not copy.exists():
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file.path, copy)
+        (folder := top / self.folder).mkdir(parents=True)
+        if self.has_data:
+            write_data(folder / "data.tar.gz", self.given.files)
         if self.given.seal_text is not None:
             (folder / "seal.json").write_bytes(self.given.seal_text.encode())
         rows = [(self.by_team[standing.label], row) for standing, row in csv_rows(self.boards)]
@@ -181,13 +162,9 @@ class _Page:
         has_code = run and self.entry.with_code and (run.folder / SUBMITTED).is_dir()
         return bool(has_code) and self.has_record and self.has_verdict
 
-    @cached_property
-    def data(self) -> dict[str, tuple[str, str]]:
-        return data_beside(self.entry.run, self.round.given.files) if self.entry.run else {}
-
     def write_files(self, folder: Path) -> None:
         if (run := self.entry.run) and self.has_record:
-            record = public_record(run, self.data)
+            record = public_record(run, self.round.given.sources)
             (folder / f"{self.name}.json").write_bytes(record)
             if self.has_archive:
                 archive = folder / f"{self.name}.tar.gz"
