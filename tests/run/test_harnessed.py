@@ -19,11 +19,12 @@ from nearproof.errors import InputError
 from nearproof.progress import silent
 from nearproof.runs.amending import load_amended
 from nearproof.runs.export import export
-from nearproof.runs.job import Request
+from nearproof.runs.job import Request, execute
 from nearproof.runs.kind import load_task
 from nearproof.sandbox.images import neurips23
 from nearproof.sandbox.images.base import BASE_VARIABLE
 
+RULES = Path(__file__).parents[2] / "tasks/bigann-ood/task.yaml"
 BASE = """
 class BaseANN:
     def load_index(self, dataset): return False
@@ -338,6 +339,23 @@ def test_our_entry_is_exported_for_a_pull_request_and_runs_back(sets, runner, tm
     for line in (exported.path / "Dockerfile").read_text().splitlines():
         copied = line.split()[1:-1] if line.startswith("COPY") else []
         assert all((tmp_path / "pr" / name).exists() for name in copied)
+
+
+def test_an_export_takes_the_metric_and_k_that_the_harness_gives(sets, runner, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import numpy as np\nclass Mine:\n"
+        " def __init__(self, dim, context): print('ASKED', context.metric, context.k)\n"
+        " def add(self, xb): pass\n"
+        " def search(self, xq, k): return None, np.tile(np.arange(k), (len(xq), 1))"
+    )
+    options = {"recheck": False, **sets["ood"]}
+    request = Request("bigann-ood", tmp_path / "no", submission=tmp_path / "mine.py", **options)
+    exported = export(request, tmp_path / "pr", runner, silent, check=False)
+    other = tmp_path / "other.yaml"
+    other.write_text(RULES.read_text().replace("metric: ip", "metric: l2").replace("k: 10", "k: 7"))
+    request = Request(str(other), tmp_path / "out", submission=exported.path, **options)
+    execute(request, runner, silent)
+    assert "ASKED l2 7" in "".join(log.read_text() for log in tmp_path.glob("out/**/*.log"))
 
 
 def test_an_export_keeps_a_classs_own_probes_and_requirements(sets, runner, tmp_path):

@@ -17,7 +17,7 @@ from nearproof.data.official import OFFICIAL, SAMPLE_ROWS
 from nearproof.data.runbook import read_runbook
 from nearproof.data.sparse import SparseFile
 from nearproof.data.sparse_prepare import prepare_sparse
-from nearproof.data.vectors import Array, VectorFile
+from nearproof.data.vectors import Array, Metric, VectorFile
 from nearproof.neighbours.driver.stream_replay import runbook_totals
 from nearproof.neighbours.export.standalone import Standalone, read_entry
 from nearproof.neighbours.guest.packing import pack
@@ -27,6 +27,8 @@ from nearproof.progress import silent
 from nearproof.spec.harnesses.big_ann import RANKED, track_of
 from nearproof.spec.submission import Params
 
+_METRICS: dict[str, Metric] = {"euclidean": "l2", "ip": "ip"}
+"""A dataset's may differ from its track's, as that of random-xs in the harness's own CI does."""
 _SAMPLES = "query.learn.50M.fbin"
 _USABLE_SHARE = 0.97
 """Of the hour, which also covers the container's start and the writing of the results."""
@@ -38,10 +40,17 @@ class _Algorithm:
     folder: ClassVar[Path]
     res: Array
 
-    def __init__(self, setting: Params) -> None:
+    def __init__(self, metric: str, k: int, setting: Params) -> None:
         self._started, self._setting = time.monotonic(), setting
+        self._metric, self._k = _METRICS[metric], k
         self._entry, self._scratch = read_entry(self.folder), TemporaryDirectory()
         self._datasets = importlib.import_module("benchmark.datasets")
+
+    def _open(
+        self, searcher: Searcher, base: VectorFile | None, files: dict[str, VectorFile]
+    ) -> Standalone:
+        scratch = self._scratch.name
+        return Standalone(self.folder, self._k, base, scratch, searcher, files, self._metric)
 
     def track(self) -> str:
         return track_of(self._entry.task.model_dump(by_alias=True))
@@ -83,8 +92,7 @@ class Searching(_Algorithm):
         if "sample_queries" in mounts and (samples := _samples_of(ds)):
             files["sample_queries"] = samples
         self._searcher = Searcher(silent)
-        alone = Standalone(self.folder, None, base, self._scratch.name, self._searcher, files)
-        self._probes = alone.calls.build().probes
+        self._probes = self._open(self._searcher, base, files).calls.build().probes
 
     def set_query_arguments(self, setting: Any) -> None:
         number = min(setting.get("probe", 1), len(self._probes))
@@ -104,7 +112,7 @@ class Streaming(_Algorithm):
     def setup(self, dtype: str, max_pts: int, ndims: int) -> None:
         self._params: Any = self._setting["params"]
         self._streamer, task = Streamer(silent), self._entry.task
-        Standalone(self.folder, None, None, self._scratch.name, self._streamer)
+        self._open(self._streamer, None, {})
         if context := getattr(self._datasets, "CONTEXT", None):  # `nearproof run` is the harness
             facts = asdict(context.stream)
         else:

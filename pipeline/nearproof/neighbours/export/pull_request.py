@@ -73,6 +73,7 @@ def _files(
         "docker-tag": "-".join(place.parts),
         "module": ".".join([*place.parts, "adapter"]),
         "constructor": "Adapter",
+        "base-args": ["@metric", "@count"],
         "run-groups": {"base": group},
     }
     lines = ["printf", "%s\\n", *submission.requirements]

@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, SerializeAsAny
 from threadpoolctl import threadpool_limits
 
 from nearproof.data.graph import row_blocks
-from nearproof.data.vectors import Array, VectorFile, distances_to
+from nearproof.data.vectors import Array, Metric, VectorFile, distances_to
 from nearproof.errors import InputError
 from nearproof.neighbours.calls import Calls
 from nearproof.neighbours.guest.grapher import Grapher
@@ -63,12 +63,12 @@ class Standalone:
         scratch: str,
         searcher: Searcher,
         files: Mapping[str, VectorFile] | None = None,
+        metric: Metric | None = None,
     ) -> None:
+        """`k` and `metric` are the organisers', if they name any."""
         entry = read_entry(folder)
-        self.task, limits = (
-            entry.task.model_copy(update={"k": k or entry.task.k}),
-            _limits(entry.task),
-        )
+        asked = {"k": k or entry.task.k, "metric": metric or entry.task.metric}
+        self.task, limits = entry.task.model_copy(update=asked), _limits(entry.task)
         self.base, self.searcher = base, searcher
         self.calls = Calls(searcher.answer, self.task, entry.submission)
         self.calls.open(folder / CODE, scratch, base, limits, entry.seed, files)
