@@ -216,5 +216,8 @@ def test_a_streams_recall_is_held_to_the_reruns_interval_and_its_time_is_not_che
         probe.querytime *= 1 + 1000 * fall
         return run
 
-    assert outcome(sample(), sample(fall=0.02)) == REPRODUCED
+    assert outcome(sample(), sample(fall=0.015)) == REPRODUCED
+    assert outcome(sample(fall=0.025), sample()) == REPRODUCED
+    for options in {}, {"ignores_time": True}:  # which is within the tolerance
+        assert outcome(sample(), sample(fall=0.025), **options) == ("recall not confirmed", 4)
     assert outcome(sample(), sample(fall=0.1)) == outcome(sample(stretch=0.08), sample()) == DIFFERS

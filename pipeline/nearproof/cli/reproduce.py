@@ -31,7 +31,7 @@ def reproduce(runs: tuple[Path, ...], tolerance: float, out: Path | None, **give
 
     RUNS are the folders of runs, or folders that hold them. The exit status is 0 if all were
     reproduced, 1 if one differs, 2 if one fails its hash check, and 3 if the machine failed.
-    It is 4 if nothing differs, but a time that ranks could not be checked or confirmed.
+    It is 4 if nothing differs, but a figure that ranks could not be checked or confirmed.
     """
     from nearproof.display.console import make_console, show_progress
     from nearproof.runs.stored import load_runs

@@ -1,5 +1,6 @@
 """What it takes for a rerun to count as the same result."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ from nearproof.spec.task import Task, builtin_tasks
 from nearproof.tools.reproduce.speed import Finding, check_speed, unlike_conditions
 
 UNDECIDED = 4
-_ROUNDING = 1e-9
+_ROUNDING, _LAST_DIGIT = 1e-9, 1e-4
 
 
 @dataclass(frozen=True)
@@ -55,23 +56,28 @@ class Comparison:
     def _moved(self) -> list[str]:
         # Written so that a recorded NaN is a difference too.
         far = [words for gap, words in self.gaps if not gap <= self.tolerance + _ROUNDING]
-        return [*self._outside_the_interval(), *far]
+        return [*self._outside_the_interval(self.tolerance, self.tolerance), *far]
 
     @property
     def _recall_follows_the_machine(self) -> bool:
         is_paced = any(run.record.spends_its_time() for run in (self.before, self.after))
         return is_paced and bool(self._moved and unlike_conditions(self.before, self.after))
 
-    def _outside_the_interval(self) -> Iterator[str]:
+    @property
+    def _overstated(self) -> str | None:
+        """Whole boards fit within the tolerance, so that bears out no rank."""
+        return next(self._outside_the_interval(math.inf, _LAST_DIGIT), None)
+
+    def _outside_the_interval(self, below: float, above: float) -> Iterator[str]:
         """For a figure that ranks, is no time, and comes from a new sample in each run."""
         task, runs = self.before.task, (self.before, self.after)
         old, new = (Standing(run, "", 1) for run in runs)
         if self.after.record.timings(task) or not (new.interval and old.run.record.is_judged):
             return
         rule, (low, high) = find_kind(task.kind).ranking(task), new.interval
-        slack = high - low + self.tolerance
+        slack = high - low
         for claim in (old.figures[rule.by] or 0, *(old.interval or ())):
-            if not low - slack <= claim <= high + slack:
+            if not low - slack - below <= claim <= high + slack + above:
                 heading, show = rule.column(rule.by)
                 yield f"Its {heading} reached {show(claim)}, and is {rule.interval_cell(new)}."
                 return
@@ -85,6 +91,8 @@ class Comparison:
         if self._recall_follows_the_machine:
             cause = "It spends its time limit, so its recall depends on the machine"
             return Finding("time not checked", f"{self._moved[0]} {cause}, which is another.")
+        if self._overstated:
+            return Finding("recall not confirmed", self._overstated)
         if self._turns_on_time:
             return Finding("time not confirmed", "Its status follows from its time.")
         if self.ignores_time and old.timings(task):
@@ -115,7 +123,7 @@ class Comparison:
     def exit_status(self) -> int:
         if self.differences:
             return 1
-        is_open = self._turns_on_time or self._recall_follows_the_machine
+        is_open = self._turns_on_time or self._recall_follows_the_machine or self._overstated
         return UNDECIDED if is_open or (self.speed and not self.ignores_time) else 0
 
     @property

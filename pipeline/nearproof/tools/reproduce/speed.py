@@ -14,7 +14,7 @@ _BEYOND_NOISE, _JITTER_S = 3, 0.001
 
 @dataclass(frozen=True)
 class Finding:
-    outcome: Literal["DIFFERS", "time not checked", "time not confirmed"]
+    outcome: Literal["DIFFERS", "time not checked", "time not confirmed", "recall not confirmed"]
     words: str
 
 
