@@ -12,7 +12,7 @@ from nearproof.errors import InputError
 from nearproof.paths import cache_folder
 from nearproof.progress import Progress
 from nearproof.runs.job import Request
-from nearproof.runs.kind import find_kind, load_task, submission_path
+from nearproof.runs.kind import find_kind, load_task, map_paths, submission_path
 from nearproof.sandbox.engines.compose import CANNOT_COMPILE
 from nearproof.sandbox.engines.connection import connect
 from nearproof.sandbox.engines.traits import read_traits
@@ -74,13 +74,17 @@ def _prepare(task: Task, request: Request, progress: Progress) -> Settings:
     if request.submission or kind.plain_submission(task):
         found["SUBMISSION"] = str(submitted.source.resolve())
     folders = []
+
+    def mounted(source: str) -> str:
+        if not Path(source).is_absolute():
+            return source
+        location = Location.parse(source)
+        path = location.path.resolve()
+        folders.append(path if path.is_dir() else path.parent)
+        return str(Location(path, location.key))
+
     for name, source in data.record.source.items():
-        if source and Path(source).is_absolute():
-            location = Location.parse(source)
-            path = location.path.resolve()
-            folders.append(path if path.is_dir() else path.parent)
-            source = str(Location(path, location.key))
-        found[name.upper()] = source
+        found[name.upper()] = source and map_paths(task, source, mounted)
     common = os.path.commonpath(folders) if folders else None
     if common in _SYSTEM_FOLDERS:
         raise InputError(
