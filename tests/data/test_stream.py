@@ -191,6 +191,7 @@ def test_a_bad_runbook_is_refused_before_the_vectors_are_read(steps, cause):
         (lambda text: text.replace("  3:", "  30:"), "step 4 stands where step 3 is due"),
         (lambda text: text.replace("  3:", "  2:"), "given twice"),
         (lambda text: text.replace("  3:", "  '3':"), "with no quotes"),
+        (lambda text: text.replace("  7:", "  step7:"), "a step is named 'step7'"),
         (lambda text: text.replace("max_pts", "max"), "lacks the key max_pts"),
         (lambda text: text.replace("mine:", ""), "under a dataset's name"),
         (lambda text: text[: text.index("  2:")], "no step is a search"),

@@ -96,9 +96,10 @@ def open_bin(path: Path, named_type: str | None, *, ids: bool) -> BinFile | None
         values = holding("uint16" if dtype == "bfloat16" else dtype)
         if value_bytes != np.dtype(values.dtype).itemsize:
             needed = HEADER_BYTES + rows * values.stride_bytes
+            both = f" ({2 * needed - HEADER_BYTES:,} with distances)" * (ids and dtype == "int32")
             raise InputError(
                 f"{path} is truncated or not {named_type or suffix}: its header announces {rows:,} "
-                f"x {dim:,} {dtype}, which takes {needed:,} bytes, and it has {size:,}."
+                f"x {dim:,} {dtype}, which takes {needed:,} bytes{both}, and it has {size:,}."
             )
         return BinFile(values, is_bfloat16=dtype == "bfloat16")
     if value_bytes == 4:

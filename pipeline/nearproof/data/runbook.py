@@ -119,6 +119,9 @@ def _steps(book: Mapping[Any, Any]) -> tuple[Step, ...]:
         raise ValueError(
             f"the step {quoted[0]!r} is text: write its number with no quotes or zeros"
         )
+    for key, value in book.items():
+        if type(key) is not int and isinstance(value, dict) and "operation" in value:
+            raise ValueError(f"a step is named {key!r:.60}, expected its number alone")
     numbers = sorted(key for key in book if isinstance(key, int))
     for expected, number in enumerate(numbers, 1):
         if number != expected:
