@@ -61,7 +61,8 @@ def test_the_sift_entry_starts_with_exact_search_and_sweeps_down(tmp_path):
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e7])
-def test_the_streaming_entry_halves_rows_that_would_not_fit(tmp_path, scale):
+def test_the_streaming_entry_halves_rows_that_would_not_fit(tmp_path, scale, monkeypatch):
+    monkeypatch.setattr("nearproof.entries.streaming._VALUES_AT_ONCE", 32 * 700)
     rows, queries = (scale * clustered(count, 32, seed=count) for count in (3000, 100))
     totals = {"searches": 1, "queries": 100, "inserted": 3000, "deleted": 0, "searched_rows": 3000}
     clock = {"seconds": 3600, "deadline": time.monotonic() + 3600}

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nearproof.entries.ours import Entry
 from nearproof.entries.pacing import Pace
@@ -12,6 +13,8 @@ from nearproof.neighbours.guest.context import Context
 _RECALL = 0.99
 _SHARE_OF_VECTORS = 0.4
 """Of the memory. The rest is for their codes, the index's upkeep and the rows of a step."""
+_VALUES_AT_ONCE = 1 << 27
+"""One step may bring half of the memory, which leaves no room for a copy of it."""
 
 
 class StreamEntry:
@@ -27,7 +30,11 @@ class StreamEntry:
         self._exponent: int | None = None
 
     def insert(self, xb: Vectors, ids: Longs) -> None:
-        self._entry.index.add(self._scaled(xb).astype(np.float16) if self._rounds else xb, ids)
+        step = _VALUES_AT_ONCE // xb.shape[1]
+        for start in range(0, len(ids), step):
+            rows = xb[start : start + step]
+            rows = self._scaled(rows, np.float16) if self._rounds else rows
+            self._entry.index.add(rows, ids[start : start + step])
         self._pace.changed(len(ids))
 
     def replace(self, xb: Vectors, ids: Longs) -> None:
@@ -39,13 +46,15 @@ class StreamEntry:
         self._pace.changed(len(ids))
 
     def search(self, xq: Floats, k: int) -> tuple[None, Longs]:
-        xq, ids = self._scaled(xq) if self._exponent else xq, np.full((len(xq), k), -1)
+        xq, ids = self._scaled(xq, np.float32) if self._exponent else xq, np.full((len(xq), k), -1)
         for part, effort in self._pace.parts(len(xq), len(self._entry.index)):
             ids[part] = self._entry.search(xq[part], k, effort)[1]
         return None, ids
 
-    def _scaled(self, vectors: Vectors) -> Vectors:
+    def _scaled(self, vectors: Vectors, dtype: DTypeLike) -> Vectors:
         """So that the first rows lie in the middle of float16's range."""
         if self._exponent is None and vectors.any():
-            self._exponent = -int(np.frexp(np.abs(vectors).max())[1])
-        return np.asarray(np.ldexp(vectors, self._exponent or 0))
+            self._exponent = -int(np.frexp(max(vectors.max(), -vectors.min()))[1])
+        return np.asarray(
+            np.ldexp(vectors, self._exponent or 0, out=np.empty(vectors.shape, dtype))
+        )
