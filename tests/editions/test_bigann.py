@@ -140,7 +140,34 @@ def test_the_warm_up_is_the_same_whatever_the_queries_ask_for(tagged, tmp_path):
         for folder in (tagged[0], other)
     )
     assert np.array_equal(ours[0], theirs[0]) and (ours[1] != theirs[1]).nnz == 0
-    assert {1, 2} <= set(np.diff(ours[1].indptr)) <= {0, 1, 2}
+    assert set(np.diff(ours[1].indptr)) == {1, 2}
+
+
+def with_rare_tags(tagged, folder, wanted):
+    """Each of 300 tags has about 25 rows, of which the first quarter of the rows has too few."""
+    folder = shutil.copytree(tagged[0], folder, ignore=shutil.ignore_patterns("GT*"))
+    marks = np.random.default_rng(0).random((ROWS, 300)) < 25 / ROWS
+    write_tags(folder / "base.metadata.spmat", marks)
+    write_tags(folder / "query.metadata.public.spmat", wanted)
+    return folder, marks
+
+
+def test_neither_the_warm_up_nor_a_plan_asks_for_what_too_few_rows_have(tagged, tmp_path):
+    folder, marks = with_rare_tags(tagged, tmp_path / "rare", np.eye(300)[:QUERIES])
+    task = load_neighbour_task("bigann-filter")
+    data = task.load(str(folder), progress=silent)
+    asked = task.workload.warm_up(data, seed=0)[1].toarray()
+    assert asked.any(axis=1).all() and (asked @ ~marks.T == 0).sum(axis=1).min() > 10
+    trial = task.load(str(task.workload.write_first_rows(data, 1000, tmp_path)), progress=silent)
+    assert trial.query_count == QUERIES and trial.truth.ids[:, :10].min() >= 0
+
+
+def test_data_on_which_exact_search_misses_the_gate_is_refused(nearproof, tagged, tmp_path):
+    wanted = np.zeros((QUERIES, 300))
+    wanted[:40] = 1
+    folder, _ = with_rare_tags(tagged, tmp_path / "rare", wanted)
+    said = nearproof("run", "bigann-filter", f"--dataset={folder}", "--runner=local", status=2)
+    assert "40 of the queries" in said and "exact search has a recall of 0.8200" in said
 
 
 def test_only_a_stage_that_builds_has_the_sample_queries(run):

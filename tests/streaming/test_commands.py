@@ -12,6 +12,7 @@ import yaml
 
 from nearproof import api
 from nearproof.tools.plan import stream as planning
+from tests.streaming.conftest import write_stream
 
 TASK = "bigann-streaming"
 STORED = Path(__file__).with_name("format-1")
@@ -25,6 +26,19 @@ def test_the_starter_runs_and_is_reported_and_reproduced(nearproof, stream):
     page = "".join(path.read_text() for path in Path("page").glob("*.html"))
     assert "Recall over the steps" in page and "Time over the steps" in page
     assert nearproof("reproduce", "runs/mine", "--runner=local").exit_code == 0
+
+
+def test_the_starter_meets_too_few_rows_and_only_padding_is_a_hit_there(nearproof, run, stream):
+    spans = ("insert", 0, 0), ("insert", 0, 4), ("delete", 0, 4), ("insert", 0, 20)
+    changes = [dict(zip(("operation", "start", "end"), span, strict=True)) for span in spans]
+    data = write_stream(Path.cwd(), stream.base, stream.queries, changes).folder
+    nearproof("init", TASK, "mine")
+    job = run(Path("mine"), dataset=data)
+    assert [step.recall for step in job.record.counted.fresh.steps] == [0.1, 0.5, 0.1, 1]
+    assert any("Too few rows are alive at 3 of the searches" in note for note in job.record.notes)
+    with h5py.File(path := job.out / job.record.counted.file, "r+") as file:
+        file["neighbors_step2"][:] = 10**9
+    assert "recall, 0.4000" in nearproof("validate", path, "--task", TASK, "--dataset", data).output
 
 
 def test_a_forged_recheck_is_not_reproduced_even_on_another_machine(nearproof, run, submit):

@@ -48,6 +48,14 @@ def test_an_entry_is_told_the_totals_and_its_own_replace_is_used(run, submit, tm
     assert job.record.counted.recall == 1 and job.record.doubts() == ["not rechecked"]
 
 
+def test_a_result_file_in_the_way_is_not_overwritten(run, submit, tmp_path):
+    theirs = tmp_path / "runs/mine/results/neurips23/streaming/book.yaml/tiny/10/mine/1_a.hdf5"
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("theirs")
+    with pytest.raises(InputError, match="is not overwritten"):
+        run(submit())
+
+
 def test_a_deleted_id_is_a_miss_and_is_reported(run, submit):
     methods = """
         def search(self, xq, k):

@@ -94,10 +94,7 @@ class FilteredSearch:
     def nearest(self, numbers: Array, width: int) -> Truth:
         """Of the queries `numbers`, in one pass that carries on after an interrupt."""
         base, queries, asked = self.base, self.queries[numbers], self.query_tags[numbers]
-        groups = defaultdict(list)
-        for place, own in enumerate(np.split(asked.indices, asked.indptr[1:-1])):
-            groups[tuple(own.tolist())].append(place)
-        filters = stamp(self.tags.path), sparse_hash([asked])
+        groups, filters = _by_filter(asked), (stamp(self.tags.path), sparse_hash([asked]))
         checkpoint = Checkpoint(base, queries, width, self.metric, filters)
         done, ids, distances = checkpoint.resume()
         row_bytes = base.stride_bytes + _BYTES_PER_TAG * self.tags.values_per_row
@@ -134,6 +131,21 @@ class FilteredSearch:
         exact, few = self.nearest(sample, k), self.queries[sample]
         require_alike(location, sample, distances[sample, :k], exact, self.base, few, self.metric)
         return Truth(claim.ids, distances, claim.ties)
+
+
+def count_matches(tags: SparseRows, asked: SparseRows) -> Array:
+    """For each query, how many of these rows have all of its tags."""
+    groups, counts = _by_filter(asked), np.zeros(len(asked), int)
+    for wanted, rows in _matches(tags, list(groups)):
+        counts[groups[wanted]] = len(rows)
+    return counts
+
+
+def _by_filter(asked: SparseRows) -> dict[tuple[int, ...], list[int]]:
+    groups = defaultdict(list)
+    for place, own in enumerate(np.split(asked.indices, asked.indptr[1:-1])):
+        groups[tuple(own.tolist())].append(place)
+    return groups
 
 
 def _matches(

@@ -85,6 +85,10 @@ class NeighbourTask(Task):
                 f"{self.scoring.max_probes}: keep fewer, or let `nearproof tune` choose them"
             )
 
+    def result_subfolders(self, data: Dataset) -> tuple[str, ...]:
+        """Those that follow the `results_folder`."""
+        return ()
+
     def share_of_official(self, rows: int) -> float | None:
         return rows / self.official_rows if self.official_rows else None
 

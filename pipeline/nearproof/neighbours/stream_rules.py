@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from nearproof.data import Stream, load_stream
+from nearproof.data import Dataset, Stream, load_stream
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.neighbours.scoring.streaming import MeanRecall
 from nearproof.progress import Progress
@@ -37,6 +37,10 @@ class StreamingTask(NeighbourTask):
         dataset, queries, truth = (*sources, None, None)[:3]
         more |= {"metric": self.metric, "k": self.k, "progress": progress}
         return load_stream(self.dataset(dataset), queries, truth, **more)
+
+    def result_subfolders(self, data: Dataset) -> tuple[str, ...]:
+        assert isinstance(data, Stream)
+        return data.runbook.path.name, data.label
 
     @model_validator(mode="after")
     def _has_one_time_limit(self) -> Self:

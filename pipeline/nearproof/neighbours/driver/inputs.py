@@ -12,6 +12,7 @@ from nearproof.errors import InputError
 from nearproof.neighbours.driver.room import require_room, require_room_to_fetch
 from nearproof.neighbours.evaluators import evaluator_of
 from nearproof.neighbours.judge.probes import ResultFiles
+from nearproof.neighbours.judge.reference import Reference
 from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.rules import NeighbourTask
 from nearproof.runs.folder import INDEX, SUBMITTED
@@ -65,10 +66,12 @@ def take_inputs(
     for file in (dataset.base, *task.workload.files(dataset).values()):
         job.require_readable(file.path)
         job.watch.add(file.path)
+    _require_reachable_gate(task, dataset)
     job.record.data = describe_data(dataset)
     job.note(*dataset.notes)
-    names = name, task.name, dataset.label, dataset.size
-    results = ResultFiles(job.out, task.scoring, request.flavour, *names, job.record.started)
+    names = name, task.name, dataset.label, dataset.size, job.record.started
+    below = task.result_subfolders(dataset)
+    results = ResultFiles(job.out, task.scoring, request.flavour, *names, below=below)
     job.require_free(*evaluator_of(task).own_files(results))
     files, answers, queries = secrets_of(located[0], dataset)
     job.submission.take(
@@ -77,6 +80,18 @@ def take_inputs(
     # Again, because a plain copy of the vectors may have taken the room.
     require_room(task, job, dataset.base.rows, dataset.base.stride_bytes, dataset.query_count)
     return task, dataset, results
+
+
+def _require_reachable_gate(task: NeighbourTask, data: Dataset) -> None:
+    best, k = data.truth.ids[:, : data.k], data.k
+    if short := int((best[:, -1] < 0).sum()):
+        recall = evaluator_of(task).hits(best, Reference.from_dataset(data)).sum() / best.size
+        if recall < task.scoring.recall_gate:
+            raise InputError(
+                f"{short:,} of the queries of {data.label} have fewer than {k} right answers, so "
+                f"even exact search has a recall of {recall:.4f}, and the gate is "
+                f"{task.scoring.recall_gate:g}. Leave those queries out."
+            )
 
 
 def secrets_of(found: Found, dataset: Dataset) -> tuple[list[Path], Array, Array | None]:

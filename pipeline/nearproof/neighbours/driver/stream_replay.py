@@ -62,16 +62,12 @@ def runbook_totals(book: Runbook) -> dict[str, int]:
 
 
 def loaded(data: Stream, steps: Iterable[Step], batches: Iterator[Array]) -> Iterator[Loaded]:
-    """Each search takes the next batch."""
+    """Each search takes the next batch. A change of no ids is left out."""
     for step in steps:
         if step.operation == "search":
             yield step, next(batches)
-        elif step.operation == "delete":
-            yield step, None
-        elif step.rows:
-            yield step, data.base.block(step.rows.start, step.rows.stop)
-        else:
-            yield step, np.empty((0, data.base.dim), data.base.dtype)
+        elif step.ids:
+            yield step, data.base.block(step.rows.start, step.rows.stop) if step.rows else None
 
 
 class Replay:

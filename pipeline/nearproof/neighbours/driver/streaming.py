@@ -56,6 +56,11 @@ class StreamEntry(Entry):
         self._failures: list[Failure] = []
         # For tuning, the last search that has at least the mean number of rows stands for all.
         book, mean = self.data.runbook, self.totals["searched_rows"] / self.totals["searches"]
+        if short := sum(book.alive[step - 1] < task.k - 1 for step in book.searches):
+            job.note(
+                f"Too few rows are alive at {short:,} of the searches, so no entry can "
+                "have a recall of 1."
+            )
         self._typical = max(step for step in book.searches if book.alive[step - 1] >= mean)
         self.data = replace(self.data, truth=self.data.truth_at(self._typical))
 

@@ -12,7 +12,7 @@ from nearproof.data.truth import has_repeats
 from nearproof.data.vectors import Array
 from nearproof.neighbours.evaluators.base import Evaluator, Found
 from nearproof.neighbours.judge import harness
-from nearproof.neighbours.judge.answers import PADDING, as_rows, require_order, shaped_ids
+from nearproof.neighbours.judge.answers import PADDING, require_order, shaped_ids, stored_rows
 from nearproof.neighbours.judge.faults import Fault, unless_strict
 from nearproof.neighbours.judge.probes import ResultFiles
 from nearproof.neighbours.judge.reading import array_fault, inspect_result, plain, seconds_in
@@ -98,8 +98,7 @@ class BigAnn(Evaluator):
         if isinstance(found, Fault):
             return CheckedFile(file=name, faults=(found,), probe=None)
         stored, seconds, setting, absent = found
-        ids = as_rows(stored, reference.rows or _MOST_ROWS)
-        ids[(ids == PADDING) & (stored != PADDING)] = PADDING - 1  # which no truth is padded with
+        ids = stored_rows(stored, reference.rows or _MOST_ROWS)
         breaches = _id_faults(stored, ids)
         if absent:
             finding = f"The evaluator crashes for lack of the attributes {', '.join(absent)}."

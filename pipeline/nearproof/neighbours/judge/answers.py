@@ -75,6 +75,12 @@ def as_rows(ids: Array, rows: int, first: int = 0) -> Array:
     return np.where(is_row, wide - first, PADDING).astype(np.int64)
 
 
+def stored_rows(stored: Array, rows: int) -> Array:
+    """As `as_rows`, but what names no row is below `PADDING`, to which big-ann gives a hit."""
+    ids = as_rows(stored, rows)
+    return np.where((ids == PADDING) & (stored != PADDING), PADDING - 1, ids)
+
+
 def returned_rows(ids: Array, rows: int, method: str) -> Array:
     """As `as_rows`, but raises `InvalidOutput` if what that method returned cannot be ids."""
     returned = f"{method} returned ids of type {ids.dtype.name}"

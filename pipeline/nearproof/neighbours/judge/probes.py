@@ -33,6 +33,8 @@ class ResultFiles:
     size: str
     started: datetime
     settings: dict[str, JsonValue] = field(default_factory=dict)
+    below: tuple[str, ...] = ()
+    """The names of the folders that follow the task's own."""
 
     @property
     def form(self) -> Flavour:
@@ -42,7 +44,8 @@ class ResultFiles:
         """Relative to `out`."""
         data, task = folder_name(self.data), folder_name(official_task(self.task))
         timestamp = f"{self.started:%Y%m%d-%H%M%S}"
-        return Path(template.format(data=data, size=self.size, task=task, timestamp=timestamp))
+        own = template.format(data=data, size=self.size, task=task, timestamp=timestamp)
+        return Path(own, *map(folder_name, self.below))
 
     def file(self, number: int) -> Path:
         """Where SISAP's evaluators look for a probe's result."""

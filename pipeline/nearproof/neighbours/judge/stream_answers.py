@@ -12,9 +12,9 @@ from nearproof.data import Dataset, Stream, Truth
 from nearproof.data.formats import own_datasets
 from nearproof.data.vectors import Array
 from nearproof.neighbours.judge import harness
-from nearproof.neighbours.judge.answers import PADDING, as_rows
+from nearproof.neighbours.judge.answers import stored_rows
 from nearproof.neighbours.judge.faults import Fault, unless_strict
-from nearproof.neighbours.judge.probes import ResultFiles, folder_name
+from nearproof.neighbours.judge.probes import ResultFiles
 from nearproof.neighbours.judge.reading import array_fault, inspect_result, plain, seconds_in
 from nearproof.neighbours.judge.recall import interval
 from nearproof.neighbours.judge.validation import CheckedFile, Validation, conclude_on_files
@@ -50,8 +50,8 @@ def judge(
     hits, missing, deleted, searches = [], 0, 0, data.runbook.searches
     truths = map(data.truth_at, searches) if truths is None else truths
     for search, (step, ids, truth) in enumerate(zip(searches, answers, truths, strict=True)):
-        missing += int((ids == PADDING).sum())
-        deleted += int(((ids != PADDING) & (data.runbook.rows_at(step, ids) < 0)).sum())
+        missing += int((ids < 0).sum())
+        deleted += int(((ids >= 0) & (data.runbook.rows_at(step, ids) < 0)).sum())
         judged = ids[places[search]] if places else ids
         hits.append(step_hits(judged, truth, data))
     recalls = np.array(hits) / data.k
@@ -66,7 +66,7 @@ def step_hits(ids: Array, truth: Truth, data: Stream) -> Array:
 
 
 def stored_answers(file: h5py.File, data: Stream) -> Iterator[Array]:
-    return (as_rows(file[_key(step)][()], data.base.rows) for step in data.runbook.searches)
+    return (stored_rows(file[_key(step)][()], data.base.rows) for step in data.runbook.searches)
 
 
 def write_answers(
@@ -79,13 +79,12 @@ def write_answers(
     peak_bytes: int,
 ) -> Path:
     """Returns the file, relative to the run. `seconds` are those of the whole pass."""
-    book, label = data.runbook, folder_name(data.label)
-    folder = files.folder(files.scoring.results_folder) / folder_name(book.path.name) / label
+    folder = files.folder(files.scoring.results_folder)
     file = harness.result_path(folder, data.k, files.algo, number, files.settings, params)
     about = harness.attributes(
-        files.algo, params, label, data.metric, data.k, 0, [seconds], peak_bytes
+        files.algo, params, data.label, data.metric, data.k, 0, [seconds], peak_bytes
     )
-    shapes = {_key(step): (data.query_count, data.k) for step in book.searches}
+    shapes = {_key(step): (data.query_count, data.k) for step in data.runbook.searches}
     blocks = ({key: ids} for key, ids in zip(shapes, answers, strict=True))
     harness.write_result(files.out / file, about | _step_attributes(data), shapes, blocks)
     return file
