@@ -39,6 +39,17 @@ def write_data(contest, folder):
     with h5py.File(folder / "sisap/all.h5", "w") as file:
         file["rows"], file["asked"] = np.load(contest.home / "data/base.npy"), rows
     shutil.copytree(LANGUAGES, folder / "languages")
+    (folder / "languages/unread.txt").write_text("not for the site")
+    (folder / "languages/heldout").rename(folder / "heldout")
+    (folder / "languages/heldout").symlink_to("../heldout")
+    (steps := folder / "300/runbook.yaml").mkdir(parents=True)
+    (steps / "unread.txt").write_text("not for the site")
+    base = np.load(contest.home / "data/base.npy")
+    distances = ((rows[:, None] - base[:200]) ** 2).sum(axis=2)
+    parts = np.int32([len(rows), 100]), np.int32(np.argsort(distances)[:, :100])
+    parts += (np.sort(distances)[:, :100],)
+    (steps / "step2.gt100").write_bytes(b"".join(part.tobytes() for part in parts))
+    (folder / "query.train.fbin").write_bytes(np.int32([9, 8]).tobytes() + base[:9].tobytes())
     contest.write("tasks/runbook.yaml", RUNBOOK)
 
 
@@ -48,6 +59,8 @@ def write_data(contest, folder):
     [
         ("bigann-filter", "{}/base.fbin"),
         ("bigann-streaming", "{}/base.fbin:tasks/runbook.yaml"),
+        ("bigann-ood", "{}/base.fbin"),
+        ("sisap25-task2", "{}/sisap"),
         ("tasks/near.yaml", "{}"),
         ("tasks/near.yaml", "{}/sisap"),
         ("multilingual", "{}/languages"),
@@ -85,4 +98,25 @@ def test_a_public_phase_cannot_find_private_queries_beside_its_vectors(contest):
     (folder / "query.fbin").symlink_to(contest.home / "private/query.fbin")
     contest.phase("open", tasks=[{"task": "tasks/near.yaml", "dataset": "data/more"}])
     for verb in ("judge", "publish"):
-        assert "leads to private/" in contest.command(verb, status=2)
+        assert "cannot lie in private/" in contest.command(verb, status=2)
+
+
+def test_nor_can_it_find_the_file_on_another_disk_that_holds_them(contest):
+    write_data(contest, folder := contest.top / "disk")
+    with h5py.File(folder / "sisap/all.h5", "a") as file:
+        file["final"] = np.load(contest.home / "private/queries.npy")
+    (contest.home / "private/all.h5").symlink_to(folder / "sisap/all.h5")
+    column = {"task": "tasks/near.yaml", "dataset": str(folder / "sisap/config.json")}
+    contest.phase("open", tasks=[column])
+    contest.phase("final", {"queries": "private/all.h5:final"}, private=True)
+    assert "which final/near keeps secret" in contest.command("publish", status=2)
+
+
+@pytest.mark.parametrize("cache", ["our contest/private/cache", "."])
+def test_the_cache_may_lie_in_or_around_the_folder(contest, monkeypatch, cache):
+    monkeypatch.setenv("NEARPROOF_CACHE", str(contest.top / cache))
+    np.save(contest.home / "data/queries.npy", np.ones((2, 128), np.float32))
+    contest.phase("open", {"dataset": "sift-demo"})
+    contest.command("publish")
+    names = subprocess.check_output(["tar", "tzf", contest.home / "site/open/near/data.tar.gz"])
+    assert names == b"data/queries.npy\n"

@@ -86,6 +86,10 @@ FAULTS = {
     "save it as UTF-8": CLEAN.encode("cp1252"),
     "outside the submission's folder": "name: a\nentry: ../index.py",
     "'other.py', which does not exist": "name: a\nentry: other.py:Mine",
+    "does not fit its !!tag": "name: !!bool x",
+    "a value does not fit": "name: !!timestamp x",
+    "not fit its": "name: !!map [a]",
+    "too large": 'name: "\\UFFFFFFFF"',
     "expected lines of `key: value`": "",
 }
 

@@ -81,7 +81,7 @@ class Dataset:
     samples: VectorFile | None = field(default=None, kw_only=True)
     """Queries that an entry may train on. None of them is judged."""
     files: tuple[Path, ...] = field(default=(), kw_only=True)
-    """All the files and folders that it was read from."""
+    """All the files that it was read from."""
 
     def batch(self, numbers: Array | slice | None = None) -> tuple[Array, ...]:
         """The queries and what goes with them, or those of some numbers."""

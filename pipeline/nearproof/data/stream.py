@@ -99,7 +99,8 @@ def load_stream(
             truth_at = search.given(folder, *keeping) if folder else search.kept(*keeping)
         except UnfitTruth as unfit:
             raise InputError(f"{unfit} {EXACT_HINT}") from None
-        stamps = [stamp(step_file(folder, n)) for n in runbook.searches] if folder else None
+        step_files = [step_file(folder, n) for n in runbook.searches] if folder else []
+        stamps = list(map(stamp, step_files)) or None
         lists = (truth_at(number).ids[:, :k] for number in runbook.searches)
         digest = remembered("hashes", cache_name(name, stamps), lambda: content_hash(lists))
         last, hashes["truth"] = truth_at(runbook.searches[-1]), digest
@@ -111,7 +112,8 @@ def load_stream(
     if split_dataset(dataset)[1]:
         is_fetched = runbook.path == runbook_path(runbook.path.name)
         spelled += f":{runbook.path.name if is_fetched else runbook.path}:{runbook.key}"
-    source, files = replace(data.source, dataset=spelled), (*data.files, runbook.path)
+    files = *(path for path in data.files if path != folder), runbook.path, *step_files
+    source = replace(data.source, dataset=spelled)
     return Stream(
         **vars(replace(data, source=source, files=files)), runbook=runbook, truth_at=truth_at
     )

@@ -9,15 +9,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-import yaml
-
 from nearproof.data.locate import vibe_word
 from nearproof.data.official import OFFICIAL, official_name
 from nearproof.display.console import params_text
 from nearproof.errors import InputError
 from nearproof.runs.request import Request
 from nearproof.spec.adapters import find_adapter
-from nearproof.spec.document import validate
+from nearproof.spec.document import as_yaml, validate
 from nearproof.spec.harnesses.format import Wanted
 from nearproof.spec.submission import MANIFEST, Program, Submission, load_entry
 
@@ -57,7 +55,7 @@ def load_amended(
         "settings": entry.settings | request.settings,
         "requirements": [*dict.fromkeys([*entry.requirements, *request.requirements])],
     }
-    added = {**found.added, MANIFEST: yaml.safe_dump(document, sort_keys=False)}
+    added = {**found.added, MANIFEST: as_yaml(document)}
     return replace(found, entry=validate(Submission, document, path), added=added)
 
 

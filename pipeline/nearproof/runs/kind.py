@@ -43,7 +43,7 @@ class Data:
     vectors: Path | None = None
     """The file that stages get as their `dataset`, where that is not a folder of the run."""
     files: Sequence[Path] = ()
-    """All the files and folders that it was read from."""
+    """All the files that it was read from."""
 
 
 @dataclass(frozen=True)

@@ -45,11 +45,11 @@ class Withheld:
         self.source, self._root = source, source.resolve()
         self._data = {path.resolve() for path in data} - {self._root, *self._root.parents}
         self._originals: dict[int, list[Path]] = defaultdict(list)
-        for path in self._data:
-            # A dataset's folder may hold more than the parts that are named.
-            if not any(path in other.parents for other in self._data):
-                for file in filter(os.path.isfile, [path, *path.rglob("*")]):
-                    self._originals[file.stat().st_size].append(file)
+        self._above = {parent for path in self._data for parent in path.parents}
+        # A dataset's folder may hold more than the parts that are named.
+        for path in self._data - self._above:
+            for file in filter(os.path.isfile, [path, *path.rglob("*")]):
+                self._originals[file.stat().st_size].append(file)
         groups = [] if answers is None else list(traces.answer_runs(answers))
         if queries is not None and queries.shape[1] >= traces.RUN:
             groups.append(queries[: traces.ROWS, : traces.RUN])
@@ -65,7 +65,7 @@ class Withheld:
             self.found.add(holder.relative_to(self._root) if is_inside else name)
             return True
         leads_out = not path.is_relative_to(self._root)
-        leads_to_data = leads_out and any(path in each.parents for each in self._data)
+        leads_to_data = leads_out and path in self._above
         with suppress(OSError):  # copying it will say why it cannot be read
             if leads_to_data or (path.is_file() and self._is_data(path)):
                 self.found.add(name)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from nearproof.errors import InputError
 
@@ -28,6 +28,13 @@ class Model(BaseModel):
 
 
 M = TypeVar("M", bound=BaseModel)
+listed = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+"""One value stands for a list with only that."""
+
+
+def short_for(key: str) -> BeforeValidator:
+    """One word stands for a mapping with only that key."""
+    return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
 
 
 def later_key(default: object) -> Any:
@@ -71,6 +78,10 @@ class _Loader(yaml.SafeLoader):
         return number
 
 
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
 def _misread(node: yaml.ScalarNode, problem: str) -> None:
     if _refuses_misreadings.get():
         raise _fault(node, problem)
@@ -82,9 +93,15 @@ def _fault(node: yaml.ScalarNode, problem: str) -> yaml.MarkedYAMLError:
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_plain_int)
 # PyYAML follows YAML 1.1, in which 1e-3 is text.
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
-)
+for _side in (_Loader, _Dumper):
+    _side.add_implicit_resolver(
+        "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), [*"-+0123456789"]
+    )
+
+
+def as_yaml(document: Mapping[str, Any]) -> str:
+    """Text that `read_mapping` reads back as it was."""
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def _check_extent(data: bytes) -> None:
@@ -124,8 +141,10 @@ def read_mapping(path: Path) -> dict[str, Any]:
     except yaml.reader.ReaderError as error:
         problem = f"{error.reason} at byte {error.position}"
         raise InputError(f"{path}: {problem}: save it as UTF-8") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise InputError(f"{path}: {error}") from None
+    except (LookupError, AttributeError, TypeError):  # PyYAML takes a tag at its word
+        raise InputError(f"{path}: a value does not fit its !!tag") from None
     if not isinstance(document, dict):
         raise InputError(f"{path}: expected lines of `key: value`")
     return document

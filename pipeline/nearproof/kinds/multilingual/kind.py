@@ -34,7 +34,8 @@ class MultilingualKind(Kind[MultilingualTask, MultilingualRecord]):
         dataset = request.dataset or task.demo
         folder = Folder(locate(dataset, progress), task.k)
         record = driver.describe_data(dataset, folder, folder.pools("development"))
-        return Data(record, files=[folder.path if dataset in NAMED else Path(dataset).absolute()])
+        top = folder.path if dataset in NAMED else Path(dataset).absolute()
+        return Data(record, files=[top / name for name in folder.names()])
 
     def read_submission(self, path: Path) -> Submitted:
         folder = driver.submission_folder(path)

@@ -2,11 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
-from itertools import permutations, product
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -15,7 +14,7 @@ from pydantic import Field, model_validator
 from nearproof.errors import InputError
 from nearproof.runs.kind import map_paths
 from nearproof.runs.request import Request
-from nearproof.spec.document import Model
+from nearproof.spec.document import Model, listed, short_for
 from nearproof.spec.task import Task
 from nearproof.tools.challenge.folder import (
     CHALLENGE_FILE,
@@ -24,9 +23,7 @@ from nearproof.tools.challenge.folder import (
     Line,
     Moment,
     Versioned,
-    listed,
     read,
-    short_for,
 )
 from nearproof.tools.matrix.file import Column, request_for
 
@@ -121,9 +118,35 @@ class Challenge:
     phases: list[Phase]
     rounds: list[Round]
 
+    @cached_property
+    def _secrets(self) -> list[tuple[Round, Path]]:
+        return [(each, path) for each in self.rounds for path in _secrets(each, self.home)]
+
+    def require_no_secret(self, each: Round, paths: Iterable[Path]) -> None:
+        """What a round reads gets published with it. So a secret belongs to one phase."""
+        private = (self.home / PRIVATE).resolve()
+        others = [(other, path) for other, path in self._secrets if other.phase is not each.phase]
+        for path in paths:
+            end = path.resolve()
+            if not each.phase.private and (
+                end.is_relative_to(private) or path.is_relative_to(self.home / PRIVATE)
+            ):
+                raise InputError(
+                    f"{each} is public, so its data cannot lie in {PRIVATE}/, as {path} does"
+                )
+            for other, secret in others:
+                if end.is_relative_to(secret) or secret.is_relative_to(end):
+                    raise InputError(
+                        f"{each} would publish {secret}, which {other} keeps secret: "
+                        "give each phase files of its own"
+                    )
+
     @property
     def task_names(self) -> list[str]:
         return list(dict.fromkeys(each.name for each in self.rounds))
+
+    def last_deadline(self, task: str) -> datetime:
+        return max(each.phase.closes for each in self.rounds if each.name == task)
 
     def deadlines_between(self, start: datetime | None, end: datetime) -> list[Phase]:
         """The phases for which the one time is soon enough, and the other too late."""
@@ -137,10 +160,12 @@ def load_challenge(folder: Path) -> Challenge:
     try:
         _require_distinct([phase.name for phase in file.phases], "phases")
         rounds = list(_rounds(file.phases, home))
-        _require_secrecy(rounds, home)
+        challenge = Challenge(home, file.title, file.publish_code, file.phases, rounds)
+        for each in rounds:
+            challenge.require_no_secret(each, (path for _, path in each.paths()))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return Challenge(home, file.title, file.publish_code, file.phases, rounds)
+    return challenge
 
 
 def _rounds(phases: list[Phase], home: Path) -> Iterator[Round]:
@@ -160,26 +185,12 @@ def _require_distinct(names: list[str], what: str) -> None:
         raise InputError(f"two {what} are called {name}: give each its own `name`")
 
 
-def _require_secrecy(rounds: list[Round], home: Path) -> None:
-    """All that is secret lies in private/, and belongs to one phase. The rest gets published."""
-    secrets = [(each, list(_secrets(each, home))) for each in rounds]
-    for one, (other, paths) in product(rounds, secrets):
-        for (_, path), secret in product(one.paths(), paths):
-            pairs = permutations([path.resolve(), secret])
-            if one.phase is not other.phase and any(a.is_relative_to(b) for a, b in pairs):
-                raise InputError(
-                    f"{one} would publish {secret}, which {other} keeps secret: "
-                    "give each phase files of its own"
-                )
-
-
 def _secrets(each: Round, home: Path) -> Iterator[Path]:
+    """Where a private round's files in private/ truly lie."""
+    if not each.phase.private:
+        return
     private, paths = home / PRIVATE, each.paths()
     inside = [path for _, path in paths if path.is_relative_to(private)]
-    if not each.phase.private:
-        if inside or any(path.resolve().is_relative_to(private.resolve()) for _, path in paths):
-            raise InputError(f"{each} is public, so its data cannot lie in {PRIVATE}/")
-        return
     firsts = dict(reversed(paths))  # a dataset's second path is its runbook
     for option in ("queries" if each.request.queries else "dataset", *firsts.keys() & {"truth"}):
         if firsts.get(option) not in inside:

@@ -5,12 +5,11 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-import yaml
 from pydantic import BaseModel, BeforeValidator, Field, field_validator
 
 from nearproof.data.cache import atomic_write
 from nearproof.errors import InputError
-from nearproof.spec.document import Model, read_mapping, validate
+from nearproof.spec.document import Model, as_yaml, read_mapping, validate
 from nearproof.spec.task import Name
 
 CHALLENGE_FILE = "challenge.yaml"
@@ -44,12 +43,6 @@ Line = Annotated[
 ]
 Label = Annotated[Name, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 """A name that may be a year."""
-listed = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-
-
-def short_for(key: str) -> BeforeValidator:
-    """One word stands for a mapping with only that key."""
-    return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
 
 
 class Versioned(Model):
@@ -79,7 +72,7 @@ def write(value: Versioned, path: Path) -> None:
     keys = value.model_dump(mode="json", exclude_defaults=True)
     document = {"format_version": value.format_version, **keys}
     with atomic_write(path) as file:
-        file.write(yaml.safe_dump(document, sort_keys=False, allow_unicode=True, encoding="utf-8"))
+        file.write(as_yaml(document).encode())
         file.flush()
         # Or one team's entries could make the ledger unreadable for all.
         with suppress(InputError):

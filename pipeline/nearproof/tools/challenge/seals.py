@@ -6,9 +6,8 @@ could test guesses at the queries. It names its phase and task, so no two can be
 
 import hashlib
 import json
-import os
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -18,10 +17,10 @@ from pydantic import Field
 
 from nearproof.data.cache import atomic_write
 from nearproof.errors import InputError
+from nearproof.paths import cache_folder
 from nearproof.progress import Progress
 from nearproof.runs.kind import find_kind
 from nearproof.runs.record import DataRecord, RunRecord
-from nearproof.runs.snapshot import is_aside, walk
 from nearproof.spec.task import Task
 from nearproof.tools.challenge.file import Challenge, Round
 from nearproof.tools.challenge.folder import (
@@ -51,7 +50,7 @@ class Seal:
     runs: Path
     """Named for the hash, so that runs under other rules or data can never join them."""
     files: Sequence[Path]
-    """Those that the data was read from."""
+    """Those of the organiser's that the data was read from."""
 
     def folder(self, team: str, number: int) -> Path:
         return self.runs / team / str(number)
@@ -73,10 +72,9 @@ def seal(challenge: Challenge, each: Round, progress: Progress) -> Seal:
         data = find_kind(each.task.kind).load_data(each.task, each.request, progress)
     except InputError as error:
         raise InputError(f"{each}: {error}") from None
-    facts, files = _facts(each, data.record), list(_files(data.files))
-    for path in () if each.phase.private else files:  # it may have been found, and not named
-        if path.resolve().is_relative_to((home / PRIVATE).resolve()):
-            raise InputError(f"{each} is public, and its {path} leads to {PRIVATE}/")
+    facts = _facts(each, data.record)
+    files = [path for path in data.files if not _is_fetched(path, home)]
+    challenge.require_no_secret(each, files)  # some were found, and not named
     if not file.exists():
         _require_own_queries(challenge, each, facts["data"])
         salt = secrets.token_hex(32) if each.phase.private else None
@@ -98,9 +96,10 @@ def seal(challenge: Challenge, each: Round, progress: Progress) -> Seal:
     return Seal(each, stored.sha256, stored.sealed, content.decode(), runs, files)
 
 
-def _files(read: Sequence[Path]) -> Iterator[Path]:
-    inner = (path for top in read for path in walk(top, is_aside) if not is_aside(path))
-    return (Path(os.path.normpath(path)) for path in (*read, *inner) if path.is_file())
+def _is_fetched(path: Path, home: Path) -> bool:
+    """Anyone can get a named dataset. The cache may lie in the challenge's folder, or around it."""
+    holders = filter(path.is_relative_to, (home, cache_folder()))
+    return max(holders, key=lambda folder: len(folder.parts), default=home) != home
 
 
 def _facts(each: Round, data: DataRecord) -> dict[str, Any]:

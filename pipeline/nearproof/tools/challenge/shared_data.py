@@ -9,7 +9,6 @@ from pathlib import Path
 
 from nearproof.data.cache import cache_name, remembered, stamp
 from nearproof.data.config import config_at
-from nearproof.paths import cache_folder
 from nearproof.runs.kind import map_paths
 from nearproof.tools.challenge.seals import Seal
 from nearproof.tools.challenge.site.model import DataFile
@@ -46,14 +45,12 @@ class SharedData:
 
     @cached_property
     def _paths(self) -> set[Path]:
-        """What was read, but for named datasets, which anyone can fetch."""
-        read = {path for path in self.sealed.files if not path.is_relative_to(cache_folder())}
-        return read.union(filter(None, map(config_at, self._given)))
+        return {*self.sealed.files, *filter(None, map(config_at, self._given))}
 
     @cached_property
     def _elsewhere(self) -> str:
-        outside = (p for p in (*self._paths, *self._given) if not p.is_relative_to(self.home))
-        return os.path.commonpath([path.parent for path in outside])
+        paths = (Path(os.path.normpath(path)) for path in (*self._paths, *self._given))
+        return os.path.commonpath([p.parent for p in paths if not p.is_relative_to(self.home)])
 
     def _name(self, path: Path) -> str:
         if (path := Path(os.path.normpath(path))).is_relative_to(self.home):

@@ -12,20 +12,12 @@ from pydantic import Field, JsonValue, TypeAdapter, ValidationError, model_valid
 from nearproof.errors import InputError
 from nearproof.runs.request import DEFAULT
 from nearproof.runs.snapshot import walk
-from nearproof.spec.document import Model
+from nearproof.spec.document import Model, listed, short_for
 from nearproof.spec.git import GitSource, is_git
 from nearproof.spec.submission import builtin_baselines
 from nearproof.spec.task import Name
 from nearproof.tools.challenge.file import Challenge
-from nearproof.tools.challenge.folder import (
-    TEAMS,
-    Label,
-    Line,
-    Versioned,
-    listed,
-    read,
-    short_for,
-)
+from nearproof.tools.challenge.folder import PRIVATE, TEAMS, Label, Line, Versioned, read
 
 TEAM_FILE = "team.yaml"
 MAX_ENTRIES = 100
@@ -66,6 +58,12 @@ class _File(Versioned):
         Field(max_length=MAX_ENTRIES),
         listed,
     ] = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, keys: dict[str, object]) -> dict[str, object]:
+        """A form that is not filled in yet."""
+        return {k: v for k, v in keys.items() if v is not None or k not in cls.model_fields}
 
 
 @dataclass(frozen=True)
@@ -116,7 +114,8 @@ def load_team(challenge: Challenge, folder: Path) -> Team:
 
 def _is_within(source: GitSource, home: Path) -> bool:
     url = urlsplit(source.url)
-    return url.scheme == "file" and Path(unquote(url.path)).resolve().is_relative_to(home)
+    path, tops = Path(unquote(url.path)), (home, (home / PRIVATE).resolve())
+    return url.scheme == "file" and any(map(path.resolve().is_relative_to, tops))
 
 
 def _require_plain_files(folder: Path) -> None:

@@ -14,7 +14,7 @@ from nearproof.paths import expand_home
 from nearproof.runs.kind import find_kind, load_task, map_paths
 from nearproof.runs.request import DEFAULT, Request
 from nearproof.spec.adapters import is_adapter
-from nearproof.spec.document import Model, read_mapping, validate
+from nearproof.spec.document import Model, listed, read_mapping, short_for, validate
 from nearproof.spec.git import GitSource, submission_of
 from nearproof.spec.limits import Overrides
 from nearproof.spec.submission import builtin_baselines
@@ -30,28 +30,22 @@ from nearproof.tools.matrix.rows import (
 )
 
 _Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
-_listed = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-
-
-def _named_by(key: str) -> BeforeValidator:
-    """One word stands for a mapping with only that key."""
-    return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
 
 
 class _Row(Model):
     """A submission or a pattern. Each combination of the settings' lists is a job."""
 
     submission: _Text
-    settings: dict[str, Annotated[list[JsonValue], Field(min_length=1), _listed]] = Field(
+    settings: dict[str, Annotated[list[JsonValue], Field(min_length=1), listed]] = Field(
         default_factory=dict
     )
-    glue: Annotated[list[_Text], _listed] = Field(default_factory=list)
-    requirements: Annotated[list[_Text], _listed] = Field(default_factory=list)
-    algorithm: Annotated[list[_Text | None], Field(min_length=1), _listed] = Field(default=[None])
+    glue: Annotated[list[_Text], listed] = Field(default_factory=list)
+    requirements: Annotated[list[_Text], listed] = Field(default_factory=list)
+    algorithm: Annotated[list[_Text | None], Field(min_length=1), listed] = Field(default=[None])
 
 
 _Submissions = Annotated[
-    list[Annotated[_Row, _named_by("submission")]], Field(min_length=1), _listed
+    list[Annotated[_Row, short_for("submission")]], Field(min_length=1), listed
 ]
 
 
@@ -63,7 +57,7 @@ class Column(Model):
     dataset: _Text | None = None
     queries: _Text | None = None
     truth: _Text | None = None
-    tier: Annotated[list[_Text | None], Field(min_length=1), _listed] = Field(default=[None])
+    tier: Annotated[list[_Text | None], Field(min_length=1), listed] = Field(default=[None])
     cpus: float | None = Field(None, gt=0)
     memory: Size | None = None
     timeout: Duration | None = None
@@ -76,7 +70,7 @@ class Column(Model):
 class _Matrix(Model):
     format_version: Literal[1] = 1
     submissions: _Submissions = Field([_Row(submission=DEFAULT)])
-    tasks: Annotated[list[Annotated[Column, _named_by("task")]], Field(min_length=1), _listed]
+    tasks: Annotated[list[Annotated[Column, short_for("task")]], Field(min_length=1), listed]
 
 
 def load_matrix(path: Path, out: Path) -> list[Request]:

@@ -79,18 +79,21 @@ class Folder:
             start += len(pool.rows)
         return np.concatenate(numbers)
 
-    def hashes(self) -> dict[str, str]:
-        """A SHA-256 for each top folder, of the files in it that are read."""
+    def names(self) -> list[Path]:
+        """Of the files that are read, within the folder."""
         listed = (
             self.path / part / pool / name
             for part in ("corpus", *get_args(Split))
             for pool in self._pools
             for name in ("documents.jsonl", "queries.jsonl", "qrels.jsonl", "vectors.npy")
         )
+        return [p.relative_to(self.path) for p in (*listed, *self.text_files) if p.is_file()]
+
+    def hashes(self) -> dict[str, str]:
+        """A SHA-256 for each top folder, of the files in it that are read."""
         digests: dict[str, hashlib._Hash] = defaultdict(hashlib.sha256)
-        for path in filter(Path.is_file, (*listed, *self.text_files)):
-            name = path.relative_to(self.path)
-            with path.open("rb") as file:
+        for name in self.names():
+            with (self.path / name).open("rb") as file:
                 content = hashlib.file_digest(file, "sha256").digest()
             digests[name.parts[0]].update(bytes(name) + b"\0" + content)
         return {part: digest.hexdigest() for part, digest in digests.items()}
