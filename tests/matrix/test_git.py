@@ -25,6 +25,7 @@ from nearproof.runs.snapshot import snapshot
 from nearproof.spec.git import GitSource
 from nearproof.tools.matrix.file import load_matrix
 from nearproof.tools.matrix.job import run_job
+from nearproof.tools.matrix.running import run_all
 
 PATCH = "--- a/note.txt\n+++ b/note.txt\n@@ -1 +1 @@\n-old\n+new\n"
 
@@ -243,6 +244,38 @@ def test_a_path_has_limits(repository, name, levels):
     team.commit({"/".join([name] * levels): ""})
     with pytest.raises(InputError, match="has a path over"):
         files_of(f"git+{team.url}")
+
+
+@pytest.mark.parametrize(
+    ("names", "patches", "cause"),
+    [
+        (["a/" * 1200 + "a"], 1, "has a path over"),
+        (range(200), 1, "Out of memory"),
+        (range(8), 9, "holds over"),
+    ],
+    ids=["deep", "copies", "patches"],
+)
+def test_a_patch_keeps_to_the_limits(repository, tmp_path, monkeypatch, names, patches, cause):
+    monkeypatch.setattr(fetching, "MAX_BYTES", 32 << 20)
+    team, copy = repository(), "diff --git a/big b/{0}\ncopy from big\ncopy to {0}\n".format
+    team.commit({"big": "0" * (1 << 20)})
+    (glue := tmp_path / "glue").mkdir()
+    for n in range(patches):
+        (glue / f"{n}.patch").write_text("".join(copy(f"{n}-{name}") for name in names))
+    with pytest.raises(InputError, match=cause):
+        files_of(f"git+{team.url}", [glue])
+
+
+def test_glue_that_cannot_be_written_stops_no_matrix(repository, home, tmp_path):
+    team, deep = repository(), "/".join(["a" * 250] * 7)
+    team.commit({"a.py": ""})
+    (glue := tmp_path / "glue" / deep / deep[:1000]).mkdir(parents=True)
+    (glue / "a.txt").touch()
+    odd, other = load_matrix(home / "matrix.yaml", Path("out"))
+    source = GitSource.parse(f"git+{team.url}#subdirectory={deep}", [tmp_path / "glue"])
+    ended = run_all([replace(odd, submission=source), other], "local", Path("out"), silent)
+    first, second = (outcome for _, outcome in ended)
+    assert first.has_row and first.exit_status and second.exit_status == 0
 
 
 def test_a_name_that_is_not_utf8_stops_no_matrix(repository, home):

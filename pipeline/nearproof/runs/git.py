@@ -4,6 +4,7 @@ import codecs
 import os
 import posixpath
 import re
+import resource
 import shutil
 import signal
 import subprocess
@@ -18,13 +19,13 @@ from nearproof.paths import cache_folder
 from nearproof.runs.snapshot import MAX_VENDORED_FILES
 from nearproof.sandbox.files import folder_bytes
 from nearproof.sandbox.logins import SHARE_VARIABLE, are_shared, without_logins_in
-from nearproof.spec.git import GitSource, without_login
+from nearproof.spec.git import MAX_DEPTH, GitSource, without_login
 from nearproof.spec.units import format_duration, format_size
 
 MAX_BYTES = 2 << 30
 """Of all that is downloaded, and again of all that is checked out."""
 MAX_FILES = MAX_VENDORED_FILES
-MAX_DEPTH, MAX_PATH_BYTES = 100, 2000
+MAX_PATH_BYTES = 2000
 MAX_SUBMODULES = 100
 TIMEOUT_S = 600
 _MAX_OUTPUT_BYTES = 64 << 20
@@ -95,11 +96,7 @@ class Git:
             self._bytes += int(size) if size.isdigit() else 0
             if self._files > MAX_FILES or self._bytes > MAX_BYTES:
                 raise _too_large()
-            whole = above + os.fsencode(path)
-            if whole.count(b"/") > MAX_DEPTH or len(whole) > MAX_PATH_BYTES:
-                raise InputError(
-                    f"it has a path over {MAX_DEPTH} folders deep or {MAX_PATH_BYTES:,} bytes long"
-                )
+            _require_short(above + os.fsencode(path))
             if mode == _SUBMODULE:
                 submodules[path] = name
             has_list |= path == ".gitmodules" and mode != _LINK
@@ -113,20 +110,27 @@ class Git:
                     raise InputError(f"its submodule {path!r}: {error}") from None
 
     def apply(self, patch: bytes, tree: Path) -> None:
-        """Git refuses paths that leave `tree` or go through a link."""
+        """Git refuses paths that leave `tree` or go through a link. A few lines can copy a large
+        file, and git holds all the copies in memory before it writes one."""
         bare = self._new_repository()
         patch = patch.removeprefix(codecs.BOM_UTF8)
         plain = patch.replace(b"\r\n", b"\n")
         crlf = plain.replace(b"\n", b"\r\n")
         failures = []
+        words = "-C", str(tree), "--work-tree=.", "apply", str(bare / "patch")
         # An editor may have changed the ends of the patch's lines, either way.
         for version in (plain if patch == crlf else patch, crlf):
             (bare / "patch").write_bytes(version)
             try:
-                self.run(bare, "-C", str(tree), "--work-tree=.", "apply", str(bare / "patch"))
-                return
+                for line in self.run(bare, *words, "--numstat", "-z").split("\0"):
+                    _require_short(os.fsencode(line.split("\t", 2)[-1]))
+                self.run(bare, *words, memory_bytes=MAX_BYTES)
             except GitFailed as failure:
                 failures.append(failure)
+                continue
+            if folder_bytes(tree) > 2 * MAX_BYTES:  # with what the disk takes for small files
+                raise _too_large()
+            return
         raise failures[0]
 
     def _new_repository(self) -> Path:
@@ -166,7 +170,9 @@ class Git:
             ) from None
         self.check_out(bare, commit, url, tree)
 
-    def run(self, folder: Path, *words: str, env: Mapping[str, str] | None = None) -> str:
+    def run(
+        self, folder: Path, *words: str, env: Mapping[str, str] | None = None, memory_bytes: int = 0
+    ) -> str:
         """Git takes `folder` for its repository. Without `env`, it sees no settings of the user."""
         plain = {name: value for name, value in os.environ.items() if _FOR_ANYONE.fullmatch(name)}
         if "HOME" not in (env or {}):
@@ -187,6 +193,9 @@ class Git:
                 )
             except FileNotFoundError:
                 raise MachineError("a submission in a repository needs git: install it") from None
+            if memory_bytes:
+                with suppress(ProcessLookupError, PermissionError):  # it has ended, or has less
+                    resource.prlimit(process.pid, resource.RLIMIT_DATA, (memory_bytes,) * 2)
             self._watch(process, out.fileno(), errors.fileno())
             if process.returncode:
                 if shutil.disk_usage(self._scratch).free < _FULL_BELOW_BYTES:
@@ -234,6 +243,13 @@ def _submodule_url(parent: str, given: str) -> str:
     if not are_shared():  # ssh has no anonymous users, and public repositories have both forms
         url = re.sub(r"^ssh://(?:[^/]*@)?([^/:]*)(?::\d+)?/", r"https://\1/", url)
     return GitSource(url).url
+
+
+def _require_short(path: bytes) -> None:
+    if path.count(b"/") > MAX_DEPTH or len(path) > MAX_PATH_BYTES:
+        raise InputError(
+            f"it has a path over {MAX_DEPTH} folders deep or {MAX_PATH_BYTES:,} bytes long"
+        )
 
 
 def _too_large() -> InputError:

@@ -19,7 +19,8 @@ _ADDRESS = re.compile(
 _HOST = re.compile(r"(?:(?!-)\S+@)?(?:\w[\w.-]*|\[[0-9A-Fa-f:.]+\])(?::\d{1,5})?")
 _REF = re.compile(r"(?!.*\.\.)\w[^\s~^:?*\[\\]*")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
-_MAX_LENGTH = 2000
+_MAX_LENGTH, _MAX_NAME_BYTES = 2000, 255
+MAX_DEPTH = 100
 
 
 def is_git(word: object) -> bool:
@@ -52,6 +53,12 @@ class GitSource:
             raise InputError(f"{self.public_url}: {self.ref!r} is not a commit, branch or tag")
         if self.subdirectory.startswith("/") or ".." in self.subdirectory.split("/"):
             raise InputError(f"the subdirectory {self.subdirectory!r} is outside the repository")
+        names = self.subdirectory.encode().split(b"/")
+        if len(names) > MAX_DEPTH or max(map(len, names)) > _MAX_NAME_BYTES:
+            raise InputError(
+                f"the subdirectory is over {MAX_DEPTH} folders deep, or has a name of over "
+                f"{_MAX_NAME_BYTES} bytes"
+            )
 
     @classmethod
     def parse(

@@ -42,7 +42,7 @@ def _fetched(jobs: Sequence[Request], progress: Progress) -> list[Request]:
             if wanted not in refusals:
                 source = pin(source, progress)
                 commits.setdefault(key, str(source.commit))
-                with suppress(InputError):  # its job will say what is wrong with its path or glue
+                with suppress(Exception):  # its job will say what is wrong with its path or glue
                     checkout(source, progress)
         except InputError as error:
             refusals[wanted] = str(error)
