@@ -140,6 +140,20 @@ def test_a_demo_from_another_cpu_is_reproduced_but_no_other_data_may_pose_as_one
     result = nearproof("reproduce", "demo", UNTIMED)
     assert result.exit_code == 0, result.output
     assert "not the same to the last bit" in result.output
+    np.save("own.npy", np.ones((3, 128), np.float32))
+    result = nearproof("reproduce", "demo", UNTIMED, "--queries", "own.npy")
+    assert result.exit_code == 2 and "the hash of its queries differs" in result.output
+
+
+def test_a_speed_cannot_rest_on_more_queries_than_the_data_has(runs):
+    def inflate(record):
+        record["data"]["queries"] *= 50
+        for probe in record["probes"]:
+            probe["latency_ms"] /= 50
+
+    edit(runs / "laion-task1", inflate)
+    result = nearproof("reproduce", runs / "laion-task1", UNTIMED)
+    assert result.exit_code == 2 and "gives its data's queries as" in result.output
 
 
 @pytest.mark.parametrize(

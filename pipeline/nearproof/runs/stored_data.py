@@ -30,9 +30,14 @@ def loading_again() -> Iterator[None]:
 
 def require_same_data(dataset: str | None, found: DataRecord, recorded: DataRecord) -> None:
     differing = sorted({part for part, _ in found.hashes.items() ^ recorded.hashes.items()})
-    # Floating point makes the last bits of a generated demo depend on the CPU and on numpy.
-    if differing and not (found.is_demo and dataset == recorded.label):
+    if found.is_demo and dataset == recorded.label:
+        # Floating point makes the last bits of what is generated depend on the CPU and on numpy.
+        differing = ["queries"] * ("queries" in differing and bool(found.source.get("queries")))
+    if differing:
         raise InputError(
             f"{dataset} is not the data of this run: the hash of its {' and '.join(differing)} "
             "differs from the record's."
         )
+    for name in ("rows", "dim", "queries"):
+        if (now := getattr(found, name)) != (was := getattr(recorded, name)):
+            raise InputError(f"the record gives its data's {name} as {was:,}, and not as {now:,}.")
