@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import yaml
 
 from nearproof.locks import exclusive
 from nearproof.progress import silent
-from nearproof.tools.challenge import judging
+from nearproof.tools.challenge import judging, receiving
 from nearproof.tools.challenge.file import load_challenge
 
 REFERENCE = Path(__file__).parents[1] / "reference" / "data"
@@ -118,6 +119,40 @@ def test_an_organiser_who_judges_late_disqualifies_nobody(contest, asked):
     assert "open/unknown/1" in asked
 
 
+def test_a_typo_that_is_mended_after_the_deadline_is_for_the_organiser_to_decide(contest, asked):
+    contest.write("teams/team/team.yaml", f"entrys: [{address(1)}]")
+    contest.close("open")
+    contest.judge(status=2), contest.judge(status=2)
+    contest.enter("team", address(1))
+    assert "entry 1 of team to near may have come before" in contest.judge(status=2)
+    contest.enter("team", address(1), address(2))
+    assert "Received entry 2 of team to near. It is late." in contest.judge(status=2)
+
+
+def test_a_branch_is_fetched_once_for_all_tasks(contest, asked, monkeypatch):
+    def pin(source, progress):
+        return replace(source, commit=next(commits))
+
+    commits = (digit * 40 for digit in "12")
+    monkeypatch.setattr(receiving, "pin", pin)
+    [task] = contest.phases[0]["tasks"]
+    contest.phase("open", tasks=[task, task | {"name": "other"}])
+    contest.enter("team", "git+file:///repository@main")
+    contest.judge()
+    assert [receipt["commit"] for receipt in contest.receipts("team")] == ["1" * 40] * 2
+
+
+def test_no_odd_folder_keeps_other_teams_out(contest, asked):
+    (contest.top / "loop").symlink_to("loop")
+    contest.write("teams/a/team.yaml", "authors: !!bool x")
+    contest.enter("b", f"git+{contest.top.as_uri()}/loop")
+    contest.enter(os.fsdecode(b"c\xff"), "default")
+    contest.write("teams/d/team.yaml", "authors:\nentries: {source: default, settings: {a: '1e3'}}")
+    assert contest.judge(status=2).count("Error:") == 3
+    assert asked == ["open/d/1"]
+    assert contest.entries()["d"].options == {"settings": 'a="1e3"'}
+
+
 def test_an_old_commit_that_comes_after_the_deadline_is_late(contest, asked):
     contest.enter("team", address(1))
     contest.close("open")
@@ -143,7 +178,7 @@ def test_a_later_phase_starts_from_each_teams_last_entry(contest, asked):
     contest.phase("second", deadline=None)
     contest.enter("team", address(1), address(2))
     contest.judge()
-    assert asked == ["open/team/1", "open/team/2"]
+    assert asked == ["open/team/2", "open/team/1"]  # what counts goes first
     contest.close("open")
     contest.judge()
     asked.clear()
@@ -177,6 +212,7 @@ def test_a_second_judge_receives_at_once_and_then_waits_its_turn(contest, asked)
         ({"status": "build_failed"}, 2),
         ({"disturbed": True}, 2),
         ({"status": "crashed"}, 0),
+        ({"status": "of no such kind"}, 2),
     ],
 )
 def test_what_may_be_a_passing_fault_is_tried_again(contest, asked, change, runs):
@@ -189,6 +225,19 @@ def test_what_may_be_a_passing_fault_is_tried_again(contest, asked, change, runs
         contest.write(f"runs/open/near/{seal[:12]}/team/1/run.json", json.dumps(record | change))
         contest.judge()
     assert len(asked) == runs
+
+
+def test_a_record_that_cannot_be_read_keeps_no_other_off_the_site(contest):
+    contest.phase("open", {"recheck": False})
+    for team in ("damaged", "sound"):
+        contest.enter(team, contest.solution(team))
+    contest.judge()
+    next(contest.home.glob("runs/open/near/*/damaged/1/run.json")).write_text("{")
+    contest.command("publish")
+    entries = contest.entries()
+    assert entries["damaged"].verdict == "no verdict" and entries["sound"].run
+    contest.judge()
+    assert contest.entries()["damaged"].run.record.status == "ok"
 
 
 def test_changed_rules_or_data_never_join_a_board(contest):

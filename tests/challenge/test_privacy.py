@@ -12,6 +12,7 @@ from nearproof.report.standings import leaderboards
 from nearproof.runs.stored import load_runs
 from nearproof.tools.challenge import judging
 from nearproof.tools.challenge.blind import blinded
+from nearproof.tools.challenge.file import load_challenge
 from nearproof.tools.matrix.job import Outcome
 
 RECORDS = sorted(Path(__file__).parents[1].glob("reference/records/*/run.json"))
@@ -130,6 +131,40 @@ def test_nothing_is_revealed_before_all_is_judged_or_judged_after_that(final):
     assert not (final.home / "private/runs").exists()
     assert "team has no verdict in final/near" in final.command("publish", status=2)
     assert not (final.home / "site").exists()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"status": "interrupted", "machine_fault": True},
+        {"status": "not_started", "machine_fault": True, "submission": None},
+        {"disturbed": True},
+    ],
+    ids=["interrupted", "not started", "disturbed"],
+)
+def test_a_reveal_waits_for_three_tries_where_the_machine_is_to_blame(final, monkeypatch, fault):
+    def run_all(jobs, *_):
+        path = jobs[0].out / "run.json"
+        record = json.loads(RECORDS[0].read_text()) | fault | {"data": None, "rules": rules}
+        record["resumes"] = json.loads(path.read_text())["resumes"] + 1 if path.exists() else 0
+        final.write(path, json.dumps(record))
+        return iter(())
+
+    rules = load_challenge(final.home).rounds[0].task.model_dump(mode="json", by_alias=True)
+    monkeypatch.setattr(judging, "run_all", run_all)
+    final.close("final")
+    for status in (2, 2, 0):
+        final.phase("final", revealed=False)
+        final.command("judge")
+        final.phase("final", revealed=True)
+        assert ("to blame" in final.command("publish", status=status)) == bool(status)
+
+
+def test_a_private_folder_on_another_disk_is_no_teams_repository(final):
+    (final.home / "private").rename(final.top / "disk")
+    (final.home / "private").symlink_to(final.top / "disk")
+    final.enter("team", f"git+{(final.top / 'disk').as_uri()}@main")
+    assert "in the challenge's own folder" in final.command("judge", status=2)
 
 
 def test_code_is_published_only_where_the_file_says_so(contest):

@@ -3,14 +3,15 @@
 import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from nearproof.errors import InputError, MachineError, NearproofError
 from nearproof.locks import exclusive
 from nearproof.progress import Progress, silent
 from nearproof.runs.request import DEFAULT, Request
-from nearproof.runs.stored import earlier_run
 from nearproof.spec.git import GitSource, is_git
+from nearproof.tools.challenge.attempts import Attempts
 from nearproof.tools.challenge.file import Challenge, Round
 from nearproof.tools.challenge.folder import PRIVATE, RUNS, hidden_from_git
 from nearproof.tools.challenge.ledger import Ledger, Receipt
@@ -19,8 +20,7 @@ from nearproof.tools.challenge.seals import Seal, seal
 from nearproof.tools.matrix.job import Outcome, folder_of
 from nearproof.tools.matrix.running import run_all
 
-MAX_ATTEMPTS = 3
-"""For a verdict that may be the machine's fault. What has no verdict is tried without end."""
+_COUNTING, _EARLIER = slice(-1, None), slice(-1)
 News = Iterator[str | NearproofError]
 """Lines that are fit for a public log, and faults that are not the entries' own."""
 
@@ -42,8 +42,9 @@ def judge(challenge: Challenge, runner: str, cluster: str | None, progress: Prog
                 yield error
     lock = hidden_from_git(challenge.home / RUNS) / ".judging"
     with exclusive(lock, "Waiting for another `challenge judge`", progress):
-        for sealed in seals:
-            if jobs := list(_jobs(ledger, sealed)):
+        # What counts goes first, so that no team's long history holds up the others.
+        for which, sealed in product((_COUNTING, _EARLIER), seals):
+            if jobs := list(_jobs(ledger, sealed, which)):
                 yield from _run(sealed, jobs, runner, cluster, progress)
 
 
@@ -52,31 +53,15 @@ def is_due(ledger: Ledger, each: Round) -> bool:
     return not each.phase.private or ledger.has_passed(each.phase.deadline)
 
 
-def _jobs(ledger: Ledger, sealed: Seal) -> Iterator[Request]:
+def _jobs(ledger: Ledger, sealed: Seal, which: slice) -> Iterator[Request]:
     each = sealed.round
     # Once the queries are out, an image's build could fetch them.
     if each.phase.revealed or not is_due(ledger, each):
         return
     for part in ledger.parts(each, ledger.accounts()):
-        for receipt in part.punctual:
-            if _needs_a_run(folder := sealed.folder(part.team, receipt.number)):
+        for receipt in part.punctual[which]:
+            if Attempts(folder := sealed.folder(part.team, receipt.number)).make_way():
                 yield replace(_request(ledger, each, receipt), out=folder)
-
-
-def _needs_a_run(folder: Path) -> bool:
-    try:
-        record = earlier_run(folder)
-    except InputError:  # its job will say so
-        return True
-    if not (record and record.is_final):
-        return True
-    # A build that failed for a network's fault looks like any other that failed.
-    is_doubtful = record.status == "build_failed" or getattr(record, "disturbed", False)
-    for attempt in range(1, MAX_ATTEMPTS) if is_doubtful else ():
-        if not (aside := folder.with_name(f".{folder.name}-attempt-{attempt}")).exists():
-            folder.rename(aside)
-            return True
-    return False
 
 
 def _request(ledger: Ledger, each: Round, receipt: Receipt) -> Request:

@@ -50,6 +50,8 @@ class Account(Versioned):
 
 class _Clock(Versioned):
     looked: Moment
+    unread: list[str] = Field(default_factory=list)
+    """The teams whose folders have been refused ever since a deadline passed."""
 
 
 @dataclass(frozen=True)
@@ -90,23 +92,30 @@ class Ledger:
         home = self.challenge.home
         return {team: self.account(team) for team in teams if (home / TEAMS / team).is_dir()}
 
-    def looked(self) -> datetime | None:
-        """A time by which all entries were received. It only moves on to pass a deadline.
+    def looked(self, team: str = "") -> datetime | None:
+        """A time by which all entries, or a team's, were in. It only moves on to pass a deadline.
 
         So a deadline has passed once `judge` has seen it pass, and not before.
         """
-        return read(_Clock, path).looked if (path := self.folder / "clock.yaml").exists() else None
+        clock = self._clock()
+        return clock.looked if clock and team not in clock.unread else None
 
-    def note_look(self, started: datetime) -> None:
-        if not (looked := self.looked()) or self.challenge.deadlines_between(looked, started):
-            write(_Clock(looked=started), self.folder / "clock.yaml")
+    def note_look(self, started: datetime, unread: list[str]) -> None:
+        old = self._clock()
+        if old and not self.challenge.deadlines_between(old.looked, started):
+            started, unread = old.looked, [team for team in old.unread if team in unread]
+        if (clock := _Clock(looked=started, unread=unread)) != old:
+            write(clock, self.folder / "clock.yaml")
+
+    def _clock(self) -> _Clock | None:
+        return read(_Clock, path) if (path := self.folder / "clock.yaml").exists() else None
 
     def has_passed(self, moment: datetime | None) -> bool:
         return not moment or moment < (self.looked() or moment)
 
     def parts(self, each: Round, accounts: dict[str, Account]) -> Iterator[Part]:
         """A public round runs what came while it was open, and a private one only what counts."""
-        end = max(other.phase.closes for other in self.challenge.rounds if other.name == each.name)
+        end = self.challenge.last_deadline(each.name)
         for team, account in accounts.items() if self.has_passed(each.opens) else ():
             receipts = [receipt for receipt in account.receipts if receipt.task == each.name]
             in_time = [receipt for receipt in receipts if receipt.received <= each.phase.closes]

@@ -9,9 +9,8 @@ from nearproof.errors import InputError
 from nearproof.paths import cache_folder
 from nearproof.progress import Progress
 from nearproof.runs.folder import StoredRun
-from nearproof.runs.record import RUN_FILE
-from nearproof.runs.stored import load_run
 from nearproof.spec.git import GitSource, is_git
+from nearproof.tools.challenge.attempts import Attempts
 from nearproof.tools.challenge.blind import blinded
 from nearproof.tools.challenge.file import Challenge, Phase
 from nearproof.tools.challenge.folder import PRIVATE, RULES_FILE, in_words
@@ -61,12 +60,12 @@ def _require_finished(ledger: Ledger, phase: Phase, seals: list[Seal]) -> None:
         raise InputError(f"{phase.name} is not over, so nothing was published. {advice} {when}.")
     for sealed in seals:
         for part in ledger.parts(sealed.round, ledger.accounts()):
-            runs = [_stored(sealed, part.team, receipt) for receipt in part.punctual]
-            is_open = any(not run or run.record.stopped_by_user for run in runs)
+            folders = (sealed.folder(part.team, receipt.number) for receipt in part.punctual)
+            is_open = not all(Attempts(folder).is_settled for folder in folders)
             if is_open or any(receipt.unsure for receipt in part.late):
                 raise InputError(
-                    f"{part.team} has no verdict in {sealed.round}, so nothing was published. "
-                    f"{advice} first."
+                    f"{part.team} has no verdict in {sealed.round}, or one that the machine may "
+                    f"be to blame for, so nothing was published. {advice} first."
                 )
 
 
@@ -132,11 +131,19 @@ def _entry(ledger: Ledger, sealed: Seal, part: Part, receipt: Receipt) -> model.
             return replace(entry, verdict="waiting", reason=reason)
         reason = f"It came after the deadline, {in_words(phase.closes)}."
         return replace(entry, verdict="late", reason=reason)
-    run = _stored(sealed, part.team, receipt) if is_due(ledger, sealed.round) else None
+    attempts = Attempts(sealed.folder(part.team, receipt.number))
+    run = attempts.run if is_due(ledger, sealed.round) else None
+    if attempts.is_unreadable:
+        return replace(entry, verdict="no verdict", reason="Its run's record cannot be read.")
     if not run or (not run.record.is_final and run.record.status != "not_started"):
         if phase.revealed:
             return replace(entry, verdict="not judged", reason="It had no verdict at the reveal.")
         return replace(entry, verdict="waiting", reason="It has not been judged yet.")
+    if run.record.is_final and not sealed.fits(run.record, run.task):
+        raise InputError(
+            f"{run.folder} has other rules or data than {sealed.round}. "
+            "Remove it, and run `nearproof challenge judge`."
+        )
     return replace(entry, run=blinded(run) if phase.is_secret else _without_paths(run, ledger))
 
 
@@ -151,16 +158,3 @@ def _without_paths(run: StoredRun, ledger: Ledger) -> StoredRun:
 def _glue(folder: Path) -> dict[str, str]:
     files = (path for path in sorted(folder.rglob("*")) if path.is_file() and not path.is_symlink())
     return {str(path.relative_to(folder)): path.read_text("utf-8", "replace") for path in files}
-
-
-def _stored(sealed: Seal, team: str, receipt: Receipt) -> StoredRun | None:
-    if not (file := sealed.folder(team, receipt.number) / RUN_FILE).exists():
-        return None
-    advice = f"Remove {file.parent}, and run `nearproof challenge judge`."
-    try:
-        run = load_run(file)
-    except InputError:  # its words may be an entry's
-        raise InputError(f"{file} cannot be read. {advice}") from None
-    if run.record.is_final and not sealed.fits(run.record, run.task):
-        raise InputError(f"{file} has other rules or data than {sealed.round}. {advice}")
-    return run

@@ -3,8 +3,9 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,18 +18,20 @@ from nearproof.tools.challenge.folder import RUNS, in_words, now, write
 from nearproof.tools.challenge.ledger import Account, Ledger, Receipt
 from nearproof.tools.challenge.teams import MAX_ENTRIES, Order, Team, load_team, team_folders
 
+_Resolver = Callable[[str], dict[str, Any]]
+
 
 def receive(ledger: Ledger, progress: Progress) -> Iterator[str | NearproofError]:
     """Yields what is new, and what the organiser has to see to. No team's fault stops another."""
-    started, looked = now(), ledger.looked()
+    started, unread = now(), []
+    commit_of = cache(partial(_commit, progress=progress))  # so a branch is one for all tasks
     for folder in team_folders(ledger.challenge):
         try:
-            yield from _receive_team(ledger, load_team(ledger.challenge, folder), looked, progress)
-        except InputError as error:
-            yield error
-        except (OSError, ValueError) as error:  # such as a name that no path can have
-            yield InputError(f"{folder}: {error}")
-    ledger.note_look(started)
+            yield from _receive_team(ledger, load_team(ledger.challenge, folder), commit_of)
+        except Exception as error:  # such as a name that no path can have
+            unread += [folder.name] * (folder.name.isascii() and folder.name.isprintable())
+            yield error if isinstance(error, NearproofError) else InputError(f"{folder}: {error}")
+    ledger.note_look(started, unread)
     yield from open_questions(ledger)
 
 
@@ -46,26 +49,27 @@ def open_questions(ledger: Ledger) -> Iterator[InputError]:
                 )
 
 
-def _receive_team(
-    ledger: Ledger, team: Team, looked: datetime | None, progress: Progress
-) -> Iterator[str]:
+def _receive_team(ledger: Ledger, team: Team, commit_of: _Resolver) -> Iterator[str]:
     name = team.folder.name
-    before = ledger.account(name)
-    receipts = [_resolved(ledger, receipt, progress) for receipt in before.receipts]
+    before, looked = ledger.account(name), ledger.looked(name)
+    receipts = [_resolved(ledger, receipt, commit_of) for receipt in before.receipts]
     for task, listed in team.orders.items():
         known = [receipt.entry for receipt in receipts if receipt.task == task]
         new = _new([_with_glue_kept(ledger, team, order) for order in listed], known)
         if len(known) + len(new) > MAX_ENTRIES:
             raise InputError(f"{name} has had its {MAX_ENTRIES} entries to {task}")
         for number, order in enumerate(new, len(known) + 1):
-            found = _commit(order, progress)
+            found = commit_of(order.source)
             # A branch shows only where it is now, however long ago its name was handed in.
-            found |= _arrival(ledger, looked, team.last_changed() if _is_fixed(order) else now())
+            by = team.last_changed() if _is_fixed(order) else now()
+            found = found | _arrival(ledger, looked, by)
             receipts.append(Receipt(task=task, number=number, entry=order, **found))
     if (account := Account(authors=team.authors, receipts=receipts)) != before:
         write(account, ledger.account_file(name))
     for receipt in receipts[len(before.receipts) :]:
-        yield f"Received entry {receipt.number} of {name} to {receipt.task}."
+        is_late = receipt.received > ledger.challenge.last_deadline(receipt.task)
+        remark = " It is late." * (is_late and not receipt.unsure)
+        yield f"Received entry {receipt.number} of {name} to {receipt.task}.{remark}"
 
 
 def _new(listed: list[Order], known: list[Order]) -> list[Order]:
@@ -102,23 +106,23 @@ def _is_fixed(order: Order) -> bool:
     return not is_git(order.source) or GitSource.parse(order.source).is_pinned
 
 
-def _commit(order: Order, progress: Progress) -> dict[str, Any]:
-    if not is_git(order.source):
+def _commit(word: str, progress: Progress) -> dict[str, Any]:
+    if not is_git(word):
         return {}
-    source = GitSource.parse(order.source)
+    source = GitSource.parse(word)
     try:
         return {"commit": source.commit or pin(source, progress).commit, "problem": None}
     except NearproofError as error:
         return {"problem": str(error)[:500]}
 
 
-def _resolved(ledger: Ledger, receipt: Receipt, progress: Progress) -> Receipt:
+def _resolved(ledger: Ledger, receipt: Receipt, commit_of: _Resolver) -> Receipt:
     """A branch that is found only now may have been made only now."""
     if not receipt.problem:
         return receipt
-    found = _commit(receipt.entry, progress)
+    found = commit_of(receipt.entry.source)
     if not found["problem"]:
-        found |= _arrival(ledger, None if receipt.unsure else receipt.received, now())
+        found = found | _arrival(ledger, None if receipt.unsure else receipt.received, now())
     return receipt.model_copy(update=found)
 
 
