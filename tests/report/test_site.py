@@ -88,6 +88,11 @@ def test_names_that_look_alike_get_pages_of_their_own():
     names = ["a b", "a-b", "A-b", "a_b", "向量", "索引", "", "..", "-rf", "x" * 300, "x" * 301]
     slugs = set(map(slug, names))
     assert len(slugs) == len(names) and all(shlex.quote(s) == s and s[0].isalnum() for s in slugs)
+    assert slug(slug("A")) != slug("A") and slug("index.html") != "index.html"
+
+
+def test_a_plain_name_is_its_own_address():
+    assert [slug(name) for name in ("gpt5.2_1", "team-a")] == ["gpt5.2_1", "team-a"]
 
 
 def test_a_visitor_reproduces_a_run_with_the_pages_files_and_command(

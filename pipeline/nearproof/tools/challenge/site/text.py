@@ -9,17 +9,19 @@ from markupsafe import Markup, escape
 
 from nearproof.display.console import printable
 
-_MAX_SLUG = 40
+_MAX_SLUG = 64
+_PLAIN = re.compile(r"[a-z0-9]+([._-][a-z0-9]+)*(?<!\.html)")
+"""Any name that a challenge's folder allows, unless it could be a page's."""
 _WEB_ADDRESS = re.compile(r"https?://[a-z0-9.-]+(:\d+)?(/[\w./~%+-]*)?", re.ASCII | re.IGNORECASE)
 
 
 def slug(name: str) -> str:
     """Safe in a path, a URL and a command. Names that differ, if only in case, get others."""
+    if _PLAIN.fullmatch(name) and len(name) <= _MAX_SLUG:
+        return name
     words = "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:_MAX_SLUG].strip("-")
-    if words and words == name:
-        return words
     digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:8]
-    return f"{words or 'x'}_{digest}"
+    return f"{words or 'x'}--{digest}"
 
 
 def is_web_address(text: str) -> bool:
