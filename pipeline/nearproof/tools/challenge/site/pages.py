@@ -98,6 +98,7 @@ class _Round:
 
     def write_files(self, top: Path) -> None:
         (folder := top / self.folder).mkdir(parents=True)
+        (folder / "task.yaml").write_bytes(self.task_file.encode())
         if self.has_data:
             write_data(folder / "data.tar.gz", self.given.files)
         if self.given.seal_text is not None:
