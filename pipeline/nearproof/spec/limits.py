@@ -128,7 +128,7 @@ def resolve_limits(
             f"and this host has {format_size(host.memory_bytes)}."
         )
     if overrides.cpus or overrides.memory_bytes or overrides.timeout_s:
-        notes.append("The command line changed the task's limits.")
+        notes.append("The run was given other limits than the task's own.")
     return Limits(
         cpus=min(cpus, host.cpus),
         memory_bytes=min(allowed, host.memory_bytes),

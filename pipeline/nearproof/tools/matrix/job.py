@@ -48,7 +48,7 @@ def run_job(job: Request, runner_name: str, progress: Progress, may_move: bool =
             job = replace(job, keep_after_failure=False)
             job = replace(job, on_other_cpus="restart" if may_move else "keep")
             try:
-                record = execute(job, runner, progress).record
+                record = execute(job, runner, _named(job, progress)).record
             except Exception as error:  # even a fault of ours, which one odd entry has found
                 return _refused(job, runner, error)
     except (NearproofError, OSError) as error:
@@ -58,6 +58,12 @@ def run_job(job: Request, runner_name: str, progress: Progress, may_move: bool =
     kept = " (kept)" if earlier and earlier.is_final else ""
     summary = f"{record.status}{kept}: {record.reason[:_MAX_REASON]}"
     return Outcome(exit_status=record.exit_status, summary=summary, has_row=True)
+
+
+def _named(job: Request, progress: Progress) -> Progress:
+    """Among many jobs, a step alone does not say whose it is."""
+    name = "/".join(folder_of(job).parts[-2:])
+    return lambda what, done, total: progress(f"{name}: {what}", done, total)
 
 
 def _refused(job: Request, runner: Runner, error: Exception) -> Outcome:
