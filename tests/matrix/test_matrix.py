@@ -129,6 +129,23 @@ def test_a_failed_job_stops_no_other_and_a_second_call_keeps_both(home):
     assert "had another submission" in result.output
 
 
+@pytest.mark.parametrize(("depth", "width"), [(197, 1), (150, 60_000)])
+def test_no_probe_makes_a_record_that_cannot_be_read(home, depth, width):
+    with (home / "first.py").open("a") as file:
+        nested = f"eval('[' * {depth} + '0,' * {width} + ']' * {depth})"
+        file.write(f"    def probes(self):\n        return [{{'a': {nested}}}]\n")
+    result = run("--matrix", home / "matrix.yaml", "--runner", "local")
+    assert result.exit_code == 1 and "over 64 KiB" in result.output, result.output
+
+
+def test_a_fault_of_ours_in_the_middle_of_a_run_is_on_its_record(home, monkeypatch):
+    monkeypatch.setattr("nearproof.neighbours.driver.indexing.time_singly", lambda *_: 1 / 0)
+    job, _ = load_matrix(home / "matrix.yaml", Path("out"))
+    assert run_job(job, "local", silent).exit_status == 3
+    record = json.loads((job.out / "run.json").read_text())
+    assert record["machine_fault"] and "ZeroDivisionError" in record["reason"]
+
+
 def move_to_other_cpus(job, **changes):
     record = json.loads((job.out / "run.json").read_text())
     record["machine"]["cpus"] += 1

@@ -135,6 +135,12 @@ def _carry_out(job: Job[Any], drive: Driver) -> None:
         if not blameless:
             _finish(job)
             raise
+    except Exception as error:
+        if job.submission.is_taken and not isinstance(error, NearproofError):
+            reason = f"nearproof failed on this entry, with {error!a:.2000}."
+            _stop(job.record, Failure("interrupted", reason, machine_fault=True))
+            _finish(job)
+        raise
     _finish(job)
 
 

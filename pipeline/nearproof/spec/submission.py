@@ -1,5 +1,6 @@
 """A search submission: one Python file, or a folder with a submission.yaml."""
 
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ from nearproof.spec.task import MAX_PROBES
 MANIFEST = "submission.yaml"
 Params = dict[str, JsonValue]
 Placeholder = Literal["dataset", "queries", "truth", "index", "results"]
+_MAX_PROBE_BYTES = 64 << 10
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # ${name} is a shell's
 _OWN_MOUNTS = f"{MOUNT_ROOT}/control", f"{MOUNT_ROOT}/scratch"
 _RESERVED = "/dev", "/proc", "/sys", "/.nearproof", *_OWN_MOUNTS
@@ -42,7 +44,15 @@ def _listed(probes: object) -> object:
     return probes
 
 
-Probes = Annotated[list[Params], BeforeValidator(_listed)]
+def _fits_a_record(params: Params) -> Params:
+    if len(json.dumps(params, indent=2)) > _MAX_PROBE_BYTES:
+        raise ValueError(f"a probe takes over {_MAX_PROBE_BYTES >> 10} KiB as indented JSON")
+    return params
+
+
+Probes = Annotated[
+    list[Annotated[Params, AfterValidator(_fits_a_record)]], BeforeValidator(_listed)
+]
 
 
 class Range(Model):

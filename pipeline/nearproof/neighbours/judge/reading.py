@@ -20,6 +20,8 @@ from nearproof.runs.results import METADATA_KEYS
 _TIMES = ("buildtime", "querytime")
 _TIMEOUT_S = 60
 _MAX_METADATA_BYTES = 1 << 20
+_MAX_TEXT = 1 << 16
+"""What is kept of a text, so that 30 of them leave run.json small enough to read."""
 _SPARE_CHUNK_BYTES = 64 << 20
 _SECONDS = "Write the seconds that it took, as one number."
 T = TypeVar("T")
@@ -150,7 +152,7 @@ def read_metadata(
         value = f"{plain(values[unknown[0]])!r:.60}" if unknown[0] in values else "missing"
         finding = f"The rank rests on {unknown[0]}, which is {value}."
         faults, total_s = [Fault.error("metadata", finding, _SECONDS), *faults], None
-    params, size = (str(plain(values.get(key, ""))) for key in ("params", "size"))
+    params, size = (str(plain(values.get(key, "")))[:_MAX_TEXT] for key in ("params", "size"))
     return ResultFile(tuple(faults), None, None, total_s, params, size)
 
 
