@@ -12,7 +12,7 @@ from scipy import sparse
 
 from nearproof import api
 from nearproof.data import load_dataset
-from nearproof.data.sparse import SparseFile, write_csr
+from nearproof.data.sparse import SparseFile, sparse_rows, write_csr
 from nearproof.neighbours.driver import singly
 from nearproof.neighbours.explanation import Explanation
 from nearproof.runs.kind import load_task
@@ -36,6 +36,17 @@ class Lossy:
         order = np.argsort(-(products if isinstance(xq, np.ndarray) else products.toarray()))
         lost = skipped + step * (np.arange(len(order)) % 4)
         return None, np.take_along_axis(order, lost[:, None] + np.arange(k), 1)
+"""
+SKIPS_THE_NEAREST = """
+import numpy as np
+
+class Entry:
+    def __init__(self, dim): self.xb = np.zeros((0, dim))
+    def insert(self, xb, ids): self.xb = np.vstack([self.xb, xb])
+    def delete(self, ids): pass
+    def search(self, xq, k):
+        order = np.argsort(-xq @ self.xb.T)[:, int(len(self.xb) > k) :]
+        return None, np.pad(order, [(0, 0), (0, k)], constant_values=-1)[:, :k]
 """
 
 
@@ -181,13 +192,29 @@ def test_big_anns_files_and_sparse_rows(nearproof, tmp_path):
     assert explanation(ended.folder).queries_by_hits == [0, 0, 0, 0, 10, 0, 10, 0, 10, 0, 10]
 
 
+def test_a_query_with_few_right_answers_is_among_the_worst_only_if_it_missed_some(nearproof, data):
+    for name, rows in (("base", data.base), ("query", data.queries[:2])):
+        Path(f"{name}.fbin").write_bytes(np.int32(rows.shape).tobytes() + rows.tobytes())
+    steps = "{operation: insert, start: 0, end: 4}", "{operation: insert, start: 4, end: 500}"
+    book = f"1: {steps[0]}, 2: {{operation: search}}, 3: {steps[1]}, 4: {{operation: search}}"
+    Path("book.yaml").write_text(f"x: {{max_pts: 500, {book}}}")
+    Path("entry.py").write_text(SKIPS_THE_NEAREST)
+    options = "--dataset=base.fbin", "--runner=local", "--no-recheck", "--out=run"
+    assert nearproof("run", "bigann-streaming", "--submission=entry.py", *options).exit_code == 0
+    printed = nearproof("explain", "run").output
+    assert re.findall(r"step (\d), query \d +(\d)", printed) == [("4", "9")] * 2
+    assert "2 of the queries have fewer than 10 right answers" in printed
+
+
 def test_a_filters_hardness_is_the_share_of_rows_with_all_its_tags(tmp_path):
     random = np.random.default_rng(0)
     has, wants = random.random((300, 9)) < 0.4, random.random((600, 9)) < 0.15
     rows = sparse.csr_array(has, dtype=np.float32)
     write_csr(tmp_path / "tags", rows.shape, rows.nnz, [rows])
     tags = SparseFile.at(tmp_path / "tags")
-    beside = {"beside_rows": {"tags": tags}, "beside_queries": [sparse.csr_array(wants * 1.0)]}
+    asked = sparse.csr_array(wants)
+    asked = sparse_rows(asked.data, asked.indices, asked.indptr, 9)
+    beside = {"beside_rows": {"tags": tags}, "beside_queries": [asked]}
     data = SimpleNamespace(base=tags, queries=wants, **beside)
     measure, shares = hardness(load_task("bigann-filter"), data)
     assert measure == "matching share"

@@ -36,6 +36,8 @@ class BadQuery:
     """The id, the rank from 1 and the distance of each true neighbour that it lacks."""
     instead: tuple[int, float] | None
     """The first of the other rows that it gave, and its distance."""
+    lost: int
+    """How many it could have found, and did not."""
     gap: float
     """How much farther that is than the nearest one that it missed."""
 
@@ -92,7 +94,7 @@ def _sum_up(
 ) -> Findings:
     k, (measure, measured) = data.k, hardness(task, data)
     counts, by_rank = np.zeros(k + 1, int), np.zeros((2, k))
-    hits, figures, worst, notes = [], [], list[BadQuery](), []
+    hits, figures, worst, notes, short = [], [], list[BadQuery](), [], 0
     for answers in searches:
         hits.append(answers.hits)
         figures.append(of_each := measured(answers.truth))
@@ -102,11 +104,14 @@ def _sum_up(
             counts += answers.queries_by_hits
         wanted = answers.truth.ids[:, :k]
         by_rank += are_found(wanted, answers.ids).sum(axis=0), (wanted >= 0).sum(axis=0)
+        short += int((wanted[:, -1] < 0).sum())
         worst += _worst_of(data, answers, of_each, most)
-        worst = sorted(worst, key=lambda query: (query.hits, -query.gap))[:most]
+        worst = sorted(worst, key=lambda query: (-query.lost, -query.gap))[:most]
     all_hits, all_figures = np.concatenate(hits), np.concatenate(figures)
     if len(all_hits) < counts.sum():
         notes.append(f"All but the spread is from a sample of {len(all_hits):,} rows.")
+    if short:
+        notes.append(f"{short:,} of the queries have fewer than {k} right answers to find.")
     groups = [
         Group(
             queries=len(members),
@@ -131,23 +136,25 @@ def _sum_up(
 
 
 def _worst_of(data: Dataset, answers: Answers, of_each: Array, most: int) -> Iterator[BadQuery]:
-    """Those with the fewest hits, and all that tie with them. One row is read for each."""
-    bound = min(np.sort(answers.hits)[:most].max(initial=-1), data.k - 1)
-    numbers = np.flatnonzero(answers.hits <= bound)
-    given, truth = answers.ids[numbers], answers.truth[numbers]
+    """Those that lost the most, and all that tie with them. One row is read for each."""
+    wanted = answers.truth.ids[:, : data.k]
+    is_missed = (wanted >= 0) & ~are_found(wanted, answers.ids)
+    # A task may count a tied row as well, and a query may have fewer than k right answers.
+    lost = np.minimum(is_missed.sum(axis=1), data.k - answers.hits)
+    numbers = np.flatnonzero(lost >= max(np.sort(lost)[::-1][:most].min(initial=data.k + 1), 1))
     if not len(numbers):
         return
-    wanted = truth.ids[:, : data.k]
-    is_missed = (wanted >= 0) & ~are_found(wanted, given)
+    given, truth = answers.ids[numbers], answers.truth[numbers]
+    wanted, is_missed = wanted[numbers], is_missed[numbers]
     is_other = (given >= 0) & ~are_found(given, wanted)
     others = np.where(is_other, given, -1)[np.arange(len(numbers)), is_other.argmax(axis=1)]
     rows = answers.rows_of(others)[:, None]
     far = distances_to(data.base, data.queries[numbers], rows, data.metric)[:, 0]
     near = truth.distances[np.arange(len(numbers)), is_missed.argmax(axis=1)]
     gaps = far - np.where(np.isfinite(near), near, 0)
-    for n in np.lexsort((-gaps, answers.hits[numbers]))[:most]:
+    for n in np.lexsort((-gaps, -lost[numbers]))[:most]:
         ranks, number = np.flatnonzero(is_missed[n]), numbers[n]
         missed = [(wanted[n, rank], rank + 1, truth.distances[n, rank]) for rank in ranks]
         instead = (others[n], far[n]) if others[n] >= 0 else None
         facts = answers.name(number), answers.hits[number], of_each[number]
-        yield BadQuery(*facts, missed, instead, gaps[n])
+        yield BadQuery(*facts, missed, instead, lost[number], gaps[n])
