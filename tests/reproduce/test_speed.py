@@ -173,6 +173,17 @@ def test_a_reward_is_reproduced_on_any_machine():
     assert outcome(before, after) == REPRODUCED
 
 
+@pytest.mark.parametrize("name", ["cpus", "memory_bytes"])
+def test_but_not_with_more_than_the_record_owns_up_to(name):
+    before, after = (load_run(REFERENCE / "records/multilingual/run.json") for _ in range(2))
+    limits = before.record.stages[0].limits
+    half = limits[name].asked / 2
+    limits[name] = limits[name].model_copy(update={"asked": half})
+    assert outcome(before, after) == DIFFERS
+    before.record.machine = before.record.machine.model_copy(update={name: half})
+    assert outcome(before, after) == REPRODUCED  # a smaller machine had no more to give
+
+
 def test_the_command_sees_through_divided_times_and_that_outranks_an_unchecked_time(
     tmp_path, monkeypatch
 ):

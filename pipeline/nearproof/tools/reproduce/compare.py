@@ -14,6 +14,7 @@ from nearproof.tools.reproduce.speed import Finding, check_speed, unlike_conditi
 
 UNDECIDED = 4
 _ROUNDING, _LAST_DIGIT = 1e-9, 1e-4
+_BETWEEN_BOOTS = 1.01
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,24 @@ class Comparison:
             was, now = ([probe.number for probe in record.probes] for record in (old, new))
             if was != now:
                 found.append(f"The probes were {was}, and are {now}.")
-            found += old.contradictions(self.before.task)
+            found += (*old.contradictions(self.before.task), *self._understated_limits())
             if old.self_timed != new.self_timed:
                 found.append(f"It is {'not ' * old.self_timed}self-timed, unlike its record.")
             elif not found and self.speed and self.speed.outcome == "DIFFERS":
                 found.append(self.speed.words)
         return found + ([] if self._recall_follows_the_machine else self._moved)
+
+    def _understated_limits(self) -> Iterator[str]:
+        """The rerun has the record's options, and a board shows the limits of its first stage.
+        Where a time ranks, other limits already keep that from being checked."""
+        old, new = self.before.record, self.after.record
+        if new.timings(self.after.task) or not (old.stages and new.stages):
+            return
+        was, now = (record.stages[0].limits for record in (old, new))
+        for name, what in (("cpus", "CPUs"), ("memory_bytes", "memory")):
+            given = min(now[name].asked, getattr(old.machine, name))
+            if name not in was or given > was[name].asked * _BETWEEN_BOOTS:
+                yield f"Its rules and options give it more {what} than it has on record."
 
     @property
     def _moved(self) -> list[str]:
@@ -156,6 +169,8 @@ class Comparison:
         if now and was != now:
             state = "has changed since" if was else "was not hashed by the release that made"
             yield f"The submission imports nearproof, whose own code {state} the original run."
+        if old.git:
+            yield f"The code in submitted/ ran. It was not compared with {old.git.address}."
         yield from old.caveats(new)
 
 
