@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import threading
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -82,6 +83,20 @@ def test_strangers_text_stays_text_and_every_link_leads_somewhere(browser, store
         rows = list(csv.DictReader(file))
     assert [row["team"] for row in rows] == [f"'{EVIL}", f"'{EVIL}2"]
     assert not any(cell.startswith("=") for row in rows for cell in row.values())
+
+
+def test_a_phone_shows_the_historys_results_and_the_charts_words_apart(browser, tmp_path):
+    past = entry("a", REFERENCE / "records/laion-task1", entered=datetime.now(UTC))
+    task = past.run.task
+    for gate in (0.05, 0.5, 0.9):
+        scoring = task.scoring.model_copy(update={"recall_gate": gate})
+        run = replace(past.run, task=task.model_copy(update={"scoring": scoring}))
+        write_site(site(replace(past, run=run, number=2, history=[past])), tmp_path)
+        browser.open(tmp_path / "open/fast/a-2.html", width=390)
+        assert all(0 < box["right"] <= 390 for box in browser.boxes(".history .number"))
+        [label], title = browser.boxes(".speed text.strong"), browser.boxes(".speed .name")[-1]
+        assert label["text"] == f"gate {gate}" and title["text"] == "queries per second"
+        assert label["left"] > title["right"] or label["top"] > title["bottom"]
 
 
 def test_names_that_look_alike_get_pages_of_their_own():

@@ -74,7 +74,9 @@ def speed_chart(
     marks = [
         plot.line("front", pareto_front(point for own in judged for point in own)),
         plot.line("gate", [(gate, low), (gate, high)]),
-        plot.text("middle.strong", (gate, high), f"{gate_name} {gate:g}", dy=-7),
+        plot.text("middle.strong", (gate, high), f"{gate_name} {gate:g}", dy=-7)
+        if plot.x.share(gate) > 0.4  # further left, it would meet the axis's title on a phone
+        else plot.text("strong", (gate, low), f"{gate_name} {gate:g}", dx=6, dy=-8),
     ]
     for place, entry in reversed(list(enumerate(standings))):  # the best is drawn on top
         style = (
