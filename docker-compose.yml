@@ -39,6 +39,8 @@ x-read: &read {type: bind, read_only: true, bind: {create_host_path: true}}
 x-write: &write {<<: *read, read_only: false}
 
 # Each task's limits. It waits for those that run before it, so that any subset runs in order.
+# Only its first stage does, and the others follow in a chain: Compose walks every path, and more
+# of them cost it many seconds.
 x-laion-task1-stage: &laion-task1-stage
   <<: *stage
   image: ${LAION_TASK1_IMAGE:-${NEARPROOF_IMAGE:-nearproof}}
@@ -258,7 +260,7 @@ services:
   laion-task1:
     <<: *driver
     command: [nearproof.tools.compose, drive, laion-task1]
-    depends_on: [laion-task1-build, laion-task1-search, laion-task1-recheck]
+    depends_on: [laion-task1-recheck]
     environment:
       DATASET: ${LAION_TASK1_DATASET:-}
       QUERIES: ${LAION_TASK1_QUERIES:-}
@@ -280,6 +282,7 @@ services:
       - ./runs/.compose/laion-task1/build/scratch:/mnt/scratch
   laion-task1-search:
     <<: *laion-task1-stage
+    depends_on: [laion-task1-build]
     volumes:
       - laion-task1-search:/mnt/control:ro
       - ./runs/.compose/laion-task1/search/submission:/mnt/submission:ro
@@ -288,6 +291,7 @@ services:
       - ./runs/.compose/laion-task1/search/scratch:/mnt/scratch
   laion-task1-recheck:
     <<: [*again, *laion-task1-stage]
+    depends_on: [laion-task1-search]
     volumes:
       - laion-task1-recheck:/mnt/control:ro
       - ./runs/.compose/laion-task1/recheck/submission:/mnt/submission:ro
@@ -299,7 +303,7 @@ services:
   laion-task2:
     <<: *driver
     command: [nearproof.tools.compose, drive, laion-task2]
-    depends_on: [laion-task2-build, laion-task2-search, laion-task2-recheck]
+    depends_on: [laion-task2-recheck]
     environment:
       DATASET: ${LAION_TASK2_DATASET:-}
       QUERIES: ${LAION_TASK2_QUERIES:-}
@@ -321,6 +325,7 @@ services:
       - ./runs/.compose/laion-task2/build/scratch:/mnt/scratch
   laion-task2-search:
     <<: *laion-task2-stage
+    depends_on: [laion-task2-build]
     volumes:
       - laion-task2-search:/mnt/control:ro
       - ./runs/.compose/laion-task2/search/submission:/mnt/submission:ro
@@ -329,6 +334,7 @@ services:
       - ./runs/.compose/laion-task2/search/scratch:/mnt/scratch
   laion-task2-recheck:
     <<: [*again, *laion-task2-stage]
+    depends_on: [laion-task2-search]
     volumes:
       - laion-task2-recheck:/mnt/control:ro
       - ./runs/.compose/laion-task2/recheck/submission:/mnt/submission:ro
@@ -340,7 +346,7 @@ services:
   laion-task3:
     <<: *driver
     command: [nearproof.tools.compose, drive, laion-task3]
-    depends_on: [laion-task3-build, laion-task3-search, laion-task3-recheck]
+    depends_on: [laion-task3-recheck]
     environment:
       DATASET: ${LAION_TASK3_DATASET:-}
       QUERIES: ${LAION_TASK3_QUERIES:-}
@@ -362,6 +368,7 @@ services:
       - ./runs/.compose/laion-task3/build/scratch:/mnt/scratch
   laion-task3-search:
     <<: *laion-task3-stage
+    depends_on: [laion-task3-build]
     volumes:
       - laion-task3-search:/mnt/control:ro
       - ./runs/.compose/laion-task3/search/submission:/mnt/submission:ro
@@ -369,6 +376,7 @@ services:
       - ./runs/.compose/laion-task3/search/scratch:/mnt/scratch
   laion-task3-recheck:
     <<: [*again, *laion-task3-stage]
+    depends_on: [laion-task3-search]
     volumes:
       - laion-task3-recheck:/mnt/control:ro
       - ./runs/.compose/laion-task3/recheck/submission:/mnt/submission:ro
@@ -379,7 +387,7 @@ services:
   multilingual:
     <<: *driver
     command: [nearproof.tools.compose, drive, multilingual]
-    depends_on: [multilingual-fit, multilingual-verify, multilingual-audit, multilingual-fit-1, multilingual-verify-1, multilingual-audit-1, multilingual-fit-2, multilingual-verify-2, multilingual-audit-2, multilingual-fit-3, multilingual-verify-3, multilingual-audit-3]
+    depends_on: [multilingual-audit-3]
     environment:
       DATASET: ${MULTILINGUAL_DATASET:-}
       QUERIES: ${MULTILINGUAL_QUERIES:-}
@@ -401,18 +409,21 @@ services:
       - ./runs/.compose/multilingual/fit/scratch:/mnt/scratch
   multilingual-verify:
     <<: *multilingual-stage
+    depends_on: [multilingual-fit]
     volumes:
       - multilingual-verify:/mnt/control:ro
       - ./runs/.compose/multilingual/verify/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/verify/scratch:/mnt/scratch
   multilingual-audit:
     <<: *multilingual-stage
+    depends_on: [multilingual-verify]
     volumes:
       - multilingual-audit:/mnt/control:ro
       - ./runs/.compose/multilingual/audit/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/audit/scratch:/mnt/scratch
   multilingual-fit-1:
     <<: *multilingual-stage
+    depends_on: [multilingual-audit]
     volumes:
       - multilingual-fit-1:/mnt/control:ro
       - ./runs/.compose/multilingual/fit-1/submission:/mnt/submission:ro
@@ -421,18 +432,21 @@ services:
       - ./runs/.compose/multilingual/fit-1/scratch:/mnt/scratch
   multilingual-verify-1:
     <<: *multilingual-stage
+    depends_on: [multilingual-fit-1]
     volumes:
       - multilingual-verify-1:/mnt/control:ro
       - ./runs/.compose/multilingual/verify-1/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/verify-1/scratch:/mnt/scratch
   multilingual-audit-1:
     <<: *multilingual-stage
+    depends_on: [multilingual-verify-1]
     volumes:
       - multilingual-audit-1:/mnt/control:ro
       - ./runs/.compose/multilingual/audit-1/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/audit-1/scratch:/mnt/scratch
   multilingual-fit-2:
     <<: *multilingual-stage
+    depends_on: [multilingual-audit-1]
     volumes:
       - multilingual-fit-2:/mnt/control:ro
       - ./runs/.compose/multilingual/fit-2/submission:/mnt/submission:ro
@@ -441,18 +455,21 @@ services:
       - ./runs/.compose/multilingual/fit-2/scratch:/mnt/scratch
   multilingual-verify-2:
     <<: *multilingual-stage
+    depends_on: [multilingual-fit-2]
     volumes:
       - multilingual-verify-2:/mnt/control:ro
       - ./runs/.compose/multilingual/verify-2/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/verify-2/scratch:/mnt/scratch
   multilingual-audit-2:
     <<: *multilingual-stage
+    depends_on: [multilingual-verify-2]
     volumes:
       - multilingual-audit-2:/mnt/control:ro
       - ./runs/.compose/multilingual/audit-2/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/audit-2/scratch:/mnt/scratch
   multilingual-fit-3:
     <<: *multilingual-stage
+    depends_on: [multilingual-audit-2]
     volumes:
       - multilingual-fit-3:/mnt/control:ro
       - ./runs/.compose/multilingual/fit-3/submission:/mnt/submission:ro
@@ -461,12 +478,14 @@ services:
       - ./runs/.compose/multilingual/fit-3/scratch:/mnt/scratch
   multilingual-verify-3:
     <<: *multilingual-stage
+    depends_on: [multilingual-fit-3]
     volumes:
       - multilingual-verify-3:/mnt/control:ro
       - ./runs/.compose/multilingual/verify-3/submission:/mnt/submission:ro
       - ./runs/.compose/multilingual/verify-3/scratch:/mnt/scratch
   multilingual-audit-3:
     <<: *multilingual-stage
+    depends_on: [multilingual-verify-3]
     volumes:
       - multilingual-audit-3:/mnt/control:ro
       - ./runs/.compose/multilingual/audit-3/submission:/mnt/submission:ro
@@ -476,7 +495,7 @@ services:
   sift1m:
     <<: *driver
     command: [nearproof.tools.compose, drive, sift1m]
-    depends_on: [sift1m-build, sift1m-search, sift1m-recheck]
+    depends_on: [sift1m-recheck]
     environment:
       DATASET: ${SIFT1M_DATASET:-}
       QUERIES: ${SIFT1M_QUERIES:-}
@@ -498,6 +517,7 @@ services:
       - ./runs/.compose/sift1m/build/scratch:/mnt/scratch
   sift1m-search:
     <<: *sift1m-stage
+    depends_on: [sift1m-build]
     volumes:
       - sift1m-search:/mnt/control:ro
       - ./runs/.compose/sift1m/search/submission:/mnt/submission:ro
@@ -506,6 +526,7 @@ services:
       - ./runs/.compose/sift1m/search/scratch:/mnt/scratch
   sift1m-recheck:
     <<: [*again, *sift1m-stage]
+    depends_on: [sift1m-search]
     volumes:
       - sift1m-recheck:/mnt/control:ro
       - ./runs/.compose/sift1m/recheck/submission:/mnt/submission:ro
@@ -518,7 +539,7 @@ services:
     <<: *driver
     profiles: [bigann]
     command: [nearproof.tools.compose, drive, bigann-filter]
-    depends_on: [bigann-filter-build, bigann-filter-search, bigann-filter-recheck]
+    depends_on: [bigann-filter-recheck]
     environment:
       DATASET: ${BIGANN_FILTER_DATASET:-}
       QUERIES: ${BIGANN_FILTER_QUERIES:-}
@@ -541,6 +562,7 @@ services:
       - ./runs/.compose/bigann-filter/build/scratch:/mnt/scratch
   bigann-filter-search:
     <<: *bigann-filter-stage
+    depends_on: [bigann-filter-build]
     volumes:
       - bigann-filter-search:/mnt/control:ro
       - ./runs/.compose/bigann-filter/search/submission:/mnt/submission:ro
@@ -550,6 +572,7 @@ services:
       - ./runs/.compose/bigann-filter/search/scratch:/mnt/scratch
   bigann-filter-recheck:
     <<: [*again, *bigann-filter-stage]
+    depends_on: [bigann-filter-search]
     volumes:
       - bigann-filter-recheck:/mnt/control:ro
       - ./runs/.compose/bigann-filter/recheck/submission:/mnt/submission:ro
@@ -563,7 +586,7 @@ services:
     <<: *driver
     profiles: [bigann]
     command: [nearproof.tools.compose, drive, bigann-ood]
-    depends_on: [bigann-ood-build, bigann-ood-search, bigann-ood-recheck]
+    depends_on: [bigann-ood-recheck]
     environment:
       DATASET: ${BIGANN_OOD_DATASET:-}
       QUERIES: ${BIGANN_OOD_QUERIES:-}
@@ -586,6 +609,7 @@ services:
       - ./runs/.compose/bigann-ood/build/scratch:/mnt/scratch
   bigann-ood-search:
     <<: *bigann-ood-stage
+    depends_on: [bigann-ood-build]
     volumes:
       - bigann-ood-search:/mnt/control:ro
       - ./runs/.compose/bigann-ood/search/submission:/mnt/submission:ro
@@ -594,6 +618,7 @@ services:
       - ./runs/.compose/bigann-ood/search/scratch:/mnt/scratch
   bigann-ood-recheck:
     <<: [*again, *bigann-ood-stage]
+    depends_on: [bigann-ood-search]
     volumes:
       - bigann-ood-recheck:/mnt/control:ro
       - ./runs/.compose/bigann-ood/recheck/submission:/mnt/submission:ro
@@ -607,7 +632,7 @@ services:
     <<: *driver
     profiles: [bigann]
     command: [nearproof.tools.compose, drive, bigann-sparse]
-    depends_on: [bigann-sparse-build, bigann-sparse-search, bigann-sparse-recheck]
+    depends_on: [bigann-sparse-recheck]
     environment:
       DATASET: ${BIGANN_SPARSE_DATASET:-}
       QUERIES: ${BIGANN_SPARSE_QUERIES:-}
@@ -629,6 +654,7 @@ services:
       - ./runs/.compose/bigann-sparse/build/scratch:/mnt/scratch
   bigann-sparse-search:
     <<: *bigann-sparse-stage
+    depends_on: [bigann-sparse-build]
     volumes:
       - bigann-sparse-search:/mnt/control:ro
       - ./runs/.compose/bigann-sparse/search/submission:/mnt/submission:ro
@@ -637,6 +663,7 @@ services:
       - ./runs/.compose/bigann-sparse/search/scratch:/mnt/scratch
   bigann-sparse-recheck:
     <<: [*again, *bigann-sparse-stage]
+    depends_on: [bigann-sparse-search]
     volumes:
       - bigann-sparse-recheck:/mnt/control:ro
       - ./runs/.compose/bigann-sparse/recheck/submission:/mnt/submission:ro
@@ -649,7 +676,7 @@ services:
     <<: *driver
     profiles: [bigann]
     command: [nearproof.tools.compose, drive, bigann-streaming]
-    depends_on: [bigann-streaming-probe-1, bigann-streaming-probe-2, bigann-streaming-recheck]
+    depends_on: [bigann-streaming-recheck]
     environment:
       DATASET: ${BIGANN_STREAMING_DATASET:-}
       QUERIES: ${BIGANN_STREAMING_QUERIES:-}
@@ -669,12 +696,14 @@ services:
       - ./runs/.compose/bigann-streaming/probe-1/scratch:/mnt/scratch
   bigann-streaming-probe-2:
     <<: *bigann-streaming-stage
+    depends_on: [bigann-streaming-probe-1]
     volumes:
       - bigann-streaming-probe-2:/mnt/control:ro
       - ./runs/.compose/bigann-streaming/probe-2/submission:/mnt/submission:ro
       - ./runs/.compose/bigann-streaming/probe-2/scratch:/mnt/scratch
   bigann-streaming-recheck:
     <<: [*again, *bigann-streaming-stage]
+    depends_on: [bigann-streaming-probe-2]
     volumes:
       - bigann-streaming-recheck:/mnt/control:ro
       - ./runs/.compose/bigann-streaming/recheck/submission:/mnt/submission:ro
@@ -685,7 +714,7 @@ services:
     <<: *driver
     profiles: [editions]
     command: [nearproof.tools.compose, drive, sisap25-task1]
-    depends_on: [sisap25-task1-build, sisap25-task1-search, sisap25-task1-recheck]
+    depends_on: [sisap25-task1-recheck]
     environment:
       DATASET: ${SISAP25_TASK1_DATASET:-}
       QUERIES: ${SISAP25_TASK1_QUERIES:-}
@@ -707,6 +736,7 @@ services:
       - ./runs/.compose/sisap25-task1/build/scratch:/mnt/scratch
   sisap25-task1-search:
     <<: *sisap25-task1-stage
+    depends_on: [sisap25-task1-build]
     volumes:
       - sisap25-task1-search:/mnt/control:ro
       - ./runs/.compose/sisap25-task1/search/submission:/mnt/submission:ro
@@ -715,6 +745,7 @@ services:
       - ./runs/.compose/sisap25-task1/search/scratch:/mnt/scratch
   sisap25-task1-recheck:
     <<: [*again, *sisap25-task1-stage]
+    depends_on: [sisap25-task1-search]
     volumes:
       - sisap25-task1-recheck:/mnt/control:ro
       - ./runs/.compose/sisap25-task1/recheck/submission:/mnt/submission:ro
@@ -727,7 +758,7 @@ services:
     <<: *driver
     profiles: [editions]
     command: [nearproof.tools.compose, drive, sisap25-task2]
-    depends_on: [sisap25-task2-build, sisap25-task2-recheck]
+    depends_on: [sisap25-task2-recheck]
     environment:
       DATASET: ${SISAP25_TASK2_DATASET:-}
       QUERIES: ${SISAP25_TASK2_QUERIES:-}
@@ -748,6 +779,7 @@ services:
       - ./runs/.compose/sisap25-task2/build/scratch:/mnt/scratch
   sisap25-task2-recheck:
     <<: [*again, *sisap25-task2-stage]
+    depends_on: [sisap25-task2-build]
     volumes:
       - sisap25-task2-recheck:/mnt/control:ro
       - ./runs/.compose/sisap25-task2/recheck/submission:/mnt/submission:ro
@@ -759,7 +791,7 @@ services:
     <<: *driver
     profiles: [editions]
     command: [nearproof.tools.compose, drive, sisap26-task1]
-    depends_on: [sisap26-task1-build, sisap26-task1-recheck]
+    depends_on: [sisap26-task1-recheck]
     environment:
       DATASET: ${SISAP26_TASK1_DATASET:-}
       QUERIES: ${SISAP26_TASK1_QUERIES:-}
@@ -780,6 +812,7 @@ services:
       - ./runs/.compose/sisap26-task1/build/scratch:/mnt/scratch
   sisap26-task1-recheck:
     <<: [*again, *sisap26-task1-stage]
+    depends_on: [sisap26-task1-build]
     volumes:
       - sisap26-task1-recheck:/mnt/control:ro
       - ./runs/.compose/sisap26-task1/recheck/submission:/mnt/submission:ro
@@ -791,7 +824,7 @@ services:
     <<: *driver
     profiles: [editions]
     command: [nearproof.tools.compose, drive, sisap26-task2]
-    depends_on: [sisap26-task2-build, sisap26-task2-search, sisap26-task2-recheck]
+    depends_on: [sisap26-task2-recheck]
     environment:
       DATASET: ${SISAP26_TASK2_DATASET:-}
       QUERIES: ${SISAP26_TASK2_QUERIES:-}
@@ -813,6 +846,7 @@ services:
       - ./runs/.compose/sisap26-task2/build/scratch:/mnt/scratch
   sisap26-task2-search:
     <<: *sisap26-task2-stage
+    depends_on: [sisap26-task2-build]
     volumes:
       - sisap26-task2-search:/mnt/control:ro
       - ./runs/.compose/sisap26-task2/search/submission:/mnt/submission:ro
@@ -821,6 +855,7 @@ services:
       - ./runs/.compose/sisap26-task2/search/scratch:/mnt/scratch
   sisap26-task2-recheck:
     <<: [*again, *sisap26-task2-stage]
+    depends_on: [sisap26-task2-search]
     volumes:
       - sisap26-task2-recheck:/mnt/control:ro
       - ./runs/.compose/sisap26-task2/recheck/submission:/mnt/submission:ro
@@ -833,7 +868,7 @@ services:
     <<: *driver
     profiles: [editions]
     command: [nearproof.tools.compose, drive, sisap26-task3]
-    depends_on: [sisap26-task3-build, sisap26-task3-search, sisap26-task3-recheck]
+    depends_on: [sisap26-task3-recheck]
     environment:
       DATASET: ${SISAP26_TASK3_DATASET:-}
       QUERIES: ${SISAP26_TASK3_QUERIES:-}
@@ -855,6 +890,7 @@ services:
       - ./runs/.compose/sisap26-task3/build/scratch:/mnt/scratch
   sisap26-task3-search:
     <<: *sisap26-task3-stage
+    depends_on: [sisap26-task3-build]
     volumes:
       - sisap26-task3-search:/mnt/control:ro
       - ./runs/.compose/sisap26-task3/search/submission:/mnt/submission:ro
@@ -863,6 +899,7 @@ services:
       - ./runs/.compose/sisap26-task3/search/scratch:/mnt/scratch
   sisap26-task3-recheck:
     <<: [*again, *sisap26-task3-stage]
+    depends_on: [sisap26-task3-search]
     volumes:
       - sisap26-task3-recheck:/mnt/control:ro
       - ./runs/.compose/sisap26-task3/recheck/submission:/mnt/submission:ro

@@ -56,6 +56,19 @@ def test_a_stage_has_only_its_own_mounts(service, read_only, writable):
     assert mounts(service) == expected
 
 
+def test_every_service_waits_for_the_earlier_tasks_by_few_paths():
+    """Compose walks each path, in every command."""
+
+    def reached(service):
+        waited_for = SERVICES[service].get("depends_on", ())
+        return [service, *(name for each in waited_for for name in reached(each))]
+
+    own = {name for name in SERVICES if name.startswith("bigann-ood")}
+    assert own <= set(reached("bigann-ood"))
+    assert all({"sift1m", "bigann-filter"} <= set(reached(name)) for name in own)
+    assert max(len(reached(name)) for name in SERVICES) < 20_000
+
+
 def test_a_bare_up_runs_the_five_core_tasks():
     waited_for = SERVICES["summary"]["depends_on"].keys() - {"setup"}
     assert waited_for == {"laion-task1", "laion-task2", "laion-task3", "multilingual", "sift1m"}
