@@ -1,7 +1,6 @@
 """Turns arrays and classes into the files that a run takes."""
 
 import hashlib
-import inspect
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
@@ -65,7 +64,7 @@ def request_for(
     cpus, memory, timeout = (given.pop(name, None) for name in ("cpus", "memory", "timeout"))
     given["overrides"] = Overrides.parse(cpus, memory, timeout, given.pop("rehearse", False))
     glue = given.pop("glue", ())
-    word = _as_file(submission) if inspect.isclass(submission) else submission
+    word = _as_file(submission) if isinstance(submission, type) else submission
     glue = [glue] if isinstance(glue, str | PathLike) else glue
     given |= {"task": task, "submission": submission_of(word, glue)}
     for name, value in given.items():

@@ -59,7 +59,7 @@ class Seal:
         """A file may have changed between the check and the run."""
         facts = json.loads(self.text)
         has_data = not record.data or _data(record.data) == facts["data"]
-        return has_data and _rules(task) == facts["rules"]
+        return bool(has_data and _rules(task) == facts["rules"])
 
 
 def seal(challenge: Challenge, each: Round, progress: Progress) -> Seal:

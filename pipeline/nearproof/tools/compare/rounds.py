@@ -94,7 +94,9 @@ class _Match:
             submission, source = job.submission.load_entry(task.metric, task.scoring.max_probes)
             assert isinstance(submission, Submission)
             with blaming(label, job):
-                side = Side(label, self.kind.entry(task, job, submission, source), rebuild)
+                entry = self.kind.entry(task, job, submission, source)
+                assert isinstance(entry, ClassEntry)
+                side = Side(label, entry, rebuild)
             return self.of_classes([*sides, side], rebuild)
 
         # A runner remembers the image that it has prepared.

@@ -153,7 +153,7 @@ def _worst_of(data: Dataset, answers: Answers, of_each: Array, most: int) -> Ite
     near = truth.distances[np.arange(len(numbers)), is_missed.argmax(axis=1)]
     gaps = far - np.where(np.isfinite(near), near, 0)
     for n in np.lexsort((-gaps, -lost[numbers]))[:most]:
-        ranks, number = np.flatnonzero(is_missed[n]), numbers[n]
+        ranks, number = np.flatnonzero(is_missed[n]).tolist(), numbers[n]
         missed = [(wanted[n, rank], rank + 1, truth.distances[n, rank]) for rank in ranks]
         instead = (others[n], far[n]) if others[n] >= 0 else None
         facts = answers.name(number), answers.hits[number], of_each[number]

@@ -90,10 +90,10 @@ def show_findings(console: Console, task: NeighbourTask, findings: Findings) -> 
     _table(console, title, (found.measure, asked, "recall", ""), rows)
     if of_searches:
         parts = np.array_split(np.arange(len(searches)), min(_ROWS, len(searches)))
-        rows = [
+        along = (
             (_span(p[0] + 1, p[-1] + 1), *_with_bar(np.take(searches, p).mean())) for p in parts
-        ]
-        _table(console, "Recall along the runbook", ("searches", "recall", ""), rows)
+        )
+        _table(console, "Recall along the runbook", ("searches", "recall", ""), along)
     if findings.worst:
         distance = "L2" if task.searched_metric == "l2" else "1 - dot"
         headings = (

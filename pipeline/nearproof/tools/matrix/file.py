@@ -110,8 +110,8 @@ def _jobs(row: _Row, request: Request, home: Path, task: Task) -> Iterator[tuple
         paths = matches(pattern, home)  # one that is broken fails alone, when its turn comes
         named = zip(short_names(paths), paths, strict=True)
     else:
-        path = _submission(row.submission, home, task)
-        named = [(path.name.removesuffix(".py") if path else DEFAULT, path)]
+        only = _submission(row.submission, home, task)
+        named = [(only.name.removesuffix(".py") if only else DEFAULT, only)]
     for (name, path), algorithm in product(named, row.algorithm):
         job = replace(request, submission=path, algorithm=algorithm)
         for values in product(*row.settings.values()):

@@ -110,8 +110,8 @@ class Comparison:
             return Finding("time not confirmed", "Its status follows from its time.")
         if self.ignores_time and old.timings(task):
             return Finding("time not checked", "The time was not checked, as you asked.")
-        if old.timings(task) and not old.why_unranked() and (cause := new.why_unranked()):
-            return Finding("time not confirmed", f"The rerun earns no rank. {cause}")
+        if old.timings(task) and not old.why_unranked() and (why := new.why_unranked()):
+            return Finding("time not confirmed", f"The rerun earns no rank. {why}")
         return None
 
     @property
