@@ -6,11 +6,13 @@ import shutil
 import threading
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import yaml
 
+from nearproof.errors import InputError
 from nearproof.locks import exclusive
 from nearproof.progress import silent
 from nearproof.tools.challenge import judging, receiving
@@ -140,6 +142,21 @@ def test_a_branch_is_fetched_once_for_all_tasks(contest, asked, monkeypatch):
     contest.enter("team", "git+file:///repository@main")
     contest.judge()
     assert [receipt["commit"] for receipt in contest.receipts("team")] == ["1" * 40] * 2
+
+
+def test_a_teams_silent_servers_hold_the_others_up_only_once(contest, asked, monkeypatch):
+    def pin(source, progress):
+        fetched.append(source.ref)
+        raise InputError("it took too long")
+
+    fetched = []
+    clock = SimpleNamespace(monotonic=lambda: 601 * len(fetched))
+    monkeypatch.setattr(receiving, "pin", pin)
+    monkeypatch.setattr(receiving, "time", clock)
+    contest.enter("a", *(f"git+file:///repository@{ref}" for ref in ("old", "older", "last")))
+    contest.enter("b", "git+file:///repository@main")
+    contest.judge(), contest.judge()
+    assert fetched == ["last", "main"] * 2
 
 
 def test_no_odd_folder_keeps_other_teams_out(contest, asked):

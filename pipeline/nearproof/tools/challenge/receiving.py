@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import cache, partial
@@ -13,6 +14,7 @@ from typing import Any
 from nearproof.errors import InputError, NearproofError
 from nearproof.progress import Progress
 from nearproof.runs.checkout import describe, pin
+from nearproof.runs.git import TIMEOUT_S
 from nearproof.spec.git import GitSource, is_git
 from nearproof.tools.challenge.folder import RUNS, in_words, now, write
 from nearproof.tools.challenge.ledger import Account, Ledger, Receipt
@@ -24,10 +26,9 @@ _Resolver = Callable[[str], dict[str, Any]]
 def receive(ledger: Ledger, progress: Progress) -> Iterator[str | NearproofError]:
     """Yields what is new, and what the organiser has to see to. No team's fault stops another."""
     started, unread = now(), []
-    commit_of = cache(partial(_commit, progress=progress))  # so a branch is one for all tasks
     for folder in team_folders(ledger.challenge):
         try:
-            yield from _receive_team(ledger, load_team(ledger.challenge, folder), commit_of)
+            yield from _receive_team(ledger, load_team(ledger.challenge, folder), progress)
         except Exception as error:  # such as a name that no path can have
             unread += [folder.name] * (folder.name.isascii() and folder.name.isprintable())
             yield error if isinstance(error, NearproofError) else InputError(f"{folder}: {error}")
@@ -49,9 +50,14 @@ def open_questions(ledger: Ledger) -> Iterator[InputError]:
                 )
 
 
-def _receive_team(ledger: Ledger, team: Team, commit_of: _Resolver) -> Iterator[str]:
-    name = team.folder.name
+def _receive_team(ledger: Ledger, team: Team, progress: Progress) -> Iterator[str]:
+    name, until_s = team.folder.name, time.monotonic() + TIMEOUT_S
+    commit_of = cache(partial(_commit, until_s, progress))  # so a branch is one for all tasks
     before, looked = ledger.account(name), ledger.looked(name)
+    for task, listed in team.orders.items():  # what will count gets the team's time first
+        its = [receipt for receipt in before.receipts if receipt.task == task]
+        if listed and not any(r.entry.source == listed[-1].source and r.commit for r in its):
+            commit_of(listed[-1].source)
     receipts = [_resolved(ledger, receipt, commit_of) for receipt in before.receipts]
     for task, listed in team.orders.items():
         known = [receipt.entry for receipt in receipts if receipt.task == task]
@@ -106,10 +112,13 @@ def _is_fixed(order: Order) -> bool:
     return not is_git(order.source) or GitSource.parse(order.source).is_pinned
 
 
-def _commit(word: str, progress: Progress) -> dict[str, Any]:
+def _commit(until_s: float, progress: Progress, word: str) -> dict[str, Any]:
+    """No fetch starts after `until_s`, since all other teams wait meanwhile."""
     if not is_git(word):
         return {}
     source = GitSource.parse(word)
+    if not source.commit and time.monotonic() > until_s:
+        return {"problem": "The team's other branches and tags took all its time for fetching."}
     try:
         return {"commit": source.commit or pin(source, progress).commit, "problem": None}
     except NearproofError as error:
