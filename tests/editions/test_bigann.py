@@ -218,6 +218,8 @@ def test_a_plan_cuts_the_tags_with_the_rows(nearproof, tagged):
     said = nearproof("plan", "bigann-filter", *words)
     plan = json.loads(said[said.index("{") :])
     assert plan["reaches_gate"] and plan["trial"].startswith("runs on 1,000 and 4,000 rows")
+    needs = plan["needs"]  # the build and the searches share the 12 h
+    assert needs["search_s"]["limit"] == 12 * 3600 - needs["build_s"]["projected"]
 
 
 def test_an_entry_with_commands_of_its_own_is_refused(nearproof):

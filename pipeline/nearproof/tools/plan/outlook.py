@@ -1,5 +1,6 @@
 """Holds a projection of a task's default entry against the task's limits."""
 
+import math
 import re
 import shutil
 from collections.abc import Callable
@@ -106,13 +107,14 @@ def parse_count(text: str) -> int:
 def plan(run: Planned, project: Callable[[Planned], Estimate]) -> Outlook:
     limits, host, found = run.limits, run.runner.host(), project(run)
     results_bytes = found.probes * run.queries * run.task.k * _BYTES_PER_RESULT
+    left_s = max(0, (limits.total_timeout_s or math.inf) - found.build_s)
     needs = (
         Need("build_memory_bytes", found.build_memory_bytes, limits.memory_bytes),
         Need("search_memory_bytes", found.search_memory_bytes, limits.memory_bytes),
         Need("index_bytes", found.index_bytes, limits.storage_bytes),
         Need("disk_bytes", found.index_bytes + results_bytes, shutil.disk_usage(Path.cwd()).free),
         Need("build_s", found.build_s, limits.build_timeout_s),
-        Need("search_s", found.search_s, limits.search_timeout_s),
+        Need("search_s", found.search_s, min(limits.search_timeout_s, left_s)),
         Need("probe_at_gate_s", found.probe_at_gate_s, None),
     )
     dataset_bytes = run.rows * run.sample.base.stride_bytes
