@@ -135,7 +135,7 @@ def write_steps(folder, steps=STEPS, table=TABLE**2):
 def test_the_harnesss_truth_is_found_and_read_when_it_is_due(table):
     write_steps("2000/runbook.yaml", table=table)
     given, exact = stream(), stream(truth="exact")
-    assert Path("2000/runbook.yaml").absolute() in given.files
+    assert Path("2000/runbook.yaml/step5.gt100").absolute() in given.files
     assert counted(given.truth_at(5), 5) == counted(exact.truth_at(5), 5)
     assert np.allclose(given.truth_at(2).distances[:, :5], exact.truth_at(2).distances[:, :5])
     Path("2000/runbook.yaml/step5.gt100").unlink()
