@@ -22,7 +22,7 @@ from nearproof.runs.export import export
 from nearproof.runs.job import Request, execute
 from nearproof.runs.kind import load_task
 from nearproof.sandbox.images import neurips23
-from nearproof.sandbox.images.base import BASE_VARIABLE
+from nearproof.sandbox.images.base import ensure_base
 
 RULES = Path(__file__).parents[2] / "tasks/bigann-ood/task.yaml"
 BASE = """
@@ -288,18 +288,18 @@ def test_what_cannot_run_is_explained(checkout, keys, options, message):
 
 @pytest.mark.docker
 @pytest.mark.parametrize("runner", ["docker"], indirect=True)
+@pytest.mark.parametrize(("track", "fits"), [("ood", 1), ("streaming", 0)])
 def test_it_runs_under_the_python_of_the_image_that_its_dockerfile_builds(
-    enter, checkout, runner, monkeypatch
+    enter, checkout, runner, monkeypatch, track, fits
 ):
-    # The usual packages take minutes to install, and our own image has a Python already.
-    monkeypatch.setenv(BASE_VARIABLE, runner.prepare().image_id)
-    monkeypatch.setattr(neurips23, "UBUNTU", "nearproof-absent")
+    # The usual packages take minutes to install.
+    monkeypatch.setattr(neurips23, "UBUNTU", ensure_base(docker.from_env(), silent).id)
     monkeypatch.setattr(neurips23, "PROGRAMS", "python3-pip")
     monkeypatch.setattr(neurips23, "LIBRARIES", "threadpoolctl")
     monkeypatch.setattr(neurips23, "NAME", "neurips23-test")
     steps = "FROM neurips23\nENV PATH=/usr/bin:/bin\nRUN pip3 install --no-compile numpy==1.24.2"
     seen = "print('IN', os.getcwd(), np.__version__, built.WHERE)"
-    folder = checkout("ood", dockerfile=f"{steps} && echo \"WHERE = '$PWD'\" > built.py")
+    folder = checkout(track, dockerfile=f"{steps} && echo \"WHERE = '$PWD'\" > built.py")
     with (folder / "scan-all.py").open("a") as module:
         module.write(f"\nimport built; {seen}")
     image = runner._image_id
@@ -308,7 +308,8 @@ def test_it_runs_under_the_python_of_the_image_that_its_dockerfile_builds(
     finally:
         runner._image_id, runner._own = image, None
     assert (result.status, result.self_timed) == ("ok", False), result.reason
-    assert result.log.count("IN /home/app 1.24.2 /home/app") == 3 and result.log.count("FIT") == 1
+    assert result.log.count("IN /home/app 1.24.2 /home/app") == 3
+    assert result.log.count("FIT") == fits
     assert result.stages[-1]["limits"]["no_network"]["enforced"]
     assert not docker.from_env().images.list("neurips23-test")
 

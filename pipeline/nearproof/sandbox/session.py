@@ -21,6 +21,7 @@ from nearproof.sandbox.clock import Spent
 from nearproof.sandbox.files import SCRATCH_PREFIX, work_folder
 from nearproof.sandbox.gauge import Gauge
 from nearproof.sandbox.guest.channel import Channel, Message, ProtocolError
+from nearproof.sandbox.guest.gate import is_held
 from nearproof.sandbox.guest.isolation import witnesses
 from nearproof.sandbox.guest.portable import SERVE, WORKER
 from nearproof.sandbox.guest.supervisor import PAUSE, RESUME
@@ -321,5 +322,6 @@ def _orders(spec: StageSpec, sandbox: Sandbox, out: Path) -> bytes:
     if sandbox.own:
         folders = [sandbox.paths[name] for name, mount in spec.mounts.items() if mount.writable]
         account = {"user": own.user, "owner": sandbox.own.owner, "folders": folders}
-        orders["own"] = account | {"serve": [*own.python, SERVE]}
+        held = isinstance(program, str) and is_held(program)
+        orders["own"] = account | {"serve": [*own.python, SERVE], "is_held": held}
     return json.dumps(orders).encode() + b"\n"

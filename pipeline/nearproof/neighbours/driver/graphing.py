@@ -92,7 +92,7 @@ class LiveGraph:
         job, paths = builder.job, stage.paths
         calls = Calls(stage.request, builder.task, builder.submission)
         base = replace(builder.data.base, path=Path(paths["dataset"]))
-        stage.receive()  # the prelude is waiting
+        stage.receive()  # it is held at its gate
         job.progress("Loading and building", 0, None)
         # The entry could work on between two readings, so one watch runs until its first answer.
         self._stopwatch: Stopwatch | None = Stopwatch(stage)

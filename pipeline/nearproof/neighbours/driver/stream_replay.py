@@ -76,7 +76,7 @@ class Replay:
     def __init__(self, stage: Stage, job: SearchJob, k: int, totals: Totals, probe: Params) -> None:
         self.stage, self._progress = stage, job.progress
         self._k, self._totals, self._probe = k, totals, probe
-        stage.receive()  # the prelude is waiting
+        stage.receive()  # it is held at its gate
         self.stopwatch, self.step = Stopwatch(stage), 0
         self.deadline = time.monotonic() + job.limits.search_timeout_s
         stage.restart_clock(job.limits.search_timeout_s)

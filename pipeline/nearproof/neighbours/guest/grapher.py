@@ -11,12 +11,7 @@ from nearproof.sandbox.guest.worker import progress_to
 
 _SEARCHED_AT_ONCE = 50_000
 
-
-def prelude(channel: Channel) -> None:
-    """Says that the container is up, and lets nothing of the submission run until the host's clock
-    does. Even its packages could otherwise begin the work."""
-    channel.send(Message("ready"))
-    channel.receive()
+IS_HELD = True
 
 
 def serve(channel: Channel) -> None:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from nearproof.errors import InvalidOutput
-from nearproof.neighbours.guest.grapher import prelude as prelude
 from nearproof.neighbours.guest.searcher import Array, Searcher, answer_arrays, answer_until_end
 from nearproof.neighbours.guest.stream_facts import StreamFacts
 from nearproof.progress import silent
 from nearproof.sandbox.guest.channel import Channel, Message
 from nearproof.sandbox.guest.worker import progress_to
 
+IS_HELD = True
 _DONE = Message("done")
 
 

@@ -29,6 +29,7 @@ from nearproof.sandbox.guest.cgroup import (
     read_counters,
 )
 from nearproof.sandbox.guest.contention import Meter
+from nearproof.sandbox.guest.gate import wait_for_the_host
 from nearproof.sandbox.guest.isolation import Witness, has_no_network, hides
 
 ASK, PAUSE, RESUME = b"?", b"s", b"c"
@@ -114,6 +115,8 @@ def _work(orders: dict[str, Any], log: socket.socket, channel: socket.socket) ->
     if isinstance(orders["program"], list):
         become(orders["program"])
     if own:
+        if own["is_held"]:
+            wait_for_the_host(channel)
         os.dup2(channel.fileno(), 0)
         become([*own["serve"], orders["program"], "0"])
 

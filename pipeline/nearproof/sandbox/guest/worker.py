@@ -12,20 +12,20 @@ from nearproof.errors import InvalidOutput
 from nearproof.progress import Progress
 from nearproof.sandbox.guest import importing
 from nearproof.sandbox.guest.channel import Channel, Message
+from nearproof.sandbox.guest.gate import is_held, wait_for_the_host
 from nearproof.sandbox.guest.packages import restart_with_packages
 
 _PROGRESS_INTERVAL_S = 0.1
 
 
 def run_program(module: str, connection: socket.socket, is_restarted: bool = False) -> None:
-    """A program may have a `prelude(channel)`, which the submission's packages cannot touch."""
     connection.set_inheritable(False)
     channel = Channel(connection)
     try:
         program = importlib.import_module(module)
         if not is_restarted:
-            if prelude := getattr(program, "prelude", None):
-                prelude(channel)
+            if is_held(module):
+                wait_for_the_host(connection)
             restart_with_packages(module, connection)
         program.serve(channel)
     except InvalidOutput as error:
