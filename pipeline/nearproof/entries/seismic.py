@@ -66,7 +66,7 @@ class Seismic:
 def write_rows(path: Path, rows: Any) -> None:
     """Seismic's own layout, in words of 4 bytes: the count, then each length, terms and weights."""
     with path.open("wb") as file:
-        file.write(np.uint32(rows.shape[0]))
+        file.write(np.uint32(rows.shape[0]).tobytes())
         for start in range(0, rows.shape[0], BLOCK_ROWS):
             block = rows[start : start + BLOCK_ROWS]
             lengths, before = np.diff(block.indptr), block.indptr[:-1].astype(np.int64)
@@ -75,4 +75,4 @@ def write_rows(path: Path, rows: Any) -> None:
             words = np.empty(len(lengths) + 2 * block.nnz, np.uint32)
             words[heads], words[terms] = lengths, block.indices
             words[terms + np.repeat(lengths, lengths)] = block.data.view(np.uint32)
-            file.write(words)
+            file.write(words.data)
