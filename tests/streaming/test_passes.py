@@ -56,6 +56,14 @@ def test_a_result_file_in_the_way_is_not_overwritten(run, submit, tmp_path):
         run(submit())
 
 
+def test_the_recheck_credits_as_many_ties_as_the_official_queries_do(run, submit, stream, tmp_path):
+    changes = [{"operation": "insert", "start": 0, "end": 900}]
+    data = write_stream(tmp_path, np.tile(stream.base[:15], (80, 1)), stream.queries, changes)
+    last_twins = "def insert(self, xb, ids): super().insert(xb[-150:], ids[-150:])"
+    probe = run(submit(last_twins), dataset=data.folder).record.counted
+    assert (probe.official.recall, probe.recall) == (1, 1)
+
+
 def test_a_deleted_id_is_a_miss_and_is_reported(run, submit):
     methods = """
         def search(self, xq, k):

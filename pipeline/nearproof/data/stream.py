@@ -21,7 +21,7 @@ from nearproof.data.official import OFFICIAL, RUNBOOK_MD5, fetch_runbook, is_pub
 from nearproof.data.prepare import content_hash
 from nearproof.data.runbook import Runbook, read_runbook
 from nearproof.data.step_truth import StepSearch, step_file
-from nearproof.data.truth import SPARE_COLUMNS, Truth, UnfitTruth
+from nearproof.data.truth import Truth, UnfitTruth, most_columns
 from nearproof.data.vectors import Array
 from nearproof.data.watch import Watch
 from nearproof.errors import InputError
@@ -44,7 +44,7 @@ class Stream(Dataset):
         `queries` has the shape (searches, any number, dimensions).
         """
         count, flat = queries.shape[1], queries.reshape(-1, queries.shape[2])
-        shape, step = (len(flat), self.k + SPARE_COLUMNS), rows_at_once(self.base, MEMORY_BYTES)
+        shape, step = (len(flat), most_columns(self.k)), rows_at_once(self.base, MEMORY_BYTES)
         ids, distances = np.full(shape, -1), np.full(shape, np.inf)
         lives = [life for life in self.runbook.lives if life.searches]
         with Watch.start(self.base.path):
