@@ -94,6 +94,7 @@ def test_a_phone_shows_the_historys_results_and_the_charts_words_apart(browser, 
         write_site(site(replace(past, run=run, number=2, history=[past])), tmp_path)
         browser.open(tmp_path / "open/fast/a-2.html", width=390)
         assert all(0 < box["right"] <= 390 for box in browser.boxes(".history .number"))
+        assert all(box["height"] < 25 for box in browser.boxes(".verdict"))
         [label], title = browser.boxes(".speed text.strong"), browser.boxes(".speed .name")[-1]
         assert label["text"] == f"gate {gate}" and title["text"] == "queries per second"
         assert label["left"] > title["right"] or label["top"] > title["bottom"]
