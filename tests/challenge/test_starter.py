@@ -29,3 +29,8 @@ def test_a_team_tries_an_entry_with_only_the_rules_and_the_sites_files(contest, 
     subprocess.run(unpack, check=True)
     result = CliRunner().invoke(main, [*run[1:], "--runner=local", "--no-recheck"])
     assert result.exit_code == 0, result.output
+
+
+def test_a_team_that_names_no_file_of_its_repository_is_told_how(contest):
+    contest.enter("bare", contest.commit("bare", {"entry.py": contest.exact}))
+    assert "#subdirectory=" in contest.judge()

@@ -265,8 +265,8 @@ def load_entry(path: Path) -> tuple[Submission | Program, Path]:
     if manifest.suffix.lower() not in (".yaml", ".yml") or not manifest.is_file():
         if path.is_dir() and any(path.glob("*.py")):
             raise InputError(
-                f"{path} is not a submission: add a {MANIFEST}, or to run each of its files "
-                f"on its own, give '{path / '*.py'}'"
+                f"{path} is not a submission: add a {MANIFEST}, or name one of its .py files, in "
+                f"a repository with #subdirectory=. On a disk, '{path / '*.py'}' runs each of them"
             )
         found = "is not a submission" if path.exists() else "does not exist"
         raise InputError(
