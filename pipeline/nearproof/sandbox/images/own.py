@@ -69,8 +69,8 @@ def build_own_image(
     with _blaming(is_theirs=True, lacked_logins=bool(network.logins)):
         if knows_buildkit or _FROM_AN_ID.search(f"{text}\nFROM {arguments.get('BASE_IMAGE')}"):
             theirs = build(run_build, text)
-        elif text.startswith((PROJECT / "Dockerfile").read_text().partition("\n")[0]):
-            theirs = _as_an_export(build, text)
+        elif text != written or text.startswith(_first_line_of_ours()):
+            theirs = _classic_first(build, text)
         else:
             theirs = _with_buildkit_if_there(build, text)
 
@@ -89,8 +89,13 @@ def build_own_image(
     return image_id, ImageDefaults(entrypoint, environment, cwd, user, ours.id, notes)
 
 
-def _as_an_export(build: Callable[[Callable[..., str], str], str], text: str) -> str:
-    """Its layers are in the classic builder's cache, but its owner may have added newer syntax."""
+def _first_line_of_ours() -> str:
+    return (PROJECT / "Dockerfile").read_text().partition("\n")[0]
+
+
+def _classic_first(build: Callable[[Callable[..., str], str], str], text: str) -> str:
+    """An export's layers are in the classic builder's cache, and Docker 20.10's BuildKit caches
+    nothing on top of our neurips23. But the Dockerfile's owner may have used newer syntax."""
     try:
         return build(run_build, text)
     except BuildFailure as failure:
