@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearproof.entries.adapted import NOT_FINITE, filled, padded
-from nearproof.entries.harnessed_data import DATA, Dataset, Datasets, as_matrix
+from nearproof.entries.harnessed_data import DATA, Datasets, HarnessDataset, as_matrix
 from nearproof.neighbours.guest.context import Context
 from nearproof.sandbox.guest.portable import WORKER
 
@@ -103,7 +103,9 @@ class Harnessed(_Caller):
         return loaded
 
     def _open(self, xb: Any) -> None:
-        self._dataset = self._datasets.only = Dataset(self._settings["dataset"], xb, self._context)
+        self._dataset = self._datasets.only = HarnessDataset(
+            self._settings["dataset"], xb, self._context
+        )
         self._dtype = self._dataset.dtype
         self._construct()
 
@@ -116,7 +118,7 @@ class Harnessed(_Caller):
         return (path for path in files if path not in ours)
 
 
-class Streaming(_Caller):
+class HarnessedStream(_Caller):
     def __init__(self, dim: int, context: Context, **settings: Any) -> None:
         super().__init__(dim, context, **settings)
         assert context.stream

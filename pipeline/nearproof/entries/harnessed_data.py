@@ -23,7 +23,7 @@ _HEADER_BYTES, _ROWS_AT_ONCE = 8, 1 << 16
 class Datasets:
     """`DATASETS`. Every name leads to the run's data."""
 
-    only: "Dataset | None" = None
+    only: "HarnessDataset | None" = None
 
     def __getitem__(self, name: str) -> Any:
         if not self.only:
@@ -31,7 +31,7 @@ class Datasets:
         return lambda: self.only
 
 
-class Dataset:
+class HarnessDataset:
     nq = 100_000
     """The most queries of any track. Entries size their buffers by it."""
 

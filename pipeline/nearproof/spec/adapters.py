@@ -6,11 +6,11 @@ Each harness's format is one file in harnesses/, with a subclass of `Format`, li
 from pathlib import Path
 
 from nearproof.spec.harnesses.ann_benchmarks import AnnBenchmarks
-from nearproof.spec.harnesses.big_ann import BigAnn
+from nearproof.spec.harnesses.big_ann import BigAnnFormat
 from nearproof.spec.harnesses.format import Format
 from nearproof.spec.submission import MANIFEST
 
-_FORMATS: tuple[type[Format], ...] = (AnnBenchmarks, BigAnn)
+_FORMATS: tuple[type[Format], ...] = (AnnBenchmarks, BigAnnFormat)
 
 
 def find_adapter(path: Path) -> Format | None:

@@ -76,7 +76,7 @@ def track_of(rules: Mapping[str, object]) -> str:
     return "streaming" if rules.get("kind") == "streaming" else by_space
 
 
-class BigAnn(Format):
+class BigAnnFormat(Format):
     files = ("config.yaml", "Dockerfile")
 
     def load(self, wanted: Wanted) -> Adapter:
@@ -120,7 +120,7 @@ class BigAnn(Format):
         )
         is_foreign = section in document and section != wanted.data_name()
         notes = [f"The entry has its settings for {section}."] * is_foreign + chosen.notes
-        code = entry_code("harnessed", "Streaming" if track == "streaming" else "Harnessed")
+        code = entry_code("harnessed", "HarnessedStream" if track == "streaming" else "Harnessed")
         return Adapter(submission, folder.parents[2], code, notes, self._foreign(place, algorithm))
 
     def _foreign(self, place: PurePosixPath, algorithm: _Algorithm) -> Callable[[Path], bool]:
