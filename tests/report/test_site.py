@@ -23,7 +23,7 @@ from nearproof.runs.kind import load_task
 from nearproof.runs.stored import load_runs
 from nearproof.spec.limits import Overrides
 from nearproof.tools.challenge.site.folder import LISTING
-from nearproof.tools.challenge.site.model import DataFile, Entry, Phase, Round, Site
+from nearproof.tools.challenge.site.model import DataFile, ShownEntry, ShownPhase, ShownRound, Site
 from nearproof.tools.challenge.site.pages import write_site
 from nearproof.tools.challenge.site.text import slug
 
@@ -34,13 +34,13 @@ LINKS = "[...document.querySelectorAll('%s')].map(a => a.href)"
 
 def entry(team, folder=None, **more):
     run = folder and load_runs([folder])[0]
-    return Entry(team, ["someone"], "https://example.invalid/x.git", "c" * 40, run=run, **more)
+    return ShownEntry(team, ["someone"], "https://example.invalid/x.git", "c" * 40, run=run, **more)
 
 
 def site(*entries, files=(), sources=None, rules="", **phase):
     task = load_task("laion-task1")
-    rounds = [Round("fast", task, entries, files, sources or {})]
-    return Site("Cup", rules, [Phase("open", None, rounds, **phase)])
+    rounds = [ShownRound("fast", task, entries, files, sources or {})]
+    return Site("Cup", rules, [ShownPhase("open", None, rounds, **phase)])
 
 
 def everything(out):
@@ -159,8 +159,8 @@ def test_code_and_records_are_published_only_when_they_may_be(tmp_path, with_cod
 
 
 def test_the_rules_give_the_limits_that_a_round_really_has(tmp_path):
-    changed = Round("fast", load_task("laion-task2"), [], overrides=Overrides(3, 5 << 30, 420))
-    write_site(Site("Cup", "", [Phase("open", None, [changed])]), tmp_path)
+    changed = ShownRound("fast", load_task("laion-task2"), [], overrides=Overrides(3, 5 << 30, 420))
+    write_site(Site("Cup", "", [ShownPhase("open", None, [changed])]), tmp_path)
     shown = dict(re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", (tmp_path / "rules.html").read_text()))
     assert (shown["CPUs"], shown["memory"], shown["time to build"]) == ("3", "5 GiB", "7 min")
 

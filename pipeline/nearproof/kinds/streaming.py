@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nearproof.display.plot import Chart
 from nearproof.neighbours.driver.stream_by_hand import shell_files
-from nearproof.neighbours.driver.streaming import StreamEntry
+from nearproof.neighbours.driver.streaming import DrivenStream
 from nearproof.neighbours.export.pull_request import export_pull_request
 from nearproof.neighbours.guest.streamer import Streamer
 from nearproof.neighbours.judge.stream_answers import validate_streams
@@ -20,7 +20,7 @@ from nearproof.runs.ranking import COLUMNS, Rule, Standing
 
 
 class StreamingKind(NeighbourKind[StreamingTask]):
-    rules, record, entry, guest = StreamingTask, StreamRecord, StreamEntry, Streamer
+    rules, record, entry, guest = StreamingTask, StreamRecord, DrivenStream, Streamer
     validate = staticmethod(validate_streams)
     export = staticmethod(export_pull_request)
     shell_files = staticmethod(shell_files)

@@ -11,7 +11,7 @@ from nearproof.display.plot import Chart
 from nearproof.errors import InputError
 from nearproof.neighbours.charts import charts
 from nearproof.neighbours.driver.by_hand import shell_files
-from nearproof.neighbours.driver.class_entry import Entry
+from nearproof.neighbours.driver.class_entry import DrivenEntry
 from nearproof.neighbours.driver.inputs import describe_data
 from nearproof.neighbours.driver.program_entry import run_program
 from nearproof.neighbours.evaluators import evaluator_of
@@ -36,7 +36,7 @@ class NeighbourKind(Kind[T, SearchRecord]):
     record: type[SearchRecord] = SearchRecord
     guest: type[Searcher] = Searcher
     """What calls the entry in its own process."""
-    entry: type[Entry]
+    entry: type[DrivenEntry]
     """What drives a class from the host."""
 
     @abstractmethod

@@ -27,7 +27,7 @@ class LiveEntry(laps.Live, Tunable, Protocol):
     pass
 
 
-class Entry(ABC):
+class DrivenEntry(ABC):
     probes: dict[int, Params]
     """The ones to run, by number. They are known once the index is built."""
 
@@ -60,7 +60,7 @@ class Entry(ABC):
             self.job.note(f"--probe chose {counts} probes: only they count.")
 
 
-class ClassEntry(Entry):
+class ClassEntry(DrivenEntry):
     """One whose probes race each other."""
 
     sweeping: str

@@ -15,7 +15,7 @@ from tempfile import TemporaryFile
 from nearproof.data import Stream
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError
-from nearproof.neighbours.driver.class_entry import Entry
+from nearproof.neighbours.driver.class_entry import DrivenEntry
 from nearproof.neighbours.driver.stream_replay import Answered, Replay, loaded, replaying, totals_of
 from nearproof.neighbours.judge.stream_answers import Judged, judge, write_answers
 from nearproof.neighbours.judge.stream_queries import FreshQueries
@@ -38,7 +38,7 @@ from nearproof.spec.units import format_duration
 _SKIPPED = "--no-recheck: every search had the same queries, so kept answers may have helped."
 
 
-class StreamEntry(Entry):
+class DrivenStream(DrivenEntry):
     data: Stream
     _allowed_ms: float
 
@@ -179,7 +179,7 @@ class StreamEntry(Entry):
 
 
 class PausedStream:
-    def __init__(self, replay: Replay, entry: StreamEntry) -> None:
+    def __init__(self, replay: Replay, entry: DrivenStream) -> None:
         self._replay, self._entry = replay, entry
 
     def trial(self, params: Params, queries: Array) -> tuple[Array, float]:

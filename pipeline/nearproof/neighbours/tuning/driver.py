@@ -10,7 +10,7 @@ import numpy as np
 
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError, InvalidOutput
-from nearproof.neighbours.driver.class_entry import Entry, Tunable
+from nearproof.neighbours.driver.class_entry import DrivenEntry, Tunable
 from nearproof.neighbours.evaluators import evaluator_of
 from nearproof.neighbours.judge.reference import Reference
 from nearproof.neighbours.record import SearchJob
@@ -40,7 +40,7 @@ class Tuned:
 
 
 def run_tuning(
-    make_entry: type[Entry],
+    make_entry: type[DrivenEntry],
     request: Request,
     runner: Runner,
     progress: Progress,
@@ -64,7 +64,7 @@ def run_tuning(
     )
 
 
-def _tune(entry: Entry, private_queries: int) -> Tuned:
+def _tune(entry: DrivenEntry, private_queries: int) -> Tuned:
     job, data, scoring = entry.job, entry.data, entry.task.scoring
     evaluator = evaluator_of(entry.task)
     if len(data.queries) < 2:

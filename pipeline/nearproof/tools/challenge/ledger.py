@@ -41,7 +41,7 @@ class Receipt(Model):
     """It came by `received`, but perhaps before a deadline. Only the organiser can know."""
 
 
-class Account(Versioned):
+class TeamLedger(Versioned):
     """One team's page of the ledger."""
 
     authors: list[Line] = Field(default_factory=list)
@@ -83,10 +83,12 @@ class Ledger:
     def glue_folder(self, digest: str) -> Path:
         return self.folder / "glue" / Path(digest).name
 
-    def account(self, team: str) -> Account:
-        return read(Account, path) if (path := self.account_file(team)).exists() else Account()
+    def account(self, team: str) -> TeamLedger:
+        return (
+            read(TeamLedger, path) if (path := self.account_file(team)).exists() else TeamLedger()
+        )
 
-    def accounts(self) -> dict[str, Account]:
+    def accounts(self) -> dict[str, TeamLedger]:
         """A team whose folder is gone has withdrawn."""
         teams = (path.stem for path in sorted(self.folder.glob("teams/*.yaml")))
         home = self.challenge.home
@@ -113,7 +115,7 @@ class Ledger:
     def has_passed(self, moment: datetime | None) -> bool:
         return not moment or moment < (self.looked() or moment)
 
-    def parts(self, each: Round, accounts: dict[str, Account]) -> Iterator[Part]:
+    def parts(self, each: Round, accounts: dict[str, TeamLedger]) -> Iterator[Part]:
         """A public round runs what came while it was open, and a private one only what counts."""
         end = self.challenge.last_deadline(each.name)
         for team, account in accounts.items() if self.has_passed(each.opens) else ():

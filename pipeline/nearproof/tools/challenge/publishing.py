@@ -18,12 +18,12 @@ from nearproof.tools.challenge.judging import is_due
 from nearproof.tools.challenge.ledger import Ledger, Part, Receipt
 from nearproof.tools.challenge.seals import Seal, seal
 from nearproof.tools.challenge.shared_data import SharedData
-from nearproof.tools.challenge.site import model
+from nearproof.tools.challenge.site.model import ShownEntry, ShownPhase, ShownRound, Site
 
 MAX_RULES_BYTES = 1 << 20
 
 
-def site_of(challenge: Challenge, progress: Progress) -> model.Site:
+def site_of(challenge: Challenge, progress: Progress) -> Site:
     ledger, phases = Ledger(challenge), []
     with ledger.held(progress):
         for phase in challenge.phases:
@@ -31,7 +31,7 @@ def site_of(challenge: Challenge, progress: Progress) -> model.Site:
             if phase.revealed:
                 _require_finished(ledger, phase, seals)
             phases.append(
-                model.Phase(
+                ShownPhase(
                     name=phase.name,
                     deadline=phase.deadline,
                     rounds=[_round(ledger, sealed) for sealed in seals],
@@ -40,7 +40,7 @@ def site_of(challenge: Challenge, progress: Progress) -> model.Site:
                     note=_note(ledger, seals),
                 )
             )
-    return model.Site(challenge.title, _rules(challenge.home / RULES_FILE), phases)
+    return Site(challenge.title, _rules(challenge.home / RULES_FILE), phases)
 
 
 def _rules(path: Path) -> str:
@@ -81,7 +81,7 @@ def _note(ledger: Ledger, seals: list[Seal]) -> str:
     return ""
 
 
-def _round(ledger: Ledger, sealed: Seal) -> model.Round:
+def _round(ledger: Ledger, sealed: Seal) -> ShownRound:
     each, entries = sealed.round, []
     for part in ledger.parts(each, ledger.accounts()):
         shown = [_entry(ledger, sealed, part, r) for r in (*part.punctual, *part.late)]
@@ -90,7 +90,7 @@ def _round(ledger: Ledger, sealed: Seal) -> model.Round:
     data, is_secret = SharedData(ledger.challenge.home, sealed), each.phase.is_secret
     dataset = Path(split_dataset(each.request.dataset or "")[0])
     is_hidden = is_secret and dataset.is_relative_to(ledger.challenge.home / PRIVATE)
-    return model.Round(
+    return ShownRound(
         name=each.name,
         task=each.task,
         entries=entries,
@@ -104,7 +104,7 @@ def _round(ledger: Ledger, sealed: Seal) -> model.Round:
     )
 
 
-def _entry(ledger: Ledger, sealed: Seal, part: Part, receipt: Receipt) -> model.Entry:
+def _entry(ledger: Ledger, sealed: Seal, part: Part, receipt: Receipt) -> ShownEntry:
     """All but the outcome comes from the ledger, which no run can touch."""
     order, phase = receipt.entry, sealed.round.phase
     source = GitSource.parse(order.source) if is_git(order.source) else None
@@ -114,7 +114,7 @@ def _entry(ledger: Ledger, sealed: Seal, part: Part, receipt: Receipt) -> model.
         "requirements": ", ".join(order.requirements),
         "settings": params_text(order.settings),
     }
-    entry = model.Entry(
+    entry = ShownEntry(
         team=part.team,
         authors=part.authors,
         number=receipt.number,

@@ -17,7 +17,7 @@ from nearproof.runs.checkout import describe, pin
 from nearproof.runs.git import TIMEOUT_S
 from nearproof.spec.git import GitSource, is_git
 from nearproof.tools.challenge.folder import RUNS, in_words, now, write
-from nearproof.tools.challenge.ledger import Account, Ledger, Receipt
+from nearproof.tools.challenge.ledger import Ledger, Receipt, TeamLedger
 from nearproof.tools.challenge.teams import MAX_ENTRIES, Order, Team, load_team, team_folders
 
 _Resolver = Callable[[str], dict[str, Any]]
@@ -70,7 +70,7 @@ def _receive_team(ledger: Ledger, team: Team, progress: Progress) -> Iterator[st
             by = team.last_changed() if _is_fixed(order) else now()
             found = found | _arrival(ledger, looked, by)
             receipts.append(Receipt(task=task, number=number, entry=order, **found))
-    if (account := Account(authors=team.authors, receipts=receipts)) != before:
+    if (account := TeamLedger(authors=team.authors, receipts=receipts)) != before:
         write(account, ledger.account_file(name))
     for receipt in receipts[len(before.receipts) :]:
         is_late = receipt.received > ledger.challenge.last_deadline(receipt.task)

@@ -61,7 +61,7 @@ class Ratio(BaseModel, frozen=True):
         return "B" if self.low > NEGLIGIBLE else "A" if self.high < 1 / NEGLIGIBLE else None
 
 
-class Estimate(BaseModel, frozen=True):
+class SpeedUp(BaseModel, frozen=True):
     ratio: Ratio
     seconds: tuple[float, float]
     """Each side's typical time for all the queries."""
@@ -97,7 +97,7 @@ def around(probes: Sequence[Timed], recall: float) -> list[Timed]:
     return above if above and above[0].recall == recall else below + above
 
 
-def estimate(rounds: Sequence[Round], recall: float) -> Estimate:
+def estimate(rounds: Sequence[Round], recall: float) -> SpeedUp:
     times = [np.array([_log_seconds(side, recall) for side in sides]) for sides in rounds]
     chosen = [each[:, :1] for each in times]
     ratio, is_refused = _ratio(chosen), False
@@ -108,7 +108,7 @@ def estimate(rounds: Sequence[Round], recall: float) -> Estimate:
         if not is_refused:
             ratio, chosen = finer, repeats
     reached = [[_reached(side, recall) for side in sides] for sides in rounds]
-    return Estimate(
+    return SpeedUp(
         ratio=ratio,
         seconds=_typical_s(chosen).tolist(),
         recalls=np.mean(reached, axis=0).tolist(),

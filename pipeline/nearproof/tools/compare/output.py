@@ -10,7 +10,7 @@ from nearproof.display.console import new_table, params_text, printable, show_no
 from nearproof.runs.ranking import cell
 from nearproof.spec.units import format_duration
 from nearproof.tools.compare.estimate import CONFIDENCE, NEGLIGIBLE, Timed, around, ladder
-from nearproof.tools.compare.rounds import LABELS, Comparison
+from nearproof.tools.compare.rounds import LABELS, Duel
 
 FORMAT_VERSION = 1
 _SAME_RECALL = 5e-4
@@ -18,7 +18,7 @@ _ROUGH = 2
 """Between probes whose times differ by more than this factor, the curve is a guess."""
 
 
-def show_comparison(console: Console, comparison: Comparison) -> None:
+def show_comparison(console: Console, comparison: Duel) -> None:
     found, record = comparison.estimate, comparison.sides[0].record
     assert record.data
     heading = f"{record.task} on {record.data.label}, {record.runner} runner"
@@ -39,7 +39,7 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
     console.print(_verdict(comparison), style="bold", soft_wrap=True)
 
 
-def as_json(comparison: Comparison) -> str:
+def as_json(comparison: Duel) -> str:
     found = comparison.estimate
     document = {
         "format_version": FORMAT_VERSION,
@@ -53,16 +53,16 @@ def as_json(comparison: Comparison) -> str:
     return json.dumps(document)
 
 
-def _used(comparison: Comparison, place: int) -> list[Timed]:
+def _used(comparison: Duel, place: int) -> list[Timed]:
     return around(ladder(comparison.sides[place].probes), comparison.recall)
 
 
-def _is_level(comparison: Comparison) -> bool:
+def _is_level(comparison: Duel) -> bool:
     a, b = comparison.estimate.recalls
     return abs(a - b) <= _SAME_RECALL
 
 
-def _verdict(comparison: Comparison) -> str:
+def _verdict(comparison: Duel) -> str:
     ratio, recalls = comparison.estimate.ratio, comparison.estimate.recalls
     figure = (
         f"B is {ratio.value:.3f} times as fast as A "
@@ -82,12 +82,12 @@ def _verdict(comparison: Comparison) -> str:
     return f"NO CLEAR DIFFERENCE: At recall {recalls[0]:.4f}, {figure}.{advice}"
 
 
-def _notes(comparison: Comparison) -> list[str]:
+def _notes(comparison: Duel) -> list[str]:
     of_jobs = (note for side in comparison.sides for note in side.record.notes)
     return list(dict.fromkeys([*of_jobs, *_caveats(comparison)]))
 
 
-def _caveats(comparison: Comparison) -> Iterator[str]:
+def _caveats(comparison: Duel) -> Iterator[str]:
     scoring, gate = comparison.task.scoring, comparison.task.scoring.recall_gate
     if comparison.estimate.repeats_refused:
         yield (
@@ -105,6 +105,6 @@ def _caveats(comparison: Comparison) -> Iterator[str]:
             yield f"The probes of {label} lie far apart, so the time between them is a rough guess."
 
 
-def _widest(comparison: Comparison, place: int) -> float:
+def _widest(comparison: Duel, place: int) -> float:
     sides = (each[place] for each in comparison.rounds)
     return statistics.median(probes[-1].typical_s / probes[0].typical_s for probes in sides)

@@ -20,8 +20,8 @@ from nearproof.sandbox.runner import Runner
 from nearproof.sandbox.turns import sharing_claims
 from nearproof.spec.submission import Submission
 from nearproof.tools.compare.estimate import (
-    Estimate,
     Round,
+    SpeedUp,
     Timed,
     around,
     common_recall,
@@ -39,13 +39,13 @@ _WHOLE_RUNS = (
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Duel:
     task: NeighbourTask
     sides: Sequence[Swept]
     recall: float
     """At which they were to be compared."""
     rounds: list[Round]
-    estimate: Estimate
+    estimate: SpeedUp
 
 
 def run_comparison(
@@ -54,7 +54,7 @@ def run_comparison(
     progress: Progress,
     budget_s: float,
     rebuild: bool = False,
-) -> Comparison:
+) -> Duel:
     """The two requests differ in their submissions."""
     task, kind = load_with_kind(requests[0].task)
     if not issubclass(kind.entry, ClassEntry):
@@ -81,7 +81,7 @@ class _Match:
     progress: Progress
     budget_s: float
 
-    def of_classes(self, sides: list[Side], rebuild: bool) -> Comparison:
+    def of_classes(self, sides: list[Side], rebuild: bool) -> Duel:
         """Opens B's job inside A's, so that both have a stage at once."""
         if len(sides) == len(self.requests):
             return self._play(
@@ -89,7 +89,7 @@ class _Match:
                 lambda order, recall: play_round([sides[place] for place in order], recall),
             )
 
-        def work(task: NeighbourTask, job: SearchJob) -> Comparison:
+        def work(task: NeighbourTask, job: SearchJob) -> Duel:
             label = LABELS[len(sides)]
             submission, source = job.submission.load_entry(task.metric, task.scoring.max_probes)
             assert isinstance(submission, Submission)
@@ -103,7 +103,7 @@ class _Match:
         runner = copy.copy(self.runner)
         return run_helper_job(self.requests[len(sides)], runner, self.progress, work)
 
-    def of_whole_runs(self) -> Comparison:
+    def of_whole_runs(self) -> Duel:
         swept = [self._run(place) for place in (0, 1)]
         swept[0].record.note(_WHOLE_RUNS)
         chosen = [{probe.number for probe in ladder(side.probes)} for side in swept]
@@ -130,7 +130,7 @@ class _Match:
 
     def _play(
         self, swept: list[Swept], play: Callable[[Sequence[int], float], list[list[Timed]]]
-    ) -> Comparison:
+    ) -> Duel:
         """Only the clock ends it. To stop once the result looks clear would find false ones."""
         recall = common_recall(
             [ladder(side.probes) for side in swept], self.task.scoring.recall_gate
@@ -145,4 +145,4 @@ class _Match:
             # Half of the next two rounds has to fit.
             expected_s = (time.monotonic() - started) * (1 + 1 / len(rounds))
             if len(rounds) >= LEAST_ROUNDS and expected_s > self.budget_s:
-                return Comparison(self.task, swept, recall, rounds, estimate(rounds, recall))
+                return Duel(self.task, swept, recall, rounds, estimate(rounds, recall))

@@ -21,7 +21,7 @@ from nearproof.neighbours.rules import NeighbourTask
 
 
 @dataclass(frozen=True)
-class Answers:
+class ProbeAnswers:
     """To the dataset's `queries`, at one time."""
 
     ids: Array
@@ -39,15 +39,15 @@ def are_found(wanted: Array, ids: Array) -> Array:
 
 
 @singledispatch
-def read_answers(data: Dataset, task: NeighbourTask, path: Path) -> Iterator[Answers]:
+def read_answers(data: Dataset, task: NeighbourTask, path: Path) -> Iterator[ProbeAnswers]:
     """For a file that the task's `validate` has found sound."""
     evaluator = evaluator_of(task)
     ids = as_rows(evaluator.stored_ids(path)[:, : data.k], data.base.rows)
-    yield Answers(ids, data.truth, evaluator.hits(ids, Reference.from_dataset(data)))
+    yield ProbeAnswers(ids, data.truth, evaluator.hits(ids, Reference.from_dataset(data)))
 
 
 @read_answers.register
-def _of_graph(data: GraphData, task: NeighbourTask, path: Path) -> Iterator[Answers]:
+def _of_graph(data: GraphData, task: NeighbourTask, path: Path) -> Iterator[ProbeAnswers]:
     sampled, counts, k = [], np.zeros(data.k + 1, int), data.k
     with h5py.File(path, locking=False) as file:
         for rows in row_blocks(data.base.rows, k):
@@ -60,13 +60,15 @@ def _of_graph(data: GraphData, task: NeighbourTask, path: Path) -> Iterator[Answ
                 counts += np.bincount(are_found(wanted, ids).sum(axis=1), minlength=k + 1)
     ids, of_all = np.concatenate(sampled), counts if data.listed else None
     hits = are_found(data.truth.ids[:, :k], ids).sum(axis=1)
-    yield Answers(ids, data.truth, hits, lambda n: f"row {data.sample[n]}", queries_by_hits=of_all)
+    yield ProbeAnswers(
+        ids, data.truth, hits, lambda n: f"row {data.sample[n]}", queries_by_hits=of_all
+    )
 
 
 @read_answers.register
-def _of_stream(data: Stream, task: NeighbourTask, path: Path) -> Iterator[Answers]:
+def _of_stream(data: Stream, task: NeighbourTask, path: Path) -> Iterator[ProbeAnswers]:
     with h5py.File(path, locking=False) as file:
         for step, ids in zip(data.runbook.searches, stored_answers(file, data), strict=True):
             truth = data.truth_at(step)
             name, rows_of = f"step {step}, query {{}}".format, partial(data.runbook.rows_at, step)
-            yield Answers(ids, truth, step_hits(ids, truth, data), name, rows_of)
+            yield ProbeAnswers(ids, truth, step_hits(ids, truth, data), name, rows_of)

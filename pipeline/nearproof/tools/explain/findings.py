@@ -17,7 +17,7 @@ from nearproof.neighbours.rules import NeighbourTask
 from nearproof.progress import Progress
 from nearproof.runs.folder import StoredRun
 from nearproof.runs.stored_data import Sources, loading_again, require_same_data, sources_of
-from nearproof.tools.explain.answers import Answers, are_found, read_answers
+from nearproof.tools.explain.answers import ProbeAnswers, are_found, read_answers
 from nearproof.tools.explain.hardness import hardness
 
 _GROUPS = 10
@@ -43,7 +43,7 @@ class BadQuery:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Diagnosis:
     explanation: Explanation
     found_by_rank: Array
     """For each rank, the share of the true neighbours that were found."""
@@ -54,7 +54,7 @@ class Findings:
 
 def examine(
     run: StoredRun, probe: SearchProbe, moved: Sources, worst: int, progress: Progress
-) -> Findings:
+) -> Diagnosis:
     """Raises `InputError` unless the probe's file and the run's data still give its recall."""
     task, recorded = run.task, run.record.data
     assert isinstance(task, NeighbourTask) and recorded
@@ -87,11 +87,11 @@ def examine(
 def _sum_up(
     task: NeighbourTask,
     data: Dataset,
-    searches: Iterable[Answers],
+    searches: Iterable[ProbeAnswers],
     started: datetime,
     probe: int,
     most: int,
-) -> Findings:
+) -> Diagnosis:
     k, (measure, measured) = data.k, hardness(task, data)
     counts, by_rank = np.zeros(k + 1, int), np.zeros((2, k))
     hits, figures, worst, notes, short = [], [], list[BadQuery](), [], 0
@@ -120,7 +120,7 @@ def _sum_up(
         )
         for members in np.array_split(np.argsort(all_figures), min(_GROUPS, len(all_hits)))
     ]
-    return Findings(
+    return Diagnosis(
         Explanation(
             started=started,
             probe=probe,
@@ -135,7 +135,9 @@ def _sum_up(
     )
 
 
-def _worst_of(data: Dataset, answers: Answers, of_each: Array, most: int) -> Iterator[BadQuery]:
+def _worst_of(
+    data: Dataset, answers: ProbeAnswers, of_each: Array, most: int
+) -> Iterator[BadQuery]:
     """Those that lost the most, and all that tie with them. One row is read for each."""
     wanted = answers.truth.ids[:, : data.k]
     is_missed = (wanted >= 0) & ~are_found(wanted, answers.ids)

@@ -15,7 +15,7 @@ from nearproof.runs.driving import IMAGE_LOG
 from nearproof.runs.folder import StoredRun
 from nearproof.sandbox.images.log import plain_lines
 from nearproof.spec.units import format_duration
-from nearproof.tools.explain.findings import BadQuery, Findings
+from nearproof.tools.explain.findings import BadQuery, Diagnosis
 
 _BAR, _ROWS, _MISSED_SHOWN, _LOG_LINES = 30, 10, 3, 30
 
@@ -68,7 +68,7 @@ def show_latencies(console: Console, record: SearchRecord) -> None:
     _table(console, title + ", on a busy machine" * timed.disturbed, ("", *names), rows)
 
 
-def show_findings(console: Console, task: NeighbourTask, findings: Findings) -> None:
+def show_findings(console: Console, task: NeighbourTask, findings: Diagnosis) -> None:
     found, k = findings.explanation, task.k
     asked = "queries" if task.has_queries else "rows"
     of_searches = len(searches := findings.recall_by_search) > 1

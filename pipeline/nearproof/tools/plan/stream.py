@@ -14,7 +14,7 @@ import numpy as np
 from nearproof.data.runbook import Step
 from nearproof.data.vectors import Array
 from nearproof.errors import InputError
-from nearproof.neighbours.driver.streaming import StreamEntry
+from nearproof.neighbours.driver.streaming import DrivenStream
 from nearproof.neighbours.judge.stream_queries import blends
 from nearproof.neighbours.record import SearchJob
 from nearproof.neighbours.stream_record import stage_of
@@ -92,7 +92,7 @@ def _trials(run: Planned, book: RunbookTotals, alive: float) -> list[_Trial]:
     def work(task: StreamingTask, job: SearchJob) -> list[_Trial]:
         submission, source = job.submission.load_entry(task.metric, task.scoring.max_probes)
         assert isinstance(submission, Submission)
-        entry = StreamEntry(task, job, submission, source)
+        entry = DrivenStream(task, job, submission, source)
         sizes = batch // _SHRINK, batch
         return [_trial(entry, [rows[:size] for rows in batches], queries) for size in sizes]
 
@@ -101,7 +101,7 @@ def _trials(run: Planned, book: RunbookTotals, alive: float) -> list[_Trial]:
     return run_helper_job(request, run.runner, run.progress, work)
 
 
-def _trial(entry: StreamEntry, batches: list[Array], queries: Array) -> _Trial:
+def _trial(entry: DrivenStream, batches: list[Array], queries: Array) -> _Trial:
     size, dim = batches[0].shape
     alive, inserted = _BATCHES_ALIVE * size, len(batches) * size
 

@@ -11,7 +11,7 @@ from nearproof.spec.task import Task
 
 
 @dataclass(frozen=True)
-class Entry:
+class ShownEntry:
     """One commit of a team, on one task in one phase."""
 
     team: str
@@ -32,7 +32,7 @@ class Entry:
     verdict: str = ""
     reason: str = ""
     """Without a run, these two say in a word or two, and in a sentence, why there is none."""
-    history: Sequence["Entry"] = ()
+    history: Sequence["ShownEntry"] = ()
     """The team's other entries, which do not count, the oldest first."""
 
 
@@ -46,12 +46,12 @@ class DataFile:
 
 
 @dataclass(frozen=True)
-class Round:
+class ShownRound:
     """One task in one phase."""
 
     name: str
     task: Task
-    entries: Sequence[Entry]
+    entries: Sequence[ShownEntry]
     """The one that counts, of each team."""
     files: Sequence[DataFile] = ()
     sources: Mapping[str, str] = field(default_factory=dict)
@@ -67,10 +67,10 @@ class Round:
 
 
 @dataclass(frozen=True)
-class Phase:
+class ShownPhase:
     name: str
     deadline: datetime | None
-    rounds: Sequence[Round]
+    rounds: Sequence[ShownRound]
     is_private: bool = False
     is_revealed: bool = False
     note: str = ""
@@ -85,4 +85,4 @@ class Site:
     title: str
     rules: str
     """In Markdown."""
-    phases: Sequence[Phase]
+    phases: Sequence[ShownPhase]

@@ -18,7 +18,7 @@ from nearproof.spec.units import format_duration, format_size
 from nearproof.tools.challenge.site import text
 from nearproof.tools.challenge.site.downloads import public_record, write_archive, write_data
 from nearproof.tools.challenge.site.folder import replacing
-from nearproof.tools.challenge.site.model import Entry, Phase, Round, Site
+from nearproof.tools.challenge.site.model import ShownEntry, ShownPhase, ShownRound, Site
 
 _GITHUB_FILE_BYTES = 100 << 20
 
@@ -52,14 +52,14 @@ def write_site(site: Site, out: Path) -> list[str]:
         ]
 
 
-def _page_name(entry: Entry) -> str:
+def _page_name(entry: ShownEntry) -> str:
     return f"{text.slug(entry.team)}-{entry.number}"
 
 
 @dataclass(frozen=True)
 class _Round:
-    phase: Phase
-    given: Round
+    phase: ShownPhase
+    given: ShownRound
 
     @property
     def folder(self) -> str:
@@ -82,11 +82,11 @@ class _Round:
         return leaderboards([run for run, _ in runs], lambda run: teams[id(run)])
 
     @cached_property
-    def absent(self) -> list[Entry]:
+    def absent(self) -> list[ShownEntry]:
         return [entry for entry in self.given.entries if not entry.run]
 
     @cached_property
-    def by_team(self) -> dict[str, Entry]:
+    def by_team(self) -> dict[str, ShownEntry]:
         return {entry.team: entry for entry in self.given.entries}
 
     def address(self, team: str) -> str:
@@ -128,7 +128,7 @@ class _Round:
 @dataclass(frozen=True)
 class _Page:
     round: _Round
-    entry: Entry
+    entry: ShownEntry
     counts: bool
     board: Board | None
     standing: Standing | None
