@@ -12,6 +12,7 @@ from nearproof.progress import silent
 from nearproof.sandbox.images.log import BuildFailure, BuildLog
 from nearproof.sandbox.images.network import build_network
 from nearproof.sandbox.logins import stage_environment, without_logins
+from nearproof.sandbox.runner import UNWATCHED
 
 
 @pytest.fixture(autouse=True)
@@ -170,7 +171,7 @@ def test_no_message_quotes_a_login(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
     with pytest.raises(InputError, match=r"https://a\.example/simple") as raised:
         build_network()
-    log = BuildLog("", silent)
+    log = BuildLog("", silent, UNWATCHED)
     log.add(line)
     assert log.end == "index-url = https://a.example/simple"
     assert "hunter2" not in f"{raised.value} {BuildFailure(line)}"

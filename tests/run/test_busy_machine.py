@@ -12,11 +12,11 @@ from unittest.mock import Mock
 import pytest
 
 from nearproof import api
+from nearproof.neighbours.driver import exchange
 from nearproof.neighbours.timing import laps, stopwatch
 from nearproof.progress import silent
 from nearproof.sandbox.clock import Clock, Spent
 from nearproof.sandbox.guest import contention
-from nearproof.sandbox.session import Stage
 from nearproof.sandbox.turns import claim_file
 
 # Side by side, one test's rivals would disturb the other's stage.
@@ -214,10 +214,16 @@ def test_work_in_children_that_nobody_waits_for_is_the_stages_own(run, submit, m
             while os.path.exists(f"/proc/{pid}"): time.sleep(0.01)
         return super().search(xq, k)
     """
-    readings, read = [], Stage.spent
-    monkeypatch.setattr(Stage, "spent", lambda self: readings.append(read(self)) or readings[-1])
+    spent_on_batches = []
+
+    class Noting(stopwatch.Stopwatch):
+        def stop(self):
+            spent_on_batches.append(self._stage.spent() - self._before)
+            return super().stop()
+
+    monkeypatch.setattr(exchange, "Stopwatch", Noting)
     run(submit(hiding, after=f"import signal{WORK}"), "laion-task1", ONE_CPU)
-    assert (readings[-1] - readings[-2]).cpu_s >= 0.2
+    assert spent_on_batches[-1].cpu_s >= 0.2
 
 
 def test_each_stage_records_the_cpus_that_it_ran_on(run, submit):

@@ -20,6 +20,10 @@ OFFICIAL = {
     "sisap26-task1": (1024, None),
     "sisap26-task2": (128, 1000),
     "sisap26-task3": (30_522, 3452),
+    "bigann-filter": (192, 100_000),
+    "bigann-ood": (200, 100_000),
+    "bigann-sparse": (30_109, 6980),
+    "bigann-streaming": (100, 640 * 10_000),  # over all the searches
 }
 TASKS = {path.parent.name for path in PROJECT.glob("tasks/*/task.yaml")} - {"multilingual"}
 

@@ -15,6 +15,7 @@ from nearproof.spec.submission import MANIFEST, builtin_baselines
 _TASKS = (
     *("sift1m", "multilingual", "laion-task1", "laion-task2", "laion-task3"),
     *("sisap25-task1", "sisap25-task2", "sisap26-task1", "sisap26-task2", "sisap26-task3"),
+    *("bigann-filter", "bigann-ood", "bigann-sparse", "bigann-streaming"),
 )
 _BASELINES = ("faiss-flat", "faiss-hnsw", "faiss-ivf", "faiss-ivfpq", "faiss-lsh", "sparse-exact")
 _OURS = (
