@@ -21,6 +21,7 @@ LIMITS = Limits(
     cpus=1, memory_bytes=1 << 30, storage_bytes=0, pids=9, build_timeout_s=1, search_timeout_s=1
 )
 INFO = {"ServerVersion": "5.4.2", "CgroupVersion": "2", "NCPU": 2, "MemTotal": 1 << 31}
+INFO["DockerRootDir"] = "/var/lib/containers/storage"
 
 
 @pytest.fixture(autouse=True)

@@ -106,6 +106,7 @@ def test_the_caller_gets_the_files_of_a_stage_that_was_killed_from_outside(
     ("script", "place"),
     [
         ("head -c 2M /dev/zero > ~/big", "container's writable layer"),
+        ("head -c 2M /dev/zero > ~/big; sleep 100", "container's writable layer"),
         ("head -c 2M /dev/zero > /store/big", "volume '/store'"),
         ("head -c 2M /dev/zero > $(mktemp -d)/big; sleep 100", "scratch folder"),
     ],

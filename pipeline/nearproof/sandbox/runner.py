@@ -119,6 +119,8 @@ class OwnStage:
     """The caller's `UID:GID` in the container, who gets the files that the stage wrote."""
     measure: Callable[[], Mapping[str, int]]
     """The bytes in each writable place that the host cannot look into. Raises `MachineError`."""
+    disk: str
+    """A folder on the disk that holds those places."""
 
 
 @dataclass(frozen=True)

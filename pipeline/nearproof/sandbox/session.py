@@ -239,8 +239,8 @@ def open_stage(
         spec = replace(spec, mounts={**spec.mounts, "scratch": Mount(scratch, writable=True)})
         sandbox = stack.enter_context(runner.launch(spec))
         connections = _accept(sandbox, stack)
+        gauge = Gauge(sandbox.own, spec.limits.storage_bytes) if sandbox.own else None
         connections[0].sendall(_orders(spec, sandbox, out))
-        gauge = Gauge(sandbox.own.measure) if sandbox.own else None
         moved = {name: Mount(path, writable=True) for name, path in sandbox.written_at.items()}
         watched = replace(spec, mounts={**spec.mounts, **moved})
         monitor = Monitor(watched, connections, out / log, out / samples, gauge)

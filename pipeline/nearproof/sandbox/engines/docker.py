@@ -141,7 +141,9 @@ class DockerRunner(Runner):
             mounts.append(Mount(_CONTROL, control, "bind", read_only=True))
             labels = {OWNER_LABEL: owner, _NAMESPACE_LABEL: _pid_namespace()}
             options = self._confinement(spec.limits, spec.cpus) | {"labels": labels}
-            own = OwnContainer(self._client, self._own, name, spec, options) if self._own else None
+            own = self._own and OwnContainer(
+                self._client, self._own, name, spec, options, self._traits.folder
+            )
             create = partial(
                 self._client.containers.create,
                 self._image_id,

@@ -25,6 +25,8 @@ class Traits:
     cpus: int
     memory_bytes: int
     gpus: int
+    folder: str
+    """Where it keeps its containers and volumes."""
 
     @property
     def is_rootless(self) -> bool:
@@ -88,6 +90,7 @@ def read_traits(client: DockerClient) -> Traits:
         cpus=info["NCPU"],
         memory_bytes=info["MemTotal"],
         gpus=count_gpus() if "nvidia" in info.get("Runtimes", ()) else 0,
+        folder=info["DockerRootDir"],
     )
 
 

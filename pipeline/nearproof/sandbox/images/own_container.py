@@ -36,6 +36,7 @@ class OwnContainer:
         name: str,
         spec: StageSpec,
         confinement: Mapping[str, Any],
+        disk: str,
     ) -> None:
         """`confinement` holds the options, labels included, that a stage in our image would get."""
         self._client, self._tools, self._name = client, image.tools_image, name
@@ -43,7 +44,7 @@ class OwnContainer:
         self._folders = {key: m.source.resolve() for key, m in spec.mounts.items() if m.writable}
         # /tmp is part of the layer, so that what the image has put there is not hidden.
         self.options = {**confinement, **_AS_ROOT, "read_only": False, "tmpfs": {}}
-        self.stage = OwnStage(confinement["user"], self._measure)
+        self.stage = OwnStage(confinement["user"], self._measure, disk)
 
     def _measure(self) -> dict[str, int]:
         """What the host cannot: the layer, any `VOLUME`, and folders that are closed to it."""
