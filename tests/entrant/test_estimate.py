@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nearproof.tools.compare.estimate import Timed, around, common_recall, estimate, ladder
+from nearproof.tools.compare.rounds import LEAST_ROUNDS
 
 TRIES = 200
 
@@ -50,6 +51,22 @@ def test_luck_is_seldom_taken_for_a_difference(luck, repeats):
     found = ratios(0, rounds=6, luck=luck, repeats=repeats)
     assert sum(ratio.faster is not None for ratio in found) <= 0.07 * TRIES
     assert sum(ratio.low < 1 < ratio.high for ratio in found) >= 0.92 * TRIES
+
+
+def until_narrow(random, gain):
+    """On a shared machine, where eight rounds tell nothing."""
+    played = []
+    while len(played) < LEAST_ROUNDS or not (ratio := estimate(played, 0.8).ratio).is_narrow:
+        played += simulate(random, gain, rounds=4, luck=0.04, repeats=3)
+    return ratio.faster, len(played)
+
+
+def test_stopping_at_a_narrow_interval_finds_gains_and_invents_none():
+    random = np.random.default_rng(0)
+    none, small, large = ([until_narrow(random, g) for _ in range(20)] for g in (0, 0.05, 1))
+    assert sum(faster is not None for faster, _ in none) <= 2
+    assert sum(faster == "B" for faster, _ in small) >= 18
+    assert set(large) == {("B", 8)}
 
 
 def test_sides_with_different_probes_are_compared_at_the_same_recall():

@@ -15,7 +15,7 @@ from nearproof.cli.options import SUBMISSION, job_options, option
 @click.argument("b", type=SUBMISSION)
 @options.amending
 @job_options
-@option("--time budget", "TIME", "How long to go on. There are at least 6 rounds.", default="20s")
+@option("--time budget", "TIME", "When to give up on a narrow interval.", default="3m")
 @option("--rebuild", "", "Build for each round, even if a build is long.")
 @options.as_json
 def compare(a: Path, b: Path, budget: str, rebuild: bool, as_json: bool, **given: Any) -> None:

@@ -18,6 +18,9 @@ from nearproof.data.vectors import Array
 CONFIDENCE = 0.95
 NEGLIGIBLE = 1.01
 """Copies of one entry can differ by this in ways that no round changes, such as their paths."""
+_NARROW = 1.02
+"""An interval that reaches no farther than this tells a gain of 5 % from none."""
+_NARROW_SHARE = 0.2
 _CLEARLY_SLOWER = 1.05
 _CACHED_SHARE = 0.25
 """A search that is repeated in less than this share of its first time has a cache."""
@@ -59,6 +62,14 @@ class Ratio(BaseModel, frozen=True):
     @property
     def faster(self) -> Literal["A", "B"] | None:
         return "B" if self.low > NEGLIGIBLE else "A" if self.high < 1 / NEGLIGIBLE else None
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether more rounds would tell nothing new. To ask if a side is faster by now, round
+        after round, would find differences that are not there."""
+        return math.log(self.high / self.value) <= max(
+            math.log(_NARROW), _NARROW_SHARE * abs(math.log(self.value))
+        )
 
 
 class SpeedUp(BaseModel, frozen=True):

@@ -9,7 +9,7 @@ from rich.console import Console
 from nearproof.display.console import new_table, params_text, printable, show_notes
 from nearproof.runs.ranking import cell
 from nearproof.spec.units import format_duration
-from nearproof.tools.compare.estimate import CONFIDENCE, NEGLIGIBLE, Timed, around, ladder
+from nearproof.tools.compare.estimate import CONFIDENCE, Timed, around, ladder
 from nearproof.tools.compare.rounds import LABELS, Duel
 
 FORMAT_VERSION = 1
@@ -77,8 +77,7 @@ def _verdict(comparison: Duel) -> str:
         )
     if ratio.faster:
         return f"{ratio.faster} IS FASTER: At recall {recalls[0]:.4f}, {figure}."
-    is_narrow = ratio.high / ratio.low < NEGLIGIBLE**4
-    advice = "" if is_narrow else " A longer --time narrows that."
+    advice = "" if ratio.is_narrow else " A longer --time narrows that."
     return f"NO CLEAR DIFFERENCE: At recall {recalls[0]:.4f}, {figure}.{advice}"
 
 

@@ -1,4 +1,4 @@
-"""Holds the rounds of a comparison, for as long as it may take."""
+"""Holds the rounds of a comparison, until its interval is narrow or its time is up."""
 
 import copy
 import time
@@ -131,7 +131,6 @@ class _Match:
     def _play(
         self, swept: list[Swept], play: Callable[[Sequence[int], float], list[list[Timed]]]
     ) -> Duel:
-        """Only the clock ends it. To stop once the result looks clear would find false ones."""
         recall = common_recall(
             [ladder(side.probes) for side in swept], self.task.scoring.recall_gate
         )
@@ -144,5 +143,7 @@ class _Match:
                 rounds.append((answers[order[0]], answers[order[1]]))
             # Half of the next two rounds has to fit.
             expected_s = (time.monotonic() - started) * (1 + 1 / len(rounds))
-            if len(rounds) >= LEAST_ROUNDS and expected_s > self.budget_s:
-                return Duel(self.task, swept, recall, rounds, estimate(rounds, recall))
+            found = estimate(rounds, recall)
+            is_over = found.ratio.is_narrow or expected_s > self.budget_s
+            if is_over and len(rounds) >= LEAST_ROUNDS:
+                return Duel(self.task, swept, recall, rounds, found)

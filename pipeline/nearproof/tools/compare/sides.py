@@ -149,7 +149,8 @@ def play_round(sides: Sequence[Side], recall: float) -> list[list[Timed]]:
     with ExitStack() as stages:
         for side in sides:
             stages.enter_context(side.opened())
-        repeating_s = max(_LEAST_REPEATING_S, (time.monotonic() - started) / 3)
+        # New containers and more timings narrow the interval about as much, so they share the time.
+        repeating_s = max(_LEAST_REPEATING_S, time.monotonic() - started)
         answers = [side.first_answers(recall) for side in sides]
         turns = [  # a side with only one probe fills its second turn, and that time is dropped
             (side, probes[place] if probes[place:] else probes[0].model_copy(deep=True))
