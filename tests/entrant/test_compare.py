@@ -55,7 +55,7 @@ class Entry:
 
 @pytest.fixture(autouse=True)
 def briefly(monkeypatch):
-    monkeypatch.setattr(rounds, "LEAST_ROUNDS", 2)
+    monkeypatch.setattr(rounds, "LEAST_ROUNDS", 4)
     monkeypatch.setattr(sides, "_LEAST_REPEATING_S", 0)
     monkeypatch.setattr("nearproof.tools.compare.estimate._CLEARLY_SLOWER", 1e9)
 
@@ -85,16 +85,18 @@ def test_the_sides_take_turns_in_new_stages_and_the_idle_one_is_stopped(entry, c
     found = json.loads(result.stdout)
     assert found["at_equal_recall"] and found["recalls"] == pytest.approx([0.8, 0.8])
     numbers = [[[probe["number"] for probe in side] for side in each] for each in found["rounds"]]
-    assert numbers == [[[1, 2], [2, 3]]] * 2
+    assert numbers == [[[1, 2], [2, 3]]] * 4
 
     events = [line.split() for line in Path("events").read_text().splitlines()]
     # The first builds the same bytes twice, so it is not built again.
-    assert "".join(name for name, _, what, *_ in events if what == "build") == "ababb"
+    assert "".join(name for name, _, what, *_ in events if what == "build") == "ababbbb"
     searches = [(name, pid, *cpus) for name, pid, what, *cpus in events if what == "search"]
     assert len({each[2:] for each in searches}) == 1
     stages = list(dict.fromkeys(each[:2] for each in searches))
-    assert "".join(name for name, _ in stages) == "ababba"
-    turns = [stage for stage, _ in groupby(each[:2] for each in searches if each[:2] in stages[4:])]
+    assert "".join(name for name, _ in stages) == "ababbaabba"
+    turns = [
+        stage for stage, _ in groupby(each[:2] for each in searches if each[:2] in stages[-2:])
+    ]
     assert len(turns) >= 6
     assert not list(Path().glob(".nearproof-*"))
 

@@ -53,6 +53,15 @@ def test_luck_is_seldom_taken_for_a_difference(luck, repeats):
     assert sum(ratio.low < 1 < ratio.high for ratio in found) >= 0.92 * TRIES
 
 
+def test_what_starting_first_costs_does_not_widen_the_interval():
+    rounds = simulate(np.random.default_rng(0), 0.05)
+    before = estimate(rounds, 0.8).ratio
+    for number, sides in enumerate(rounds):
+        for probe in sides[number % 2]:
+            probe.seconds = [1.2 * seconds for seconds in probe.seconds]
+    assert estimate(rounds, 0.8).ratio.model_dump() == pytest.approx(before.model_dump())
+
+
 def until_narrow(random, gain):
     """On a shared machine, where eight rounds tell nothing."""
     played = []
@@ -105,6 +114,6 @@ def test_a_ladder_drops_only_what_is_clearly_beaten():
 def test_no_time_is_extrapolated(a, b, aim, reached):
     sides = tuple(timed(*((recall, cost(recall)) for recall in each)) for each in (a, b))
     assert common_recall(sides, 0.8) == aim
-    found = estimate([sides] * 2, aim)
+    found = estimate([sides] * 4, aim)
     assert found.recalls == pytest.approx(reached)
     assert found.ratio.value == pytest.approx(cost(reached[0]) / cost(reached[1]))

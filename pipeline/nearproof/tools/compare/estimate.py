@@ -53,10 +53,13 @@ class Ratio(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, logarithms: Sequence[float]) -> Self:
-        """Student's interval, for one logarithm from each round."""
+        """Student's interval, for one logarithm from each round. A and B start first by turns.
+
+        What starting first gains or costs cancels in the mean, so it is no part of the noise.
+        """
         count, mean = len(logarithms), float(np.mean(logarithms))
-        error = float(np.std(logarithms, ddof=1)) / math.sqrt(count)
-        reach = stdtrit(count - 1, (1 + CONFIDENCE) / 2) * error
+        variance = float(np.reshape(logarithms, (-1, 2)).var(axis=0, ddof=1).mean())
+        reach = stdtrit(count - 2, (1 + CONFIDENCE) / 2) * math.sqrt(variance / count)
         return cls(value=math.exp(mean), low=math.exp(mean - reach), high=math.exp(mean + reach))
 
     @property
@@ -117,7 +120,7 @@ def estimate(rounds: Sequence[Round], recall: float) -> SpeedUp:
         finer, shares = _ratio(repeats), _typical_s(repeats) / _typical_s(chosen)
         is_refused = finer.low > ratio.high or finer.high < ratio.low or min(shares) < _CACHED_SHARE
         if not is_refused:
-            ratio, chosen = finer, repeats
+            ratio, chosen = _ratio(times), times
     reached = [[_reached(side, recall) for side in sides] for sides in rounds]
     return SpeedUp(
         ratio=ratio,

@@ -141,9 +141,10 @@ class _Match:
                 self.progress("Timing A and B in turns", len(rounds), None)
                 answers = play(order, recall)
                 rounds.append((answers[order[0]], answers[order[1]]))
+            if len(rounds) < LEAST_ROUNDS:
+                continue
             # Half of the next two rounds has to fit.
             expected_s = (time.monotonic() - started) * (1 + 1 / len(rounds))
             found = estimate(rounds, recall)
-            is_over = found.ratio.is_narrow or expected_s > self.budget_s
-            if is_over and len(rounds) >= LEAST_ROUNDS:
+            if found.ratio.is_narrow or expected_s > self.budget_s:
                 return Duel(self.task, swept, recall, rounds, found)
