@@ -131,7 +131,7 @@ class _ProgramRun:
         both_s = job.request.overrides.timeout_s or timeout_s + limits.build_timeout_s
         if program.tira:
             folder = {"dataset": Mount(self.vectors.parent)}
-            return self._search(["sh", "-c", program.tira], both_s, folder)
+            return self._search([program.tira], both_s, folder)
         if not job.build.find(_BuildMark):
             index = {"index": Mount(job.build.new_folder(INDEX), writable=True)}
             if program.command:

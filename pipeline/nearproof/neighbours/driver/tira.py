@@ -17,8 +17,12 @@ VARIABLES = {
     **dict.fromkeys(("inputDataset", "TIRA_INPUT_DATASET"), INPUT),
     **dict.fromkeys(("outputDir", "TIRA_OUTPUT_DIR"), OUTPUT),
 }
-DOCKERFILE_END = f"\n\nENTRYPOINT []\nENV {' '.join(map('='.join, VARIABLES.items()))}\n"
-"""The line takes the place of the image's entry point."""
+DOCKERFILE_END = f"""
+
+ENTRYPOINT ["sh", "-c"]
+ENV {" ".join(map("=".join, VARIABLES.items()))}
+"""
+"""A shell for the line. The classic builder would never find an empty entry point in its cache."""
 
 
 def input_file(task: NeighbourTask, data: Dataset, progress: Progress) -> Path:
