@@ -12,6 +12,7 @@ import pytest
 from nearproof.errors import InputError, MachineError
 from nearproof.paths import PROJECT
 from nearproof.progress import silent
+from nearproof.sandbox.images import own
 from nearproof.sandbox.images.base import ensure_base
 from nearproof.sandbox.images.own import build_own_image
 from nearproof.sandbox.runner import BuildTerms
@@ -20,6 +21,12 @@ pytestmark = pytest.mark.docker
 
 START = "ARG BASE_IMAGE=debian:bookworm-slim\nFROM ${BASE_IMAGE}\n"
 MOUNTS = f"{START}COPY --chmod=700 script /script\nRUN --mount=type=cache,target=/cache sh /script"
+
+
+@pytest.fixture(autouse=True)
+def without_the_supervisor(monkeypatch):
+    """Nothing here starts the image, and that layer takes most of a small build's time."""
+    monkeypatch.setattr(own, "_with_supervisor", lambda client, theirs, *_: theirs)
 
 
 @pytest.fixture

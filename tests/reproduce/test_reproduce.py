@@ -52,6 +52,13 @@ def test_the_reference_runs_cover_every_released_task_and_name_no_machine():
         assert run.record.machine.cpu == "unspecified"
 
 
+@pytest.mark.docker
+def test_the_reference_runs_reproduce_in_docker(runs):
+    result = CliRunner().invoke(main, ["reproduce", str(runs), UNTIMED, "--runner=docker"])
+    assert result.exit_code == 0, result.output
+    assert result.stdout.count("Rerun of") == 5
+
+
 @pytest.mark.parametrize(
     ("was", "words"), [("0" * 64, "has changed since"), (None, "was not hashed"), ("same", None)]
 )

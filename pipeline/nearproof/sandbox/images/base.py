@@ -19,6 +19,10 @@ PULLED_BASE = f"debian:{_SUITE}-slim"
 LOCAL_BASE = f"nearproof-base:{_SUITE}"
 BASE_VARIABLE = "NEARPROOF_BASE_IMAGE"
 MIRROR_VARIABLE = "NEARPROOF_DEBIAN_MIRROR"
+# As in Debian's slim image. Some storage drivers read every file after each step of a build.
+_SLIMMING = (
+    'cd "$1/usr/share" && rm -rf locale/* && find doc man ! -type d ! -name copyright -delete'
+)
 
 
 def ensure_base(client: DockerClient, progress: Progress) -> DockerImage:
@@ -85,7 +89,7 @@ def _bootstrap(folder: Path) -> Path:
     archive = folder / "root.tar"
     # The hook empties apt's cache after every install, as Debian's own images do.
     clean = 'DPkg::Post-Invoke { "rm -f /var/cache/apt/archives/*.deb /var/cache/apt/*.bin"; };'
-    hook = f"--customize-hook=echo '{clean}' > \"$1/etc/apt/apt.conf.d/clean\""
+    hook = f"--customize-hook=echo '{clean}' > \"$1/etc/apt/apt.conf.d/clean\" && {_SLIMMING}"
     _run(folder, tool, "--variant=apt", "--dpkgopt=force-unsafe-io", hook, _SUITE, archive, *mirror)
     return archive
 

@@ -74,19 +74,23 @@ def build_own_image(
         else:
             theirs = _with_buildkit_if_there(build, text)
 
-    layers = (
-        f"FROM {ours.id} AS ours\nRUN python -m nearproof.sandbox.guest.portable\n"
-        f"FROM {theirs}\nCOPY --from=ours {HOME} {HOME}\n"
-    )
-    context_in_memory = io.BytesIO()
-    write_archive(context_in_memory, {"Dockerfile": layers.encode()})
-    with _blaming(is_theirs=False):
-        image_id = run_build(client, context_in_memory, "Adding the supervisor", progress)
+    image_id = _with_supervisor(client, theirs, ours.id, progress)
     config = client.images.get(image_id).attrs["Config"]
     environment = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
     entrypoint = tuple(config.get("Entrypoint") or ())
     cwd, user = config.get("WorkingDir") or "/", config.get("User") or ""
     return image_id, ImageDefaults(entrypoint, environment, cwd, user, ours.id, notes)
+
+
+def _with_supervisor(client: DockerClient, theirs: str, ours: str, progress: Progress) -> str:
+    layers = (
+        f"FROM {ours} AS ours\nRUN python -m nearproof.sandbox.guest.portable\n"
+        f"FROM {theirs}\nCOPY --from=ours {HOME} {HOME}\n"
+    )
+    context = io.BytesIO()
+    write_archive(context, {"Dockerfile": layers.encode()})
+    with _blaming(is_theirs=False):
+        return run_build(client, context, "Adding the supervisor", progress)
 
 
 def _first_line_of_ours() -> str:
